@@ -1,0 +1,66 @@
+package lab
+
+import (
+	"errors"
+	"fmt"
+	"time"
+	"unsafe"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+)
+
+// Veth joins two namespaces, or one to itself, with a veth pair. Both ends are up and have no
+// addresses.
+func Veth(a *Namespace, aName string, b *Namespace, bName string) error {
+	pair := netlink.NewVeth(netlink.NewLinkAttrs())
+	pair.Name, pair.PeerName, pair.PeerNamespace = aName, bName, netlink.NsFd(b.FD())
+	if err := a.Netlink.LinkAdd(pair); err != nil {
+		return fmt.Errorf("add the veth pair %s and %s: %w", aName, bName, err)
+	}
+	if err := errors.Join(a.raise(aName), b.raise(bName)); err != nil {
+		return fmt.Errorf("bring up %s and %s: %w", aName, bName, err)
+	}
+	return errors.Join(a.awaitCarrier(aName), b.awaitCarrier(bName))
+}
+
+func (n *Namespace) raise(link string) error {
+	if err := n.Do(func() error { return disableChecksumOffload(link) }); err != nil {
+		return err
+	}
+	return n.Netlink.LinkSetUp(named(link))
+}
+
+// awaitCarrier waits for the kernel to notice the carrier, which it does in the background. Until
+// then the link discards what is sent.
+func (n *Namespace) awaitCarrier(name string) error {
+	const patience = 10 * time.Second
+	for start := time.Now(); time.Since(start) < patience; time.Sleep(time.Millisecond) {
+		link, err := n.Netlink.LinkByName(name)
+		if err != nil || link.Attrs().OperState == netlink.OperUp {
+			return err
+		}
+	}
+	return fmt.Errorf("%s has no carrier after %s", name, patience)
+}
+
+// disableChecksumOffload makes a veth carry what a wire would. With the offload it hands its peer
+// unfinished checksums and TCP segments of up to 64 KiB.
+func disableChecksumOffload(link string) error {
+	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(fd)
+	value := struct{ command, enabled uint32 }{command: unix.ETHTOOL_STXCSUM}
+	request := struct {
+		name [unix.IFNAMSIZ]byte
+		data unsafe.Pointer
+		_    [16]byte // the rest of struct ifreq
+	}{data: unsafe.Pointer(&value)}
+	copy(request.name[:], link)
+	if _, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(fd), unix.SIOCETHTOOL, uintptr(unsafe.Pointer(&request))); errno != 0 {
+		return fmt.Errorf("switch off checksum offload: %w", errno)
+	}
+	return nil
+}
