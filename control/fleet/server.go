@@ -1,0 +1,260 @@
+package fleet
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"maps"
+	"net"
+	"net/netip"
+	"net/url"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"github.com/redis/go-redis/v9/logging"
+)
+
+const (
+	// Every call has a deadline of its own; this one is for the largest lists.
+	transferTimeout = time.Minute
+	dialTimeout     = 2 * time.Second
+
+	// One connection each for the exchange, the policy and the bans.
+	poolSize = 3
+)
+
+// The library would log every failed dial. A member logs once, when contact is lost.
+var silenceLibrary = sync.OnceFunc(logging.Disable)
+
+// server is a Redis of any kind: standalone, behind Sentinel, or a Cluster.
+type server struct {
+	client  redis.UniversalClient
+	label   string
+	secrets []string
+	named   []string // host:port, as in the URL
+	tls     *tls.Config
+
+	mu      sync.Mutex
+	reached map[netip.AddrPort]bool
+}
+
+// newServer's errors continue the words "the Redis URL".
+func newServer(raw string) (*server, error) {
+	u, err := parseURL(strings.TrimSpace(raw))
+	if err != nil {
+		return nil, err
+	}
+	query := u.Query()
+	password, _ := u.User.Password()
+	s := &server{
+		label:   u.Scheme + "://" + u.Host,
+		secrets: append(query["password"], password),
+		reached: map[netip.AddrPort]bool{},
+	}
+	if u.Scheme == "unix" {
+		s.label += u.Path
+	}
+	if s.tls, err = takeTLS(u.Scheme, query); err != nil {
+		return nil, err
+	}
+	silenceLibrary()
+	if err := s.open(u, query); err != nil {
+		if query.Has("password") { // the library would quote the tail of one that holds an "&"
+			return nil, errors.New("has an unknown or invalid option: check them, and write & in a password as %26")
+		}
+		return nil, fmt.Errorf("is invalid: %s", s.redact(strings.TrimPrefix(err.Error(), "redis: ")))
+	}
+	return s, nil
+}
+
+// parseURL quotes nothing of a bad URL, since any part of it may be a password.
+func parseURL(raw string) (*url.URL, error) {
+	u, err := url.Parse(raw)
+	if err == nil {
+		_, err = url.ParseQuery(u.RawQuery)
+	}
+	switch {
+	case err == nil && !slices.Contains([]string{"redis", "rediss", "unix"}, u.Scheme), !strings.Contains(raw, "://"):
+		return nil, errors.New("must start with redis://, rediss:// or unix://, as in redis://10.0.0.5:6379")
+	case err != nil, u.Fragment != "", u.Host != "" && strings.Contains(u.EscapedPath()+u.RawQuery, "@"):
+		return nil, errors.New("cannot be read: write redis://USER:PASSWORD@HOST:PORT, with / ? # @ % ; in a password as %2F %3F %23 %40 %25 %3B")
+	case u.Scheme == "unix" && u.Host != "":
+		return nil, errors.New("must give a socket's whole path, as in unix:///run/redis/redis.sock")
+	case u.Scheme != "unix" && u.Hostname() == "":
+		return nil, errors.New("names no host: write it as in redis://10.0.0.5:6379")
+	}
+	return u, nil
+}
+
+// takeTLS removes from query the options that name certificates, which the library lacks.
+func takeTLS(scheme string, query url.Values) (*tls.Config, error) {
+	ca, cert, key := take(query, "ca_file"), take(query, "cert_file"), take(query, "key_file")
+	skipVerify := take(query, "skip_verify")
+	if scheme != "rediss" {
+		if ca+cert+key+skipVerify != "" {
+			return nil, errors.New("has TLS options but no TLS: start it with rediss://")
+		}
+		return nil, nil
+	}
+	config := &tls.Config{MinVersion: tls.VersionTLS12, InsecureSkipVerify: skipVerify == "true"} //nolint:gosec // on request only
+	if ca != "" {
+		pem, err := os.ReadFile(ca)
+		if err != nil {
+			return nil, fmt.Errorf("has a bad ca_file: %w", err)
+		}
+		config.RootCAs = x509.NewCertPool()
+		if !config.RootCAs.AppendCertsFromPEM(pem) {
+			return nil, fmt.Errorf("has a bad ca_file: %q holds no PEM certificate", ca)
+		}
+	}
+	if cert+key != "" {
+		pair, err := tls.LoadX509KeyPair(cert, key)
+		if err != nil {
+			return nil, fmt.Errorf("needs a matching cert_file and key_file: %w", err)
+		}
+		config.Certificates = []tls.Certificate{pair}
+	}
+	return config, nil
+}
+
+func take(query url.Values, name string) string {
+	defer query.Del(name)
+	return query.Get(name)
+}
+
+// open makes the client that the URL asks for. None of them retries: the next
+// exchange is a better retry than a late one.
+func (s *server) open(u *url.URL, query url.Values) error {
+	cluster := take(query, "cluster")
+	u.RawQuery = query.Encode()
+	switch {
+	case cluster == "true":
+		return s.openCluster(u.String())
+	case cluster != "" && cluster != "false":
+		return fmt.Errorf("cluster=%s: write cluster=true", cluster)
+	case query.Has("master_name"):
+		return s.openSentinel(u.String())
+	default:
+		return s.openStandalone(u.String())
+	}
+}
+
+func (s *server) openStandalone(address string) error {
+	o, err := redis.ParseURL(address)
+	if err != nil {
+		return err
+	}
+	o.Dialer, o.DialerRetries, o.MaxRetries, o.PoolSize = s.dial, 1, -1, poolSize
+	o.ContextTimeoutEnabled, o.ReadTimeout, o.WriteTimeout = true, transferTimeout, transferTimeout
+	if o.Network == "tcp" {
+		s.named = []string{o.Addr}
+	}
+	s.client = redis.NewClient(o)
+	return nil
+}
+
+func (s *server) openSentinel(address string) error {
+	o, err := redis.ParseFailoverURL(address)
+	if err != nil {
+		return err
+	}
+	o.Dialer, o.DialerRetries, o.MaxRetries, o.PoolSize = s.dial, 1, -1, poolSize
+	o.ContextTimeoutEnabled, o.ReadTimeout, o.WriteTimeout = true, transferTimeout, transferTimeout
+	s.named, s.client = slices.Clone(o.SentinelAddrs), redis.NewFailoverClient(o)
+	return nil
+}
+
+func (s *server) openCluster(address string) error {
+	o, err := redis.ParseClusterURL(address)
+	if err != nil {
+		return err
+	}
+	o.Dialer, o.DialerRetries, o.MaxRetries, o.PoolSize = s.dial, 1, -1, poolSize
+	o.ContextTimeoutEnabled, o.ReadTimeout, o.WriteTimeout = true, transferTimeout, transferTimeout
+	s.named, s.client = slices.Clone(o.Addrs), redis.NewClusterClient(o)
+	return nil
+}
+
+// dial notes each address that it reaches, for the lock-out guard. With TLS,
+// each server must prove the name by which it was dialled.
+func (s *server) dial(ctx context.Context, network, address string) (net.Conn, error) {
+	plain := &net.Dialer{Timeout: dialTimeout}
+	dial := plain.DialContext
+	if s.tls != nil {
+		dial = (&tls.Dialer{NetDialer: plain, Config: s.tls}).DialContext
+	}
+	conn, err := dial(ctx, network, address)
+	if err != nil {
+		return nil, err
+	}
+	if remote, ok := conn.RemoteAddr().(*net.TCPAddr); ok {
+		s.remember(remote.AddrPort())
+	}
+	return conn, nil
+}
+
+func (s *server) remember(address netip.AddrPort) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.reached[netip.AddrPortFrom(address.Addr().Unmap(), address.Port())] = true
+}
+
+func (s *server) addresses(ctx context.Context) []netip.AddrPort {
+	for _, address := range s.named {
+		// A name that does not resolve now is covered by what it last resolved to.
+		host, portText, _ := net.SplitHostPort(address)
+		port, _ := strconv.ParseUint(portText, 10, 16)
+		resolved, _ := net.DefaultResolver.LookupNetIP(ctx, "ip", host)
+		for _, ip := range resolved {
+			s.remember(netip.AddrPortFrom(ip, uint16(port)))
+		}
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.SortedFunc(maps.Keys(s.reached), netip.AddrPort.Compare)
+}
+
+// remedies maps part of an error's text to what mends it.
+var remedies = []struct{ symptom, remedy string }{
+	{"NOAUTH", "give the password, as in redis://:PASSWORD@HOST"},
+	{"WRONGPASS", "check the user and password in the URL"},
+	{"NOPERM", "grant the user ~xdplimit:* +@read +@write +@scripting +@connection +time"},
+	{"MOVED", "this is a Redis Cluster: add ?cluster=true to the URL"},
+	{"READONLY", "this is a replica: name the master, or its Sentinels with ?master_name=NAME"},
+	{"unknown command 'evalsha'", "if this is a Sentinel, add ?master_name=NAME to the URL"},
+	{"unknown authority", "add ?ca_file=FILE to the URL"},
+}
+
+// explain makes an error of the library fit to print. It keeps only the text,
+// because a server can echo a password.
+func (s *server) explain(err error) error {
+	if err == nil {
+		return nil
+	}
+	text := s.redact(strings.TrimPrefix(err.Error(), "redis: "))
+	if errors.Is(err, context.DeadlineExceeded) || errors.Is(err, os.ErrDeadlineExceeded) {
+		text = "no answer in time"
+	}
+	for _, r := range remedies {
+		if strings.Contains(text, r.symptom) {
+			return fmt.Errorf("%s: %.80s: %s", s.label, text, r.remedy)
+		}
+	}
+	return fmt.Errorf("%s: %s", s.label, text)
+}
+
+func (s *server) redact(text string) string {
+	for _, secret := range s.secrets {
+		if secret != "" {
+			text = strings.ReplaceAll(text, secret, "***")
+		}
+	}
+	return text
+}
