@@ -1,0 +1,77 @@
+// Package lifeline is the lock-out guard. It finds the peers that the host must
+// keep hearing from, and refuses a change that would cut one of them off.
+package lifeline
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+)
+
+// Kind says what a lifeline is for.
+type Kind int
+
+// The kinds of lifeline.
+const (
+	SSH Kind = iota + 1
+	Gateway
+	Redis
+)
+
+// Lifeline is traffic from Peer to Local. A gateway has no ports.
+type Lifeline struct {
+	Kind  Kind
+	Peer  netip.AddrPort
+	Local netip.AddrPort
+}
+
+// String names the lifeline as a message does.
+func (l Lifeline) String() string {
+	switch l.Kind {
+	case SSH:
+		return fmt.Sprintf("your SSH session from %s", l.Peer.Addr())
+	case Gateway:
+		return fmt.Sprintf("the default gateway %s", l.Peer.Addr())
+	default:
+		return fmt.Sprintf("the agent's Redis at %s", l.Peer)
+	}
+}
+
+// Find returns the lifelines that arrive through the interfaces with the given
+// indexes, in the calling thread's network namespace. It asks the kernel for
+// single routes and sockets, and never for a whole table: those can be huge, and
+// a flood is when the guard is needed.
+func Find(interfaces []int, redis []netip.AddrPort) ([]Lifeline, error) {
+	filtered, err := findFiltered(interfaces)
+	if err != nil {
+		return nil, fmt.Errorf("lock-out guard: list interfaces: %w", err)
+	}
+	var found []Lifeline
+	for _, session := range sessions() {
+		if filtered.receives(session) {
+			found = append(found, session)
+		}
+	}
+	found = append(found, filtered.gateways()...)
+	for _, server := range redis {
+		if filtered.leadsTo(server.Addr()) {
+			found = append(found, Lifeline{Kind: Redis, Peer: onTheWire(server)})
+		}
+	}
+	return distinct(found), nil
+}
+
+// onTheWire returns an address as packets carry it: with no zone, and IPv4 as IPv4.
+func onTheWire(a netip.AddrPort) netip.AddrPort {
+	return netip.AddrPortFrom(a.Addr().Unmap().WithZone(""), a.Port())
+}
+
+func distinct(all []Lifeline) []Lifeline {
+	var kept []Lifeline
+	for _, l := range all {
+		if !slices.Contains(kept, l) {
+			kept = append(kept, l)
+		}
+	}
+	return kept
+}
