@@ -1,0 +1,130 @@
+package probe
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/cilium/ebpf"
+	"github.com/vishvananda/netlink"
+)
+
+// Ethernet refuses an interface whose packets have no Ethernet header: the
+// program would misread every one of them.
+func Ethernet(link netlink.Link) error {
+	if encap := link.Attrs().EncapType; encap == "ether" || encap == "loopback" {
+		return nil
+	}
+	return &Fault{
+		fmt.Sprintf("%s (%s) carries no Ethernet headers", link.Attrs().Name, link.Type()),
+		"attach to the Ethernet interface that its traffic arrives on",
+	}
+}
+
+// Occupant names an XDP program that is in the way of attaching to link: on
+// link itself, on a device above it such as its bond, or on a member if link
+// is a bond.
+func Occupant(link netlink.Link) error {
+	links, err := Links()
+	if err != nil {
+		return err
+	}
+	for _, other := range links {
+		xdp := other.Attrs().Xdp
+		if xdp == nil || !xdp.Attached {
+			continue
+		}
+		if place := placeInTheWay(link, other); place != "" {
+			return &Fault{
+				fmt.Sprintf("%s already has %s", place, describeProgram(xdp.ProgId)),
+				"detach it with the tool that attached it; " + run("bpftool net show dev %s", word(other.Attrs().Name)) + " to see it",
+			}
+		}
+	}
+	return nil
+}
+
+func placeInTheWay(link, other netlink.Link) string {
+	name, otherName := link.Attrs().Name, other.Attrs().Name
+	switch {
+	case other.Attrs().Index == link.Attrs().Index:
+		return name
+	case feeds(link, other):
+		return fmt.Sprintf("%s is under %s, which", name, otherName)
+	case feeds(other, link) && link.Type() == "bond":
+		return fmt.Sprintf("%s has the member %s, which", name, otherName)
+	}
+	return ""
+}
+
+// Overlap refuses a set of interfaces in which one receives through another,
+// as a VLAN device does through its parent: its packets would be charged twice.
+func Overlap(ifindexes []int) error {
+	links, err := Links()
+	if err != nil {
+		return err
+	}
+	listed := func(link netlink.Link) bool { return slices.Contains(ifindexes, link.Attrs().Index) }
+	for _, lower := range links {
+		if !listed(lower) {
+			continue
+		}
+		for _, upper := range above(lower, links) {
+			if listed(upper) {
+				return &Fault{
+					fmt.Sprintf("%s receives through %s, so its packets would be charged twice", upper.Attrs().Name, lower.Attrs().Name),
+					"attach only one of them; " + lower.Attrs().Name + " covers both",
+				}
+			}
+		}
+	}
+	return nil
+}
+
+// above returns every device that link's packets can go on to. The kernel allows no cycle.
+func above(link netlink.Link, links []netlink.Link) []netlink.Link {
+	var found []netlink.Link
+	for _, upper := range links {
+		if feeds(link, upper) {
+			found = append(append(found, upper), above(upper, links)...)
+		}
+	}
+	return found
+}
+
+// feeds reports whether upper receives its frames directly from lower.
+func feeds(lower, upper netlink.Link) bool {
+	if lower.Attrs().MasterIndex == upper.Attrs().Index {
+		return upper.Type() != "vrf" // a routing table, which XDP never sees packets enter
+	}
+	stacked := slices.Contains([]string{"vlan", "macvlan", "macvtap", "ipvlan"}, upper.Type())
+	return stacked && upper.Attrs().NetNsID < 0 && upper.Attrs().ParentIndex == lower.Attrs().Index
+}
+
+// describeProgram adds the program's name where it may be read, which takes CAP_SYS_ADMIN.
+func describeProgram(id uint32) string {
+	if id == 0 {
+		return "several XDP programs"
+	}
+	if program, err := ebpf.NewProgramFromID(ebpf.ProgramID(id)); err == nil {
+		defer program.Close()
+		if info, err := program.Info(); err == nil && info.Name != "" {
+			return fmt.Sprintf("the XDP program %q (id %d)", info.Name, id)
+		}
+	}
+	return fmt.Sprintf("an XDP program (id %d)", id)
+}
+
+// Links lists the interfaces of this network namespace.
+func Links() ([]netlink.Link, error) {
+	const tries = 10 // the kernel gives up a listing when a device comes or goes during it
+	for try := 1; ; try++ {
+		links, err := netlink.LinkList()
+		if err == nil {
+			return links, nil
+		}
+		if try == tries || !errors.Is(err, netlink.ErrDumpInterrupted) {
+			return nil, fmt.Errorf("list interfaces: %w", err)
+		}
+	}
+}
