@@ -7,12 +7,16 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strconv"
 
 	"golang.org/x/sys/unix"
 )
 
 const ownMounts = "/proc/thread-self/mountinfo"
+
+// descriptor matches a path into a file system that a process holds open. It needs no mount to last.
+var descriptor = regexp.MustCompile(`^/proc/\d+/fd/\d+(/|$)`)
 
 // BPFFS checks that state pinned in dir will outlive this process. A bpffs
 // dies with the last mount namespace that holds it, and the limiter would then
@@ -32,7 +36,7 @@ func BPFFS(dir string, explicit, mount bool) error {
 			dir + " is not on a BPF file system",
 			run("mkdir -p %[1]s && mount -t bpf bpf %[1]s", word(dir)) + ", or give --bpffs another folder",
 		}
-	case explicit && !heldByAnother(device):
+	case explicit && !descriptor.MatchString(dir) && !heldByAnother(device):
 		return wouldVanish(dir)
 	case explicit:
 		return nil
