@@ -81,7 +81,8 @@ func byEntries() listCover {
 			return everyAddress
 		}
 		if known[&list[0]] == nil {
-			known[&list[0]], _ = list.merged()
+			entries, _ := list.Entries()
+			known[&list[0]] = mergeRanges(entries)
 		}
 		return known[&list[0]]
 	}
@@ -100,16 +101,4 @@ func coversRanges(outer, inner []netipx.IPRange) bool {
 		i := sort.Search(len(outer), func(i int) bool { return outer[i].To().Compare(r.To()) >= 0 })
 		return i == len(outer) || !holds(outer[i], r)
 	})
-}
-
-// merged returns the list's addresses as sorted ranges that do not touch.
-func (l List) merged() ([]netipx.IPRange, error) {
-	var builder netipx.IPSetBuilder
-	for _, part := range l {
-		if err := part.Addresses.Each(builder.AddRange); err != nil {
-			return nil, err
-		}
-	}
-	set, err := builder.IPSet()
-	return set.Ranges(), err
 }

@@ -1,0 +1,67 @@
+package main
+
+import (
+	"github.com/spf13/cobra"
+
+	"github.com/xdplimit/xdplimit/policy"
+)
+
+// limitFlags adds the limit flags to a command.
+func limitFlags(cmd *cobra.Command, s *policy.Settings) {
+	amount := func(text string) (*policy.Amount, error) {
+		a, err := policy.ParseAmount(text)
+		return &a, err
+	}
+	oneMoreRate := func(text string) ([]policy.Rate, error) {
+		rate, err := policy.ParseRate(text)
+		return append(s.Capacity, rate), err
+	}
+	flags := cmd.Flags()
+	flags.SortFlags = false
+	parsedVar(flags, &s.Rate, policy.ParseRate, "rate", "limit each source to `RATE`, such as 1000/s, 10/min or 10Mbit/s")
+	parsedVar(flags, &s.Burst, amount, "burst", "let a token bucket admit `AMOUNT` at once, such as 200 or 64KiB (default the rate's count)")
+	parsedVar(flags, &s.Algorithm, policy.ParseAlgorithm, "algorithm", "`NAME` is token-bucket (default), fixed-window, sliding-window or leaky-bucket")
+	parsedVar(flags, &s.Slices, policy.ParseCount, "slices", "cut a sliding window into `N` slices, 2 to 60 (default 10)")
+	parsedVar(flags, &s.Queue, amount, "queue", "let `AMOUNT` wait in a leaky bucket (default a second's worth)")
+	parsedVar(flags, &s.Sources, policy.ParseCount, "sources", "size the table for `N` active sources (default 100k)")
+	parsedVar(flags, &s.Capacity, oneMoreRate, "capacity", "limit the whole host to `RATE`; give it twice for packets and bytes")
+	parsedVar(flags, &s.Mode, policy.ParseMode, "mode", "`MODE` is enforce, or observe to count drops without making them")
+	completeWords(cmd, "algorithm", "token-bucket", "fixed-window", "sliding-window", "leaky-bucket")
+	completeWords(cmd, "mode", "enforce", "observe")
+}
+
+func completeWords(cmd *cobra.Command, flag string, words ...string) {
+	// This fails only for a flag that does not exist.
+	_ = cmd.RegisterFlagCompletionFunc(flag, cobra.FixedCompletions(words, cobra.ShellCompDirectiveNoFileComp))
+}
+
+// policySource is a policy given by --policy or by the limit flags.
+type policySource struct {
+	file     string
+	settings policy.Settings
+}
+
+// policyFlags adds --policy and the limit flags to a command.
+func policyFlags(cmd *cobra.Command) *policySource {
+	source := &policySource{}
+	cmd.Flags().StringVar(&source.file, "policy", "", "read the policy from `FILE`")
+	limitFlags(cmd, &source.settings)
+	return source
+}
+
+// load returns the policy, or nil if the flags gave none.
+func (s *policySource) load() (*policy.Policy, error) {
+	switch {
+	case s.file != "" && !s.settings.IsZero():
+		return nil, policy.Invalidf("--policy and the limit flags each describe a whole policy: give one or the other")
+	case s.file != "":
+		return policy.Load(s.file, "")
+	case s.settings.IsZero():
+		return nil, nil
+	}
+	p := policy.New()
+	if err := p.Describe(s.settings); err != nil {
+		return nil, err
+	}
+	return p, p.Validate()
+}

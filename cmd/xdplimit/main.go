@@ -1,0 +1,68 @@
+// Command xdplimit limits the rate of incoming traffic in the network driver.
+//
+// This package holds flags and printing only, in a file for each command.
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/xdplimit/xdplimit/policy"
+)
+
+// The exit statuses. Scripts depend on them.
+const (
+	exitFailed      = 1
+	exitInvalid     = 2
+	exitNotAttached = 3
+)
+
+// errReported fails a command that has already said why.
+var errReported = errors.New("already reported")
+
+func main() {
+	os.Exit(execute(newRoot()))
+}
+
+// execute runs a command tree, reports its error and returns the exit status.
+func execute(root *cobra.Command) int {
+	started := false
+	beforeEachRun(root, func() { started = true })
+	cmd, err := root.ExecuteC()
+	if err == nil {
+		return 0
+	}
+	if !started && !policy.IsInvalid(err) {
+		err = policy.Invalidf("%w: see \"%s --help\"", err, cmd.CommandPath())
+	}
+	if !errors.Is(err, errReported) {
+		fmt.Fprintln(root.ErrOrStderr(), "xdplimit:", oneLine(err.Error()))
+	}
+	return exitStatus(err)
+}
+
+// beforeEachRun is how cobra's own errors, which are all of usage, are told
+// from those of a command.
+func beforeEachRun(cmd *cobra.Command, hook func()) {
+	if run := cmd.RunE; run != nil {
+		cmd.RunE = func(cmd *cobra.Command, args []string) error {
+			hook()
+			return run(cmd, args)
+		}
+	}
+	for _, sub := range cmd.Commands() {
+		beforeEachRun(sub, hook)
+	}
+}
+
+func exitStatus(err error) int {
+	switch {
+	case policy.IsInvalid(err):
+		return exitInvalid
+	default:
+		return exitFailed
+	}
+}

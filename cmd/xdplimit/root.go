@@ -1,0 +1,95 @@
+package main
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/xdplimit/xdplimit/policy"
+)
+
+// The groups that help lists commands in.
+const (
+	groupStart   = "start"
+	groupPolicy  = "policy"
+	groupBlock   = "block"
+	groupObserve = "observe"
+	groupService = "service"
+)
+
+var groups = []*cobra.Group{
+	{ID: groupStart, Title: "Start and stop:"},
+	{ID: groupPolicy, Title: "Change the policy:"},
+	{ID: groupBlock, Title: "Let in and keep out:"},
+	{ID: groupObserve, Title: "See what happens:"},
+	{ID: groupService, Title: "Run as a service, or on many hosts:"},
+}
+
+type registration struct {
+	group string
+	build func() *cobra.Command
+}
+
+var registered []registration
+
+// register adds a command to every root. Each command's file calls it from init.
+func register(group string, build func() *cobra.Command) {
+	registered = append(registered, registration{group, build})
+}
+
+func newRoot() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "xdplimit",
+		Short: "Limit the rate of incoming traffic in the network driver",
+		Long: `xdplimit drops flood traffic in the network driver, with XDP. A limiter keeps
+working after the command exits, until "detach" or a reboot. With no command,
+xdplimit shows its status.
+
+Exit status: 0 done, 1 failed, 2 wrong usage or invalid input, 3 nothing attached.`,
+		Example: `  xdplimit attach eth0 --rate 1000/s
+  xdplimit set --rate 500/s --capacity 100k/s
+  xdplimit detach`,
+		Version:           buildVersion(),
+		SilenceErrors:     true,
+		SilenceUsage:      true,
+		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error { return readEnvironment(cmd) },
+	}
+	root.SetFlagErrorFunc(flagError)
+	root.PersistentFlags().String("bpffs", "", "pin state in `DIR`, a BPF file system (default /sys/fs/bpf)")
+	fromEnvironment(root.PersistentFlags(), "bpffs")
+	root.AddGroup(groups...)
+	for _, r := range registered {
+		cmd := r.build()
+		cmd.GroupID = r.group
+		root.AddCommand(cmd)
+	}
+	refuseUnknownCommands(root)
+	return root
+}
+
+// refuseUnknownCommands makes a mistyped command a one-line error at every
+// level, where cobra would print help and succeed.
+func refuseUnknownCommands(parent *cobra.Command) {
+	if !parent.HasSubCommands() {
+		return
+	}
+	parent.SuggestionsMinimumDistance = 2
+	parent.Args = func(cmd *cobra.Command, args []string) error {
+		if len(args) == 0 {
+			return nil
+		}
+		remedy := "see \"" + cmd.CommandPath() + " --help\""
+		if similar := cmd.SuggestionsFor(args[0]); len(similar) > 0 {
+			shortest := slices.MinFunc(similar, func(a, b string) int { return cmp.Compare(len(a), len(b)) })
+			remedy = "the nearest is \"" + shortest + "\""
+		}
+		return policy.Invalidf("unknown command %q: %s", args[0], remedy)
+	}
+	if parent.RunE == nil {
+		parent.RunE = func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
+	}
+	for _, sub := range parent.Commands() {
+		refuseUnknownCommands(sub)
+	}
+}
