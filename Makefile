@@ -5,7 +5,8 @@ NFPM          := .cache/tools/nfpm-v2.48.0
 
 # Debian or Ubuntu packages.
 HOST_PACKAGES := ethtool iproute2 iptables nftables openssh-client openssh-server prometheus \
-                 redis-sentinel redis-server tcpdump tmux tshark
+                 redis-sentinel redis-server sudo tcpdump tmux tshark \
+                 $(if $(shell command -v busybox),,busybox)
 VM_PACKAGES   := cpio debian-archive-keyring gpg kmod mmdebstrap qemu-system-arm qemu-system-x86 xz-utils
 BPF_PACKAGES  := clang-16 libbpf-dev linux-libc-dev llvm-16
 LINT_PACKAGES := clang-format-16 shellcheck
