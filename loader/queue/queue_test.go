@@ -1,0 +1,129 @@
+//go:build vm
+
+package queue
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/xdplimit/xdplimit/internal/lab"
+	"github.com/xdplimit/xdplimit/internal/testbed"
+	"github.com/xdplimit/xdplimit/loader/probe"
+)
+
+const foreign = "protocol ip prio 1 u32 match ip dport 9 0xffff flowid 1:1"
+
+func installOn(t *testing.T, host *testbed.Host, names ...string) error {
+	t.Helper()
+	var ifindexes []int
+	for _, name := range names {
+		ifindexes = append(ifindexes, linkOf(t, host, name).Attrs().Index)
+	}
+	return host.Do(func() error { return Install(classifier(t), ifindexes) })
+}
+
+func wantPlumbing(t *testing.T, host *testbed.Host, want string) {
+	t.Helper()
+	if got := plumbing(t, host); got != want {
+		t.Fatalf("got\n%s\nwant\n%s", got, want)
+	}
+}
+
+// This test comes first, so that it is the one to load the ifb module.
+func TestLoadingTheModuleLeavesNoDevices(t *testing.T) {
+	testbed.Check(t, Supported())
+	_, err := ensureDevice()
+	testbed.Check(t, err)
+	testbed.Check(t, Remove())
+	links, err := probe.Links()
+	testbed.Check(t, err)
+	for _, link := range links {
+		if link.Type() == "ifb" {
+			t.Errorf("%s was left behind", link.Attrs().Name)
+		}
+	}
+}
+
+func TestRemoveRestoresWhatWasThere(t *testing.T) {
+	host, _ := testbed.Pair(t)
+	for _, setup := range []string{
+		"true",
+		"tc qdisc add dev eth0 clsact",
+		"tc filter add dev eth0 ingress " + foreign,
+		"tc qdisc del dev eth0 clsact; tc qdisc add dev eth0 ingress; tc filter add dev eth0 ingress " + foreign,
+	} {
+		host.Shell(t, setup)
+		before := plumbing(t, host)
+		testbed.Check(t, installOn(t, host, "eth0"))
+		testbed.Check(t, installOn(t, host, "eth0"))
+		if got := plumbing(t, host); strings.Count(got, "mirred") != 1 || !strings.Contains(got, "orphan_mask 1048575") {
+			t.Fatalf("after %q, want one filter and a tuned fq:\n%s", setup, got)
+		}
+		host.In(t, Remove)
+		wantPlumbing(t, host, before)
+	}
+}
+
+func TestFiltersAddedLaterComeFirstAndStay(t *testing.T) {
+	for _, direction := range []string{"ingress", "egress"} {
+		host, _ := testbed.Pair(t)
+		testbed.Check(t, installOn(t, host, "eth0"))
+		host.Shell(t, "tc filter add dev eth0 "+direction+" "+strings.Replace(foreign, "prio 1", "", 1))
+		if got := plumbing(t, host); direction == "ingress" && strings.Index(got, "u32") > strings.Index(got, "bpf") {
+			t.Errorf("the queue's filter is not the last:\n%s", got)
+		}
+		host.In(t, Remove)
+		if got := plumbing(t, host); !strings.Contains(got, "u32") || strings.Contains(got, "xdplimit") {
+			t.Errorf("want the %s filter alone:\n%s", direction, got)
+		}
+	}
+}
+
+func TestInstallFollowsTheListOfInterfaces(t *testing.T) {
+	host, client := testbed.Pair(t)
+	testbed.Check(t, lab.Veth(host.Namespace, "eth1", client.Namespace, "eth1"))
+	testbed.Check(t, installOn(t, host, "eth0", "eth1"))
+	testbed.Check(t, installOn(t, host, "eth1"))
+	if got := host.Shell(t, "tc qdisc | grep clsact"); strings.Contains(got, "eth0") || !strings.Contains(got, "eth1") {
+		t.Errorf("want a clsact on eth1 alone:\n%s", got)
+	}
+	host.Shell(t, "ip link del eth1")
+	host.In(t, Remove)
+	if got := plumbing(t, host); strings.Contains(got, "xdplimit") {
+		t.Errorf("left behind:\n%s", got)
+	}
+}
+
+func TestFailedInstallLeavesNothing(t *testing.T) {
+	host, client := testbed.Pair(t)
+	testbed.Check(t, lab.Veth(host.Namespace, "eth1", client.Namespace, "eth1"))
+	host.Shell(t, "tc qdisc add dev eth1 clsact; tc filter add dev eth1 ingress "+strings.Replace(foreign, "prio 1", "prio 65535", 1))
+	before := plumbing(t, host)
+	wantError(t, installOn(t, host, "eth0", "eth1"), "eth1", "priority 65535")
+	wantPlumbing(t, host, before)
+}
+
+// Each state is what a kill between two steps leaves, or a hand that removed a part.
+func TestHalfMadeQueueIsFinishedOrRemoved(t *testing.T) {
+	host, _ := testbed.Pair(t)
+	before := plumbing(t, host)
+	device := "ip link add " + DeviceName + " type ifb"
+	claim := fmt.Sprintf("%s; ip link property add dev %s altname %s%d", device, DeviceName, claimPrefix, linkOf(t, host, "eth0").Attrs().Index)
+	for _, state := range []string{device, claim, claim + "; tc qdisc add dev eth0 clsact"} {
+		host.Shell(t, state)
+		host.In(t, Remove)
+		wantPlumbing(t, host, before)
+
+		host.Shell(t, state)
+		testbed.Check(t, installOn(t, host, "eth0"))
+		host.In(t, Remove)
+		wantPlumbing(t, host, before)
+	}
+	testbed.Check(t, installOn(t, host, "eth0"))
+	host.Shell(t, "ip link del "+DeviceName)
+	host.In(t, Remove)
+	if got := plumbing(t, host); strings.Contains(got, "mirred") {
+		t.Errorf("a filter outlived its device:\n%s", got)
+	}
+}
