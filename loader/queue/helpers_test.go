@@ -1,6 +1,7 @@
 package queue
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 
@@ -30,10 +31,28 @@ func linkOf(t *testing.T, host *testbed.Host, name string) netlink.Link {
 	return link
 }
 
-// plumbing describes all devices and qdiscs, and eth0's filters.
+// plumbing describes every device with its qdiscs and filters, in their order.
 func plumbing(t *testing.T, host *testbed.Host) string {
 	t.Helper()
-	return host.Shell(t, "ip -brief link | cut -d' ' -f1; tc qdisc; tc filter show dev eth0 ingress; tc filter show dev eth0 egress")
+	var text strings.Builder
+	links, err := host.Netlink.LinkList()
+	testbed.Check(t, err)
+	for _, link := range links {
+		qdiscs, err := host.Netlink.QdiscList(link)
+		testbed.Check(t, err)
+		for _, qdisc := range qdiscs {
+			fmt.Fprintln(&text, link.Attrs().Name, qdisc.Type())
+		}
+		for _, direction := range []uint32{netlink.HANDLE_MIN_INGRESS, netlink.HANDLE_MIN_EGRESS} {
+			filters, err := host.Netlink.FilterList(link, direction)
+			testbed.Check(t, err)
+			for _, filter := range filters {
+				fmt.Fprintf(&text, "%s %x %s\n", link.Attrs().Name, direction, filter.Type())
+			}
+		}
+		fmt.Fprintln(&text, link.Attrs().Name, link.Type())
+	}
+	return text.String()
 }
 
 func wantError(t *testing.T, err error, parts ...string) {

@@ -20,7 +20,7 @@ func TestIngressChainOfNftablesIsNeverBypassed(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			host, _ := testbed.Pair(t)
-			host.Shell(t, "nft 'add table "+c.family+" wall; add chain "+c.family+" wall gate { type filter hook "+c.hook+" priority 0; }'")
+			host.Exec(t, "nft add table "+c.family+" wall; add chain "+c.family+" wall gate { type filter hook "+c.hook+" priority 0; }")
 			eth0, before := linkOf(t, host, "eth0"), plumbing(t, host)
 			if !c.refused {
 				host.In(t, func() error { return Bypassed(eth0) })

@@ -47,18 +47,18 @@ func TestLoadingTheModuleLeavesNoDevices(t *testing.T) {
 
 func TestRemoveRestoresWhatWasThere(t *testing.T) {
 	host, _ := testbed.Pair(t)
-	for _, setup := range []string{
-		"true",
-		"tc qdisc add dev eth0 clsact",
-		"tc filter add dev eth0 ingress " + foreign,
-		"tc qdisc del dev eth0 clsact; tc qdisc add dev eth0 ingress; tc filter add dev eth0 ingress " + foreign,
+	for _, setup := range [][]string{
+		nil,
+		{"tc qdisc add dev eth0 clsact"},
+		{"tc filter add dev eth0 ingress " + foreign},
+		{"tc qdisc del dev eth0 clsact", "tc qdisc add dev eth0 ingress", "tc filter add dev eth0 ingress " + foreign},
 	} {
-		host.Shell(t, setup)
+		host.Exec(t, setup...)
 		before := plumbing(t, host)
 		testbed.Check(t, installOn(t, host, "eth0"))
 		testbed.Check(t, installOn(t, host, "eth0"))
-		if got := plumbing(t, host); strings.Count(got, "mirred") != 1 || !strings.Contains(got, "orphan_mask 1048575") {
-			t.Fatalf("after %q, want one filter and a tuned fq:\n%s", setup, got)
+		if got := plumbing(t, host); strings.Count(got, "fff2 bpf") != 1 || !strings.Contains(got, DeviceName+" fq") {
+			t.Fatalf("after %q, want one filter and an fq:\n%s", setup, got)
 		}
 		host.In(t, Remove)
 		wantPlumbing(t, host, before)
@@ -69,12 +69,12 @@ func TestFiltersAddedLaterComeFirstAndStay(t *testing.T) {
 	for _, direction := range []string{"ingress", "egress"} {
 		host, _ := testbed.Pair(t)
 		testbed.Check(t, installOn(t, host, "eth0"))
-		host.Shell(t, "tc filter add dev eth0 "+direction+" "+strings.Replace(foreign, "prio 1", "", 1))
+		host.Exec(t, "tc filter add dev eth0 "+direction+" "+strings.Replace(foreign, "prio 1", "", 1))
 		if got := plumbing(t, host); direction == "ingress" && strings.Index(got, "u32") > strings.Index(got, "bpf") {
 			t.Errorf("the queue's filter is not the last:\n%s", got)
 		}
 		host.In(t, Remove)
-		if got := plumbing(t, host); !strings.Contains(got, "u32") || strings.Contains(got, "xdplimit") {
+		if got := plumbing(t, host); !strings.Contains(got, "u32") || strings.Contains(got, "bpf") {
 			t.Errorf("want the %s filter alone:\n%s", direction, got)
 		}
 	}
@@ -85,10 +85,10 @@ func TestInstallFollowsTheListOfInterfaces(t *testing.T) {
 	testbed.Check(t, lab.Veth(host.Namespace, "eth1", client.Namespace, "eth1"))
 	testbed.Check(t, installOn(t, host, "eth0", "eth1"))
 	testbed.Check(t, installOn(t, host, "eth1"))
-	if got := host.Shell(t, "tc qdisc | grep clsact"); strings.Contains(got, "eth0") || !strings.Contains(got, "eth1") {
+	if got := plumbing(t, host); strings.Count(got, "clsact") != 1 || !strings.Contains(got, "eth1 clsact") {
 		t.Errorf("want a clsact on eth1 alone:\n%s", got)
 	}
-	host.Shell(t, "ip link del eth1")
+	host.Exec(t, "ip link del eth1")
 	host.In(t, Remove)
 	if got := plumbing(t, host); strings.Contains(got, "xdplimit") {
 		t.Errorf("left behind:\n%s", got)
@@ -98,7 +98,7 @@ func TestInstallFollowsTheListOfInterfaces(t *testing.T) {
 func TestFailedInstallLeavesNothing(t *testing.T) {
 	host, client := testbed.Pair(t)
 	testbed.Check(t, lab.Veth(host.Namespace, "eth1", client.Namespace, "eth1"))
-	host.Shell(t, "tc qdisc add dev eth1 clsact; tc filter add dev eth1 ingress "+strings.Replace(foreign, "prio 1", "prio 65535", 1))
+	host.Exec(t, "tc qdisc add dev eth1 clsact", "tc filter add dev eth1 ingress "+strings.Replace(foreign, "prio 1", "prio 65535", 1))
 	before := plumbing(t, host)
 	wantError(t, installOn(t, host, "eth0", "eth1"), "eth1", "priority 65535")
 	wantPlumbing(t, host, before)
@@ -109,21 +109,21 @@ func TestHalfMadeQueueIsFinishedOrRemoved(t *testing.T) {
 	host, _ := testbed.Pair(t)
 	before := plumbing(t, host)
 	device := "ip link add " + DeviceName + " type ifb"
-	claim := fmt.Sprintf("%s; ip link property add dev %s altname %s%d", device, DeviceName, claimPrefix, linkOf(t, host, "eth0").Attrs().Index)
-	for _, state := range []string{device, claim, claim + "; tc qdisc add dev eth0 clsact"} {
-		host.Shell(t, state)
+	claim := fmt.Sprintf("ip link property add dev %s altname %s%d", DeviceName, claimPrefix, linkOf(t, host, "eth0").Attrs().Index)
+	for _, state := range [][]string{{device}, {device, claim}, {device, claim, "tc qdisc add dev eth0 clsact"}} {
+		host.Exec(t, state...)
 		host.In(t, Remove)
 		wantPlumbing(t, host, before)
 
-		host.Shell(t, state)
+		host.Exec(t, state...)
 		testbed.Check(t, installOn(t, host, "eth0"))
 		host.In(t, Remove)
 		wantPlumbing(t, host, before)
 	}
 	testbed.Check(t, installOn(t, host, "eth0"))
-	host.Shell(t, "ip link del "+DeviceName)
+	host.Exec(t, "ip link del "+DeviceName)
 	host.In(t, Remove)
-	if got := plumbing(t, host); strings.Contains(got, "mirred") {
+	if got := plumbing(t, host); strings.Contains(got, "bpf") {
 		t.Errorf("a filter outlived its device:\n%s", got)
 	}
 }
