@@ -1,7 +1,6 @@
 package policy
 
 import (
-	"cmp"
 	"crypto/sha256"
 	"encoding/binary"
 	"encoding/hex"
@@ -43,12 +42,17 @@ const (
 // NewAddresses sorts entries in place and keeps one of each. Entries that
 // overlap stay apart, so that a message can name the one that the user wrote.
 func NewAddresses(entries []netipx.IPRange) *Addresses {
-	slices.SortFunc(entries, func(a, b netipx.IPRange) int {
-		return cmp.Or(a.From().Compare(b.From()), a.To().Compare(b.To()))
-	})
+	slices.SortFunc(entries, compareEntries)
 	entries = slices.Compact(entries)
 	packed := pack(entries)
 	return &Addresses{Digest: digest(packed), Count: len(entries), fetch: func() ([]byte, error) { return packed, nil }}
+}
+
+func compareEntries(a, b netipx.IPRange) int {
+	if order := a.From().Compare(b.From()); order != 0 {
+		return order
+	}
+	return a.To().Compare(b.To())
 }
 
 func pack(entries []netipx.IPRange) []byte {

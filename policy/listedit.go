@@ -99,7 +99,7 @@ func (l List) Entries() ([]netipx.IPRange, error) {
 
 // mergeRanges sorts ranges and joins those that touch, in place.
 func mergeRanges(ranges []netipx.IPRange) []netipx.IPRange {
-	slices.SortFunc(ranges, func(a, b netipx.IPRange) int { return a.From().Compare(b.From()) })
+	slices.SortFunc(ranges, compareEntries)
 	merged := ranges[:0]
 	for _, r := range ranges {
 		last := len(merged) - 1

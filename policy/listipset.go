@@ -61,7 +61,7 @@ func (s *ipsets) named(name string) *ipset {
 func (s *ipsets) appendTo(out []netipx.IPRange) []netipx.IPRange {
 	for _, set := range *s {
 		exceptions := set.exceptions
-		slices.SortFunc(exceptions, func(a, b netipx.IPRange) int { return a.From().Compare(b.From()) })
+		slices.SortFunc(exceptions, compareEntries)
 		for _, entry := range set.entries {
 			first := sort.Search(len(exceptions), func(i int) bool { return !exceptions[i].From().Less(entry.From()) })
 			end := sort.Search(len(exceptions), func(i int) bool { return entry.To().Less(exceptions[i].From()) })

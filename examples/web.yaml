@@ -1,0 +1,25 @@
+# A web server that faces its visitors directly.
+capacity:
+  - {rate: 300k/s}
+rules:
+  - name: connections           # before "web", which would take these packets too
+    ports: [80, 443]
+    syn: true
+    limits:
+      - {per: source, rate: 50/s, burst: 200}     # a browser opens many at once
+      - {per: subnet, rate: 500/s}
+      - {per: rule, rate: 20k/s}
+  - name: web                   # TCP, and UDP for HTTP/3
+    ports: [80, 443]
+    limits:
+      - {per: source, rate: 20k/s}                # room for uploads, and for the ACKs of downloads
+  - name: ping
+    protocol: icmp
+    priority: low
+    limits:
+      - {per: source, rate: 5/s}
+      - {per: rule, rate: 1000/s}
+  - name: default
+    priority: low
+    limits:
+      - {per: source, rate: 1000/s}

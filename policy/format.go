@@ -1,0 +1,176 @@
+package policy
+
+import (
+	"bytes"
+	"fmt"
+	"strconv"
+	"strings"
+
+	"go4.org/netipx"
+)
+
+// Format prints the policy as a file that Parse reads back as an equal one. A
+// list file is named if it still holds what was read from it; if not, the
+// entries in force are printed beside its name.
+func (p *Policy) Format() ([]byte, error) {
+	var f formatter
+	f.printf("mode: %s\nadmin_ports: %s\n", p.Mode, bracketed(p.AdminPorts))
+	f.list("", "allow", p.Allow)
+	f.list("", "deny", p.Deny)
+	f.limits("", "capacity", p.Capacity)
+	if len(p.Rules) > 0 {
+		f.printf("rules:\n")
+	}
+	for i := range p.Rules {
+		f.rule(&p.Rules[i])
+	}
+	return f.out.Bytes(), f.err
+}
+
+type formatter struct {
+	out bytes.Buffer
+	err error
+}
+
+func (f *formatter) printf(format string, args ...any) { fmt.Fprintf(&f.out, format, args...) }
+
+func (f *formatter) rule(r *Rule) {
+	const indent = "    "
+	name := r.Name
+	if fold(name) == "null" {
+		name = strconv.Quote(name)
+	}
+	f.printf("  - name: %s\n", name)
+	f.list(indent, "from", r.From)
+	f.list(indent, "to", r.To)
+	for _, s := range r.settings() {
+		if s.value != "" {
+			f.printf("%s%s: %s\n", indent, s.key, s.value)
+		}
+	}
+	f.limits(indent, "limits", r.Limits)
+}
+
+func (f *formatter) limits(indent, key string, limits []Limit) {
+	if len(limits) > 0 {
+		f.printf("%s%s:\n", indent, key)
+	}
+	for _, l := range limits {
+		written := []string{"rate: " + l.Rate.String()}
+		if l.Per != PerHost {
+			written = []string{"per: " + string(l.Per), written[0]}
+		}
+		for _, s := range l.options() {
+			if s.value != "" {
+				written = append(written, s.key+": "+s.value)
+			}
+		}
+		f.printf("%s  - {%s}\n", indent, strings.Join(written, ", "))
+	}
+}
+
+func (f *formatter) list(indent, key string, list List) {
+	const mostItems = 1000 // a block of text is read much faster than as many items
+	if len(list) > 0 {
+		f.printf("%s%s:\n", indent, key)
+	}
+	indent += "  "
+	for _, part := range list {
+		switch {
+		case part.File == "" && part.Addresses.Count <= mostItems:
+			f.entries(part, func(entry string) string { return indent + "- " + plainScalar(entry) })
+			continue
+		case part.File == "":
+			f.printf("%s- entries: |\n", indent)
+		case part.isAsOnDisk():
+			f.printf("%s- file: %s\n", indent, plainScalar(part.File))
+			continue
+		default:
+			f.printf("%s# The entries in force differ from this file. Remove them to read it again.\n", indent)
+			f.printf("%s- file: %s\n%[1]s  entries: |\n", indent, plainScalar(part.File))
+		}
+		f.entries(part, func(entry string) string { return indent + "   " + entry })
+	}
+}
+
+func (f *formatter) entries(part Part, line func(entry string) string) {
+	err := part.Addresses.Each(func(r netipx.IPRange) { f.out.WriteString(line(FormatRange(r)) + "\n") })
+	if err != nil {
+		f.err = err
+	}
+}
+
+func (p Part) isAsOnDisk() bool {
+	now, err := loadRegularList(p.File)
+	return err == nil && now.Addresses.Digest == p.Addresses.Digest
+}
+
+// plainScalar quotes an address or a path only if YAML would misread it.
+func plainScalar(text string) string {
+	const harmless = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789/._-:"
+	if strings.Trim(text, harmless) == "" && strings.Trim(text, ":") == text {
+		return text
+	}
+	return strconv.Quote(text)
+}
+
+// setting is a key and its value as a file has them. The value of one that is
+// left out is empty.
+type setting struct{ key, value string }
+
+// settings returns all of a rule but its name, lists and limits.
+func (r *Rule) settings() []setting {
+	protocols := strings.Join(protocolNames(r.Protocols), ", ")
+	if strings.Contains(protocols, ",") {
+		protocols = "[" + protocols + "]"
+	}
+	ban := ""
+	if r.Ban != nil {
+		ban = fmt.Sprintf("{after: %d, within: %s, for: %s}", r.Ban.After, FormatDuration(r.Ban.Within), FormatDuration(r.Ban.For))
+	}
+	return []setting{
+		{"protocol", protocols},
+		{"ports", when(len(r.Ports) > 0, bracketed(r.Ports))},
+		{"source_ports", when(len(r.SourcePorts) > 0, bracketed(r.SourcePorts))},
+		{"syn", when(r.SYN, "true")},
+		{"priority", when(r.Priority != Normal, string(r.Priority))},
+		{"mode", string(r.Mode)},
+		{"action", when(r.Drop, "drop")},
+		{"ban", ban},
+	}
+}
+
+// options returns all of a limit but its rate and scope.
+func (l *Limit) options() []setting {
+	queue := ""
+	if l.Queue != nil {
+		queue = l.amount(*l.Queue).String()
+	}
+	return []setting{
+		{"algorithm", when(l.Algorithm != TokenBucket, string(l.Algorithm))},
+		{"burst", when(l.Burst != 0, l.amount(l.Burst).String())},
+		{"slices", when(l.Slices != 0, strconv.Itoa(l.Slices))},
+		{"queue", queue},
+		{"sources", when(l.Sources != 0, Amount{Count: uint64(l.Sources)}.String())},
+		{"ipv4_prefix", when(l.IPv4Prefix != 0, strconv.Itoa(l.IPv4Prefix))},
+		{"ipv6_prefix", when(l.IPv6Prefix != 0, strconv.Itoa(l.IPv6Prefix))},
+		{"fleet", when(l.Fleet, "true")},
+	}
+}
+
+func when(given bool, value string) string {
+	if given {
+		return value
+	}
+	return ""
+}
+
+func bracketed(ranges []PortRange) string { return "[" + joinPorts(ranges) + "]" }
+
+func joinPorts(ranges []PortRange) string {
+	texts := make([]string, len(ranges))
+	for i, r := range ranges {
+		texts[i] = r.String()
+	}
+	return strings.Join(texts, ", ")
+}
