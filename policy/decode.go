@@ -136,7 +136,7 @@ func ban(r *Rule) field {
 func (d *decoder) list(target *List) field {
 	return func(key string, n *node) error {
 		var inline []netipx.IPRange
-		address := values(&inline, ParseRange)
+		address := values(&inline, d.address)
 		err := items(func(key string, item *node) error {
 			if item.kind == mapping {
 				return d.part(item, target)
@@ -148,6 +148,14 @@ func (d *decoder) list(target *List) field {
 		}
 		return cmp.Or(d.count(len(inline)), target.Add(inline))
 	}
+}
+
+func (d *decoder) address(text string) (netipx.IPRange, error) {
+	entry, err := ParseRange(text)
+	if err != nil && (isRegular(text) || isRegular(filepath.Join(d.baseDir, text))) {
+		err = fmt.Errorf("%s is a file, not an address: write %s", quote(text), quote("- file: "+text))
+	}
+	return entry, err
 }
 
 // part reads "file: PATH". With entries beside it, as Format prints for a file

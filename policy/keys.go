@@ -80,8 +80,8 @@ func (s *section) unknownKey(written string) error {
 			return fmt.Errorf("key %q belongs %s: move it there, or check its indentation (the nearest key here is %q)", key, other.place, closest)
 		}
 	}
-	if key, value, ok := strings.Cut(written, ":"); ok && slices.Contains(s.keys, key) {
-		return fmt.Errorf("unknown key %s: put a space after the colon, as in %s", quote(written), quote(key+": "+value))
+	if isAddress(written + ":") {
+		return fmt.Errorf("YAML takes %s for a key, since it ends in a colon: put it in quotes", quote(written+":"))
 	}
 	return fmt.Errorf("unknown key %s: the nearest is %q", quote(written), closest)
 }

@@ -86,7 +86,7 @@ func scanLines(r io.Reader) *bufio.Scanner {
 	lines.Buffer(nil, longestLine)
 	lines.Split(func(data []byte, atEOF bool) (int, []byte, error) {
 		line, _, _ := bytes.Cut(data, []byte("\n"))
-		if cr := bytes.IndexByte(line, '\r'); cr >= 0 && cr < len(line)-1 && line[cr+1] != '\r' {
+		if cr := bytes.IndexByte(line, '\r'); cr >= 0 && cr < len(bytes.TrimRight(line, "\r")) {
 			return cr + 1, data[:cr], nil
 		}
 		return bufio.ScanLines(data, atEOF)

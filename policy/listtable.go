@@ -43,14 +43,15 @@ func findTable(header, row string) (*table, error) {
 		if len(columns) == 0 || len(cells) < 2 || startsRow && (!named || columns[0] > 0 && cells[0] != "") {
 			continue
 		}
-		if delimiter == ' ' && (!startsRow || len(columns) < 2) { // a sentence, or a line with a remark
+		if delimiter == ' ' && !startsRow { // a sentence
 			continue
 		}
 		t := &table{delimiter: delimiter}
 		if !named {
 			names = nil
 		}
-		if t.pickColumns(columns, names, cells) {
+		// Any title splits at spaces, so there only "start" and "end" make a header.
+		if t.pickColumns(columns, names, cells) && (delimiter != ' ' || t.joiner == "-") {
 			return t, nil
 		}
 		if !startsRow {
