@@ -1,0 +1,133 @@
+package traffic
+
+import (
+	"cmp"
+	"math"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/xdplimit/xdplimit/policy"
+)
+
+// tally holds the heaviest of a stretch of time.
+type tally struct {
+	sources, subnets heaviest[network]
+	ports            heaviest[port]
+	packets, samples uint64
+}
+
+func newTally() *tally {
+	return &tally{sources: heaviest[network]{}, subnets: heaviest[network]{}, ports: heaviest[port]{}}
+}
+
+func (t *tally) add(p *Packet) {
+	t.packets += p.Weight
+	t.samples++
+	if !p.Source.IsValid() {
+		return
+	}
+	more := p.load()
+	t.sources.add(sourceOf(p.Source), more)
+	t.subnets.add(subnetOf(p.Source), more)
+	t.ports.add(port{uint8(p.Protocol), p.Port}, more)
+}
+
+func (t *tally) merge(other *tally) {
+	t.packets += other.packets
+	t.samples += other.samples
+	t.sources.merge(other.sources)
+	t.subnets.merge(other.subnets)
+	t.ports.merge(other.ports)
+}
+
+func (h heaviest[K]) merge(other heaviest[K]) {
+	for key, l := range other {
+		h[key] = h[key].plus(l)
+	}
+}
+
+// port is a destination port, or a protocol that has none.
+type port struct {
+	protocol uint8
+	number   uint16
+}
+
+func (p port) String() string {
+	name := ProtocolName(int(p.protocol))
+	if p.number == 0 {
+		return name
+	}
+	return name + "/" + strconv.Itoa(int(p.number))
+}
+
+func (p port) compare(other port) int {
+	return cmp.Or(cmp.Compare(p.protocol, other.protocol), cmp.Compare(p.number, other.number))
+}
+
+// ProtocolName returns the word for an IP protocol.
+func ProtocolName(protocol int) string {
+	switch protocol {
+	case policy.TCP:
+		return "tcp"
+	case policy.UDP:
+		return "udp"
+	case policy.ICMP:
+		return "icmp"
+	case policy.ICMPv6:
+		return "icmpv6"
+	}
+	return "protocol " + strconv.Itoa(protocol)
+}
+
+// Talker is a source, a subnet or a port, and what it offered.
+type Talker struct {
+	Name string `json:"name"`
+	Rate
+	// Dropped is how many of its packets a second were dropped, or would have been.
+	Dropped float64 `json:"dropped_per_second"`
+	// Margin is how many packets a second sampling may be out by, 19 times in 20.
+	Margin float64 `json:"margin"`
+}
+
+// Rate is traffic in a second.
+type Rate struct {
+	Packets float64 `json:"packets_per_second"`
+	Bytes   float64 `json:"bytes_per_second"`
+}
+
+type talkerKey[K any] interface {
+	comparable
+	compare(K) int
+	String() string
+}
+
+// talkers returns at most so many keys, the heaviest first.
+func talkers[K talkerKey[K]](h heaviest[K], over time.Duration, most int) []Talker {
+	type entry struct {
+		key     K
+		packets uint64
+	}
+	entries := make([]entry, 0, len(h))
+	for key, l := range h {
+		entries = append(entries, entry{key, l.packets})
+	}
+	slices.SortFunc(entries, func(a, b entry) int {
+		return cmp.Or(cmp.Compare(b.packets, a.packets), a.key.compare(b.key))
+	})
+	list := make([]Talker, min(most, len(entries)))
+	for i := range list {
+		l, seconds := h[entries[i].key], over.Seconds()
+		list[i] = Talker{
+			Name: entries[i].key.String(), Rate: rateOf(l.packets, l.bytes, over),
+			Dropped: rounded(float64(l.dropped) / seconds), Margin: rounded(2 * math.Sqrt(l.variance) / seconds),
+		}
+	}
+	return list
+}
+
+func rateOf(packets, bytes uint64, over time.Duration) Rate {
+	return Rate{rounded(float64(packets) / over.Seconds()), rounded(float64(bytes) / over.Seconds())}
+}
+
+func rounded(figure float64) float64 { return math.Round(figure*100) / 100 }
