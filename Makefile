@@ -46,9 +46,9 @@ test-vm: ## Run the kernel and device tests on Debian's kernels, in qemu
 	@scripts/install $(VM_PACKAGES)
 	test/vm/all
 
-test-package: package ## Install, upgrade and remove the .deb under systemd, in qemu
+test-package: $(NFPM) ## Install, upgrade and remove the packages under systemd, in qemu
 	@scripts/install $(VM_PACKAGES) e2fsprogs
-	test/vm/package
+	NFPM=$(NFPM) test/vm/package
 
 bench: build ## Run the benchmarks; BENCH narrows them
 	@scripts/install $(HOST_PACKAGES)
