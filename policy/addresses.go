@@ -39,13 +39,24 @@ const (
 	packedIPv6   = 2 * 16
 )
 
-// NewAddresses sorts entries in place and keeps one of each. Entries that
-// overlap stay apart, so that a message can name the one that the user wrote.
+// NewAddresses sorts entries and keeps one of each. Entries that overlap stay
+// apart, so that a message can name the one that the user wrote.
 func NewAddresses(entries []netipx.IPRange) *Addresses {
-	slices.SortFunc(entries, compareEntries)
-	entries = slices.Compact(entries)
-	packed := pack(entries)
-	return &Addresses{Digest: digest(packed), Count: len(entries), fetch: func() ([]byte, error) { return packed, nil }}
+	var ipv4 []uint64 // as numbers they sort several times as fast
+	var ipv6 []netipx.IPRange
+	for _, e := range entries {
+		if e.From().Is6() {
+			ipv6 = append(ipv6, e)
+			continue
+		}
+		from, to := e.From().As4(), e.To().As4()
+		ipv4 = append(ipv4, uint64(binary.BigEndian.Uint32(from[:]))<<32|uint64(binary.BigEndian.Uint32(to[:])))
+	}
+	slices.Sort(ipv4)
+	slices.SortFunc(ipv6, compareEntries)
+	ipv4, ipv6 = slices.Compact(ipv4), slices.Compact(ipv6)
+	packed := pack(ipv4, ipv6)
+	return &Addresses{Digest: digest(packed), Count: len(ipv4) + len(ipv6), fetch: func() ([]byte, error) { return packed, nil }}
 }
 
 func compareEntries(a, b netipx.IPRange) int {
@@ -55,14 +66,13 @@ func compareEntries(a, b netipx.IPRange) int {
 	return a.To().Compare(b.To())
 }
 
-func pack(entries []netipx.IPRange) []byte {
-	ipv4 := slices.IndexFunc(entries, func(e netipx.IPRange) bool { return e.From().Is6() })
-	if ipv4 < 0 {
-		ipv4 = len(entries)
+func pack(ipv4 []uint64, ipv6 []netipx.IPRange) []byte {
+	packed := make([]byte, 0, packedHeader+len(ipv4)*packedIPv4+len(ipv6)*packedIPv6)
+	packed = binary.BigEndian.AppendUint32(packed, uint32(len(ipv4)))
+	for _, e := range ipv4 {
+		packed = binary.BigEndian.AppendUint64(packed, e)
 	}
-	packed := make([]byte, 0, packedHeader+ipv4*packedIPv4+(len(entries)-ipv4)*packedIPv6)
-	packed = binary.BigEndian.AppendUint32(packed, uint32(ipv4))
-	for _, e := range entries {
+	for _, e := range ipv6 {
 		packed = append(append(packed, e.From().AsSlice()...), e.To().AsSlice()...)
 	}
 	return packed

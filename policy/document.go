@@ -46,11 +46,11 @@ func lineErrorf(line int, format string, args ...any) error {
 }
 
 func parseDocument(text string) (*node, error) {
-	text, err := screenText(text)
-	if err != nil {
+	compacted := compact(text)
+	if err := screenText(compacted); err != nil {
 		return nil, err
 	}
-	tokens := lexer.Tokenize(text)
+	tokens := lexer.Tokenize(compacted)
 	if err := screenTokens(tokens); err != nil {
 		return nil, err
 	}

@@ -70,26 +70,21 @@ func (f *formatter) limits(indent, key string, limits []Limit) {
 }
 
 func (f *formatter) list(indent, key string, list List) {
-	const mostItems = 1000 // a block of text is read much faster than as many items
 	if len(list) > 0 {
 		f.printf("%s%s:\n", indent, key)
 	}
 	indent += "  "
 	for _, part := range list {
 		switch {
-		case part.File == "" && part.Addresses.Count <= mostItems:
-			f.entries(part, func(entry string) string { return indent + "- " + plainScalar(entry) })
-			continue
 		case part.File == "":
-			f.printf("%s- entries: |\n", indent)
+			f.entries(part, func(entry string) string { return indent + "- " + plainScalar(entry) })
 		case part.isAsOnDisk():
 			f.printf("%s- file: %s\n", indent, plainScalar(part.File))
-			continue
 		default:
 			f.printf("%s# The entries in force differ from this file. Remove them to read it again.\n", indent)
 			f.printf("%s- file: %s\n%[1]s  entries: |\n", indent, plainScalar(part.File))
+			f.entries(part, func(entry string) string { return indent + "   " + entry })
 		}
-		f.entries(part, func(entry string) string { return indent + "   " + entry })
 	}
 }
 

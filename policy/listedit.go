@@ -12,7 +12,7 @@ func (l *List) Add(entries []netipx.IPRange) error {
 	if len(entries) == 0 {
 		return nil
 	}
-	return l.Put(Part{Addresses: NewAddresses(slices.Clone(entries))})
+	return l.Put(Part{Addresses: NewAddresses(entries)})
 }
 
 // Put adds a part. It replaces what was read from the same file before.

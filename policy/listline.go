@@ -28,8 +28,10 @@ func cutWord(line string) (word, rest string) {
 // appendLine reads a line that starts with an entry. What follows is a remark,
 // unless it starts with an address too.
 func appendLine(entries []netipx.IPRange, line string) ([]netipx.IPRange, error) {
-	if entry, err := parseRange(line); err == nil {
-		return append(entries, entry), nil
+	if word, rest := cutWord(line); !strings.ContainsAny(withoutComment(rest), ".:/") { // the usual line, quickly
+		if entry, err := parseRange(word); err == nil {
+			return append(entries, entry), nil
+		}
 	}
 	found, err := leadingEntries(withoutComment(line))
 	if err != nil || len(found) != 2 || !isSingle(found[0]) || !isSingle(found[1]) {

@@ -98,5 +98,5 @@ func byteOrderMark() transform.Transformer { return unicode.BOMOverride(transfor
 
 func decodeText(data []byte) string {
 	decoded, _, _ := transform.Bytes(byteOrderMark(), data) // these decoders replace what they cannot read
-	return strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(decoded))
+	return strings.NewReplacer("\r\n", "\n", "\r", "\n", "\u00a0", " ").Replace(string(decoded))
 }

@@ -118,6 +118,7 @@ func asSaved(text string) map[string]string {
 	return map[string]string{
 		"BOM": "\ufeff" + text, "CRLF": crlf, "CR": strings.ReplaceAll(text, "\n", "\r"),
 		"UTF-16LE": utf16(crlf, unicode.LittleEndian), "UTF-16BE": utf16(text, unicode.BigEndian),
+		"no-break spaces": strings.ReplaceAll(text, ": ", ":\u00a0"),
 		"no last newline": strings.TrimSuffix(text, "\n"), "trailing blanks": strings.ReplaceAll(text, "\n", " \t\n"),
 	}
 }
@@ -140,6 +141,7 @@ func TestOtherSpellingsOfAPolicy(t *testing.T) {
 		{plain, "RULES:\n- {Name: a, PROTOCOL: TCP, Source-Ports: [80, 443], Syn: Yes, Limits: [{Rate: 5/S, Algorithm: Fixed_Window}]}"},
 		{plain, "---\nrules:\n  name: a\n  protocol: 6\n  sourcePorts: 80, 443\n  syn: true\n  limits: {rate: 5, algorithm: fixed window}\n...\n"},
 		{plain, `{"rules": [{"name": "a", "protocol": "tcp", "source_ports": ["80", 443], "syn": true, "limits": [{"rate": "5/s", "algorithm": "fixed-window"}]}]}`},
+		{"allow: [192.0.2.1, 192.0.2.2]\ndeny: ['::1', 192.0.2.3]", "allow:\n- 192.0.2.1\n\n- \"192.0.2.2\" # c\ndeny:\n- 192.0.2.3\n- ::1"},
 		{"capacity: [{rate: 5/s}]", "capacity: 5/s"},
 		{"", "# nothing\n"},
 		{"", "%YAML 1.2\n---\nmode: enforce\nallow:\ndeny: []\nrules:\n"},
@@ -177,13 +179,14 @@ func TestMistakes(t *testing.T) {
 		{"just some words", 1, `"just some words" stands where keys should`},
 		{"- name: a", 1, "a list stands where keys should"},
 		{"mode: enforce\n---\nmode: observe", 3, "second YAML document"},
-		{"rules:\n\t- name: a", 2, "indent with plain spaces"},
+		{"rules:\n\t- name: a", 2, "spaces, not tabs"},
 		{"allow: [192.0.2.1\nmode: enforce", 2, "not valid YAML"},
 		{"allow: *office", 1, `alias "office" names no anchor`},
 		{"allow: &a [*a]", 1, `alias "a" names no anchor`},
 		{"mode: !!str enforce", 1, "YAML tag"},
 		{"m\x00o\x00d\x00e\x00", 1, "save it as UTF-8"},
 		{"deny:\n  - 192.0.2.1\n  - 192.0.2.256", 3, `deny "192.0.2.256" is not an address`},
+		{"deny:\n- 192.0.2.1\n\n# c\n- '192.0.2.2' # c\n- 192.0.2.3\n- 192.0.2\n- 192.0.2.4", 7, `deny "192.0.2" is not`},
 		{"deny:\n  -\n  - 192.0.2.1", 2, "is empty"},
 		{"deny:\n  - 2001:db8::", 2, `put it in quotes`},
 		{"deny: [192.0.2.9-192.0.2.1]", 1, "lower address first"},

@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"strings"
@@ -22,32 +23,58 @@ const (
 
 var errWideMap = errors.New("this map has more keys than any in a policy: check that this is the right file")
 
-// screenText bounds the number of tokens before any is made, and returns the
-// text with its comment lines emptied.
-func screenText(text string) (string, error) {
+// screenText bounds the number of tokens before any is made.
+func screenText(text string) error {
 	const bytesPerMark = 8 // of the densest list of addresses
-	var kept strings.Builder
-	kept.Grow(len(text))
-	keys, marks, number := 0, 0, 0
+	keys, marks, number, size := 0, 0, 0, 0
 	for line := range strings.Lines(text) {
-		number++
-		if strings.HasPrefix(strings.TrimLeft(line, " \t"), "#") {
-			line = "\n"
-		}
-		kept.WriteString(line)
 		code, _, _ := strings.Cut(line, " #")
 		k, m := countMarks(code)
-		keys, marks = keys+k, marks+m
+		keys, marks, number, size = keys+k, marks+m, number+1, size+len(line)
 		switch {
 		case strings.Contains(line, "\x00"):
-			return "", lineErrorf(number, "%w", errNotText)
+			return lineErrorf(number, "%w", errNotText)
 		case keys > mostKeys:
-			return "", lineErrorf(number, "the policy is too large: keep at most %d rules, with %d limits each", MaxRules, MaxLimitsPerRule)
-		case marks > 4*mostKeys+kept.Len()/bytesPerMark:
-			return "", lineErrorf(number, "there are more brackets, items and aliases here than a policy can have: check that this is the right file")
+			return lineErrorf(number, "the policy is too large: keep at most %d rules, with %d limits each", MaxRules, MaxLimitsPerRule)
+		case marks > 4*mostKeys+size/bytesPerMark:
+			return lineErrorf(number, "there are more brackets, items and aliases here than a policy can have: check that this is the right file")
 		}
 	}
-	return kept.String(), nil
+	return nil
+}
+
+// compact saves the tokens of what makes a valid policy long, and keeps every
+// line's number. It empties comment lines, and joins a run of "- ADDRESS" items
+// into its first, with commas, which means the same.
+func compact(text string) string {
+	var out strings.Builder
+	run, newlines := "", 0 // what starts each item of the run, and the line ends not yet written
+	for line := range strings.Lines(text) {
+		start, address := cutAddressItem(line)
+		switch code := strings.TrimLeft(line, " \t"); {
+		case code == "\n" || strings.HasPrefix(code, "#"):
+		case start != "" && start == run:
+			out.WriteString("," + address)
+		default:
+			out.WriteString(strings.Repeat("\n", newlines) + cmp.Or(start+address, strings.TrimSuffix(line, "\n")))
+			run, newlines = start, 0
+		}
+		newlines++
+	}
+	return out.String() + "\n"
+}
+
+func cutAddressItem(line string) (start, address string) {
+	item, ok := strings.CutPrefix(strings.TrimLeft(line, " "), "- ")
+	address, _, _ = strings.Cut(item, " #")
+	address = strings.TrimSpace(address)
+	if last := len(address) - 1; last > 0 && address[0] == address[last] && (address[0] == '"' || address[0] == '\'') {
+		address = address[1:last]
+	}
+	if !ok || strings.Trim(address, ":") != address || !isAddress(address) {
+		return "", ""
+	}
+	return line[:len(line)-len(item)], address
 }
 
 func countMarks(code string) (keys, marks int) {
@@ -156,8 +183,8 @@ func syntaxError(text string, err yaml.Error) error {
 	lines := strings.SplitN(text, "\n", number+1)
 	line := lines[max(0, min(number, len(lines))-1)]
 	remedy := "check the indentation, brackets and quotes here and on the line above"
-	if strings.ContainsAny(line, "\t\u00a0") {
-		remedy = "indent with plain spaces only"
+	if strings.Contains(line, "\t") {
+		remedy = "indent with spaces, not tabs"
 	}
 	return lineErrorf(number, "%s is not valid YAML (%s): %s", quote(strings.Trim(line, " ")), strings.Trim(quote(err.GetMessage()), `"`), remedy)
 }
