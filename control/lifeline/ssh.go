@@ -13,23 +13,24 @@ const sshVariable = "SSH_CONNECTION"
 // sessions returns the SSH sessions that this process was started from, in any
 // network namespace.
 func sessions() []Lifeline {
-	family := ancestry(os.Getppid())
-	var found []Lifeline
+	family := ancestry(os.Getpid())
+	own := nearestSession(family)
 	if session, ok := parseSession(os.Getenv(sshVariable)); ok {
-		found = []Lifeline{session}
-	} else {
-		found = nearestSession(family)
+		own = []Lifeline{session}
 	}
 	server := slices.IndexFunc(family, func(p process) bool { return isMultiplexer(p.name) })
-	if server < 0 {
-		return found
+	if server < 1 {
+		return own
 	}
-	// A shell in tmux or screen keeps the variable of the login that made it,
+	// A pane of tmux or screen keeps the variable of the login that made it,
 	// maybe weeks ago. Today's login is an ancestor of the attached client.
-	for _, client := range multiplexersOf(family[server].user) {
-		found = append(found, nearestSession(ancestry(client))...)
+	if pane := family[server-1:]; slices.Equal(own, nearestSession(pane)) {
+		own = slices.DeleteFunc(own, hasEnded)
 	}
-	return slices.DeleteFunc(found, hasEnded)
+	for _, client := range multiplexersOf(family[server].user) {
+		own = append(own, slices.DeleteFunc(nearestSession(ancestry(client)), hasEnded)...)
+	}
+	return own
 }
 
 // nearestSession reads the variable of the first process that has it: sudo and
