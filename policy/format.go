@@ -2,10 +2,12 @@ package policy
 
 import (
 	"bytes"
+	"encoding/json"
 	"fmt"
 	"strconv"
 	"strings"
 
+	"github.com/goccy/go-yaml"
 	"go4.org/netipx"
 )
 
@@ -27,6 +29,15 @@ func (p *Policy) Format() ([]byte, error) {
 	return f.out.Bytes(), f.err
 }
 
+// FormatJSON is Format in the syntax of JSON, which Parse reads too.
+func (p *Policy) FormatJSON() (json.RawMessage, error) {
+	text, err := p.Format()
+	if err != nil {
+		return nil, err
+	}
+	return yaml.YAMLToJSON(text)
+}
+
 type formatter struct {
 	out bytes.Buffer
 	err error
@@ -37,7 +48,7 @@ func (f *formatter) printf(format string, args ...any) { fmt.Fprintf(&f.out, for
 func (f *formatter) rule(r *Rule) {
 	const indent = "    "
 	name := r.Name
-	if fold(name) == "null" {
+	if _, err := parseBool(name); err == nil || fold(name) == "null" || name[0] <= '9' { // YAML would see no text
 		name = strconv.Quote(name)
 	}
 	f.printf("  - name: %s\n", name)
