@@ -1,0 +1,170 @@
+/*
+ * Buckets. One is a single word: the time at which it will be full again,
+ * above a tag that says whose it is. An idle bucket equals an absent one, so
+ * nothing is ever collected, and a drop writes nothing.
+ *
+ * Time is kept in ticks, fractions of a token, on a clock that runs at the
+ * limit's rate. So a debt keeps its meaning when the rate changes.
+ */
+#pragma once
+
+#include "generation.h"
+
+#define TAG_MASK ((1ULL << TAG_BITS) - 1)
+
+enum answer {
+	ANSWER_ROOM,
+	ANSWER_REFUSED,
+	ANSWER_CROWDED, /* refused, perhaps for the debts of other sources */
+	ANSWER_RACED,	/* another source took the bucket meanwhile: ask again */
+};
+
+/* The part of the source address that picks the bucket. */
+INLINE struct address bucket_key(const struct limit *limit, const struct packet *p)
+{
+	const struct address *mask = &limit->masks[p->flags & IS_IPV6];
+
+	return (struct address){ p->from.hi & mask->hi, p->from.lo & mask->lo };
+}
+
+/* The top half picks the line, and the bottom half gives the tag and the favoured word. */
+INLINE __u64 bucket_hash(const struct limit *limit, const struct packet *p)
+{
+	struct address key = bucket_key(limit, p);
+	__u64 hash = mix(key.hi ^ limit->table.seed);
+
+	return p->flags & IS_IPV6 ? mix(hash ^ key.lo) : hash;
+}
+
+INLINE __u64 tag_of(__u64 hash)
+{
+	return hash >> 16 & TAG_MASK;
+}
+
+INLINE __u64 running_clock(const struct limit *limit, __u64 now)
+{
+	return (scale(now, &limit->ticks_per_ns) + limit->clock_offset) << TAG_BITS;
+}
+
+INLINE __u64 cost_of(const struct limit *limit, const struct packet *p)
+{
+	__u64 cost = (__u64)(limit->flags & COUNTS_BYTES ? p->length : 1) << limit->shift;
+
+	return cost < limit->max_cost ? cost : limit->max_cost;
+}
+
+struct bucket {
+	struct line *line;
+	__u64 *word;
+	__u64 seen;
+	__u64 tag;
+	__u64 clock;
+	__u64 debt;
+};
+
+INLINE __u64 debt_of(const struct limit *limit, __u64 word, __u64 clock)
+{
+	__u64 debt = (word & ~TAG_MASK) - clock;
+
+	return debt > limit->horizon || !word ? 0 : debt;
+}
+
+/* Returns the index of the least indebted bucket. */
+GLOBAL int least_indebted(const struct limit *limit, const struct line *line, __u64 clock)
+{
+	__u64 least = -1ULL;
+
+	if (!limit || !line)
+		return 0;
+	/* The index rides in the tag's place. */
+	for (int i = 0; i < LINE_WORDS; i++) {
+		__u64 ranked = debt_of(limit, SHARED(line->words[i]), clock) | i;
+
+		if (ranked < least)
+			least = ranked;
+	}
+	return least & TAG_MASK;
+}
+
+INLINE void read_bucket(const struct limit *limit, struct bucket *b, __u64 index)
+{
+	OPAQUE(index);
+	b->word = &b->line->words[index % LINE_WORDS];
+	b->seen = SHARED(*b->word);
+	b->debt = debt_of(limit, b->seen, b->clock);
+}
+
+INLINE bool is_own(const struct bucket *b)
+{
+	return (b->seen & TAG_MASK) == b->tag;
+}
+
+/*
+ * Finds the source's bucket, or the least indebted of its line, whose debt a
+ * newcomer inherits. The least debt in a line never shrinks but by time, so a
+ * source that is pushed out cannot come back to more credit than it had.
+ */
+INLINE bool find_bucket(const struct limit *limit, __u64 hash, __u64 clock, struct bucket *b)
+{
+	b->line = hashed_line(&limit->table, hash);
+	if (!b->line)
+		return false;
+	b->tag = tag_of(hash);
+	b->clock = clock;
+	read_bucket(limit, b, hash >> 13);
+	if (is_own(b))
+		return true;
+	for (int i = 0; i < LINE_WORDS; i++) {
+		if (UNLIKELY((__u16)SHARED(b->line->words[i]) == b->tag)) {
+			read_bucket(limit, b, i);
+			return true;
+		}
+	}
+	if (UNLIKELY(b->debt))
+		read_bucket(limit, b, least_indebted(limit, b->line, clock));
+	return true;
+}
+
+/* An unused bucket takes any packet, or one bigger than the burst could never pass. */
+INLINE bool fits(__u64 debt, __u64 cost, __u64 allowance)
+{
+	return !debt || debt + cost <= allowance;
+}
+
+INLINE enum answer charge_bucket(const struct limit *limit, const struct bucket *b, __u64 cost,
+				 __u64 allowance)
+{
+	__u64 charged = (b->clock + b->debt + cost) | b->tag;
+	__u64 found = __sync_val_compare_and_swap(b->word, b->seen, charged);
+
+	if (LIKELY(found == b->seen))
+		return ANSWER_ROOM;
+	if ((found & TAG_MASK) != b->tag)
+		return ANSWER_RACED;
+	/* Just charged, so up to date. Adding cannot lose, however many CPUs contend. */
+	if (fits(debt_of(limit, __sync_fetch_and_add(b->word, cost), b->clock), cost, allowance))
+		return ANSWER_ROOM;
+	__sync_fetch_and_add(b->word, -cost);
+	return ANSWER_REFUSED;
+}
+
+/*
+ * The command that lowers a burst also lowers the debts. This covers for one
+ * that was killed first, and for a fallback, which no command attends.
+ */
+INLINE void forgive_excess(const struct limit *limit, const struct bucket *b)
+{
+	if (UNLIKELY(b->debt > limit->ceiling))
+		__sync_val_compare_and_swap(b->word, b->seen,
+					    (b->clock + limit->burst) | (b->seen & TAG_MASK));
+}
+
+INLINE void note_newcomer(const struct limit *limit, const struct bucket *b, struct packet *p)
+{
+	if (is_own(b))
+		return;
+	if (limit->reason == REASON_SOURCE)
+		p->flags |= IS_NEWCOMER;
+	if (UNLIKELY(b->debt))
+		p->flags |= MET_FULL_TABLE;
+}

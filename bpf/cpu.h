@@ -1,0 +1,67 @@
+/* What each CPU keeps for itself, and the clock. */
+#pragma once
+
+#include "base.h"
+
+/* How many packets a tick have their socket looked up on the off chance. See reply.h. */
+#define PROBES_PER_TICK 16
+
+struct cpu {
+	__u64 jiffies;
+	__u64 now; /* when this CPU first saw that jiffy */
+	__u32 probes;
+
+	/* One packet in stride is sampled; none if it is 0. */
+	__u32 stride;
+	__u64 random;
+	__u64 sampling_since;
+	__u32 samples;
+	__u32 samples_per_round;
+	bool samples_passes;
+
+	/* Admitted packets whose source had no bucket, in this second and the one before. */
+	__u64 newcomers;
+	__u64 earlier_newcomers;
+	__u64 second;
+
+	__u64 shared_buckets; /* packets that found their line of a table full */
+	__u64 bans;	      /* made automatically */
+};
+
+struct {
+	__uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
+	__uint(max_entries, 1);
+	__type(key, __u32);
+	__type(value, struct cpu);
+} cpus SEC(".maps");
+
+INLINE struct cpu *this_cpu(void)
+{
+	__u32 key = 0;
+
+	return bpf_map_lookup_elem(&cpus, &key);
+}
+
+/*
+ * Reading the real clock costs more than all the rest of a decision, while
+ * reading jiffies is one load. So each CPU reads the clock once a jiffy, and
+ * uses that unless the policy needs better. Returns whether it did so now.
+ */
+INLINE bool tick(struct cpu *cpu)
+{
+	__u64 jiffies = bpf_jiffies64(), second;
+
+	if (LIKELY(jiffies == cpu->jiffies))
+		return false;
+	cpu->jiffies = jiffies;
+	cpu->now = bpf_ktime_get_ns();
+	cpu->probes = PROBES_PER_TICK;
+
+	second = cpu->now / SECOND;
+	if (second != cpu->second) {
+		cpu->earlier_newcomers = second == cpu->second + 1 ? cpu->newcomers : 0;
+		cpu->newcomers = 0;
+		cpu->second = second;
+	}
+	return true;
+}

@@ -1,0 +1,127 @@
+// go:build ignore
+
+/* The XDP program: parse once, decide, count. */
+
+#include "control.h"
+#include "counters.h"
+#include "exports.h"
+#include "limits.h"
+#include "parse.h"
+#include "queue.h"
+#include "reply.h"
+#include "rules.h"
+#include "samples.h"
+#include "trial.h"
+
+char LICENSE[] SEC("license") = "Dual MIT/GPL";
+
+INLINE void pass(struct verdict *v, enum reason reason)
+{
+	v->reason = reason;
+}
+
+INLINE void decide_by_rule(struct xdp_md *ctx, const struct generation *gen,
+			   const struct rule *rule, struct packet *p, struct verdict *v)
+{
+	bool enforced = rule->flags & RULE_ENFORCED;
+
+	v->row = rule->row;
+	pass(v, REASON_WITHIN);
+	if (LIKELY(rule->flags & RULE_PLAIN && !(p->flags & IS_DRY)) &&
+	    apply_plain_limit(gen, rule, p, v))
+		return;
+
+	p->priority = rule->priority;
+	if (p->protocol == IPPROTO_TCP && p->flags & HAS_PORTS &&
+	    has_port(&gen->admin_ports, p->port))
+		p->flags |= IS_ADMIN;
+	if (rule->flags & RULE_BANS && !(p->flags & IS_ADMIN) &&
+	    is_banned_from_rule(&rule->ban, p) && refuse(v, REASON_RULE_BAN, enforced))
+		return;
+	if (rule->flags & RULE_DROPS && refuse(v, REASON_ACTION, enforced))
+		return;
+	if (rule->flags & RULE_SHED && !(p->flags & IS_ADMIN) &&
+	    refuse(v, REASON_SHED, gen->features & HOST_ENFORCED))
+		return;
+	apply_limits(ctx, gen, rule, p, v);
+}
+
+/* The order of decisions. */
+INLINE void decide(struct xdp_md *ctx, struct cpu *cpu, struct generation *gen, struct packet *p,
+		   struct verdict *v)
+{
+	bool enforced = gen->features & HOST_ENFORCED;
+	enum parsed parsed = parse(ctx, p);
+	__u32 listing = 0, listed = 0, rule = 0;
+
+	if (gen->features & USES_SOURCE_LISTS && p->flags & HAS_SOURCE) {
+		listing = search_lists(&gen->sources, &p->from, p->flags & IS_IPV6);
+		listed = listing_flags(&gen->sources, listing);
+	}
+
+	if (UNLIKELY(parsed == PARSED_NOT_IP)) {
+		pass(v, REASON_NOT_IP);
+	} else if (UNLIKELY(listed & LISTED_ALLOW)) {
+		pass(v, REASON_ALLOW);
+	} else if (UNLIKELY(parsed != PARSED_IP)) {
+		refuse(v, REASON_MALFORMED, enforced);
+	} else if (UNLIKELY(is_control(gen, p, listed & LISTED_DENY))) {
+		pass(v, REASON_CONTROL);
+	} else if (UNLIKELY(listed & LISTED_DENY)) {
+		refuse(v, REASON_DENY, enforced);
+	} else if (UNLIKELY(is_reply(ctx, cpu, gen, p))) {
+		pass(v, REASON_REPLY);
+	} else if (UNLIKELY(is_banned(p))) {
+		refuse(v, REASON_BAN, enforced);
+	} else {
+		if (gen->features & USES_CONDITIONS)
+			rule = match_rule(gen, p, listing);
+		decide_by_rule(ctx, gen, rule_at(gen, rule), p, v);
+	}
+}
+
+/* Gives the packet its time and length, and returns the generation that judges it. */
+INLINE struct generation *begin(struct xdp_md *ctx, struct cpu *cpu, struct packet *p)
+{
+	struct trial *trial;
+	struct generation *gen;
+
+	if (UNLIKELY(tick(cpu)))
+		steer_sampling(cpu);
+	if (UNLIKELY(trial = trial_of(ctx))) {
+		begin_trial(trial, p);
+		return generation_at(p->now);
+	}
+	p->now = cpu->now;
+	p->length = frame_length(ctx);
+	gen = generation_at(p->now);
+	if (gen && UNLIKELY(gen->features & USES_FINE_CLOCK))
+		p->now = bpf_ktime_get_ns();
+	return gen;
+}
+
+SEC("xdp.frags")
+int xdplimit(struct xdp_md *ctx)
+{
+	struct cpu *cpu = this_cpu();
+	struct generation *gen;
+	struct verdict v = {};
+	struct packet p = {};
+
+	if (!cpu || !(gen = begin(ctx, cpu, &p)))
+		return XDP_PASS;
+	if (UNLIKELY(gen->features & USES_QUEUE) && leaves_queue(ctx))
+		return XDP_PASS;
+
+	decide(ctx, cpu, gen, &p, &v);
+	if (UNLIKELY(p.flags & IS_TRIAL))
+		end_trial(ctx, &p, &v);
+	else if (UNLIKELY(v.queued) && !join_queue(ctx, p.now, v.delay))
+		refuse(&v, REASON_RULE, true);
+
+	if (LIKELY(!(p.flags & IS_DRY))) {
+		count(cpu, &p, &v);
+		sample(ctx, cpu, &p, &v);
+	}
+	return v.fate == FATE_DROP ? XDP_DROP : XDP_PASS;
+}

@@ -1,0 +1,50 @@
+package control
+
+import (
+	"errors"
+	"io/fs"
+	"net/netip"
+
+	"github.com/xdplimit/xdplimit/control/lifeline"
+	"github.com/xdplimit/xdplimit/maps"
+)
+
+// RedisNote names the note in which the agent lists its Redis's addresses, as
+// a []netip.AddrPort, for the guard.
+const RedisNote = "redis"
+
+// indexes returns the interfaces that are being filtered.
+func (l *Limiter) indexes() ([]int, error) {
+	interfaces, err := l.folder.Interfaces()
+	var indexes []int
+	for _, i := range interfaces {
+		if !i.Gone {
+			indexes = append(indexes, i.Index)
+		}
+	}
+	return indexes, err
+}
+
+func (l *Limiter) lifelines(indexes []int, o Options) ([]lifeline.Lifeline, error) {
+	if o.Force || len(indexes) == 0 {
+		return nil, nil
+	}
+	var redis []netip.AddrPort
+	if err := l.ReadNote(RedisNote, &redis); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	return lifeline.Find(indexes, redis)
+}
+
+func (l *Limiter) guardState(s maps.Setting) lifeline.State {
+	return lifeline.State{Policy: s.Policy, Shed: s.Shed, Banned: l.maps.IsBanned}
+}
+
+// guard refuses a change that would cut a lifeline on one of the interfaces.
+func (l *Limiter) guard(indexes []int, before, after maps.Setting, o Options) error {
+	lifelines, err := l.lifelines(indexes, o)
+	if err != nil {
+		return err
+	}
+	return lifeline.Check(lifelines, l.guardState(before), l.guardState(after))
+}

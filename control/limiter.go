@@ -1,0 +1,109 @@
+// Package control is what users do with a limiter. Every function acts on the
+// calling thread's network namespace, and an empty bpffs means /sys/fs/bpf.
+package control
+
+import (
+	"errors"
+	"io/fs"
+
+	"github.com/xdplimit/xdplimit/loader"
+	"github.com/xdplimit/xdplimit/loader/probe"
+	"github.com/xdplimit/xdplimit/maps"
+	"github.com/xdplimit/xdplimit/policy"
+)
+
+// ErrNotAttached means that this network namespace has no limiter.
+var ErrNotAttached = loader.ErrNotAttached
+
+// Limiter is a handle on the running limiter. Closing it changes nothing for packets.
+type Limiter struct {
+	folder loader.Folder
+	maps   *maps.Maps
+}
+
+// Open returns the running limiter, or ErrNotAttached.
+func Open(bpffs string) (*Limiter, error) {
+	folder, err := loader.Locate(bpffs)
+	if err != nil {
+		return nil, err
+	}
+	m, err := folder.Open()
+	if err != nil {
+		return nil, explainDenial(err)
+	}
+	return &Limiter{folder, m}, nil
+}
+
+// explainDenial turns the kernel's bare refusal into the missing privilege.
+func explainDenial(err error) error {
+	if errors.Is(err, fs.ErrPermission) {
+		if missing := probe.Privileges(); missing != nil {
+			return missing
+		}
+	}
+	return err
+}
+
+// Close releases the handle.
+func (l *Limiter) Close() error { return l.maps.Close() }
+
+// Detached reports that the limiter was detached since it was opened. Another
+// may have taken its place.
+func (l *Limiter) Detached() bool { return l.maps.Replaced() }
+
+// locked runs a change while no other command can.
+func (l *Limiter) locked(change func() error) error {
+	unlock, err := l.folder.Lock()
+	if err != nil {
+		return explainDenial(err)
+	}
+	defer unlock()
+	if l.Detached() {
+		return ErrNotAttached
+	}
+	return explainDenial(change())
+}
+
+func (l *Limiter) live() (*maps.Live, error) {
+	live, err := l.maps.Live()
+	if err != nil {
+		return nil, l.folder.Damaged(err)
+	}
+	return live, nil
+}
+
+// Policy returns the policy in force. It is the same pointer until that
+// changes, and cheap until then; Clone it before an edit.
+func (l *Limiter) Policy() (*policy.Policy, error) {
+	live, err := l.live()
+	if err != nil {
+		return nil, err
+	}
+	return live.Policy, nil
+}
+
+// Memory returns about how many bytes of kernel memory a limiter with this
+// policy takes, and refuses one too big for this host. It needs no privileges.
+func Memory(p *policy.Policy) (uint64, error) { return maps.Memory(p) }
+
+// SetShares tells the program how much of each fleet limit this host has. It
+// waits for no other command.
+func (l *Limiter) SetShares(shares []Share) error {
+	live, err := l.live()
+	if err != nil {
+		return err
+	}
+	return l.maps.SetShares(live.Generation, shares)
+}
+
+const notePrefix = "note_"
+
+// WriteNote keeps a small value, as JSON, for as long as the limiter exists.
+func (l *Limiter) WriteNote(name string, value any) error {
+	return l.locked(func() error { return maps.PutJSON(l.folder.Pins, notePrefix+name, value) })
+}
+
+// ReadNote reads a note. The error for an absent one is fs.ErrNotExist.
+func (l *Limiter) ReadNote(name string, value any) error {
+	return maps.GetJSON(l.folder.Pins, notePrefix+name, value)
+}

@@ -1,0 +1,113 @@
+package control
+
+import (
+	"errors"
+	"net/netip"
+	"sync/atomic"
+	"time"
+
+	"github.com/xdplimit/xdplimit/loader"
+	"github.com/xdplimit/xdplimit/loader/probe"
+	"github.com/xdplimit/xdplimit/maps"
+	"github.com/xdplimit/xdplimit/policy"
+)
+
+// Sandbox is the shipped program on no interface, with a clock that its caller
+// sets. The same packets always get the same verdicts. It knows no sockets.
+//
+// Several goroutines may call Run at once, but nothing else meanwhile.
+type Sandbox struct {
+	clock    simulatedClock
+	store    maps.Handles
+	maps     *maps.Maps
+	programs *loader.Programs
+	manifest *maps.Manifest
+}
+
+// simulatedClock runs on Unix time.
+type simulatedClock struct{ now atomic.Uint64 }
+
+func (c *simulatedClock) Now() uint64      { return c.now.Load() }
+func (*simulatedClock) UnixOffset() uint64 { return 0 }
+func (*simulatedClock) Simulated() bool    { return true }
+func (c *simulatedClock) set(at time.Time) { c.now.Store(nanoseconds(at)) }
+
+func nanoseconds(at time.Time) uint64 { return uint64(max(at.UnixNano(), 0)) }
+
+// NewSandbox loads the program with a policy.
+func NewSandbox(p *policy.Policy, start time.Time) (s *Sandbox, err error) {
+	if err := errors.Join(probe.Kernel(), probe.Privileges()); err != nil {
+		return nil, err
+	}
+	s = &Sandbox{}
+	if s.maps, err = maps.Create(&s.store, &s.clock); err != nil {
+		return nil, err
+	}
+	if s.programs, err = loader.Load(s.maps, false); err == nil {
+		err = s.Apply(p, start)
+	}
+	if err != nil {
+		return nil, errors.Join(err, s.Close())
+	}
+	return s, nil
+}
+
+// Close frees the program and its maps.
+func (s *Sandbox) Close() (err error) {
+	if s.programs != nil {
+		err = s.programs.Close()
+	}
+	return errors.Join(err, s.maps.Close(), maps.RemoveAll(&s.store, "", nil))
+}
+
+// Apply changes the policy as Limiter.Apply does.
+func (s *Sandbox) Apply(p *policy.Policy, at time.Time) error {
+	return s.Commit(maps.Setting{Policy: p}, at, 0)
+}
+
+// Commit is Apply with shedding, and with a fallback after confirmWithin if that is not zero.
+func (s *Sandbox) Commit(setting maps.Setting, at time.Time, confirmWithin time.Duration) error {
+	if err := setting.Policy.Validate(); err != nil {
+		return err
+	}
+	s.clock.set(at)
+	draft, err := s.maps.Draft(setting)
+	if err != nil {
+		return err
+	}
+	if err := s.maps.Commit(draft, confirmWithin); err != nil {
+		return err
+	}
+	s.manifest, err = s.maps.Manifest()
+	return err
+}
+
+// Ban bans sources from the whole host.
+func (s *Sandbox) Ban(sources []netip.Prefix, at time.Time, length time.Duration) error {
+	s.clock.set(at)
+	return s.maps.Ban(sources, length)
+}
+
+// SetShares is Limiter.SetShares.
+func (s *Sandbox) SetShares(shares []Share, at time.Time) error {
+	s.clock.set(at)
+	return s.maps.SetShares(s.manifest.Current, shares)
+}
+
+// Run judges a frame that had a length on the wire, of which it may be only the start.
+func (s *Sandbox) Run(frame []byte, length int, at time.Time) (Verdict, error) {
+	return s.maps.Try(s.programs.Xdplimit, s.manifest, maps.Trial{Frame: frame, Length: length, At: nanoseconds(at)})
+}
+
+// Counters returns what Run has counted.
+func (s *Sandbox) Counters() (*Counters, error) {
+	live, err := s.maps.Live()
+	if err != nil {
+		return nil, err
+	}
+	counters, err := readCounters(s.maps, live)
+	if err == nil {
+		counters.Newcomers = 0 // it is by the real clock
+	}
+	return counters, err
+}

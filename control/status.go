@@ -1,0 +1,96 @@
+package control
+
+import (
+	"errors"
+	"io/fs"
+	"time"
+
+	"github.com/xdplimit/xdplimit/maps"
+	"github.com/xdplimit/xdplimit/policy"
+)
+
+// Status is the limiter at one moment.
+type Status struct {
+	Interfaces []Interface `json:"interfaces"`
+	Counters
+
+	Policy  *policy.Policy  `json:"-"`
+	Hash    string          `json:"policy_hash"`
+	Origin  Origin          `json:"origin"`
+	Drifted bool            `json:"drifted"` // edited since it was taken from its origin
+	Shed    policy.Priority `json:"shed,omitempty"`
+
+	ConfirmBy time.Time `json:"confirm_by,omitzero"` // when a pending change will be undone
+	UndoneAt  time.Time `json:"undone_at,omitzero"`  // when the last change was, for want of confirming
+
+	Overloaded []policy.LimitID `json:"overloaded,omitempty"` // rule and capacity token buckets
+
+	Conntrack bool `json:"conntrack"` // replies to containers behind NAT are recognised
+	Outdated  bool `json:"outdated"`  // attaching again would load a better program
+}
+
+const maxRereads = 10
+
+// Status waits for no other command, and reads no list and no ban.
+func (l *Limiter) Status() (s *Status, err error) {
+	for range maxRereads { // a commit may sweep a table from under it
+		if s, err = l.status(); !errors.Is(err, fs.ErrNotExist) {
+			break
+		}
+	}
+	return s, err
+}
+
+func (l *Limiter) status() (*Status, error) {
+	live, err := l.live()
+	if err != nil {
+		return nil, err
+	}
+	counters, err := readCounters(l.maps, live)
+	if err != nil {
+		return nil, err
+	}
+	build := l.folder.Build()
+	s := &Status{
+		Counters: *counters, Policy: live.Policy, Hash: live.Policy.Hash(), Origin: live.Origin, Shed: live.Shed,
+		Conntrack: build.Conntrack, Outdated: build.Outdated(),
+	}
+	s.Drifted = s.Origin.Hash != "" && s.Hash != s.Origin.Hash
+	if live.Pending > 0 {
+		s.ConfirmBy = l.maps.Date(live.Manifest.Deadline)
+	} else if live.Undone() {
+		s.UndoneAt = l.maps.Date(live.Manifest.Deadline)
+	}
+	if s.Overloaded, err = l.maps.Overloaded(live.Generation); err != nil {
+		return nil, l.folder.Damaged(err)
+	}
+	if s.Interfaces, err = l.folder.Interfaces(); err == nil && len(s.Interfaces) == 0 {
+		err = ErrNotAttached
+	}
+	return s, err
+}
+
+// Explain returns what the running program would do with a frame now. It
+// charges and counts nothing.
+func (l *Limiter) Explain(frame []byte) (Verdict, error) {
+	live, err := l.live()
+	if err != nil {
+		return Verdict{}, err
+	}
+	programs, err := l.folder.Pinned()
+	if err != nil {
+		return Verdict{}, err
+	}
+	defer programs.Close()
+	trial := maps.Trial{Frame: frame, Length: len(frame), At: maps.SystemClock{}.Now(), Dry: true}
+	return l.maps.Try(programs.Xdplimit, live.Manifest, trial)
+}
+
+// Watch starts sampling packets. Close the watcher before the limiter.
+func (l *Limiter) Watch(interest Interest) (w *Watcher, err error) {
+	err = l.locked(func() error {
+		w, err = l.maps.Watch(interest)
+		return err
+	})
+	return w, err
+}

@@ -1,0 +1,140 @@
+// Package loader loads the programs, attaches them to interfaces, and keeps
+// both pinned. It acts on the calling thread's network namespace.
+package loader
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/xdplimit/xdplimit/maps"
+)
+
+// DefaultBPFFS is where state is pinned unless the user says otherwise.
+const DefaultBPFFS = "/sys/fs/bpf"
+
+// Layout numbers the meaning of everything that is pinned: the names, the JSON,
+// and the maps with the structs in them. Changing any of those takes a new
+// number, and a migration in Folder.Open.
+const Layout = 1
+
+const layoutPrefix = "layout_"
+
+// ErrNotAttached means that this network namespace has no limiter.
+var ErrNotAttached = errors.New(`nothing is attached: start with "xdplimit attach IFACE --rate 1000/s"`)
+
+// Folder holds the pins of one network namespace's limiter.
+type Folder struct{ maps.Pins }
+
+// Locate returns the folder of this namespace, which need not exist.
+func Locate(bpffs string) (Folder, error) {
+	socket, err := unix.Socket(unix.AF_UNIX, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return Folder{}, err
+	}
+	defer unix.Close(socket)
+	// Unlike a namespace's inode number, its cookie is never reused.
+	cookie, err := unix.GetsockoptUint64(socket, unix.SOL_SOCKET, unix.SO_NETNS_COOKIE)
+	if err != nil {
+		return Folder{}, fmt.Errorf("identify the network namespace: %w", err)
+	}
+	if bpffs == "" {
+		bpffs = DefaultBPFFS
+	}
+	return Folder{maps.Pins(filepath.Join(bpffs, "xdplimit", fmt.Sprint("netns_", cookie)))}, nil
+}
+
+// Exists reports whether there is anything to detach or clean up.
+func (f Folder) Exists() (bool, error) {
+	_, err := os.Stat(string(f.Pins))
+	if errors.Is(err, fs.ErrNotExist) {
+		return false, nil
+	}
+	return err == nil, err
+}
+
+// Lock waits until no other command is changing the limiter. The lock is on
+// the folder's parent, which is never removed, and ends with the process.
+func (f Folder) Lock() (unlock func(), err error) {
+	parent := filepath.Dir(string(f.Pins))
+	if err := os.Mkdir(parent, 0o700); err != nil && !errors.Is(err, fs.ErrExist) {
+		return nil, err
+	}
+	dir, err := os.Open(parent)
+	if err != nil {
+		return nil, err
+	}
+	for err = unix.EINTR; errors.Is(err, unix.EINTR); {
+		err = unix.Flock(int(dir.Fd()), unix.LOCK_EX)
+	}
+	if err != nil {
+		return nil, errors.Join(fmt.Errorf("lock %s: %w", parent, err), dir.Close())
+	}
+	return func() { _ = dir.Close() }, nil
+}
+
+// Open opens the limiter's maps. A limiter exists once its first link is
+// pinned; anything less is what a killed attach or detach left.
+func (f Folder) Open() (*maps.Maps, error) {
+	names, err := f.Names("")
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	has := func(prefix string) int {
+		return slices.IndexFunc(names, func(name string) bool { return strings.HasPrefix(name, prefix) })
+	}
+	if i := has(layoutPrefix); i >= 0 && names[i] != fmt.Sprint(layoutPrefix, Layout) {
+		return nil, fmt.Errorf("%s has state of layout %q, and this xdplimit reads layout %d: "+
+			`use the version that made it, or run "xdplimit detach" and attach again`,
+			f.Pins, strings.TrimPrefix(names[i], layoutPrefix), Layout)
+	}
+	if has(linkPrefix) < 0 {
+		return nil, ErrNotAttached
+	}
+	if has(layoutPrefix) < 0 {
+		return nil, f.Damaged(errors.New("it does not say its layout"))
+	}
+	m, err := maps.Open(f.Pins, maps.SystemClock{})
+	if err != nil {
+		return nil, f.Damaged(err)
+	}
+	return m, nil
+}
+
+// Damaged explains a failure to read the folder. Without the lock, a detach
+// may have come between.
+func (f Folder) Damaged(cause error) error {
+	if links, _ := f.Names(linkPrefix); len(links) == 0 {
+		return ErrNotAttached
+	}
+	if errors.Is(cause, fs.ErrPermission) {
+		return cause
+	}
+	return fmt.Errorf(`the state in %s is damaged (%w): run "xdplimit detach" and attach again`, f.Pins, cause)
+}
+
+// Create starts a limiter in an empty folder.
+func (f Folder) Create() (*maps.Maps, error) {
+	if err := errors.Join(f.Destroy(), os.Mkdir(string(f.Pins), 0o700)); err != nil {
+		return nil, err
+	}
+	if err := maps.PutJSON(f.Pins, fmt.Sprint(layoutPrefix, Layout), Layout); err != nil {
+		return nil, err
+	}
+	return maps.Create(f.Pins, maps.SystemClock{})
+}
+
+// Destroy detaches everything and removes the folder, whatever is in it.
+func (f Folder) Destroy() error {
+	names, _ := f.Names(linkPrefix)
+	for _, name := range names {
+		_ = f.unlink(name) // removing its pin ends a link too, only a moment later
+	}
+	return os.RemoveAll(string(f.Pins))
+}

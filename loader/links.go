@@ -1,0 +1,174 @@
+package loader
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"slices"
+
+	"github.com/cilium/ebpf"
+	"github.com/cilium/ebpf/link"
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+
+	"github.com/xdplimit/xdplimit/loader/probe"
+	"github.com/xdplimit/xdplimit/maps"
+)
+
+// Pins are named by index, since a BPF file system refuses the dot of eth0.100.
+const (
+	linkPrefix  = "link_"
+	aboutPrefix = "interface_"
+)
+
+// XDPMode says where the program runs.
+type XDPMode string
+
+// The modes. Auto is native where the driver allows, and else generic.
+const (
+	Auto    XDPMode = "auto"
+	Native  XDPMode = "native"
+	Generic XDPMode = "generic"
+)
+
+// Interface is one that the limiter was attached to.
+type Interface struct {
+	Name      string  `json:"name"`
+	Index     int     `json:"index"`
+	XDP       XDPMode `json:"xdp"`
+	Requested XDPMode `json:"requested"`
+	Reason    string  `json:"reason,omitempty"` // why it is not native
+	Gone      bool    `json:"gone,omitempty"`   // deleted, or moved to another namespace
+}
+
+func linkName(index int) string  { return fmt.Sprint(linkPrefix, index) }
+func aboutName(index int) string { return fmt.Sprint(aboutPrefix, index) }
+
+// Interfaces lists the pinned links, by name.
+func (f Folder) Interfaces() ([]Interface, error) {
+	names, err := f.Names(linkPrefix)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	var interfaces []Interface
+	for _, name := range names {
+		var index int
+		if _, err := fmt.Sscanf(name, linkPrefix+"%d", &index); err == nil {
+			interfaces = append(interfaces, f.describe(index))
+		}
+	}
+	slices.SortFunc(interfaces, func(a, b Interface) int { return cmp.Compare(a.Name, b.Name) })
+	return interfaces, nil
+}
+
+// describe makes the best of damaged state, which detach must work on.
+func (f Folder) describe(index int) Interface {
+	about := Interface{Index: index}
+	_ = maps.GetJSON(f.Pins, aboutName(index), &about)
+	device, err := netlink.LinkByIndex(index)
+	about.Gone = err != nil || device.Attrs().Xdp == nil || !device.Attrs().Xdp.Attached || !f.holds(index)
+	if !about.Gone {
+		about.Name = device.Attrs().Name
+	}
+	return about
+}
+
+// holds is false once the interface is deleted, which leaves its link with index 0.
+func (f Folder) holds(index int) bool {
+	l, err := link.LoadPinnedLink(f.Path(linkName(index)), nil)
+	if err != nil {
+		return false
+	}
+	defer l.Close()
+	info, err := l.Info()
+	return err == nil && info.XDP() != nil && int(info.XDP().Ifindex) == index
+}
+
+// Link is an attachment that ends when it is closed, unless it was kept.
+type Link struct {
+	Interface
+	link link.Link
+}
+
+// Attach puts the program on an interface.
+func Attach(m *maps.Maps, p *Programs, device netlink.Link, mode XDPMode) (*Link, error) {
+	l := &Link{Interface: Interface{Name: device.Attrs().Name, Index: device.Attrs().Index, XDP: Native, Requested: mode}}
+	var err error
+	if mode != Generic {
+		if l.link, err = attach(m, p, l.Index, link.XDPDriverMode); err == nil {
+			return l, nil
+		}
+		if l.Reason = probe.WhyNotNative(device, err); mode == Native {
+			return nil, fmt.Errorf("%s: %s", l.Name, l.Reason)
+		}
+	}
+	l.XDP = Generic
+	if l.link, err = attach(m, p, l.Index, link.XDPGenericMode); err != nil {
+		return nil, fmt.Errorf("%s: attach in generic mode: %w", l.Name, err)
+	}
+	return l, nil
+}
+
+func attach(m *maps.Maps, p *Programs, index int, flags link.XDPAttachFlags) (link.Link, error) {
+	err := m.GenericInterfaces.Delete(uint32(index))
+	if flags == link.XDPGenericMode {
+		err = m.GenericInterfaces.Put(uint32(index), uint8(1))
+	}
+	if err != nil && !errors.Is(err, ebpf.ErrKeyNotExist) {
+		return nil, err
+	}
+	return link.AttachXDP(link.XDPOptions{Program: p.Xdplimit, Interface: index, Flags: flags})
+}
+
+// Close releases the link.
+func (l *Link) Close() error { return l.link.Close() }
+
+// Keep pins a link, so that it outlives the process.
+func (f Folder) Keep(l *Link) error {
+	if err := maps.PutJSON(f.Pins, aboutName(l.Index), l.Interface); err != nil {
+		return err
+	}
+	return f.Pin(linkName(l.Index), l.link)
+}
+
+// Suspend takes the program off an interface but keeps its pin, and with it
+// the limiter, as if the interface had been deleted.
+func (f Folder) Suspend(index int) error { return f.detach(linkName(index)) }
+
+// Release takes the program off an interface for good.
+func (f Folder) Release(m *maps.Maps, index int) error {
+	if m != nil {
+		_ = m.GenericInterfaces.Delete(uint32(index)) // absent for a native one
+	}
+	return errors.Join(f.unlink(linkName(index)), f.Remove(aboutName(index)))
+}
+
+func (f Folder) unlink(name string) error {
+	_ = f.detach(name) // a damaged pin is still to be removed
+	return f.Remove(name)
+}
+
+func (f Folder) detach(name string) error {
+	l, err := link.LoadPinnedLink(f.Path(name), nil)
+	if err != nil {
+		return err
+	}
+	defer l.Close()
+	return l.Detach()
+}
+
+func (f Folder) updateLinks(program *ebpf.Program) error {
+	names, err := f.Names(linkPrefix)
+	for _, name := range names {
+		l, loadErr := link.LoadPinnedLink(f.Path(name), nil)
+		if loadErr != nil {
+			return f.Damaged(loadErr)
+		}
+		if updateErr := l.Update(program); !errors.Is(updateErr, unix.ENOLINK) {
+			err = errors.Join(err, updateErr)
+		}
+		err = errors.Join(err, l.Close())
+	}
+	return err
+}

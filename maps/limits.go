@@ -1,0 +1,160 @@
+package maps
+
+import (
+	"fmt"
+	"math/bits"
+	"sync/atomic"
+	"time"
+
+	"github.com/xdplimit/xdplimit/bpf"
+	"github.com/xdplimit/xdplimit/policy"
+)
+
+// Limit is what must be remembered of a limit to read its buckets.
+type Limit struct {
+	ID          policy.LimitID `json:"id"`
+	Precision   uint8          `json:"precision"` // a token is 2^Precision ticks
+	TicksPerNs  bpf.Ratio      `json:"ticks_per_ns"`
+	ClockOffset uint64         `json:"clock_offset"`
+	Burst       uint64         `json:"burst"`   // as in struct limit
+	Horizon     uint64         `json:"horizon"` // the limit's own, with no allowance for earlier debts
+}
+
+const tagMask = 1<<bpf.TagBits - 1
+
+func (l *Limit) key() string { return "limit " + l.ID.String() }
+
+// clock is running_clock of bucket.h.
+func (l *Limit) clock(now uint64) uint64 {
+	return (scale(now, l.TicksPerNs) + l.ClockOffset) << bpf.TagBits
+}
+
+func (g *Generation) limit(id policy.LimitID) *Limit {
+	for i := range g.Limits {
+		if g.Limits[i].ID == id {
+			return &g.Limits[i]
+		}
+	}
+	return nil
+}
+
+func isSingle(l policy.Limit) bool { return l.Per == policy.PerRule || l.Per == policy.PerHost }
+
+func isRanked(l policy.Limit) bool {
+	return l.Algorithm == policy.TokenBucket && l.Per != policy.PerSource
+}
+
+func (p *planner) planLimits(rule string, limits []policy.Limit) {
+	for i, id := range policy.LimitIDs(rule, limits) {
+		p.planned.Limits = append(p.planned.Limits, p.planLimit(id, limits[i]))
+	}
+}
+
+func (p *planner) planLimit(id policy.LimitID, l policy.Limit) Limit {
+	algorithm := algorithms[l.Algorithm]
+	state := Limit{ID: id}
+	if algorithm.runningClock {
+		state.Precision = bestPrecision(l)
+	}
+	key, table := state.key(), limitTable(l)
+	for _, g := range p.earlier {
+		if old, ok := g.Tables[key]; ok && old.Shape == table.Shape {
+			return p.carryLimit(state, l, old, g.limit(id))
+		}
+	}
+	table.Seed = p.seed(key)
+	table.ID = uint32(p.seed(key + " id"))
+	p.create(key, table, nil)
+	return state
+}
+
+// carryLimit keeps a limit's buckets, in a copy if its precision has to change.
+func (p *planner) carryLimit(state Limit, l policy.Limit, table Table, old *Limit) Limit {
+	if old.Precision == state.Precision || suits(old.Precision, l) {
+		p.planned.Tables[state.key()] = table
+		state.Precision = old.Precision
+		return state
+	}
+	fresh := table
+	fresh.Slot = bpf.NoTable
+	p.create(state.key(), fresh, func(words []uint64) error {
+		return p.maps.withTable(table, func(from []uint64) error {
+			copyDebts(words[:bucketWords(l, table)], from, old, p.maps.clock.Now(), state.Precision, l.EffectiveBurst())
+			return nil
+		})
+	})
+	return state
+}
+
+// sourcesPerLine leaves 0.07% of lines with all eight buckets in debt, when
+// sources fall on them as Poisson's law says.
+const sourcesPerLine = 1.8
+
+func limitTable(l policy.Limit) Table {
+	algorithm := algorithms[l.Algorithm]
+	t := Table{Hashed: 1}
+	if !isSingle(l) {
+		t.Hashed = uint32(float64(l.EffectiveSources())/sourcesPerLine) + 1
+	}
+	t.Lines = algorithm.lines(l, t.Hashed)
+	ipv4, ipv6 := l.EffectivePrefixes()
+	t.Shape = fmt.Sprint(l.Algorithm, " ", t.Lines, ipv4, ipv6, " ", algorithm.shape(l))
+	return t
+}
+
+func bucketWords(l policy.Limit, t Table) int {
+	if isSingle(l) {
+		return 1
+	}
+	return int(t.Hashed) * bpf.LineWords
+}
+
+// magnitude is the bit length of the largest amount that a limit deals in.
+func magnitude(l policy.Limit) int {
+	return bits.Len64(max(l.EffectiveBurst(), l.Rate.In(time.Second), maxCost(l)))
+}
+
+// bestPrecision keeps that amount near 32 of a bucket's 48 bits. The rest makes
+// the clock's wrapping rare, and leaves room to raise the rate.
+func bestPrecision(l policy.Limit) uint8 {
+	finest := 16
+	if l.Rate.Unit == policy.Bytes {
+		finest = 8
+	}
+	return uint8(min(max(32-magnitude(l), 0), finest))
+}
+
+func suits(precision uint8, l policy.Limit) bool {
+	return precision >= min(bestPrecision(l), 8) && magnitude(l)+int(precision) <= 42
+}
+
+// copyDebts writes debts against a clock at zero, which is where a new one starts.
+func copyDebts(to, from []uint64, old *Limit, now uint64, precision uint8, burst uint64) {
+	clock := old.clock(now)
+	for i := range to {
+		word := atomic.LoadUint64(&from[i])
+		if debt := word&^tagMask - clock; word != 0 && debt <= old.Horizon {
+			ticks := min(debt>>bpf.TagBits, burst<<old.Precision) << precision >> old.Precision
+			to[i] = ticks<<bpf.TagBits | word&tagMask
+		}
+	}
+}
+
+// lowerDebts cuts what sources have spent to a new burst.
+func lowerDebts(words []uint64, l *Limit, horizon uint64, clock Clock) {
+	tooDeep := func(word, now uint64) bool {
+		debt := word&^tagMask - now
+		return word != 0 && debt > l.Burst && debt <= horizon
+	}
+	start := l.clock(clock.Now())
+	for i := range words {
+		word := atomic.LoadUint64(&words[i])
+		if !tooDeep(word, start) {
+			continue
+		}
+		// A bucket that was charged since the start only seems too deep.
+		if now := l.clock(clock.Now()); tooDeep(word, now) {
+			atomic.CompareAndSwapUint64(&words[i], word, (now+l.Burst)|word&tagMask)
+		}
+	}
+}

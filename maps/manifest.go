@@ -1,0 +1,157 @@
+package maps
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"time"
+
+	"github.com/xdplimit/xdplimit/bpf"
+	"github.com/xdplimit/xdplimit/policy"
+)
+
+// Setting is what a generation is compiled from.
+type Setting struct {
+	Policy *policy.Policy  `json:"policy"`
+	Shed   policy.Priority `json:"shed,omitempty"`
+	Origin Origin          `json:"origin"`
+
+	// Draining keeps the queue's tickets valid, after the last leaky bucket has
+	// gone, for the packets that still wait.
+	Draining bool `json:"draining,omitempty"`
+}
+
+// Origin says where a policy was last taken from as a whole.
+type Origin struct {
+	Kind string    `json:"kind"`           // "flags", "file" or "fleet"
+	Name string    `json:"name,omitempty"` // of the file or fleet
+	Hash string    `json:"hash"`           // of the policy as it was taken
+	Time time.Time `json:"time"`
+}
+
+// Generation is a setting with the tables and clocks that carry it out.
+type Generation struct {
+	Setting
+	Tables map[string]Table `json:"tables"` // by a key that says what the table holds
+	Limits []Limit          `json:"limits"` // capacity, then each rule's, as in struct generation
+}
+
+// Manifest describes what the root slot points to. It is stored, in JSON, under
+// the ID of that map, so swapping the slot commits both.
+type Manifest struct {
+	ID       uint32      `json:"-"`
+	Current  *Generation `json:"current"`
+	Fallback *Generation `json:"fallback,omitempty"` // in force from the deadline on
+	Deadline uint64      `json:"deadline,omitempty"`
+	Rows     []Row       `json:"rows"` // least recently used first
+}
+
+// Row is a rule's place in the counters. A rule that goes keeps it until it is
+// needed for another, and so carries on counting if it comes back.
+type Row struct {
+	Rule  string   `json:"rule"`
+	Index uint16   `json:"index"`
+	Start *bpf.Row `json:"start,omitempty"` // what earlier rules had counted there
+}
+
+const (
+	manifestPrefix = "manifest_"
+	listPrefix     = "list_"
+	maxRereads     = 100
+)
+
+// ErrNoPolicy means that nothing was ever committed.
+var ErrNoPolicy = errors.New("no policy has been committed")
+
+func manifestName(id uint32) string { return fmt.Sprint(manifestPrefix, id) }
+
+// Manifest returns the last commit. Callers must not change it.
+func (m *Maps) Manifest() (manifest *Manifest, err error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	// A commit may sweep the manifest between our two steps.
+	for range maxRereads {
+		if manifest, err = m.readManifest(); !errors.Is(err, fs.ErrNotExist) {
+			break
+		}
+	}
+	return manifest, err
+}
+
+func (m *Maps) readManifest() (*Manifest, error) {
+	id, err := innerID(m.Root)
+	switch {
+	case err != nil:
+		return nil, err
+	case id == 0:
+		return nil, ErrNoPolicy
+	case m.manifest != nil && m.manifest.ID == id:
+		return m.manifest, nil
+	}
+	manifest := &Manifest{ID: id}
+	if err := GetJSON(m.store, manifestName(id), manifest); err != nil {
+		return nil, err
+	}
+	if manifest.Current == nil {
+		return nil, fmt.Errorf("%s holds no policy", manifestName(id))
+	}
+	for _, g := range manifest.generations() {
+		if err := g.Policy.FetchListsFrom(m.fetchList); err != nil {
+			return nil, err
+		}
+	}
+	m.manifest = manifest
+	return manifest, nil
+}
+
+func (m *Maps) fetchList(digest string) ([]byte, error) { return getBytes(m.store, listPrefix+digest) }
+
+func (m *Manifest) generations() []*Generation {
+	if m.Fallback == nil {
+		return []*Generation{m.Current}
+	}
+	return []*Generation{m.Current, m.Fallback}
+}
+
+// Live is the manifest as it stands at one moment.
+type Live struct {
+	*Generation // in force
+	Manifest    *Manifest
+	Pending     time.Duration // until the fallback takes over; zero if there is none to come
+}
+
+// Undone reports that a change ran out of time, and its fallback is in force.
+func (l *Live) Undone() bool { return l.Generation == l.Manifest.Fallback }
+
+// Live returns what is in force now.
+func (m *Maps) Live() (*Live, error) {
+	manifest, err := m.Manifest()
+	if err != nil {
+		return nil, err
+	}
+	live := &Live{Generation: manifest.Current, Manifest: manifest}
+	if now := m.clock.Now(); manifest.Fallback != nil && now < manifest.Deadline {
+		live.Pending = time.Duration(manifest.Deadline - now)
+	} else if manifest.Fallback != nil {
+		live.Generation = manifest.Fallback
+	}
+	return live, nil
+}
+
+// RuleOf returns the name of the rule that counts in a row, or "".
+func (m *Manifest) RuleOf(row uint16) string {
+	for i := len(m.Rows) - 1; i >= 0; i-- {
+		if m.Rows[i].Index == row {
+			return m.Rows[i].Rule
+		}
+	}
+	return ""
+}
+
+func (m *Manifest) rowsByRule() map[string]Row {
+	rows := make(map[string]Row, len(m.Rows))
+	for _, row := range m.Rows {
+		rows[row.Rule] = row
+	}
+	return rows
+}

@@ -1,0 +1,144 @@
+// Package maps is typed access to the BPF maps: a policy goes in as tables and
+// a generation, and counters, bans and samples come back.
+//
+// Functions that change anything expect their caller to hold the limiter's
+// lock, unless they say otherwise. Readers need none.
+package maps
+
+import (
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+
+	"github.com/cilium/ebpf"
+
+	"github.com/xdplimit/xdplimit/bpf"
+)
+
+// Maps is one limiter's state in the kernel.
+type Maps struct {
+	bpf.Maps
+	store Store
+	clock Clock
+	spec  *ebpf.CollectionSpec
+
+	pinning sync.Mutex // tables are installed in parallel, but pinned one at a time
+
+	mu          sync.Mutex
+	manifest    *Manifest // the last one read
+	sharesSwept atomic.Uint64
+}
+
+// Create makes the maps of a new limiter, which passes everything until its
+// first Commit.
+func Create(store Store, clock Clock) (*Maps, error) {
+	m := &Maps{store: store, clock: clock}
+	spec, err := m.objectSpec()
+	if err != nil {
+		return nil, err
+	}
+	if err := spec.LoadAndAssign(&m.Maps, nil); err != nil {
+		return nil, fmt.Errorf("create maps: %w", err)
+	}
+	for name, field := range m.fields() {
+		if err := store.Put(name, *field); err != nil {
+			return nil, errors.Join(err, m.Close())
+		}
+	}
+	return m, nil
+}
+
+// Open opens the maps that Create put in a store.
+func Open(store Store, clock Clock) (*Maps, error) {
+	m := &Maps{store: store, clock: clock}
+	for name, field := range m.fields() {
+		var err error
+		if *field, err = store.Get(name); err != nil {
+			return nil, errors.Join(err, m.Close())
+		}
+	}
+	return m, nil
+}
+
+func (m *Maps) fields() map[string]**ebpf.Map {
+	return map[string]**ebpf.Map{
+		"bans": &m.Maps.Bans, "budgets": &m.Budgets, "counters": &m.Maps.Counters, "cpus": &m.Cpus,
+		"generic_interfaces": &m.GenericInterfaces, "leases": &m.Leases, "rings": &m.Rings,
+		"root": &m.Root, "shares": &m.Shares, "tables": &m.Tables,
+	}
+}
+
+// ByName returns the maps under their names in the object, for loading programs.
+func (m *Maps) ByName() map[string]*ebpf.Map {
+	named := map[string]*ebpf.Map{}
+	for name, field := range m.fields() {
+		named[name] = *field
+	}
+	return named
+}
+
+// Replaced reports whether the store no longer holds these maps, as after a
+// detach.
+func (m *Maps) Replaced() bool {
+	stored, err := m.store.Get("root")
+	if err != nil {
+		return true
+	}
+	defer stored.Close()
+	theirs, errTheirs := idOf(stored)
+	ours, errOurs := idOf(m.Root)
+	return errTheirs != nil || errOurs != nil || theirs != ours
+}
+
+func (m *Maps) objectSpec() (*ebpf.CollectionSpec, error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	var err error
+	if m.spec == nil {
+		m.spec, err = bpf.Spec()
+	}
+	return m.spec, err
+}
+
+// newInner makes a map that fits a slot of the named outer map.
+func (m *Maps) newInner(outer string, entries uint32) (*ebpf.Map, error) {
+	spec, err := m.objectSpec()
+	if err != nil {
+		return nil, err
+	}
+	inner := spec.Maps[outer].InnerMap.Copy()
+	inner.Name, inner.MaxEntries = "xdplimit_"+outer, entries
+	created, err := ebpf.NewMap(inner)
+	if err != nil {
+		return nil, fmt.Errorf("allocate %s: %w", outer, err)
+	}
+	return created, nil
+}
+
+func idOf(m *ebpf.Map) (uint32, error) {
+	info, err := m.Info()
+	if err != nil {
+		return 0, err
+	}
+	id, _ := info.ID()
+	return uint32(id), nil
+}
+
+// innerID returns the ID of the map in an outer map's only slot, or 0. Opening
+// a map by its ID takes CAP_SYS_ADMIN, so the ID only goes into pins' names.
+func innerID(outer *ebpf.Map) (uint32, error) {
+	var id uint32
+	if err := outer.Lookup(uint32(0), &id); err != nil && !errors.Is(err, ebpf.ErrKeyNotExist) {
+		return 0, err
+	}
+	return id, nil
+}
+
+// clearSlot returns once no packet can still be using the slot's map.
+func clearSlot(outer *ebpf.Map, slot uint32) error {
+	if err := outer.Delete(slot); !errors.Is(err, ebpf.ErrKeyNotExist) {
+		return err
+	}
+	return nil
+}

@@ -1,0 +1,74 @@
+package maps
+
+import (
+	"errors"
+	"net/netip"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/xdplimit/xdplimit/bpf"
+	"github.com/xdplimit/xdplimit/policy"
+)
+
+// maxMultiple is the most by which a share multiplies a packet's cost.
+const maxMultiple = 1 << 14
+
+const shareSweepEvery = 5 * time.Second
+
+// Share gives this host a fraction of a fleet limit's rate and burst.
+type Share struct {
+	Limit    policy.LimitID
+	Source   netip.Prefix // zero for a rule's or capacity's bucket
+	Fraction float64      // from 1/16384 to 1
+	For      time.Duration
+	Then     float64 // the fraction that the program falls back to after that
+}
+
+func multiplier(fraction float64) uint32 {
+	if !(fraction > 1.0/maxMultiple) {
+		return maxMultiple * bpf.WholeShare
+	}
+	return uint32(bpf.WholeShare / min(fraction, 1))
+}
+
+// SetShares needs no lock. It ignores shares of limits that are not there, and
+// sources beyond the room in the map, which keep their whole limit.
+func (m *Maps) SetShares(g *Generation, shares []Share) error {
+	now := m.clock.Now()
+	if err := m.sweepShares(g, now); err != nil {
+		return err
+	}
+	for _, s := range shares {
+		table, ok := g.Tables[(&Limit{ID: s.Limit}).key()]
+		if !ok {
+			continue
+		}
+		key := bpf.ShareKey{Limit: table.ID}
+		if s.Source.IsValid() {
+			key.Source, key.IPv6 = toAddress(s.Source.Masked().Addr()), uint32(flag(1, s.Source.Addr().Is6()))
+		}
+		share := bpf.Share{Until: now + uint64(s.For), Multiplier: multiplier(s.Fraction), MultiplierAfter: multiplier(s.Then)}
+		if err := m.Shares.Put(&key, &share); err != nil && !errors.Is(err, unix.E2BIG) {
+			return err
+		}
+	}
+	return nil
+}
+
+// sweepShares now and then removes the shares that no longer change anything.
+func (m *Maps) sweepShares(g *Generation, now uint64) error {
+	if now < m.sharesSwept.Load()+uint64(shareSweepEvery) {
+		return nil
+	}
+	m.sharesSwept.Store(now)
+	limits := map[uint32]bool{}
+	for _, t := range g.Tables {
+		limits[t.ID] = true
+	}
+	return eachEntry(m.Shares, func(key bpf.ShareKey, share bpf.Share) {
+		if !limits[key.Limit] || share.Until <= now && share.MultiplierAfter == bpf.WholeShare {
+			_ = m.Shares.Delete(&key) // another process may have been first
+		}
+	})
+}
