@@ -1,4 +1,4 @@
-// go:build ignore
+//go:build ignore
 
 /* The XDP program: parse once, decide, count. */
 
