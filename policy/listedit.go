@@ -51,6 +51,9 @@ func (l List) index(file string) int {
 // Remove takes addresses out of every part, and cuts the entries that hold
 // more than those.
 func (l *List) Remove(addresses []netipx.IPRange) error {
+	if len(addresses) == 0 {
+		return nil
+	}
 	holes := mergeRanges(slices.Clone(addresses))
 	var kept List
 	for _, part := range *l {

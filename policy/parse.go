@@ -17,7 +17,7 @@ import (
 // MaxFileSize is the size of the largest policy file.
 const MaxFileSize = 16 << 20
 
-// Stdin, as the name of a file, is the standard input.
+// Stdin is the name of a file that stands for the standard input.
 const Stdin = "-"
 
 var errNotText = errors.New("this is not plain text: unpack it, or save it as UTF-8")

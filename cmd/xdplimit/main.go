@@ -10,6 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/xdplimit/xdplimit/control"
 	"github.com/xdplimit/xdplimit/policy"
 )
 
@@ -60,6 +61,8 @@ func beforeEachRun(cmd *cobra.Command, hook func()) {
 
 func exitStatus(err error) int {
 	switch {
+	case errors.Is(err, control.ErrNotAttached):
+		return exitNotAttached
 	case policy.IsInvalid(err):
 		return exitInvalid
 	default:

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"regexp"
 	"strconv"
 	"strings"
 	"unicode/utf8"
@@ -17,6 +18,7 @@ import (
 func printJSON(cmd *cobra.Command, data any) error {
 	encoder := json.NewEncoder(cmd.OutOrStdout())
 	encoder.SetIndent("", "  ")
+	encoder.SetEscapeHTML(false)
 	return encoder.Encode(data)
 }
 
@@ -83,4 +85,29 @@ func printTable(w io.Writer, indent string, rows [][]string) {
 		}
 		fmt.Fprintln(w, strings.TrimRight(line, " "))
 	}
+}
+
+// joinWords describes each item, with commas between them.
+func joinWords[T any](items []T, describe func(T) string) string {
+	words := make([]string, len(items))
+	for i, item := range items {
+		words[i] = describe(item)
+	}
+	return strings.Join(words, ", ")
+}
+
+// unbreakable is a word, or a quoted command with what clings to it.
+var unbreakable = regexp.MustCompile(`(?:"[^"]*"|\S)+`)
+
+// wrap breaks text into lines, but never inside a quoted command.
+func wrap(text string, width int) string {
+	var lines []string
+	for _, word := range unbreakable.FindAllString(text, -1) {
+		if last := len(lines) - 1; last >= 0 && len(lines[last])+len(word) < width {
+			lines[last] += " " + word
+		} else {
+			lines = append(lines, word)
+		}
+	}
+	return strings.Join(lines, "\n")
 }

@@ -58,6 +58,7 @@ Exit status: 0 done, 1 failed, 2 wrong usage or invalid input, 3 nothing attache
 	root.SetFlagErrorFunc(flagError)
 	root.PersistentFlags().String("bpffs", "", "pin state in `DIR`, a BPF file system (default /sys/fs/bpf)")
 	fromEnvironment(root.PersistentFlags(), "bpffs")
+	showStatus(root)
 	root.AddGroup(groups...)
 	for _, r := range registered {
 		cmd := r.build()

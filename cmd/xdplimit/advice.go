@@ -1,0 +1,37 @@
+package main
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/xdplimit/xdplimit/control"
+)
+
+// thinFlood is how many packets a second from sources with no bucket are worth
+// a word. A server's own clients do that too, so the advice says "if".
+const thinFlood = 2000
+
+// advise says what in a status needs attention, and what to do, the most urgent last.
+func advise(s *control.Status) []string {
+	advice := []string{}
+	add := func(applies bool, format string, args ...any) {
+		if applies {
+			advice = append(advice, fmt.Sprintf(format, args...))
+		}
+	}
+	add(s.Outdated, `The running program is not the best that this binary has: "xdplimit attach %s" upgrades it in place.`, s.Interfaces[0].Name)
+	for _, i := range s.Interfaces {
+		add(i.Gone, `%s was deleted or moved: when it is back, run "xdplimit attach %[1]s".`, i.Name)
+	}
+	add(s.SharedBuckets > 0,
+		`A table has been full, so %s shared a bucket with another source. Limits still held. If those were real clients, raise "sources", as in "xdplimit set --sources 1M".`,
+		plural(s.SharedBuckets, "packet"))
+	add(s.Newcomers >= thinFlood && len(s.Policy.Capacity) == 0 && len(s.Overloaded) == 0,
+		`About %s packets a second pass from sources that each send little. If that is a flood, it is spread too thin for per-source limits: `+
+			`run "xdplimit set --capacity RATE" with what this host can serve, and known clients go first.`,
+		formatCount(s.Newcomers))
+	add(s.Shed != "", `Shedding has switched off %s: "xdplimit shed off" ends that.`, describeShed(s.Policy, s.Shed))
+	add(!s.UndoneAt.IsZero(), "The last change was not confirmed, and was undone %s ago.", formatSpan(time.Since(s.UndoneAt)))
+	add(!s.ConfirmBy.IsZero(), `The last change will be undone in %s, unless you run "xdplimit confirm".`, formatSpan(time.Until(s.ConfirmBy)))
+	return advice
+}

@@ -1,0 +1,111 @@
+package main
+
+import (
+	"fmt"
+	"path/filepath"
+
+	"github.com/spf13/cobra"
+
+	"github.com/xdplimit/xdplimit/control"
+	"github.com/xdplimit/xdplimit/policy"
+)
+
+// withLimiter runs a command on the running limiter.
+func withLimiter(cmd *cobra.Command, run func(*control.Limiter) error) error {
+	limiter, err := control.Open(bpffsDir(cmd))
+	if err != nil {
+		return err
+	}
+	defer limiter.Close()
+	return run(limiter)
+}
+
+// change is the flags, and the output, of every command that changes the policy.
+type change struct {
+	control.Options
+	cmd  *cobra.Command
+	json *bool
+}
+
+func changeFlags(cmd *cobra.Command) *change {
+	c := &change{cmd: cmd}
+	durationVar(cmd.Flags(), &c.ConfirmWithin, "confirm-within", "undo the change unless \"xdplimit confirm\" follows within `TIME`")
+	cmd.Flags().BoolVar(&c.DryRun, "dry-run", false, "check and print the change, but do not make it")
+	forceFlag(cmd, &c.Force)
+	c.json = jsonFlag(cmd)
+	return c
+}
+
+func forceFlag(cmd *cobra.Command, force *bool) {
+	cmd.Flags().BoolVar(force, "force", false, "go ahead even if it cuts off your SSH session, the gateway or the agent's Redis")
+}
+
+func fileOrigin(path string) *control.Origin {
+	name := "stdin"
+	if absolute, err := filepath.Abs(path); err == nil && path != policy.Stdin {
+		name = absolute
+	}
+	return &control.Origin{Kind: control.FromFile, Name: name}
+}
+
+// edit changes the live policy, and prints what changed.
+func (c *change) edit(edit func(*policy.Policy) error) (outcome *control.Outcome, err error) {
+	err = withLimiter(c.cmd, func(l *control.Limiter) error {
+		if outcome, err = l.Change(edit, c.Options); err != nil {
+			return err
+		}
+		return c.report(outcome)
+	})
+	return outcome, err
+}
+
+// changeJSON is what --json prints of a change.
+type changeJSON struct {
+	Changed       bool                `json:"changed"`
+	Changes       []policy.Change     `json:"changes"`
+	DryRun        bool                `json:"dry_run,omitempty"`
+	Hash          string              `json:"policy_hash"`
+	ConfirmWithin float64             `json:"confirm_within_seconds,omitempty"`
+	Interfaces    []control.Interface `json:"interfaces,omitempty"`
+	Upgraded      bool                `json:"upgraded,omitempty"`
+	ShedRules     []string            `json:"shed_rules,omitempty"`
+}
+
+func (c *change) report(o *control.Outcome) error {
+	changes := policy.Diff(o.Before, o.After)
+	if o.ShedBefore != o.ShedAfter {
+		changes = append(changes, policy.Change{Subject: "shed", Before: shedWord(o.ShedBefore), After: shedWord(o.ShedAfter)})
+	}
+	defer c.remind(o)
+	if *c.json {
+		return printJSON(c.cmd, changeJSON{
+			Changed: o.Changed, Changes: changes, DryRun: c.DryRun, Hash: o.After.Hash(), ConfirmWithin: o.Pending.Seconds(),
+			Interfaces: o.Interfaces, Upgraded: o.Upgraded, ShedRules: shedRules(o.After, o.ShedAfter),
+		})
+	}
+	out := c.cmd.OutOrStdout()
+	for _, i := range o.Interfaces {
+		fmt.Fprintln(out, safeText(i.Name+": attached, "+describeXDP(i)))
+	}
+	if o.Upgraded {
+		fmt.Fprintln(out, "program: upgraded in place")
+	}
+	for _, change := range changes {
+		fmt.Fprintln(out, safeText(change.String()))
+	}
+	if !o.Changed && len(o.Interfaces) == 0 {
+		fmt.Fprintln(out, "no change")
+	}
+	return nil
+}
+
+func (c *change) remind(o *control.Outcome) {
+	switch {
+	case c.DryRun:
+		say(c.cmd, "This was a dry run: nothing has changed.")
+	case o.Pending > 0:
+		say(c.cmd, "Run \"xdplimit confirm\" within %s, or the change is undone.", formatSpan(o.Pending))
+	case o.Changed && o.After.Mode == policy.Observe:
+		say(c.cmd, "The mode is observe, so drops are only counted. \"xdplimit set --mode enforce\" makes them.")
+	}
+}

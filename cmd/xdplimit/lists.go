@@ -1,0 +1,134 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"path/filepath"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"go4.org/netipx"
+
+	"github.com/xdplimit/xdplimit/policy"
+)
+
+func init() {
+	register(groupBlock, func() *cobra.Command {
+		return newListCommand("allow", "Let sources past every limit, ban and deny entry", func(p *policy.Policy) *policy.List { return &p.Allow })
+	})
+	register(groupBlock, func() *cobra.Command {
+		return newListCommand("deny", "Drop all that sources send", func(p *policy.Policy) *policy.List { return &p.Deny })
+	})
+}
+
+func newListCommand(name, short string, listOf func(*policy.Policy) *policy.List) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   name + " [ADDR...]",
+		Short: short,
+		Long: fmt.Sprintf(`Edit the %s list of the live policy. ADDR is an address, a prefix or a range.
+
+Naming a file again replaces what was read from it before. A broken or empty
+file changes nothing. --remove also cuts an address out of a larger entry.`, name),
+		Example: fmt.Sprintf(`  xdplimit %s 198.51.100.0/24 2001:db8:1::/48
+  xdplimit %[1]s --file list.txt
+  xdplimit %[1]s --remove 198.51.100.7`, name),
+	}
+	var e listEdit
+	cmd.Flags().StringArrayVar(&e.files, "file", nil, "read entries from `FILE`, or from the standard input with \"-\"")
+	cmd.Flags().BoolVar(&e.remove, "remove", false, "remove the addresses, or all that came from the file")
+	c := changeFlags(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if err := e.read(args); err != nil {
+			return err
+		}
+		outcome, err := c.edit(func(p *policy.Policy) error { return e.apply(listOf(p)) })
+		if err == nil && name == "deny" && !e.remove {
+			noteAllowed(cmd, outcome.After, e.entries)
+		}
+		return err
+	}
+	return cmd
+}
+
+// listEdit is what allow and deny were told to do.
+type listEdit struct {
+	files  []string
+	remove bool
+
+	entries []netipx.IPRange
+	parts   []policy.Part // of each file
+	errs    []error       // of each file
+}
+
+// read does the slow part before the limiter is locked. A file that is being
+// removed need not be readable any more.
+func (e *listEdit) read(args []string) (err error) {
+	if len(args)+len(e.files) == 0 {
+		return policy.Invalidf("name an address, or a list with --file; \"xdplimit policy\" prints the live lists")
+	}
+	if e.entries, err = parseEntries(args); err != nil {
+		return err
+	}
+	for _, file := range e.files {
+		part, err := policy.LoadList(file)
+		if err != nil && !e.remove {
+			return err
+		}
+		e.parts, e.errs = append(e.parts, part), append(e.errs, err)
+	}
+	return nil
+}
+
+func (e *listEdit) apply(list *policy.List) (err error) {
+	if e.remove {
+		return e.removeFrom(list)
+	}
+	for _, part := range e.parts {
+		err = errors.Join(err, list.Put(part))
+	}
+	return errors.Join(err, list.Add(e.entries))
+}
+
+func (e *listEdit) removeFrom(list *policy.List) error {
+	unwanted := e.entries
+	for i, file := range e.files {
+		if path, err := filepath.Abs(file); err == nil && list.RemoveFile(path) {
+			continue
+		}
+		if e.errs[i] != nil {
+			return e.errs[i]
+		}
+		entries, err := policy.List{e.parts[i]}.Entries()
+		if err != nil {
+			return err
+		}
+		unwanted = append(unwanted, entries...)
+	}
+	return list.Remove(unwanted)
+}
+
+// parseEntries reads arguments, with or without commas between them.
+func parseEntries(args []string) ([]netipx.IPRange, error) {
+	var entries []netipx.IPRange
+	for _, arg := range args {
+		for text := range strings.SplitSeq(strings.TrimSuffix(arg, ","), ",") {
+			entry, err := policy.ParseRange(text)
+			if err != nil {
+				return nil, err
+			}
+			entries = append(entries, entry)
+		}
+	}
+	return entries, nil
+}
+
+// noteAllowed says so if what was just denied or banned passes all the same.
+func noteAllowed(cmd *cobra.Command, p *policy.Policy, entries []netipx.IPRange) {
+	const mostChecked = 10 // each walks the whole list
+	for _, entry := range entries[:min(len(entries), mostChecked)] {
+		allowed, err := p.Allow.Find(entry.From())
+		if err == nil && allowed != nil && allowed.Range.Contains(entry.To()) {
+			say(cmd, "%s still passes, since it is on the allow list: \"xdplimit allow --remove %[1]s\" takes it off.", policy.FormatRange(entry))
+		}
+	}
+}
