@@ -26,8 +26,11 @@ const (
 	transferTimeout = time.Minute
 	dialTimeout     = 2 * time.Second
 
-	// One connection each for the exchange, the policy and the bans.
-	poolSize = 3
+	// One connection for the exchange, and one for policies and bans.
+	poolSize = 2
+
+	// permissions are what an ACL user needs.
+	permissions = "~xdplimit:* +@read +@write +@connection +eval +evalsha +time"
 )
 
 // The library would log every failed dial. A member logs once, when contact is lost.
@@ -54,12 +57,9 @@ func newServer(raw string) (*server, error) {
 	query := u.Query()
 	password, _ := u.User.Password()
 	s := &server{
-		label:   u.Scheme + "://" + u.Host,
+		label:   labelOf(u),
 		secrets: append(query["password"], password),
 		reached: map[netip.AddrPort]bool{},
-	}
-	if u.Scheme == "unix" {
-		s.label += u.Path
 	}
 	if s.tls, err = takeTLS(u.Scheme, query); err != nil {
 		return nil, err
@@ -72,6 +72,13 @@ func newServer(raw string) (*server, error) {
 		return nil, fmt.Errorf("is invalid: %s", s.redact(strings.TrimPrefix(err.Error(), "redis: ")))
 	}
 	return s, nil
+}
+
+// labelOf keeps what tells one database from another, and no credentials.
+func labelOf(u *url.URL) string {
+	query := u.Query()
+	maps.DeleteFunc(query, func(name string, _ []string) bool { return name != "master_name" && name != "db" })
+	return (&url.URL{Scheme: u.Scheme, Host: u.Host, Path: u.Path, RawQuery: query.Encode()}).String()
 }
 
 // parseURL quotes nothing of a bad URL, since any part of it may be a password.
@@ -224,8 +231,9 @@ func (s *server) addresses(ctx context.Context) []netip.AddrPort {
 // remedies maps part of an error's text to what mends it.
 var remedies = []struct{ symptom, remedy string }{
 	{"NOAUTH", "give the password, as in redis://:PASSWORD@HOST"},
+	{"unauthenticated", "give the password, as in redis://:PASSWORD@HOST"},
 	{"WRONGPASS", "check the user and password in the URL"},
-	{"NOPERM", "grant the user ~xdplimit:* +@read +@write +@scripting +@connection +time"},
+	{"NOPERM", "grant the user " + permissions},
 	{"MOVED", "this is a Redis Cluster: add ?cluster=true to the URL"},
 	{"READONLY", "this is a replica: name the master, or its Sentinels with ?master_name=NAME"},
 	{"unknown command 'evalsha'", "if this is a Sentinel, add ?master_name=NAME to the URL"},

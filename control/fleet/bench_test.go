@@ -1,0 +1,211 @@
+package fleet
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"math/rand/v2"
+	"net/netip"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/xdplimit/xdplimit/internal/redisbed"
+	"github.com/xdplimit/xdplimit/policy"
+)
+
+// The benchmark runs the real budgets and exchanges against a real Redis, in
+// real time. Only the packets and the kernel's token bucket are simulated.
+const (
+	simRate     = 100_000 // a second, and the burst
+	simOverload = 5
+	simPhase    = 6 * time.Second
+	simSettle   = 2 * time.Second
+	simBin      = 100 * time.Millisecond
+	simSamples  = 1000 // a round, at most
+)
+
+var simSource = netip.MustParseAddr("198.51.100.7")
+
+// A load says what part of the flood falls on a host.
+type load func(host, hosts int) float64
+
+func quiet(int, int) float64    { return 0 }
+func even(_, hosts int) float64 { return 1 / float64(hosts) }
+
+func mostlyOn(hot int) load {
+	return func(host, hosts int) float64 {
+		if host == hot {
+			return 0.9
+		}
+		return 0.1 / float64(hosts-1)
+	}
+}
+
+var simPhases = []load{quiet, even, mostlyOn(0), mostlyOn(1), even}
+
+type simulation struct {
+	per      policy.Per
+	hosts    int
+	start    time.Time
+	admitted []atomic.Int64 // in each bin
+
+	exchanges, failures atomic.Int64
+}
+
+// simHost meters packets as the program does: each costs the inverse of the share.
+type simHost struct {
+	*simulation
+	index  int
+	random *rand.Rand
+	budget budget
+
+	clock, fullAt   time.Duration
+	share, fallback float64
+	lapses          time.Duration
+}
+
+// receive meters the packets that have come, at random times, since the last call.
+func (h *simHost) receive() {
+	now := min(time.Since(h.start), time.Duration(len(simPhases))*simPhase)
+	for h.clock < now {
+		phase := h.clock / simPhase
+		until := min(now, (phase+1)*simPhase)
+		if rate := simOverload * simRate * simPhases[phase](h.index, h.hosts); rate > 0 {
+			h.receiveUntil(until, rate)
+		}
+		h.clock = until
+	}
+}
+
+func (h *simHost) receiveUntil(until time.Duration, rate float64) {
+	gap := func() time.Duration { return time.Duration(h.random.ExpFloat64() / rate * 1e9) }
+	stride := uint64(rate*round.Seconds()/simSamples) + 1
+	var passed, refused uint64
+	for at := h.clock + gap(); at < until; at += gap() {
+		f := h.fate(h.admit(at), stride)
+		if f.admitted {
+			passed++
+		} else {
+			refused++
+		}
+		if h.per == policy.PerSource && h.random.Uint64N(stride) == 0 {
+			h.budget.sources.sample(simSource, f)
+		}
+	}
+	h.budget.count(h.fate(true, passed))
+	h.budget.count(h.fate(false, refused))
+}
+
+func (h *simHost) fate(admitted bool, packets uint64) flow {
+	if admitted {
+		return flow{rule: "all", admitted: true, packets: packets}
+	}
+	return flow{rule: "all", refusedBy: h.per, packets: packets}
+}
+
+func (h *simHost) admit(at time.Duration) bool {
+	share := h.share
+	if at >= h.lapses {
+		share = h.fallback
+	}
+	cost := time.Duration(1e9 / (simRate * share))
+	if h.fullAt > at && h.fullAt-at+cost > time.Second {
+		return false
+	}
+	h.fullAt = max(h.fullAt, at) + cost
+	h.admitted[at/simBin].Add(1)
+	return true
+}
+
+func (h *simHost) run(ctx context.Context, f *Fleet) {
+	time.Sleep(time.Duration(h.random.Int64N(int64(round))))
+	ticker := time.NewTicker(round)
+	defer ticker.Stop()
+	for n := 0; ctx.Err() == nil; n++ {
+		h.receive()
+		h.budget.endRound(time.Now())
+		var news []byte
+		if n%int(reportEvery/round) == 0 {
+			news, _ = json.Marshal(report{Name: fmt.Sprint("host", h.index), Shares: h.budget.shares()})
+		}
+		granted, _, err := h.budget.trade(context.Background(), f, fmt.Sprintf("%016x", h.index), news)
+		h.receive()
+		for _, b := range granted {
+			h.share, h.fallback, h.lapses = b.grant.Share, b.fallback(), h.clock+lease
+		}
+		h.exchanges.Add(1)
+		if err != nil {
+			h.failures.Add(1)
+		}
+		<-ticker.C
+	}
+	h.receive()
+}
+
+// admittedIn returns what the fleet admitted between two times, as a multiple of the limit.
+func (s *simulation) admittedIn(from, to time.Duration) float64 {
+	var sum int64
+	for bin := from / simBin; bin < to/simBin; bin++ {
+		sum += s.admitted[bin].Load()
+	}
+	return float64(sum) / simRate / (to - from).Seconds()
+}
+
+func (s *simulation) reportAccuracy(b *testing.B) {
+	b.ReportMetric(s.admittedIn(simPhase+simSettle, 2*simPhase), "even/limit")
+	b.ReportMetric(s.admittedIn(2*simPhase+simSettle, 3*simPhase), "skewed/limit")
+	b.ReportMetric(s.admittedIn(3*simPhase+simSettle, 4*simPhase), "moved/limit")
+
+	// The overshoot is the most that the fleet was ever ahead of a single bucket
+	// with the same rate and burst.
+	var debt, overshoot float64
+	for bin := range s.admitted {
+		debt = max(0, debt+float64(s.admitted[bin].Load())/simRate-simBin.Seconds())
+		overshoot = max(overshoot, debt-1)
+	}
+	b.ReportMetric(overshoot, "overshoot-s")
+}
+
+// BenchmarkFleet offers five times a limit evenly, then nine tenths of it to one
+// host, then to another, then evenly again.
+func BenchmarkFleet(b *testing.B) {
+	for _, per := range []policy.Per{policy.PerRule, policy.PerSource} {
+		for _, hosts := range []int{10, 100, 1000} {
+			b.Run(fmt.Sprintf("per=%s/hosts=%d", per, hosts), func(b *testing.B) { simulate(b, per, hosts) })
+		}
+	}
+}
+
+func simulate(b *testing.B, per policy.Per, hosts int) {
+	server := redisbed.Start(b, "tcp-backlog 4096")
+	p := parse(b, fmt.Sprintf("rules: [{name: all, limits: [{per: %s, rate: %d/s, fleet: true}]}]", per, simRate))
+	length := time.Duration(len(simPhases)) * simPhase
+	s := &simulation{per: per, hosts: hosts, start: time.Now(), admitted: make([]atomic.Int64, length/simBin)}
+	ctx, cancel := context.WithTimeout(b.Context(), length)
+	defer cancel()
+	var running sync.WaitGroup
+	for i := range hosts {
+		h := &simHost{simulation: s, index: i, random: rand.New(rand.NewPCG(1, uint64(i))), fallback: 1}
+		h.budget.follow(p)
+		f := dial(b, server.URL(), DefaultName)
+		running.Go(func() { h.run(ctx, f) })
+	}
+
+	usage := func() (cpu, bytes, exchanges float64) {
+		return server.Info("used_cpu_user") + server.Info("used_cpu_sys"),
+			server.Info("total_net_input_bytes") + server.Info("total_net_output_bytes"), float64(s.exchanges.Load())
+	}
+	time.Sleep(simPhase)
+	cpu0, bytes0, exchanges0 := usage()
+	running.Wait()
+	cpu, bytes, exchanges := usage()
+
+	s.reportAccuracy(b)
+	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(100*(cpu-cpu0)/(length-simPhase).Seconds(), "redis-cpu-%")
+	b.ReportMetric(1e6*(cpu-cpu0)/(exchanges-exchanges0), "redis-µs/exchange")
+	b.ReportMetric((bytes-bytes0)/(exchanges-exchanges0), "B/exchange")
+	b.ReportMetric(float64(s.failures.Load()), "failures")
+}

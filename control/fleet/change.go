@@ -1,0 +1,181 @@
+package fleet
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"time"
+
+	"github.com/xdplimit/xdplimit/policy"
+)
+
+// Options say how hosts carry out a change.
+type Options struct {
+	Force         bool          // pass every host's lock-out guard
+	ConfirmWithin time.Duration // for a policy: each host undoes it unless Confirm follows
+}
+
+// A Change is in Redis, and on its way to the hosts.
+type Change struct {
+	fleet *Fleet
+
+	// handled reports whether a host has got as far as the change, and why it refused.
+	handled func(progress) (done bool, refusal string)
+}
+
+// Outcome sorts the hosts by what they made of a change.
+type Outcome struct {
+	Applied []string  `json:"applied"`
+	Refused []Refusal `json:"refused"`
+	Waiting []string  `json:"waiting"` // in touch, but not done yet
+	Silent  []string  `json:"silent"`  // they catch up when they return
+}
+
+// Refusal is one host's refusal.
+type Refusal struct {
+	Host   string `json:"host"`
+	Reason string `json:"reason"`
+}
+
+// Apply makes a policy, with its lists, that of every host.
+func (f *Fleet) Apply(ctx context.Context, p *policy.Policy, o Options) (*Change, error) {
+	if err := p.Validate(); err != nil {
+		return nil, err
+	}
+	args, err := encodePolicy(p, o.Force)
+	if err != nil {
+		return nil, err
+	}
+	within := (o.ConfirmWithin + time.Millisecond - 1).Milliseconds()
+	fields, err := f.run(ctx, policyScript, append([]any{"publish", within}, args...)...)
+	if err != nil {
+		return nil, err
+	}
+	return f.policyChange(stampOf(fields[0]), within > 0), nil
+}
+
+func (f *Fleet) policyChange(at stamp, trial bool) *Change {
+	return &Change{fleet: f, handled: func(p progress) (bool, string) {
+		if trial && p.Survived >= at {
+			return true, p.Trial.Refusal
+		}
+		return p.Policy.Stamp >= at, p.Policy.Refusal
+	}}
+}
+
+// Confirm keeps the pending policy. Unless forced, it refuses while a host that
+// was in touch when the policy came has not been heard from under it: the
+// policy may be what cut it off, and would do so again for good.
+func (f *Fleet) Confirm(ctx context.Context, force bool) (*Change, error) {
+	errNone := errors.New("no change awaits confirmation: if its time ran out, the hosts have undone it")
+	trial, err := f.readPolicy(ctx, trialSlot)
+	if err != nil {
+		return nil, err
+	}
+	if trial == nil {
+		return nil, errNone
+	}
+	if !force {
+		if err := f.checkTrial(ctx, trial); err != nil {
+			return nil, err
+		}
+	}
+	fields, err := f.run(ctx, policyScript, "confirm", trial.head)
+	if err != nil {
+		return nil, err
+	}
+	if len(fields) == 0 {
+		return nil, errNone
+	}
+	return f.policyChange(stampOf(trial.head), false), nil
+}
+
+func (f *Fleet) checkTrial(ctx context.Context, trial *storedPolicy) error {
+	hosts, err := f.hosts(ctx)
+	if err != nil {
+		return err
+	}
+	at := stampOf(trial.head)
+	for _, h := range hosts {
+		wasInTouch := at.since(h.heardAt) < lease
+		if wasInTouch && (h.Silent || h.progress.Survived < at) {
+			return fmt.Errorf("host %q has not been heard under the new policy, which may have cut it off: "+
+				"wait for it, let the change be undone, or confirm with --force", h.Name)
+		}
+	}
+	return nil
+}
+
+// Ban bans sources on every host for a time, or with a negative one for good.
+// It shortens no ban.
+func (f *Fleet) Ban(ctx context.Context, sources []netip.Prefix, length time.Duration, o Options) (*Change, error) {
+	if length < 0 || length > endless {
+		length = endless
+	}
+	return f.changeBans(ctx, "ban", sources, length.Microseconds(), o.Force)
+}
+
+// Unban lifts bans on every host, whether the fleet, the host or a rule made them.
+func (f *Fleet) Unban(ctx context.Context, sources []netip.Prefix) (*Change, error) {
+	return f.changeBans(ctx, "unban", sources)
+}
+
+func (f *Fleet) changeBans(ctx context.Context, operation string, sources []netip.Prefix, args ...any) (*Change, error) {
+	if len(sources) > MaxBans {
+		return nil, policy.Invalidf("%d sources are too many: give at most %d, or deny them in the policy", len(sources), MaxBans)
+	}
+	for _, source := range sources {
+		if !bannable(source) {
+			return nil, policy.Invalidf("%s is not one source: give an IPv4 address or an IPv6 /64, or deny it in the policy", source)
+		}
+		args = append(args, source.String())
+	}
+	fields, err := f.runBans(ctx, operation, args...)
+	if err != nil {
+		return nil, err
+	}
+	if len(fields) != 2 {
+		return nil, fmt.Errorf("a fleet holds at most %d bans, counting a day's unbans: deny long lists in the policy instead", MaxBans)
+	}
+	before, last := stampOf(fields[0]), stampOf(fields[1])
+	return &Change{fleet: f, handled: func(p progress) (bool, string) {
+		if before < p.Bans.RefusedAt && p.Bans.RefusedAt <= last {
+			return true, p.Bans.Refusal
+		}
+		return p.Bans.Position >= last, ""
+	}}, nil
+}
+
+// Wait returns once every host that is in touch has handled the change, or after patience.
+func (c *Change) Wait(ctx context.Context, patience time.Duration) (*Outcome, error) {
+	deadline := time.Now().Add(patience)
+	for {
+		hosts, err := c.fleet.hosts(ctx)
+		if err != nil {
+			return nil, err
+		}
+		outcome := c.sort(hosts)
+		if len(outcome.Waiting) == 0 || time.Now().After(deadline) {
+			return outcome, nil
+		}
+		time.Sleep(round / 4)
+	}
+}
+
+func (c *Change) sort(hosts []Host) *Outcome {
+	o := &Outcome{Applied: []string{}, Refused: []Refusal{}, Waiting: []string{}, Silent: []string{}}
+	for _, h := range hosts {
+		switch done, refusal := c.handled(h.progress); {
+		case done && refusal != "":
+			o.Refused = append(o.Refused, Refusal{Host: h.Name, Reason: refusal})
+		case done:
+			o.Applied = append(o.Applied, h.Name)
+		case h.Silent:
+			o.Silent = append(o.Silent, h.Name)
+		default:
+			o.Waiting = append(o.Waiting, h.Name)
+		}
+	}
+	return o
+}

@@ -1,0 +1,116 @@
+-- The fleet's bans. An entry is the latest word on one source: its stamp, the
+-- stamp of the last unban, when the ban ends, and whether it was forced. The
+-- log orders entries by when they were written, so a host reads only the news.
+-- The head is the log's last position and its first, which tells one log from
+-- the next after a loss. ARGV[1] names the operation.
+
+local bans, log, expiry = KEYS[1], KEYS[2], KEYS[3]
+local max_entries, keep_unban_us = tonumber(ARGV[2]), tonumber(ARGV[3])
+local FIRST = 4
+local operations = {}
+local position, first_position
+
+local function parse(entry)
+  local stamp, lifted, ends, forced = string.match(entry or '', '^(%d+) (%d+) (%d+) ([01])$')
+  if stamp and stamp_of(stamp) > 0 and tonumber(lifted) <= tonumber(stamp) and tonumber(ends) < 2 ^ 53 then
+    return tonumber(stamp), tonumber(lifted), tonumber(ends), forced
+  end
+  return 0, 0, 0, '0'
+end
+
+-- start_anew answers damage. The hosts see a new log, and fill it again.
+local function start_anew()
+  call('UNLINK', bans, log, expiry)
+  position, first_position = now_us, whole(now_us)
+end
+
+local function open()
+  local last, first = string.match(call('HGET', bans, 'head') or '', '^(%d+) (%d+)$')
+  position, first_position = stamp_of(last), first
+  if position == 0 or call('ZCOUNT', log, 1, last) ~= call('HLEN', bans) - 1 then
+    start_anew()
+  end
+  for _, source in ipairs(call('ZRANGEBYSCORE', expiry, '-inf', whole(now_us))) do
+    call('HDEL', bans, source)
+    call('ZREM', log, source)
+  end
+  call('ZREMRANGEBYSCORE', expiry, '-inf', whole(now_us))
+end
+
+local function close()
+  local head = whole(position) .. ' ' .. first_position
+  call('HSET', bans, 'head', head)
+  return head
+end
+
+local function write(source, stamp, lifted, ends, forced)
+  position = math.max(stamp_after(position), stamp)
+  call('HSET', bans, source, string.format('%.0f %.0f %.0f %s', stamp, lifted, ends, forced))
+  call('ZADD', log, whole(position), source)
+  call('ZADD', expiry, whole(math.max(ends, lifted + keep_unban_us)), source)
+end
+
+-- change writes a new entry for each source from ARGV[from] on, and returns the
+-- positions before and after. With no room it writes nothing.
+local function change(from, room, next_entry)
+  for i = from, #ARGV do
+    room = room - 1 + call('HEXISTS', bans, ARGV[i])
+  end
+  local before = whole(position)
+  if room < 0 then
+    close()
+    return {}
+  end
+  for i = from, #ARGV do
+    local stamp, lifted, ends = parse(call('HGET', bans, ARGV[i]))
+    stamp = stamp_after(math.max(stamp, position))
+    write(ARGV[i], stamp, next_entry(stamp, lifted, ends))
+  end
+  return { before, close() }
+end
+
+-- ban: microseconds; whether forced; sources.
+function operations.ban()
+  local room = max_entries - call('ZCARD', log)
+  return change(FIRST + 2, room, function(_, lifted, ends)
+    return lifted, math.max(ends, now_us + ARGV[FIRST]), ARGV[FIRST + 1]
+  end)
+end
+
+-- unban: sources. There is always room to undo a mistake.
+function operations.unban()
+  return change(FIRST, math.huge, function(stamp)
+    return stamp, 0, '0'
+  end)
+end
+
+-- restore: for each entry its source, stamp, last unban, microseconds left, and whether forced.
+function operations.restore()
+  for i = FIRST, #ARGV, 5 do
+    local stamp, left = stamp_of(ARGV[i + 1]), tonumber(ARGV[i + 3])
+    if stamp > parse(call('HGET', bans, ARGV[i])) then
+      write(ARGV[i], stamp, tonumber(ARGV[i + 2]), left > 0 and now_us + left or 0, ARGV[i + 4])
+    end
+  end
+  return { close() }
+end
+
+-- read: a position; a count. Returns the head, the time, the position reached, then sources and entries.
+function operations.read()
+  local page = call('ZRANGEBYSCORE', log, '(' .. ARGV[FIRST], whole(position), 'WITHSCORES', 'LIMIT', 0, ARGV[FIRST + 1])
+  local answer = { '', whole(now_us), whole(#page < 2 * ARGV[FIRST + 1] and position or page[#page]) }
+  for i = 1, #page, 2 do
+    local entry = call('HGET', bans, page[i])
+    if parse(entry) == 0 then
+      start_anew()
+      return { close(), whole(now_us), whole(position) }
+    end
+    answer[#answer + 1] = page[i]
+    answer[#answer + 1] = entry
+  end
+  answer[1] = close()
+  return answer
+end
+
+open()
+return operations[ARGV[1]]()

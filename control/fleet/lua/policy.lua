@@ -1,0 +1,89 @@
+-- A stored policy is a hash: its body, its lists by digest, and a head made of
+-- its stamp and a checksum. One that awaits confirmation is the trial, and
+-- expires. ARGV[1] names the operation.
+
+local policy, trial = KEYS[1], KEYS[2]
+local slots = { policy = policy, trial = trial }
+local operations = {}
+
+local function head_for(stamp, body)
+  return whole(stamp) .. ' ' .. redis.sha1hex(whole(stamp) .. body)
+end
+
+-- intact returns a slot's head and body. It clears a damaged slot, which the hosts then restore.
+local function intact(key)
+  local head, body = unpack(call('HMGET', key, 'head', 'body'))
+  if head and body and head == head_for(stamp_of(head), body) and (key == policy or call('PTTL', key) >= 0) then
+    return head, body
+  end
+  call('UNLINK', key)
+  return '', ''
+end
+
+local function store(key, stamp, first)
+  local head = head_for(stamp, ARGV[first])
+  call('UNLINK', key)
+  call('HSET', key, 'head', head, 'body', ARGV[first])
+  for i = first + 1, #ARGV, 2 do
+    call('HSET', key, ARGV[i], ARGV[i + 1])
+  end
+  return { head }
+end
+
+-- publish: milliseconds to confirm within, or 0; the body; digests and lists.
+function operations.publish()
+  local stamp = stamp_after(math.max(stamp_of((intact(policy))), stamp_of((intact(trial)))))
+  if ARGV[2] == '0' then
+    call('UNLINK', trial)
+    return store(policy, stamp, 3)
+  end
+  local head = store(trial, stamp, 3)
+  call('PEXPIRE', trial, ARGV[2])
+  return head
+end
+
+-- restore: the stamp that it had; the body; digests and lists.
+function operations.restore()
+  local stamp = stamp_of(ARGV[2])
+  if stamp <= stamp_of((intact(policy))) then
+    return {}
+  end
+  return store(policy, stamp, 3)
+end
+
+-- read: the slot.
+function operations.read()
+  local key = slots[ARGV[2]]
+  local head, body = intact(key)
+  return { head, body, whole(call('PTTL', key)) }
+end
+
+-- list: the slot; its head; a digest.
+function operations.list()
+  local key = slots[ARGV[2]]
+  if call('HGET', key, 'head') ~= ARGV[3] then
+    return {}
+  end
+  return { call('HGET', key, ARGV[4]) or '' }
+end
+
+-- discard: the slot; its head.
+function operations.discard()
+  local key = slots[ARGV[2]]
+  if call('HGET', key, 'head') == ARGV[3] then
+    call('UNLINK', key)
+  end
+  return {}
+end
+
+-- confirm: the trial's head.
+function operations.confirm()
+  if intact(trial) ~= ARGV[2] then
+    return {}
+  end
+  call('RENAME', trial, policy)
+  call('PERSIST', policy)
+  return { ARGV[2] }
+end
+
+return operations[ARGV[1]]()

@@ -1,0 +1,160 @@
+package fleet
+
+import (
+	"bytes"
+	"context"
+	_ "embed" // for the scripts
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/xdplimit/xdplimit/policy"
+)
+
+var (
+	//go:embed lua/policy.lua
+	policyLua string
+	//go:embed lua/turn.lua
+	turnLua string
+
+	policyScript = newScript(policyLua, "policy", "trial")
+	turnScript   = newScript(turnLua, "turns")
+)
+
+// A policySlot is where Redis keeps a policy.
+type policySlot string
+
+const (
+	settledSlot policySlot = "policy"
+	trialSlot   policySlot = "trial" // until it is confirmed, or expires
+)
+
+// body is the stored form of a fleet's policy. Its lists are stored beside it.
+type body struct {
+	Format int            `json:"format"`
+	Force  bool           `json:"force,omitempty"`
+	Policy *policy.Policy `json:"policy"`
+}
+
+// storedPolicy is a body that has passed its checksum, and nothing more.
+type storedPolicy struct {
+	slot policySlot
+	head string
+	body []byte
+	ends time.Time // of a trial
+}
+
+var errSuperseded = errors.New("the fleet's policy changed while it was being read")
+
+// encodePolicy returns the body, then the digest and entries of each list.
+func encodePolicy(p *policy.Policy, force bool) ([]any, error) {
+	encoded, err := json.Marshal(body{Format: format, Force: force, Policy: p})
+	if err != nil {
+		return nil, err
+	}
+	args := []any{encoded}
+	for digest, addresses := range listsOf(p) {
+		packed, err := addresses.Packed()
+		if err != nil {
+			return nil, err
+		}
+		args = append(args, digest, packed)
+	}
+	return args, nil
+}
+
+func listsOf(p *policy.Policy) map[string]*policy.Addresses {
+	lists := map[string]*policy.Addresses{}
+	for _, part := range slices.Concat(p.Lists()...) {
+		lists[part.Addresses.Digest] = part.Addresses
+	}
+	return lists
+}
+
+// decodePolicy refuses a field that it does not know, since to leave out part
+// of a newer release's policy would be to enforce another.
+func decodePolicy(encoded []byte) (*body, error) {
+	if len(encoded) > policy.MaxFileSize {
+		return nil, policy.Invalidf("the stored policy is larger than any policy may be: run \"fleet apply\" again")
+	}
+	var b body
+	decoder := json.NewDecoder(bytes.NewReader(encoded))
+	decoder.DisallowUnknownFields()
+	err := decoder.Decode(&b)
+	if err == nil && b.Format != format {
+		err = fmt.Errorf("format %d", b.Format)
+	}
+	if err != nil {
+		return nil, policy.Invalidf("this release cannot read the stored policy (%.100s): upgrade xdplimit here", err.Error())
+	}
+	if err := b.Policy.Validate(); err != nil {
+		return nil, err
+	}
+	return &b, nil
+}
+
+// readPolicy returns nil for an empty slot.
+func (f *Fleet) readPolicy(ctx context.Context, slot policySlot) (*storedPolicy, error) {
+	asked := time.Now()
+	fields, err := f.run(ctx, policyScript, "read", string(slot))
+	if err != nil || len(fields) != 3 || fields[0] == "" {
+		return nil, err
+	}
+	left := time.Duration(integer(fields[2])) * time.Millisecond
+	return &storedPolicy{slot: slot, head: fields[0], body: []byte(fields[1]), ends: asked.Add(left)}, nil
+}
+
+// fetchLists gives a decoded policy its lists, from the live policy where that has them.
+func (f *Fleet) fetchLists(ctx context.Context, stored *storedPolicy, p, live *policy.Policy) error {
+	have, packed := listsOf(live), map[string][]byte{}
+	for digest := range listsOf(p) {
+		if have[digest] != nil {
+			continue
+		}
+		fields, err := f.run(ctx, policyScript, "list", string(stored.slot), stored.head, digest)
+		if err != nil {
+			return err
+		}
+		if len(fields) == 0 {
+			return errSuperseded
+		}
+		packed[digest] = []byte(fields[0])
+	}
+	err := p.FetchListsFrom(func(digest string) ([]byte, error) {
+		if kept := have[digest]; kept != nil {
+			return kept.Packed()
+		}
+		return packed[digest], nil
+	})
+	if err != nil {
+		return err
+	}
+	for digest, addresses := range listsOf(p) {
+		if have[digest] != nil {
+			continue
+		}
+		if _, err := addresses.Packed(); err != nil {
+			// With the damaged copy gone, a host that has a good one puts it back.
+			_, failed := f.run(ctx, policyScript, "discard", string(stored.slot), stored.head)
+			return errors.Join(err, failed)
+		}
+	}
+	return nil
+}
+
+func (f *Fleet) restorePolicy(ctx context.Context, at stamp, p *policy.Policy, force bool) error {
+	args, err := encodePolicy(p, force)
+	if err != nil {
+		return err
+	}
+	_, err = f.run(ctx, policyScript, append([]any{"restore", int64(at)}, args...)...)
+	return err
+}
+
+// takeTurn reports whether it falls to this host to put back something that Redis lost.
+func (f *Fleet) takeTurn(ctx context.Context, what string, latest stamp) (bool, error) {
+	fields, err := f.run(ctx, turnScript, what, int64(latest), lease.Milliseconds())
+	return len(fields) > 0, err
+}

@@ -1,0 +1,204 @@
+package fleet
+
+import (
+	"context"
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/x509"
+	"encoding/pem"
+	"fmt"
+	"math/big"
+	"net"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/xdplimit/xdplimit/internal/redisbed"
+	"github.com/xdplimit/xdplimit/internal/testbed"
+)
+
+// useEverything runs every script.
+func useEverything(t *testing.T, f *Fleet) error {
+	t.Helper()
+	ctx, cancel := context.WithTimeout(t.Context(), 10*time.Second)
+	defer cancel()
+	if _, err := f.exchange(ctx, request{host: "a", report: []byte("{}"), common: []claim{{"b", 1}}}); err != nil {
+		return err
+	}
+	if _, err := f.Apply(ctx, parse(t, "deny: [203.0.113.0/24]"), Options{ConfirmWithin: time.Minute}); err != nil {
+		return err
+	}
+	if _, err := f.Confirm(ctx, true); err != nil {
+		return err
+	}
+	if _, err := f.Ban(ctx, sourcesOf("203.0.113.1"), time.Minute, Options{}); err != nil {
+		return err
+	}
+	if _, err := f.takeTurn(ctx, "policy", 1); err != nil {
+		return err
+	}
+	_, err := f.Status(ctx)
+	return err
+}
+
+func wantError(t *testing.T, err error, part string) {
+	t.Helper()
+	if err == nil || !strings.Contains(err.Error(), part) {
+		t.Fatalf("got error %v, want one with %q", err, part)
+	}
+	if strings.Contains(err.Error(), "hunter") {
+		t.Fatalf("the error shows a password: %v", err)
+	}
+}
+
+func TestBadURLsNameTheCauseAndNoPassword(t *testing.T) {
+	for url, want := range map[string]string{
+		"":                                              "must start with redis://",
+		"10.0.0.5:6379":                                 "must start with redis://",
+		"user:hunter2@host":                             "must start with redis://",
+		"http://:hunter2@host":                          "must start with redis://",
+		"redis://:hunter2@host:port":                    "cannot be read",
+		"redis://:hunter%2@host":                        "cannot be read",
+		"redis://:hunter/2@host":                        "cannot be read",
+		"redis://user:12/hunter@host":                   "cannot be read",
+		"redis://user:12?hunter@host":                   "cannot be read",
+		"redis://user:12#hunter@host":                   "cannot be read",
+		"redis://:hunter2@":                             "names no host",
+		"redis://:hunter2@host/first":                   "invalid database number",
+		"redis://:hunter2@host?colour=red":              "unexpected option: colour",
+		"redis://host?master_name=m&password=a&hunter2": "%26",
+		"redis://:hunter2@host?cluster=yes":             "write cluster=true",
+		"redis://:hunter2@host?ca_file=ca.pem":          "rediss://",
+		"rediss://:hunter2@host?ca_file=/dev/null":      "no PEM certificate",
+		"rediss://:hunter2@host?cert_file=/dev/null":    "key_file",
+		"unix://:hunter2@redis.sock":                    "whole path",
+	} {
+		t.Run(url, func(t *testing.T) {
+			_, err := Dial(url, DefaultName)
+			wantError(t, err, want)
+		})
+	}
+}
+
+func TestNamesStayInsideTheirKeys(t *testing.T) {
+	server := redisbed.Start(t)
+	names := []string{"a", "A", "a}", "a}:x", "{a}", "a b", "a+b", "*", "größe"}
+	for i, name := range names {
+		f := dial(t, server.URL(), name)
+		a, err := f.exchange(t.Context(), request{host: fmt.Sprint(i)})
+		testbed.Check(t, err)
+		if a.counted != 1 || strings.Count(f.prefix, "}") != 1 {
+			t.Errorf("fleet %q has %d hosts and keys like %q", name, a.counted, f.prefix)
+		}
+	}
+	for _, name := range []string{"", "a\nb", "\x1b[2J", "\xff", strings.Repeat("a", maxNameLength+1)} {
+		_, err := Dial(server.URL(), name)
+		wantError(t, err, "printable text")
+	}
+}
+
+func TestUsersAndPasswords(t *testing.T) {
+	t.Parallel()
+	port := redisbed.FreePort(t)
+	redisbed.Start(t, "port "+port, "user default on >hunter0 ~* +@all",
+		"user limiter on >hunter/2@ "+permissions, "user reader on >hunter3 ~* +@read +@connection")
+	at := "@127.0.0.1:" + port
+
+	f := dial(t, "redis://limiter:hunter%2F2%40"+at+"/3", DefaultName)
+	testbed.Check(t, useEverything(t, f))
+	if got, want := f.String(), `fleet "default" at redis://127.0.0.1:`+port+"/3"; got != want {
+		t.Errorf("got %s, want %s", got, want)
+	}
+	wantError(t, useEverything(t, dial(t, "redis://"+at[1:], DefaultName)), "give the password")
+	wantError(t, useEverything(t, dial(t, "redis://limiter:hunter1"+at, DefaultName)), "check the user and password")
+	wantError(t, useEverything(t, dial(t, "redis://reader:hunter3"+at, DefaultName)), permissions)
+}
+
+func TestAnEchoedPasswordIsHidden(t *testing.T) {
+	server := redisbed.Start(t, `rename-command AUTH ""`, `rename-command HELLO ""`)
+	wantError(t, useEverything(t, dial(t, "unix://:hunter2@"+server.Socket, DefaultName)), "***")
+}
+
+// certify writes a certificate for 127.0.0.1 that is its own authority.
+func certify(t *testing.T) (certFile, keyFile string) {
+	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	testbed.Check(t, err)
+	template := &x509.Certificate{
+		SerialNumber: big.NewInt(1), NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().Add(time.Hour),
+		IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}, IsCA: true, BasicConstraintsValid: true,
+		KeyUsage: x509.KeyUsageCertSign | x509.KeyUsageDigitalSignature,
+	}
+	template.Subject.CommonName = "redis"
+	cert, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
+	testbed.Check(t, err)
+	keyDER, err := x509.MarshalPKCS8PrivateKey(key)
+	testbed.Check(t, err)
+	write := func(kind string, der []byte) string {
+		path := filepath.Join(t.TempDir(), "file.pem")
+		testbed.Check(t, os.WriteFile(path, pem.EncodeToMemory(&pem.Block{Type: kind, Bytes: der}), 0o600))
+		return path
+	}
+	return write("CERTIFICATE", cert), write("PRIVATE KEY", keyDER)
+}
+
+func TestTLS(t *testing.T) {
+	t.Parallel()
+	cert, key := certify(t)
+	port := redisbed.FreePort(t)
+	redisbed.Start(t, "tls-port "+port, "tls-cert-file "+cert, "tls-key-file "+key, "tls-ca-cert-file "+cert)
+	options := ":" + port + "?cert_file=" + cert + "&key_file=" + key
+
+	testbed.Check(t, useEverything(t, dial(t, "rediss://127.0.0.1"+options+"&ca_file="+cert, DefaultName)))
+	wantError(t, useEverything(t, dial(t, "rediss://127.0.0.1"+options, DefaultName)), "ca_file")
+	wantError(t, useEverything(t, dial(t, "rediss://localhost"+options+"&ca_file="+cert, DefaultName)), "localhost")
+}
+
+func TestSentinelLeadsToTheMaster(t *testing.T) {
+	t.Parallel()
+	masterPort, sentinelPort := redisbed.FreePort(t), redisbed.FreePort(t)
+	redisbed.Start(t, "port "+masterPort, "requirepass hunter2")
+	redisbed.Start(t, "port "+sentinelPort, "sentinel monitor main 127.0.0.1 "+masterPort+" 1", "sentinel auth-pass main hunter2")
+	url := "redis://127.0.0.1:" + sentinelPort
+
+	f := dial(t, url+"?master_name=main&password=hunter2", DefaultName)
+	testbed.Check(t, useEverything(t, f))
+	for _, port := range []string{masterPort, sentinelPort} {
+		if got := f.Addresses(t.Context()); !slices.Contains(got, netip.MustParseAddrPort("127.0.0.1:"+port)) {
+			t.Errorf("the guard would protect only %v, and not port %s", got, port)
+		}
+	}
+	wantError(t, useEverything(t, dial(t, url, DefaultName)), "master_name")
+	wantError(t, useEverything(t, dial(t, url+"?master_name=other&password=hunter2", DefaultName)), "sentinel")
+}
+
+func TestCluster(t *testing.T) {
+	t.Parallel()
+	var nodes []*redisbed.Server
+	var port, bus string
+	for i := range 2 {
+		previousPort, previousBus := port, bus
+		port, bus = redisbed.FreePort(t), redisbed.FreePort(t)
+		node := redisbed.Start(t, "port "+port, "cluster-enabled yes", "cluster-port "+bus)
+		node.Do("CLUSTER", "ADDSLOTSRANGE", i*8192, i*8192+8191)
+		if i > 0 {
+			node.Do("CLUSTER", "MEET", "127.0.0.1", previousPort, previousBus)
+		}
+		nodes = append(nodes, node)
+	}
+	for _, node := range nodes {
+		testbed.Eventually(t, "the cluster forms", func() bool { return strings.Contains(node.Do("CLUSTER", "INFO"), "state:ok") })
+	}
+
+	for _, name := range []string{"a", "b", "}odd{"} {
+		testbed.Check(t, useEverything(t, dial(t, "redis://127.0.0.1:"+port+"?cluster=true", name)))
+	}
+	if nodes[0].Do("DBSIZE") == "0" || nodes[1].Do("DBSIZE") == "0" {
+		t.Error("all fleets are on one node")
+	}
+	wantError(t, useEverything(t, dial(t, "redis://127.0.0.1:"+port, "b")), "cluster=true")
+}

@@ -1,0 +1,152 @@
+package fleet
+
+import (
+	"cmp"
+	"maps"
+	"net/netip"
+	"slices"
+	"time"
+)
+
+const (
+	// A source is heavy on a host when it uses this part of an equal share there.
+	// What all hosts leave unreported is then at most this part of the limit.
+	heavyPart = 0.1
+
+	// A source stays in the exchange after it goes quiet, or one that sends in
+	// pulses would find a whole burst on every host each time.
+	minLinger = 10 * time.Second
+	maxLinger = 10 * time.Minute
+
+	// The sources in one exchange are bounded for each host and, but for a
+	// minimum, for the fleet, so that no flood can overload Redis.
+	fleetClaims   = 4096
+	minHostClaims = 8
+	maxHostClaims = 256
+
+	// Every source that is kept must get its turn well within a lease.
+	roundsPerTurn = 8
+
+	calmPatience = time.Second
+)
+
+type sourceKey struct {
+	limit  *limit
+	source netip.Prefix
+}
+
+// sources holds the buckets of the sources and subnets that are heavy on this host.
+type sources struct {
+	limits map[string][]*limit // by rule
+	heavy  map[sourceKey]*bucket
+	sieve  *sieve
+
+	now   time.Time // as of the last round
+	hosts int
+}
+
+// wanted reports whether the policy has any use for samples.
+func (s *sources) wanted() bool { return len(s.limits) > 0 }
+
+func (s *sources) follow(limits []limit) {
+	known := map[limit]*limit{}
+	for _, l := range slices.Concat(slices.Collect(maps.Values(s.limits))...) {
+		known[*l] = l
+	}
+	s.limits = map[string][]*limit{}
+	for _, l := range limits {
+		s.limits[l.id.Rule] = append(s.limits[l.id.Rule], cmp.Or(known[l], &l))
+	}
+	maps.DeleteFunc(s.heavy, func(key sourceKey, _ *bucket) bool {
+		return !slices.Contains(s.limits[key.limit.id.Rule], key.limit)
+	})
+	if s.wanted() && s.sieve == nil {
+		s.heavy, s.sieve, s.hosts = map[sourceKey]*bucket{}, newSieve(), 1
+	}
+}
+
+func claimsPerRound(hosts int) int {
+	return min(max(fleetClaims/hosts, minHostClaims), maxHostClaims)
+}
+
+func (s *sources) room() int          { return roundsPerTurn * claimsPerRound(s.hosts) }
+func (s *sources) threshold() float64 { return heavyPart / float64(s.hosts) }
+
+// sample takes one sample, as the flow that it stands for.
+func (s *sources) sample(from netip.Addr, f flow) {
+	for _, l := range s.limits[f.rule] {
+		amount, offered, _ := l.weigh(f)
+		if !offered {
+			continue
+		}
+		bits := l.ipv6
+		if from.Is4() {
+			bits = l.ipv4
+		}
+		key := sourceKey{l, netip.PrefixFrom(from, bits).Masked()}
+		b := s.heavy[key]
+		if b == nil && len(s.heavy) < 2*s.room() && s.sieve.passes(key, amount, s.threshold()) {
+			b = newBucket(l, key.source)
+			b.heavyAt, b.dueAt = s.now, s.now
+			s.heavy[key] = b
+		}
+		if b != nil {
+			b.add(f, 1)
+		}
+	}
+}
+
+func (s *sources) endRound(now time.Time, seconds float64, hosts int) {
+	if !s.wanted() {
+		return
+	}
+	s.now, s.hosts = now, hosts
+	s.sieve.advance(seconds)
+	for key, b := range s.heavy {
+		b.endRound(seconds, 1/float64(hosts))
+		if b.offered.rate >= s.threshold() {
+			b.heavyAt = now
+		}
+		if now.Sub(b.heavyAt) > max(minLinger, b.limit.refill) {
+			delete(s.heavy, key)
+		}
+	}
+	if len(s.heavy) > s.room() {
+		for _, b := range s.byWeight()[s.room():] {
+			delete(s.heavy, sourceKey{b.limit, b.source})
+		}
+	}
+}
+
+// byWeight puts first the sources that hosts contend for, then the heaviest here.
+func (s *sources) byWeight() []*bucket {
+	weight := func(b *bucket) float64 {
+		if b.contended() {
+			return maxDemand + b.offered.rate
+		}
+		return b.offered.rate
+	}
+	return slices.SortedFunc(maps.Values(s.heavy), func(a, b *bucket) int { return cmp.Compare(weight(b), weight(a)) })
+}
+
+// due returns the sources for the next exchange, those that have waited longest first.
+func (s *sources) due(now time.Time, hosts int) (due []*bucket) {
+	for _, b := range s.heavy {
+		if !b.dueAt.After(now) {
+			due = append(due, b)
+		}
+	}
+	slices.SortFunc(due, func(a, b *bucket) int { return a.dueAt.Compare(b.dueAt) })
+	return due[:min(len(due), claimsPerRound(hosts))]
+}
+
+// contended reports whether several hosts together use much of a source's limit.
+func (b *bucket) contended() bool { return b.grant.Among > 1 && b.grant.Used > 0.5 }
+
+// patience is how long a source can do without an exchange.
+func (b *bucket) patience() time.Duration {
+	if b.contended() {
+		return 0
+	}
+	return calmPatience - round/2
+}
