@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/xdplimit/xdplimit/maps"
 )
 
 const (
@@ -99,7 +101,7 @@ func parseBan(entry []string, now stamp) (source netip.Prefix, b ban, ok bool) {
 		return source, b, false
 	}
 	source, err := netip.ParsePrefix(entry[0])
-	if err != nil || !bannable(source) {
+	if err != nil || source != maps.SourceOf(source.Addr()) {
 		return source, b, false
 	}
 	var ends stamp
@@ -110,14 +112,6 @@ func parseBan(entry []string, now stamp) (source netip.Prefix, b ban, ok bool) {
 	b.ends = here + min(max(ends, now), now+stamp(endless.Microseconds())).since(now)
 	b.kept = max(b.ends, here+b.lifted.since(now)+keepUnban)
 	return source, b, true
-}
-
-// bannable reports whether a prefix is one source: an IPv4 address or an IPv6 /64.
-func bannable(source netip.Prefix) bool {
-	if source.Addr().Is4() {
-		return source.Bits() == 32
-	}
-	return source.Bits() == 64 && source == source.Masked()
 }
 
 func (f *Fleet) restoreBans(ctx context.Context, sources []netip.Prefix, bans map[netip.Prefix]ban) error {

@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"time"
 
+	"github.com/xdplimit/xdplimit/control"
 	"github.com/xdplimit/xdplimit/policy"
 )
 
@@ -51,6 +52,11 @@ func (f *Fleet) Apply(ctx context.Context, p *policy.Policy, o Options) (*Change
 	fields, err := f.run(ctx, policyScript, append([]any{"publish", within}, args...)...)
 	if err != nil {
 		return nil, err
+	}
+	if fields[0] == "" {
+		left := time.Duration(integer(fields[1])) * time.Millisecond
+		return nil, fmt.Errorf(`%w: run "xdplimit fleet confirm", wait %s for it to be undone, or give this one --confirm-within too`,
+			control.ErrPending, left.Round(time.Second))
 	}
 	return f.policyChange(stampOf(fields[0]), within > 0), nil
 }
@@ -107,11 +113,14 @@ func (f *Fleet) checkTrial(ctx context.Context, trial *storedPolicy) error {
 	return nil
 }
 
-// Ban bans sources on every host for a time, or with a negative one for good.
+// Ban bans sources on every host for a time, or control.Forever.
 // It shortens no ban.
 func (f *Fleet) Ban(ctx context.Context, sources []netip.Prefix, length time.Duration, o Options) (*Change, error) {
-	if length < 0 || length > endless {
+	if length == control.Forever || length > endless {
 		length = endless
+	}
+	if length <= 0 {
+		return nil, policy.Invalidf("a ban cannot last %s: give a time such as 10m, or -1 for no end", length)
 	}
 	return f.changeBans(ctx, "ban", sources, length.Microseconds(), o.Force)
 }
@@ -125,10 +134,11 @@ func (f *Fleet) changeBans(ctx context.Context, operation string, sources []neti
 	if len(sources) > MaxBans {
 		return nil, policy.Invalidf("%d sources are too many: give at most %d, or deny them in the policy", len(sources), MaxBans)
 	}
+	sources, err := control.BanSources(sources)
+	if err != nil {
+		return nil, err
+	}
 	for _, source := range sources {
-		if !bannable(source) {
-			return nil, policy.Invalidf("%s is not one source: give an IPv4 address or an IPv6 /64, or deny it in the policy", source)
-		}
 		args = append(args, source.String())
 	}
 	fields, err := f.runBans(ctx, operation, args...)

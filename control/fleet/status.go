@@ -42,6 +42,7 @@ type policyProgress struct {
 	Hash    string `json:"hash,omitempty"`
 	Force   bool   `json:"force,omitempty"`
 	Refusal string `json:"refusal,omitempty"`
+	Retry   bool   `json:"retry,omitempty"` // its cause may pass
 }
 
 type banProgress struct {

@@ -34,8 +34,8 @@ end
 function operations.publish()
   local stamp = stamp_after(math.max(stamp_of((intact(policy))), stamp_of((intact(trial)))))
   if ARGV[2] == '0' then
-    call('UNLINK', trial)
-    return store(policy, stamp, 3)
+    -- Like a host, the fleet takes no other change for a confirmation.
+    return call('EXISTS', trial) == 1 and { '', whole(call('PTTL', trial)) } or store(policy, stamp, 3)
   end
   local head = store(trial, stamp, 3)
   call('PEXPIRE', trial, ARGV[2])

@@ -1,0 +1,146 @@
+package fleet
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"log/slog"
+	"net/netip"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/xdplimit/xdplimit/control"
+	"github.com/xdplimit/xdplimit/control/lifeline"
+	"github.com/xdplimit/xdplimit/policy"
+)
+
+const (
+	noteName = "fleet"
+	idLength = 10
+
+	maxRefusalLength = 500
+)
+
+// note is what a host keeps beside its limiter, and so for exactly as long as
+// the changes that it records. A restarted agent does none of them again, and
+// a new limiter gets them all.
+type note struct {
+	Fleet    string   `json:"fleet"` // and its Redis
+	Host     string   `json:"host"`  // random, since cloned hosts share every other name
+	Joined   stamp    `json:"joined"`
+	Progress progress `json:"progress"`
+	BanStamp stamp    `json:"ban_stamp"` // the latest that was handled
+}
+
+// A follower applies the fleet's policy and bans to a limiter, and puts them
+// back in a Redis that has lost them.
+type follower struct {
+	fleet   *Fleet
+	limiter *control.Limiter
+	log     *slog.Logger
+	host    string
+	answers chan *answer
+
+	note   note
+	saved  note
+	bans   banState
+	retry  backoff // of a policy that failed for a reason that may pass
+	hashes hashCache
+
+	mu        sync.Mutex
+	published progress
+}
+
+func newFollower(f *Fleet, limiter *control.Limiter, log *slog.Logger) *follower {
+	fo := &follower{fleet: f, limiter: limiter, log: log, answers: make(chan *answer, 1)}
+	// A host that moves to another fleet or Redis must bring nothing along.
+	if err := limiter.ReadNote(noteName, &fo.saved); err != nil || fo.saved.Fleet != f.String() {
+		fo.saved = note{}
+	}
+	fo.note = fo.saved
+	if fo.note.Host == "" {
+		fo.note = note{Fleet: f.String(), Host: strings.ToLower(rand.Text()[:idLength])}
+	}
+	fo.host, fo.published = fo.note.Host, fo.note.Progress
+	fo.bans = banState{known: map[netip.Prefix]ban{}, handledBefore: fo.note.BanStamp}
+	return fo
+}
+
+// tell passes on the latest answer, in place of one that has not been taken.
+func (fo *follower) tell(a *answer) {
+	select {
+	case <-fo.answers:
+	default:
+	}
+	fo.answers <- a
+}
+
+func (fo *follower) progress() progress {
+	fo.mu.Lock()
+	defer fo.mu.Unlock()
+	return fo.published
+}
+
+func (fo *follower) run(ctx context.Context) {
+	following := condition{log: fo.log, failed: "cannot catch up with the fleet", mended: "caught up with the fleet"}
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case a := <-fo.answers:
+			if err := fo.follow(ctx, a); ctx.Err() == nil {
+				following.set(err)
+			}
+		}
+	}
+}
+
+func (fo *follower) follow(ctx context.Context, a *answer) error {
+	if fo.note.Joined == 0 {
+		fo.note.Joined = a.now
+	}
+	return errors.Join(
+		fo.followBans(ctx, a.heads.bans), fo.save(),
+		fo.followPolicy(ctx, a.heads), fo.save(),
+	)
+}
+
+func (fo *follower) save() error {
+	if fo.note == fo.saved {
+		return nil
+	}
+	err := fo.limiter.WriteNote(noteName, fo.note)
+	if err == nil {
+		fo.saved = fo.note
+	}
+	fo.mu.Lock()
+	defer fo.mu.Unlock()
+	fo.published = fo.note.Progress
+	return err
+}
+
+// isFinal reports whether a change is refused for good. The guard's refusal
+// is: trying again would lock the operator out as soon as they log off.
+func isFinal(err error) bool {
+	_, refused := errors.AsType[*lifeline.Refusal](err)
+	return refused || policy.IsInvalid(err)
+}
+
+func refusalText(err error) string {
+	text := err.Error()
+	return strings.ToValidUTF8(text[:min(len(text), maxRefusalLength)], "")
+}
+
+// backoff spaces attempts from a round to a minute apart. The zero value is due.
+type backoff struct {
+	wait time.Duration
+	next time.Time
+}
+
+func (b *backoff) due() bool { return !time.Now().Before(b.next) }
+
+func (b *backoff) fail() {
+	b.wait = min(max(2*b.wait, round), time.Minute)
+	b.next = time.Now().Add(b.wait)
+}

@@ -1,0 +1,112 @@
+package fleet
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/xdplimit/xdplimit/control"
+	"github.com/xdplimit/xdplimit/policy"
+)
+
+// followPolicy takes the settled policy before a trial, so that a host that
+// joins during one has the same policy to fall back to as the others.
+func (fo *follower) followPolicy(ctx context.Context, h heads) error {
+	p := &fo.note.Progress
+	if stampOf(h.policy) < p.Policy.Stamp {
+		if err := fo.restorePolicy(ctx); err != nil {
+			return err
+		}
+	} else if err := fo.followSlot(ctx, settledSlot, stampOf(h.policy), &p.Policy); err != nil {
+		return err
+	}
+	if stampOf(h.trial) <= p.Policy.Stamp {
+		return nil
+	}
+	return fo.followSlot(ctx, trialSlot, stampOf(h.trial), &p.Trial)
+}
+
+func (fo *follower) followSlot(ctx context.Context, slot policySlot, latest stamp, done *policyProgress) error {
+	again := latest == done.Stamp && done.Retry && fo.retry.due()
+	if latest <= done.Stamp && !again {
+		return nil
+	}
+	stored, err := fo.fleet.readPolicy(ctx, slot)
+	if err != nil || stored == nil || stampOf(stored.head) < done.Stamp {
+		return err
+	}
+	next := policyProgress{Stamp: stampOf(stored.head)}
+	b, err := decodePolicy(stored.body)
+	if err == nil {
+		next.Hash, next.Force = b.Policy.Hash(), b.Force
+		if err := fo.fetchLists(ctx, stored, b.Policy); err != nil {
+			return err
+		}
+		err = fo.apply(stored, b)
+	}
+	if !again {
+		fo.retry = backoff{}
+	}
+	if err != nil {
+		next.Refusal, next.Retry = refusalText(err), !isFinal(err)
+		fo.retry.fail()
+	}
+	switch {
+	case err == nil:
+		fo.log.Info("applied the fleet's policy", "policy", next.Hash, "awaits_confirmation", slot == trialSlot)
+	case !again:
+		fo.log.Error("refused the fleet's policy", "policy", next.Hash, "error", err, "will_retry", next.Retry)
+	}
+	*done = next
+	return nil
+}
+
+func (fo *follower) fetchLists(ctx context.Context, stored *storedPolicy, p *policy.Policy) error {
+	live, err := fo.limiter.Policy()
+	if err != nil {
+		return err
+	}
+	return fo.fleet.fetchLists(ctx, stored, p, live)
+}
+
+func (fo *follower) apply(stored *storedPolicy, b *body) error {
+	o := control.Options{Force: b.Force, Origin: &control.Origin{Kind: control.FromFleet, Name: fo.fleet.name}}
+	switch {
+	case stored.slot == trialSlot:
+		if o.ConfirmWithin = time.Until(stored.ends); o.ConfirmWithin <= 0 {
+			return policy.Invalidf("the time to confirm it ran out before it was loaded: allow more")
+		}
+	case stampOf(stored.head) == fo.note.Progress.Trial.Stamp:
+		if err := fo.confirm(b.Policy); err != nil {
+			return err
+		}
+	}
+	_, err := fo.limiter.Apply(b.Policy, o)
+	return err
+}
+
+// confirm keeps the fleet's trial, but no change that was made by hand on top of it.
+func (fo *follower) confirm(trial *policy.Policy) error {
+	live, err := fo.limiter.Policy()
+	if err != nil || !live.Equal(trial) {
+		return err
+	}
+	if _, err := fo.limiter.Confirm(); !errors.Is(err, control.ErrUndone) {
+		return err
+	}
+	return nil
+}
+
+// restorePolicy puts the fleet's policy back, if this host still runs it unchanged.
+func (fo *follower) restorePolicy(ctx context.Context) error {
+	mine := fo.note.Progress.Policy
+	live, err := fo.limiter.Policy()
+	if err != nil || fo.hashes.of(live) != mine.Hash {
+		return err
+	}
+	if turn, err := fo.fleet.takeTurn(ctx, "policy", mine.Stamp); !turn {
+		return err
+	}
+	fo.log.Warn("Redis has lost the fleet's policy: putting it back", "policy", mine.Hash)
+	return fo.fleet.restorePolicy(ctx, mine.Stamp, live, mine.Force)
+}

@@ -1,0 +1,106 @@
+package fleet
+
+import (
+	"errors"
+	"runtime"
+	"time"
+
+	"github.com/xdplimit/xdplimit/control"
+	"github.com/xdplimit/xdplimit/maps"
+	"github.com/xdplimit/xdplimit/policy"
+)
+
+// Samples a second: what the agent can read within its share of a core, and
+// the bounds for one CPU, which may be taking the whole flood.
+const (
+	hostSamples   = 16_000
+	minCPUSamples = 1000
+	maxCPUSamples = 4000
+)
+
+var refusers = map[control.Reason]policy.Per{
+	maps.Source: policy.PerSource, maps.Subnet: policy.PerSubnet, maps.Rule: policy.PerRule, maps.Capacity: policy.PerHost,
+}
+
+func flowOf(c control.Cell) flow {
+	return flow{
+		rule: c.Rule, admitted: c.Reason == maps.Within, refusedBy: refusers[c.Reason], observed: c.Observed,
+		packets: c.Packets, bytes: c.Bytes,
+	}
+}
+
+// traffic feeds a budget from a limiter: counters for the common buckets, and
+// samples for sources. It reads neither unless the policy needs it.
+type traffic struct {
+	limiter *control.Limiter
+	budget  budget
+
+	policy  *policy.Policy
+	counted map[control.Cell]control.Cell // the last reading of each cell, by its name
+	watcher *control.Watcher
+}
+
+// measure ends a round.
+func (t *traffic) measure() error {
+	live, err := t.limiter.Policy()
+	if err != nil {
+		return err
+	}
+	if live != t.policy {
+		t.policy = live
+		t.budget.follow(live)
+	}
+	err = errors.Join(t.count(), t.sample())
+	t.budget.endRound(time.Now())
+	return err
+}
+
+func (t *traffic) count() error {
+	before := t.counted
+	t.counted = nil
+	if len(t.budget.common) == 0 {
+		return nil
+	}
+	counters, err := t.limiter.Counters()
+	if err != nil {
+		return err
+	}
+	t.counted = map[control.Cell]control.Cell{}
+	for _, cell := range counters.Cells {
+		name := control.Cell{Rule: cell.Rule, Reason: cell.Reason, Observed: cell.Observed}
+		t.counted[name] = cell
+		if last := before[name]; before != nil && cell.Packets > last.Packets && cell.Bytes > last.Bytes {
+			cell.Packets, cell.Bytes = cell.Packets-last.Packets, cell.Bytes-last.Bytes
+			t.budget.count(flowOf(cell))
+		}
+	}
+	return nil
+}
+
+func (t *traffic) sample() (err error) {
+	if !t.budget.sources.wanted() {
+		t.close()
+		return nil
+	}
+	if t.watcher == nil {
+		rate := min(max(hostSamples/runtime.NumCPU(), minCPUSamples), maxCPUSamples)
+		t.watcher, err = t.limiter.Watch(control.Interest{Rate: rate})
+		return err
+	}
+	err = t.watcher.Read(func(s control.Sample) {
+		weight := uint64(s.Weight)
+		cell := control.Cell{Rule: s.Rule, Reason: s.Reason, Observed: s.Observed, Packets: weight, Bytes: weight * uint64(s.Length)}
+		t.budget.sources.sample(s.Source, flowOf(cell))
+	})
+	if err != nil {
+		t.close()
+	}
+	return err
+}
+
+func (t *traffic) close() {
+	if t.watcher != nil {
+		t.watcher.Close()
+		t.watcher = nil
+	}
+}
