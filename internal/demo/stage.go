@@ -1,0 +1,132 @@
+package demo
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/xdplimit/xdplimit/control"
+	"github.com/xdplimit/xdplimit/internal/lab"
+	"github.com/xdplimit/xdplimit/policy"
+)
+
+// The traffic of every scene. A slow machine sends less of the flood.
+const (
+	FloodRate  = 100_000
+	ClientRate = 100
+	Duration   = 2 * time.Second
+
+	// calm is how long the client has the server to itself first: enough to become a known source.
+	calm = 1500 * time.Millisecond
+	port = 53
+)
+
+// Stage is a server, a client and a flooder on one switch.
+type Stage struct {
+	lab                     lab.Lab
+	server, client, flooder *lab.Host
+	bpffs                   string
+	sink                    *lab.Sink
+}
+
+// Tally is one sender's packets, and how many of them the server's socket received.
+type Tally struct{ Sent, Received int }
+
+// Result is what happened in a scene.
+type Result struct{ Flood, Client Tally }
+
+// NewStage builds the network. It shares nothing with the machine's own.
+func NewStage() (*Stage, error) {
+	s := new(Stage)
+	if err := s.build(); err != nil {
+		return nil, errors.Join(err, s.lab.Close())
+	}
+	return s, nil
+}
+
+func (s *Stage) build() error {
+	hosts, err := s.lab.Switch(3)
+	if err != nil {
+		return err
+	}
+	s.server, s.client, s.flooder = hosts[0], hosts[1], hosts[2]
+	if s.bpffs, err = s.lab.BPFFS(); err != nil {
+		return err
+	}
+	s.sink, err = s.server.Sink(port)
+	return err
+}
+
+// Close takes everything down. So does the end of the process.
+func (s *Stage) Close() error {
+	s.sink.Close()
+	return s.lab.Close()
+}
+
+// Play runs one scene of an act, with a limiter of its own.
+func (s *Stage) Play(ctx context.Context, act Act, scene Scene) (_ Result, err error) {
+	if scene.Policy != "" {
+		if err := s.attach(scene.Policy); err != nil {
+			return Result{}, err
+		}
+		defer func() { err = errors.Join(err, s.detach()) }()
+	}
+	if act.Forged {
+		if _, err := s.client.Flood(ctx, s.traffic(s.client, ClientRate, calm)); err != nil {
+			return Result{}, err
+		}
+	}
+	return s.flood(ctx, act.Forged)
+}
+
+func (s *Stage) attach(text string) error {
+	wanted, err := policy.Parse([]byte(text), "demo", "")
+	if err != nil {
+		return err
+	}
+	return s.server.Do(func() error {
+		limiter, _, err := control.Attach(s.bpffs, control.Attachment{
+			Interfaces: []string{lab.Interface},
+			Edit:       func(p *policy.Policy) error { *p = *wanted; return nil },
+		})
+		if err != nil {
+			return err
+		}
+		return limiter.Close()
+	})
+}
+
+func (s *Stage) detach() error {
+	return s.server.Do(func() error {
+		_, err := control.Detach(s.bpffs, nil)
+		return err
+	})
+}
+
+func (s *Stage) traffic(from *lab.Host, rate int, d time.Duration) lab.Flood {
+	return lab.Flood{Packet: from.UDP(s.server, port), Rate: rate, For: d}
+}
+
+func (s *Stage) flood(ctx context.Context, forged bool) (result Result, err error) {
+	flood := s.traffic(s.flooder, FloodRate, Duration)
+	if forged {
+		flood.Sources = lab.Forged4
+	}
+	s.sink.Take()
+	var senders errgroup.Group
+	senders.Go(func() (err error) {
+		result.Flood.Sent, err = s.flooder.Flood(ctx, flood)
+		return err
+	})
+	senders.Go(func() (err error) {
+		result.Client.Sent, err = s.client.Flood(ctx, s.traffic(s.client, ClientRate, Duration))
+		return err
+	})
+	err = errors.Join(senders.Wait(), ctx.Err())
+	received := s.sink.Take()
+	result.Client.Received = received[s.client.IPv4]
+	result.Flood.Received = received.Total() - result.Client.Received
+	return result, err
+}
