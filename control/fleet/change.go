@@ -33,6 +33,11 @@ type Outcome struct {
 	Silent  []string  `json:"silent"`  // they catch up when they return
 }
 
+// Hosts returns how many there are in all.
+func (o *Outcome) Hosts() int {
+	return len(o.Applied) + len(o.Refused) + len(o.Waiting) + len(o.Silent)
+}
+
 // Refusal is one host's refusal.
 type Refusal struct {
 	Host   string `json:"host"`
@@ -163,7 +168,7 @@ func (c *Change) Wait(ctx context.Context, patience time.Duration) (*Outcome, er
 	for {
 		hosts, err := c.fleet.hosts(ctx)
 		if err != nil {
-			return nil, err
+			return nil, fmt.Errorf("the change was sent, but the hosts' answers cannot be read: %w", err)
 		}
 		outcome := c.sort(hosts)
 		if len(outcome.Waiting) == 0 || time.Now().After(deadline) {

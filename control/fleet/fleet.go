@@ -60,6 +60,11 @@ func (f *Fleet) Close() error { return f.server.client.Close() }
 // Name returns the fleet's name.
 func (f *Fleet) Name() string { return f.name }
 
+// Ping checks that Redis answers.
+func (f *Fleet) Ping(ctx context.Context) error {
+	return f.server.explain(f.server.client.Ping(ctx).Err())
+}
+
 // String names the fleet and its Redis, without credentials.
 func (f *Fleet) String() string { return fmt.Sprintf("fleet %q at %s", f.name, f.server.label) }
 

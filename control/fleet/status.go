@@ -167,5 +167,37 @@ func (f *Fleet) hosts(ctx context.Context) ([]Host, error) {
 		})
 	}
 	slices.SortFunc(hosts, func(a, b Host) int { return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.ID, b.ID)) })
+	tellApart(hosts)
 	return hosts, nil
+}
+
+// tellApart adds their IDs to the names of hosts that share one.
+func tellApart(hosts []Host) {
+	named := map[string]int{}
+	for _, h := range hosts {
+		named[h.Name]++
+	}
+	for i, h := range hosts {
+		if named[h.Name] > 1 {
+			hosts[i].Name += "/" + h.ID
+		}
+	}
+}
+
+// Policy returns the policy that hosts should be running, or nil if there is
+// none that this release can read. Its lists are named, but cannot be read.
+func (f *Fleet) Policy(ctx context.Context) (*policy.Policy, error) {
+	for _, slot := range []policySlot{trialSlot, settledSlot} {
+		stored, err := f.readPolicy(ctx, slot)
+		if err != nil {
+			return nil, err
+		}
+		if stored == nil {
+			continue
+		}
+		if b, err := decodePolicy(stored.body); err == nil {
+			return b.Policy, nil
+		}
+	}
+	return nil, nil
 }
