@@ -44,5 +44,5 @@ boot() {
 # kernel_options ARCH prints what every guest's command line has.
 kernel_options() {
 	local -A console=([amd64]=ttyS0 [arm64]=ttyAMA0)
-	echo "console=${console[$1]} quiet panic=-1 mitigations=off net.ifnames=0 no_timer_check"
+	echo "console=${console[$1]} quiet panic=-1 mitigations=off net.ifnames=0 no_timer_check tsc=reliable"
 }
