@@ -26,6 +26,10 @@ struct cpu {
 
 	__u64 shared_buckets; /* packets that found their line of a table full */
 	__u64 bans;	      /* made automatically */
+
+	/* Packets sent to the queue, and those that got there. */
+	__u64 ticketed;
+	__u64 stamped;
 };
 
 struct {

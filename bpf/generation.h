@@ -141,6 +141,7 @@ struct generation {
 	struct hashed_table ranks;
 	__u32 port_table;
 	__u32 source_port_table;
+	__u32 tickets; /* a power of two */
 
 	/* The rules that a packet can still match, given one fact about it. */
 	struct rule_set if_unlisted_source;

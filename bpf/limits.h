@@ -3,6 +3,7 @@
 
 #include "bans.h"
 #include "fixed_window.h"
+#include "queue.h"
 #include "ranks.h"
 #include "shared_bucket.h"
 #include "shares.h"
@@ -49,6 +50,7 @@ GLOBAL int meter_bucket(const struct limit *limit, struct packet *p, struct verd
 		/* Its burst is what may wait ahead, and its debt is how long that takes. */
 		allowance += cost;
 		v->delay = scale(b.debt >> TAG_BITS, &limit->ns_per_tick);
+		v->queued = must_queue(limit, &b);
 	}
 	if (!fits(b.debt, cost, allowance))
 		return bucket_refusal(limit, &b, p);
@@ -172,7 +174,7 @@ GLOBAL int apply_limits(struct xdp_md *ctx, const struct generation *gen, const 
 
 	if (v->fate == FATE_PASS && rule->flags & RULE_RANKED && wet)
 		note_admission(&gen->ranks, p);
-	v->queued = v->fate != FATE_DROP && rule->flags & RULE_QUEUES;
+	v->queued = v->queued && v->fate != FATE_DROP && rule->flags & RULE_QUEUES;
 	return 0;
 }
 

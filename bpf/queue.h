@@ -11,8 +11,8 @@
 #pragma once
 
 #include <linux/if_ether.h>
-#include "packet.h"
-#include "table.h"
+#include "bucket.h"
+#include "cpu.h"
 
 enum queue_layout {
 	TICKET_INDEX_BITS = 18,
@@ -20,12 +20,13 @@ enum queue_layout {
 };
 
 #define TICKET_ATTEMPTS 16
-#define TOKEN_BITS (8 * ETH_ALEN)
+#define TIMER_LATENESS MILLISECOND
+#define SECRET_BITS (8 * ETH_ALEN - TICKET_INDEX_BITS)
 #define MAC_MULTICAST 1ULL
 #define MAC_LOCAL 2ULL
 
 struct ticket {
-	__u64 expiry; /* frees the ticket of a packet that was lost on the way */
+	__u64 expiry; /* from then on it is free, even if its packet was lost on the way */
 	__u64 token;
 	__u64 departure;
 	__u64 mac;
@@ -42,7 +43,7 @@ struct {
 
 INLINE struct ticket *ticket_for(__u64 token)
 {
-	__u64 index = token >> (TOKEN_BITS - TICKET_INDEX_BITS);
+	__u64 index = token >> SECRET_BITS;
 	struct ticket *line = line_at(TICKET_TABLE, index / TICKETS_PER_LINE);
 
 	return line ? &line[index % TICKETS_PER_LINE] : NULL;
@@ -58,11 +59,12 @@ INLINE struct ticket *ticket_of(const struct ethhdr *eth)
 	return ticket && SHARED(ticket->token) == token ? ticket : NULL;
 }
 
-INLINE void return_ticket(struct ticket *ticket, struct ethhdr *eth)
+/* Gives the packet its address back. The ticket is free again from the given time. */
+INLINE void redeem(struct ticket *ticket, struct ethhdr *eth, __u64 free_from)
 {
 	__builtin_memcpy(eth->h_source, &ticket->mac, ETH_ALEN);
 	SHARED(ticket->token) = 0;
-	__sync_lock_test_and_set(&ticket->expiry, 0);
+	__sync_lock_test_and_set(&ticket->expiry, free_from);
 }
 
 INLINE struct ethhdr *ethernet_of(struct xdp_md *ctx)
@@ -72,28 +74,54 @@ INLINE struct ethhdr *ethernet_of(struct xdp_md *ctx)
 	return (void *)(eth + 1) <= (void *)(long)ctx->data_end ? eth : NULL;
 }
 
-/* Returns false if no ticket is free. */
-GLOBAL int join_queue(struct xdp_md *ctx, __u64 now, __u64 delay)
+/*
+ * A packet that need not wait goes round the queue, so that a queue filled by
+ * others cannot stop it. But it must not overtake the one before it, whose
+ * timer may have fired late.
+ */
+INLINE bool must_queue(const struct limit *limit, const struct bucket *b)
+{
+	__u64 idle = (b->clock - (b->seen & ~TAG_MASK)) >> TAG_BITS;
+
+	return b->debt || (is_own(b) && scale(idle, &limit->ns_per_tick) < TIMER_LATENESS);
+}
+
+/* A random, locally administered address, whose top bits are the index of one of so many tickets.
+ */
+INLINE __u64 new_token(__u64 tickets)
+{
+	__u64 index = bpf_get_prandom_u32() & (tickets - 1);
+	__u64 secret = bpf_get_prandom_u32() & ((1ULL << SECRET_BITS) - 1);
+
+	return index << SECRET_BITS | (secret & ~MAC_MULTICAST) | MAC_LOCAL;
+}
+
+/*
+ * Returns false if the packet must wait and no ticket is free. A ticket is
+ * taken until its packet departs, so this is where a full queue overflows, and
+ * fq never has to drop what was counted as passed.
+ */
+GLOBAL int join_queue(struct xdp_md *ctx, __u32 tickets, __u64 now, __u64 delay)
 {
 	struct ethhdr *eth = ethernet_of(ctx);
+	struct cpu *cpu = this_cpu();
 
 #pragma nounroll
-	for (int i = 0; eth && i < TICKET_ATTEMPTS; i++) {
-		__u64 random = (__u64)bpf_get_prandom_u32() << 32 | bpf_get_prandom_u32();
-		__u64 token = (random >> (64 - TOKEN_BITS) & ~MAC_MULTICAST) | MAC_LOCAL, seen;
+	for (int i = 0; eth && cpu && i < TICKET_ATTEMPTS; i++) {
+		__u64 token = new_token(tickets), expiry = now + delay + SECOND, seen;
 		struct ticket *ticket = ticket_for(token);
 
 		if (!ticket || (seen = SHARED(ticket->expiry)) > now ||
-		    __sync_val_compare_and_swap(&ticket->expiry, seen, now + delay + SECOND) !=
-			    seen)
+		    __sync_val_compare_and_swap(&ticket->expiry, seen, expiry) != seen)
 			continue;
 		ticket->departure = now + delay;
 		ticket->token = token;
 		__builtin_memcpy(&ticket->mac, eth->h_source, ETH_ALEN);
 		__builtin_memcpy(eth->h_source, &token, ETH_ALEN);
+		cpu->ticketed++;
 		return true;
 	}
-	return false;
+	return !delay;
 }
 
 /* Whether XDP is seeing this packet for the second time. */
@@ -104,7 +132,7 @@ GLOBAL int leaves_queue(struct xdp_md *ctx)
 
 	if (!eth || !ticket)
 		return false;
-	return_ticket(ticket, eth);
+	redeem(ticket, eth, 0);
 	return true;
 }
 
@@ -118,13 +146,18 @@ int stamp_departure(struct __sk_buff *skb)
 	struct ethhdr *eth = (void *)(long)skb->data;
 	__u32 ifindex = skb->ifindex;
 	struct ticket *ticket;
-	__u64 departure;
+	struct cpu *cpu;
 
 	if ((void *)(eth + 1) > (void *)(long)skb->data_end || !(ticket = ticket_of(eth)))
 		return CLASSIFIER_MISS;
-	departure = ticket->departure;
+	/* The kernel stamps no packet that has a second VLAN tag. */
+	if (bpf_skb_set_tstamp(skb, ticket->departure, BPF_SKB_TSTAMP_DELIVERY_MONO)) {
+		redeem(ticket, eth, 0);
+		return CLASSIFIER_MISS;
+	}
 	if (!bpf_map_lookup_elem(&generic_interfaces, &ifindex))
-		return_ticket(ticket, eth);
-	bpf_skb_set_tstamp(skb, departure, BPF_SKB_TSTAMP_DELIVERY_MONO);
+		redeem(ticket, eth, ticket->departure);
+	if ((cpu = this_cpu()))
+		cpu->stamped++;
 	return CLASSIFIER_MATCH;
 }

@@ -22,6 +22,8 @@ type CPU struct {
 	Second           uint64
 	SharedBuckets    uint64
 	Bans             uint64
+	Ticketed         uint64
+	Stamped          uint64
 }
 
 // struct hashed_table
@@ -137,6 +139,8 @@ type Generation struct {
 	Ranks                 HashedTable
 	PortTable             uint32
 	SourcePortTable       uint32
+	Tickets               uint32
+	_                     [4]byte
 	IfUnlistedSource      RuleSet
 	IfUnlistedDestination RuleSet
 	IfNoPorts             RuleSet

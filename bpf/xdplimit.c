@@ -116,7 +116,7 @@ int xdplimit(struct xdp_md *ctx)
 	decide(ctx, cpu, gen, &p, &v);
 	if (UNLIKELY(p.flags & IS_TRIAL))
 		end_trial(ctx, &p, &v);
-	else if (UNLIKELY(v.queued) && !join_queue(ctx, p.now, v.delay))
+	else if (UNLIKELY(v.queued) && !join_queue(ctx, gen->tickets, p.now, v.delay))
 		refuse(&v, REASON_RULE, true);
 
 	if (LIKELY(!(p.flags & IS_DRY))) {

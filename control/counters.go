@@ -51,6 +51,7 @@ type Counters struct {
 	Tally
 	Rules []RuleTally `json:"rules"` // of the policy in force, in its order
 	maps.Pressure
+	Queue maps.QueueCounts `json:"queue,omitzero"`
 
 	// Cells is the same traffic in full detail, with rules that have gone.
 	Cells []Cell `json:"-"`
@@ -72,6 +73,9 @@ func readCounters(m *maps.Maps, live *maps.Live) (*Counters, error) {
 		if rule := byName[cell.Rule]; rule != nil {
 			rule.add(cell)
 		}
+	}
+	if c.Queue, err = m.QueueCounts(); err != nil {
+		return nil, err
 	}
 	c.Pressure, err = m.Pressure()
 	return c, err

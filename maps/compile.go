@@ -32,6 +32,7 @@ func compile(g *Generation, rows map[string]Row, clock Clock, at uint64, earlier
 	c.out.Deadline = ^uint64(0)
 	c.feature(bpf.HostEnforced, p.Mode == policy.Enforce)
 	c.feature(bpf.UsesQueue, g.Tables[ticketsKey].Slot != bpf.NoTable)
+	c.out.Tickets = g.Tables[ticketsKey].Lines * bpf.TicketsPerLine
 	c.out.Ranks = g.Tables[ranksKey].hashed()
 	c.conditions()
 	c.ports()

@@ -113,7 +113,7 @@ func (p *planner) needHashed(key, shape string, lines int) {
 
 func (p *planner) planTickets() {
 	if !p.reuse(ticketsKey, "") {
-		p.create(ticketsKey, Table{Slot: bpf.TicketTable, Lines: 1 << bpf.TicketIndexBits / bpf.TicketsPerLine}, nil)
+		p.create(ticketsKey, Table{Slot: bpf.TicketTable, Lines: tickets() / bpf.TicketsPerLine}, nil)
 	}
 }
 

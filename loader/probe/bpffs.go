@@ -34,7 +34,7 @@ func BPFFS(dir string, explicit, mount bool) error {
 	case explicit && device == "":
 		return &Fault{
 			dir + " is not on a BPF file system",
-			run("mkdir -p %[1]s && mount -t bpf bpf %[1]s", word(dir)) + ", or give --bpffs another folder",
+			Run("mkdir -p %[1]s && mount -t bpf bpf %[1]s", Word(dir)) + ", or give --bpffs another folder",
 		}
 	case explicit && !descriptor.MatchString(dir) && !heldByAnother(device):
 		return wouldVanish(dir)
@@ -99,7 +99,7 @@ func mountDefault(dir string, mount bool) error {
 	if err := unix.Mount("bpf", dir, "bpf", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, "mode=0700"); err != nil {
 		return &Fault{
 			fmt.Sprintf("no BPF file system is on %s, and mounting one failed (%v)", dir, err),
-			run("mount -t bpf bpf %s", word(dir)) + " as root",
+			Run("mount -t bpf bpf %s", Word(dir)) + " as root",
 		}
 	}
 	return nil

@@ -42,11 +42,11 @@ func WhyNotNative(link netlink.Link, attachErr error) string {
 func (n nic) refusal(err error) []*Fault {
 	switch {
 	case n.driver == "veth" && errors.Is(err, unix.ERANGE):
-		return []*Fault{{"the MTU of the veth's peer is too large for native XDP", run("ip link set dev PEER mtu %d", standardMTU)}}
+		return []*Fault{{"the MTU of the veth's peer is too large for native XDP", Run("ip link set dev PEER mtu %d", standardMTU)}}
 	case n.driver == "veth" && errors.Is(err, unix.ENOSPC):
 		return []*Fault{{
 			"the veth driver needs as many receive queues as the peer has transmit queues for native XDP",
-			run("ethtool -L PEER tx %d", max(n.channels.rx, 1)),
+			Run("ethtool -L PEER tx %d", max(n.channels.rx, 1)),
 		}}
 	case n.driver == "virtio_net" && errors.Is(err, unix.EOPNOTSUPP):
 		n.hostOffloads = true
@@ -57,7 +57,7 @@ func (n nic) refusal(err error) []*Fault {
 	if errno, ok := errors.AsType[unix.Errno](err); ok {
 		err = errno
 	}
-	return []*Fault{{fmt.Sprintf("the %s driver refused native XDP (%v)", n.driver, err), run("dmesg | tail") + " for its reason"}}
+	return []*Fault{{fmt.Sprintf("the %s driver refused native XDP (%v)", n.driver, err), Run("dmesg | tail") + " for its reason"}}
 }
 
 // obstacles returns all that stands in the way of native XDP, so that one round of mending is enough.
@@ -98,9 +98,9 @@ func (n nic) queueObstacle() *Fault {
 	case n.driver == "ena" && c.maxCombined == 1:
 		return &Fault{problem + ", and has only one", "use an instance type with more queues"}
 	case n.driver == "ena" && 2*c.combined > c.maxCombined:
-		return &Fault{problem, run("ethtool -L %s combined %d", word(n.name), c.maxCombined/2)}
+		return &Fault{problem, Run("ethtool -L %s combined %d", Word(n.name), c.maxCombined/2)}
 	case n.driver == "gve" && n.native && c.maxTX > 1 && (c.rx != c.tx || 2*c.tx > c.maxTX):
-		return &Fault{problem, run("ethtool -L %s rx %[2]d tx %[2]d", word(n.name), c.maxTX/2)}
+		return &Fault{problem, Run("ethtool -L %s rx %[2]d tx %[2]d", Word(n.name), c.maxTX/2)}
 	}
 	return nil
 }
@@ -113,7 +113,7 @@ func (n nic) offloadObstacle() *Fault {
 			"on the host, give the device ctrl_guest_offloads=on, or turn off guest_csum, guest_tso4, guest_tso6, guest_ecn and guest_ufo",
 		}
 	case n.lro && slices.Contains([]string{"gve", "hv_netvsc", "ixgbe", "mlx5_core"}, n.driver):
-		return &Fault{"the " + n.driver + " driver has no native XDP while LRO is on", run("ethtool -K %s lro off", word(n.name))}
+		return &Fault{"the " + n.driver + " driver has no native XDP while LRO is on", Run("ethtool -K %s lro off", Word(n.name))}
 	}
 	return nil
 }
@@ -126,12 +126,12 @@ func (n nic) mtuObstacle() *Fault {
 	case known:
 		return &Fault{
 			fmt.Sprintf("the %s driver takes an MTU of at most %d with native XDP, not %d", n.driver, limit, n.mtu),
-			run("ip link set dev %s mtu %d", word(n.name), limit),
+			Run("ip link set dev %s mtu %d", Word(n.name), limit),
 		}
 	}
 	return &Fault{
 		fmt.Sprintf("the %s driver needs a frame to fit one buffer for native XDP, which an MTU of %d may not", n.driver, n.mtu),
-		run("ip link set dev %s mtu %d", word(n.name), standardMTU),
+		Run("ip link set dev %s mtu %d", Word(n.name), standardMTU),
 	}
 }
 
@@ -139,7 +139,7 @@ func (n nic) bondObstacles() []*Fault {
 	var names []string
 	var faults []*Fault
 	for _, member := range n.members {
-		names = append(names, word(member.name))
+		names = append(names, Word(member.name))
 		for _, fault := range member.obstacles() {
 			faults = append(faults, &Fault{"member " + member.name + ": " + fault.Problem, fault.Remedy})
 		}
@@ -147,7 +147,7 @@ func (n nic) bondObstacles() []*Fault {
 	if mode := bondModeWithoutXDP(n.bond); mode != "" {
 		faults = append(faults, &Fault{
 			"a bond has no native XDP in mode " + mode,
-			run("xdplimit attach %s", strings.Join(names, " ")) + " instead; the members share one budget",
+			Run("xdplimit attach %s", strings.Join(names, " ")) + " instead; the members share one budget",
 		})
 	}
 	return faults

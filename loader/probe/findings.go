@@ -55,7 +55,7 @@ func Host(bpffs string, explicit bool) []Finding {
 
 func checkJIT() error {
 	if enabled, err := sysctl("core/bpf_jit_enable"); err == nil && enabled == 0 {
-		return &Fault{"BPF is interpreted, which is several times slower", run("sysctl net.core.bpf_jit_enable=1")}
+		return &Fault{"BPF is interpreted, which is several times slower", Run("sysctl net.core.bpf_jit_enable=1")}
 	}
 	return nil
 }
@@ -101,7 +101,7 @@ func (n nic) modeFindings(mode string) []Finding {
 	case obstacles == nil:
 		obstacles = []*Fault{{
 			"nothing known stands in the way of native mode",
-			run("xdplimit attach %s --xdp native", word(n.name)),
+			Run("xdplimit attach %s --xdp native", Word(n.name)),
 		}}
 	}
 	var findings []Finding
@@ -111,7 +111,7 @@ func (n nic) modeFindings(mode string) []Finding {
 	if n.gro {
 		findings = append(findings, Judge("offloads", &Fault{
 			"GRO merges packets before generic XDP sees them, and a merged packet counts as one",
-			run("ethtool -K %s gro off", word(n.name)) + " if packet rates of TCP must be exact",
+			Run("ethtool -K %s gro off", Word(n.name)) + " if packet rates of TCP must be exact",
 		}, Warning, ""))
 	}
 	return findings
@@ -134,7 +134,7 @@ func bondFindings(link netlink.Link, n nic, mode string) []Finding {
 	links, _ := Links()
 	for _, member := range links {
 		if attrs := member.Attrs(); attrs.MasterIndex == master.Attrs().Index && (attrs.Xdp == nil || !attrs.Xdp.Attached) {
-			bare = append(bare, word(attrs.Name))
+			bare = append(bare, Word(attrs.Name))
 		}
 	}
 	name := master.Attrs().Name
@@ -142,10 +142,10 @@ func bondFindings(link netlink.Link, n nic, mode string) []Finding {
 		return []Finding{Judge("bond", nil, OK, "a member of "+name)}
 	}
 	if mode == "" && len(bare) == len(inspect(master).members) {
-		bare = []string{word(name)}
+		bare = []string{Word(name)}
 	}
 	return []Finding{Judge("bond", &Fault{
 		"a member of " + name + ", whose other members are not limited with it",
-		run("xdplimit attach %s", strings.Join(bare, " ")),
+		Run("xdplimit attach %s", strings.Join(bare, " ")),
 	}, Warning, "")}
 }

@@ -37,7 +37,7 @@ func Occupant(link netlink.Link) error {
 		if place := placeInTheWay(link, other); place != "" {
 			return &Fault{
 				fmt.Sprintf("%s already has %s", place, describeProgram(xdp.ProgId)),
-				"detach it with the tool that attached it; " + run("bpftool net show dev %s", word(other.Attrs().Name)) + " to see it",
+				"detach it with the tool that attached it; " + Run("bpftool net show dev %s", Word(other.Attrs().Name)) + " to see it",
 			}
 		}
 	}

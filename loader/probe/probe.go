@@ -22,14 +22,14 @@ func (f *Fault) Error() string {
 	return f.Problem + ": " + f.Remedy
 }
 
-// run words a shell command as a remedy.
-func run(format string, args ...any) string {
+// Run words a shell command as a remedy.
+func Run(format string, args ...any) string {
 	return `run "` + fmt.Sprintf(format, args...) + `"`
 }
 
-// word quotes a name for a shell. The kernel lets an interface's name hold
+// Word quotes a name for a shell. The kernel lets an interface's name hold
 // nearly any character, and remedies get pasted into a root shell.
-func word(name string) string {
+func Word(name string) string {
 	const plain = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-/@"
 	if strings.Trim(name, plain) == "" {
 		return name

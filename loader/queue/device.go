@@ -13,6 +13,7 @@ import (
 	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 
+	"github.com/xdplimit/xdplimit/bpf"
 	"github.com/xdplimit/xdplimit/loader/probe"
 )
 
@@ -20,8 +21,8 @@ import (
 const DeviceName = "xdplimit-queue"
 
 const (
-	// maxWaiting is how many packets may wait on a host with the memory for them.
-	maxWaiting = 1 << 18
+	// capacity is never reached, in all or by one flow: XDP runs out of tickets first.
+	capacity = 2 << bpf.TicketIndexBits
 	// horizon is well past the ten seconds that a policy may ask for.
 	horizon = time.Minute
 	// flowMask keeps flows apart. Two that share a slot wait for each other's
@@ -107,8 +108,8 @@ func removeOnceMade(name string) func() {
 // netlink package cannot set the flow mask, hence the request by hand.
 func (d *device) setFQ() error {
 	options := nl.NewRtAttr(nl.TCA_OPTIONS, nil)
-	options.AddRtAttr(nl.TCA_FQ_PLIMIT, nl.Uint32Attr(capacity()))
-	options.AddRtAttr(nl.TCA_FQ_FLOW_PLIMIT, nl.Uint32Attr(capacity()))
+	options.AddRtAttr(nl.TCA_FQ_PLIMIT, nl.Uint32Attr(capacity))
+	options.AddRtAttr(nl.TCA_FQ_FLOW_PLIMIT, nl.Uint32Attr(capacity))
 	options.AddRtAttr(nl.TCA_FQ_HORIZON, nl.Uint32Attr(uint32(horizon.Microseconds())))
 	options.AddRtAttr(nl.TCA_FQ_ORPHAN_MASK, nl.Uint32Attr(flowMask))
 	// Only the stamp counts. A packet from a veth still has its sender's socket, and that its own pace.
@@ -120,15 +121,6 @@ func (d *device) setFQ() error {
 	request.AddData(options)
 	_, err := request.Execute(unix.NETLINK_ROUTE, 0)
 	return err
-}
-
-// capacity returns how many packets may wait. Each pins up to a page, and a
-// flood from many sources must not take more than an eighth of the memory.
-func capacity() uint32 {
-	var host unix.Sysinfo_t
-	_ = unix.Sysinfo(&host) // fails only on a bad pointer
-	pages := host.Totalram * uint64(host.Unit) / uint64(os.Getpagesize())
-	return uint32(min(pages/8, maxWaiting))
 }
 
 func (d *device) remove() error {

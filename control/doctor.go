@@ -1,0 +1,120 @@
+package control
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"slices"
+
+	"github.com/vishvananda/netlink"
+
+	"github.com/xdplimit/xdplimit/loader"
+	"github.com/xdplimit/xdplimit/loader/probe"
+	"github.com/xdplimit/xdplimit/loader/queue"
+	"github.com/xdplimit/xdplimit/maps"
+)
+
+// Doctor checks the host and an interface, and changes nothing. With no name
+// it takes the limiter's interfaces and those of the default routes.
+func Doctor(bpffs, name string) ([]probe.Finding, error) {
+	status, limiter := examineLimiter(bpffs)
+	devices, err := devicesToExamine(name, status)
+	if err != nil {
+		return nil, err
+	}
+	findings := append(probe.Host(cmp.Or(bpffs, loader.DefaultBPFFS), bpffs != ""),
+		limiter,
+		probe.Conntrack(status != nil && !status.Conntrack),
+		probe.Judge("queue", cmp.Or(queue.Supported(), leak(status)), probe.Warning, "nothing known is missing for leaky-bucket"))
+	for _, device := range devices {
+		for _, finding := range examineDevice(device, status) {
+			finding.Interface = device.Attrs().Name
+			findings = append(findings, finding)
+		}
+	}
+	return findings, nil
+}
+
+// examineLimiter returns no status if there is no limiter, or it cannot be read.
+func examineLimiter(bpffs string) (*Status, probe.Finding) {
+	var status *Status
+	l, err := Open(bpffs)
+	if err == nil {
+		defer l.Close()
+		status, err = l.Status()
+	}
+	switch {
+	case errors.Is(err, ErrNotAttached):
+		return nil, probe.Judge("limiter", nil, probe.OK, "not attached")
+	case errors.Is(err, fs.ErrPermission), err != nil && probe.Privileges() != nil:
+		return nil, probe.Judge("limiter", &probe.Fault{Problem: "its state cannot be read", Remedy: "run doctor with sudo"}, probe.Warning, "")
+	case err != nil:
+		return nil, probe.Judge("limiter", err, probe.Problem, "")
+	}
+	again := probe.Run("xdplimit attach %s", probe.Word(status.Interfaces[0].Name))
+	if i := slices.IndexFunc(status.Interfaces, func(i Interface) bool { return i.Gone }); i >= 0 {
+		gone := status.Interfaces[i].Name
+		err = &probe.Fault{Problem: gone + " was deleted or moved", Remedy: probe.Run("xdplimit attach %s", probe.Word(gone)) + " when it is back"}
+	} else if status.Outdated {
+		err = &probe.Fault{Problem: "this binary has a better program than the running one", Remedy: again}
+	}
+	return status, probe.Judge("limiter", err, probe.Warning, "running")
+}
+
+func leak(status *Status) error {
+	if status == nil || !status.Queue.Leaks() {
+		return nil
+	}
+	return &probe.Fault{
+		Problem: fmt.Sprintf("%d packets skipped the queue, for another tc filter or a second VLAN tag", status.Queue.Skipped),
+		Remedy:  "let other filters continue; with two tags, attach to the outer tag's VLAN device",
+	}
+}
+
+func devicesToExamine(name string, status *Status) ([]netlink.Link, error) {
+	if name != "" {
+		device, err := findDevice(name)
+		if device == nil {
+			return nil, err
+		}
+		return []netlink.Link{device}, nil // one without Ethernet is a finding, not an error
+	}
+	all, err := probe.Links()
+	if err != nil {
+		return nil, err
+	}
+	// With this filter and no destination, the kernel's many other routes are not kept in memory.
+	routes, _ := netlink.RouteListFiltered(netlink.FAMILY_ALL, &netlink.Route{}, netlink.RT_FILTER_DST)
+	chosen := slices.DeleteFunc(slices.Clone(all), func(d netlink.Link) bool {
+		return modeOn(d, status) == "" && !slices.ContainsFunc(routes, func(r netlink.Route) bool { return r.LinkIndex == d.Attrs().Index })
+	})
+	if len(chosen) > 0 {
+		return chosen, nil
+	}
+	return slices.DeleteFunc(all, func(d netlink.Link) bool {
+		return d.Attrs().EncapType != "ether" || d.Attrs().OperState != netlink.OperUp
+	}), nil
+}
+
+// modeOn returns the limiter's XDP mode on a device, or "" if it is not there.
+func modeOn(device netlink.Link, status *Status) XDPMode {
+	if status != nil {
+		for _, i := range status.Interfaces {
+			if i.Index == device.Attrs().Index && !i.Gone {
+				return i.XDP
+			}
+		}
+	}
+	return ""
+}
+
+func examineDevice(device netlink.Link, status *Status) []probe.Finding {
+	mode := modeOn(device, status)
+	findings := probe.Interface(device, string(mode))
+	queues := mode != "" && maps.Queues(status.Policy)
+	if err := queue.Check(device, queues); err != nil || queues {
+		findings = append(findings, probe.Judge("queue", err, probe.Warning, "packets wait in "+queue.DeviceName))
+	}
+	return findings
+}

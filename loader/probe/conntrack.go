@@ -1,0 +1,36 @@
+package probe
+
+import (
+	"fmt"
+	"os"
+)
+
+// Conntrack checks that the program can ask conntrack about replies, and that
+// conntrack has room. Replies to containers behind NAT have no socket here, so
+// without it they are limited like any other traffic. If the limiter is
+// running, unused says that its program does not ask.
+func Conntrack(unused bool) Finding {
+	const unseen = "replies to containers behind NAT are not recognised"
+	most, err := sysctl("netfilter/nf_conntrack_max")
+	if err != nil {
+		return Judge("conntrack", nil, OK, "not loaded; only containers behind NAT need it")
+	}
+	count, _ := sysctl("netfilter/nf_conntrack_count")
+	switch {
+	case !exists("/sys/kernel/btf/vmlinux"):
+		err = &Fault{unseen + ", since the kernel has no BTF", "boot a kernel built with CONFIG_DEBUG_INFO_BTF"}
+	case unused:
+		err = &Fault{unseen, Run("xdplimit attach IFACE") + " again, as root: using a module takes CAP_SYS_ADMIN"}
+	case most > 0 && count > most/10*9:
+		err = &Fault{
+			fmt.Sprintf("its table holds %d of %d connections, and drops new ones when full", count, most),
+			Run("sysctl net.netfilter.nf_conntrack_max=%d", 2*most),
+		}
+	}
+	return Judge("conntrack", err, Warning, fmt.Sprintf("%d of %d connections", count, most))
+}
+
+func exists(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil
+}
