@@ -127,8 +127,9 @@ INLINE enum parsed load_ipv6(struct xdp_md *ctx, struct packet *p, __u32 at)
 	size = read_ipv6(p, &ip, (long)p->length - at);
 	at += sizeof(ip);
 
-#pragma nounroll
-	for (int i = 0; is_extension_header(p->protocol); i++) {
+	/* Linux 6.1 refuses the loop that clang would make of this. */
+#pragma unroll
+	for (int i = 0; i < MAX_EXTENSION_HEADERS && is_extension_header(p->protocol); i++) {
 		struct {
 			__u8 next;
 			__u8 length;
@@ -137,8 +138,7 @@ INLINE enum parsed load_ipv6(struct xdp_md *ctx, struct packet *p, __u32 at)
 		__u8 kind = p->protocol;
 		long length = 8;
 
-		if (i == MAX_EXTENSION_HEADERS ||
-		    bpf_xdp_load_bytes(ctx, at, &header, sizeof(header)))
+		if (bpf_xdp_load_bytes(ctx, at, &header, sizeof(header)))
 			return PARSED_MALFORMED;
 		if (kind != IPPROTO_FRAGMENT)
 			length += header.length * (kind == IPPROTO_AH ? 4 : 8);
@@ -150,6 +150,8 @@ INLINE enum parsed load_ipv6(struct xdp_md *ctx, struct packet *p, __u32 at)
 		at += length;
 		size -= length;
 	}
+	if (is_extension_header(p->protocol))
+		return PARSED_MALFORMED;
 	return load_transport(ctx, p, at, size);
 }
 

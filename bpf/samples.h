@@ -102,15 +102,14 @@ GLOBAL int steer_sampling(struct cpu *cpu)
 INLINE void send_frame(struct xdp_md *ctx, void *ring, const struct sample *s)
 {
 	struct sample_with_frame *out = bpf_ringbuf_reserve(ring, sizeof(*out), 0);
-	__u64 size = s->length;
+	__u64 size = s->length < SAMPLE_FRAME_BYTES ? s->length : SAMPLE_FRAME_BYTES;
 
 	if (!out)
 		return;
-	if (size > SAMPLE_FRAME_BYTES)
-		size = SAMPLE_FRAME_BYTES;
-	OPAQUE(size);
+	/* Changes nothing, but shows Linux 6.1 that the size is not zero. */
+	size = ((size - 1) & (SAMPLE_FRAME_BYTES - 1)) + 1;
 	out->sample = *s;
-	if (size > 0 && size <= SAMPLE_FRAME_BYTES && !bpf_xdp_load_bytes(ctx, 0, out->frame, size))
+	if (!bpf_xdp_load_bytes(ctx, 0, out->frame, size))
 		out->sample.frame_bytes = size;
 	bpf_ringbuf_submit(out, BPF_RB_NO_WAKEUP);
 }
