@@ -1,0 +1,238 @@
+package bench
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"net/netip"
+	"runtime"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/cilium/ebpf"
+	"go4.org/netipx"
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/sys/unix"
+
+	"github.com/xdplimit/xdplimit/control"
+	"github.com/xdplimit/xdplimit/internal/frame"
+	"github.com/xdplimit/xdplimit/internal/testbed"
+	"github.com/xdplimit/xdplimit/loader"
+	"github.com/xdplimit/xdplimit/policy"
+)
+
+const (
+	rounds    = 15
+	roundTime = 60 * time.Millisecond
+	warmUp    = 2_000_000 // packets: enough to fill the LRU baseline
+	spoofed   = 1 << 24
+	perSource = "rules: [{name: default, limits: [{rate: 1000/s}]}]"
+)
+
+// load is the traffic of a measurement.
+type load struct {
+	sources int // a power of two
+	cpus    int
+	port    uint16
+	ipv6    bool
+}
+
+func (l load) frame() []byte {
+	from, to := netip.MustParseAddr("198.51.100.1"), netip.MustParseAddr("192.0.2.1")
+	if l.ipv6 {
+		from, to = netip.MustParseAddr("2001:db8::2"), netip.MustParseAddr("2001:db8::1")
+	}
+	packet := frame.UDP(from, to, max(l.port, 53))
+	packet.Length = 60
+	if l.ipv6 {
+		packet.Length = 80
+	}
+	return packet.Bytes()
+}
+
+// subject is a program under a load.
+type subject struct {
+	program *ebpf.Program
+	load    load
+	around  func(run func()) // optional
+}
+
+// rig drives programs inside a network namespace of its own.
+type rig struct {
+	rigObjects
+	tb   testing.TB
+	host *testbed.Host
+}
+
+func newRig(tb testing.TB) *rig {
+	r := &rig{tb: tb}
+	r.host, _ = testbed.Pair(tb)
+	testbed.Check(tb, loadRigObjects(&r.rigObjects, nil))
+	tb.Cleanup(func() { _ = r.Close() })
+	return r
+}
+
+func parse(tb testing.TB, text string) *policy.Policy {
+	p, err := policy.Parse([]byte(text), "benchmark", "")
+	testbed.Check(tb, err)
+	return p
+}
+
+// attach starts a limiter as a user would, and returns the program that it attached.
+func (r *rig) attach(p *policy.Policy) (l *control.Limiter, program *ebpf.Program) {
+	host, _ := testbed.Pair(r.tb)
+	host.In(r.tb, func() (err error) {
+		if l, _, err = control.Attach(host.BPFFS, control.Attachment{Interfaces: []string{"eth0"}, Edit: control.Replace(p)}); err != nil {
+			return err
+		}
+		folder, err := loader.Locate(host.BPFFS)
+		if err != nil {
+			return err
+		}
+		programs, err := folder.Pinned()
+		if err != nil {
+			return err
+		}
+		r.tb.Cleanup(func() { _, _ = programs.Close(), l.Close() })
+		program = programs.Xdplimit
+		return nil
+	})
+	return l, program
+}
+
+func (r *rig) limiter(p *policy.Policy) *ebpf.Program {
+	_, program := r.attach(p)
+	return program
+}
+
+// run sends packets from each of the load's CPUs at once, and returns the
+// nanoseconds that one took a CPU.
+func (r *rig) run(s subject, packets int) float64 {
+	runs := make([]rigRun, ebpf.MustPossibleCPU())
+	for cpu := range runs {
+		runs[cpu] = rigRun{Random: rand.Uint64(), SourceMask: uint64(s.load.sources - 1), Packets: uint64(packets), Left: uint64(packets)}
+	}
+	testbed.Check(r.tb, r.Runs.Put(uint32(0), runs))
+	testbed.Check(r.tb, r.Subject.Put(uint32(0), s.program))
+
+	// The kernel starts the CPUs some 10 ms apart, so each goes on after its timed part.
+	repeat := packets + 1 + (s.load.cpus-1)*packets/4
+	var group errgroup.Group
+	for cpu := range s.load.cpus {
+		group.Go(func() error { return r.drive(cpu, s.load.frame(), repeat) })
+	}
+	testbed.Check(r.tb, group.Wait())
+
+	testbed.Check(r.tb, r.Runs.Lookup(uint32(0), &runs))
+	var total uint64
+	for _, run := range runs[:s.load.cpus] {
+		total += run.Ended - run.Started
+	}
+	return float64(total) / float64(packets*s.load.cpus)
+}
+
+func (r *rig) drive(cpu int, frame []byte, repeat int) error {
+	if err := ownCPU(cpu); err != nil {
+		return err
+	}
+	return r.host.Do(func() error {
+		action, err := r.Driver.Run(&ebpf.RunOptions{Data: frame, Repeat: uint32(repeat)})
+		if err == nil && action == 0 {
+			return fmt.Errorf("the driver did not reach its subject")
+		}
+		return err
+	})
+}
+
+// ownCPU gives the calling goroutine a CPU, ahead of all other work and of
+// signals, which would start a run again. Its thread ends with it.
+func ownCPU(cpu int) error {
+	runtime.LockOSThread()
+	var set unix.CPUSet
+	set.Set(cpu)
+	if err := unix.SchedSetaffinity(0, &set); err != nil {
+		return fmt.Errorf("use CPU %d: %w", cpu, err)
+	}
+	preempt := unix.Sigset_t{Val: [16]uint64{1 << (unix.SIGURG - 1)}}
+	if err := unix.PthreadSigmask(unix.SIG_BLOCK, &preempt, nil); err != nil {
+		return err
+	}
+	return unix.SchedSetAttr(0, &unix.SchedAttr{Policy: unix.SCHED_FIFO, Priority: 1}, 0)
+}
+
+// measure returns each subject's median nanoseconds a packet a CPU, driver included.
+func (r *rig) measure(subjects ...subject) []float64 {
+	packets, samples := make([]int, len(subjects)), make([][]float64, len(subjects))
+	for i, s := range subjects {
+		packets[i] = int(float64(roundTime*time.Duration(s.load.cpus)) / r.run(s, warmUp/s.load.cpus))
+	}
+	for range rounds {
+		for i, s := range subjects {
+			run := func() { samples[i] = append(samples[i], r.run(s, packets[i])) }
+			if s.around != nil {
+				s.around(run)
+			} else {
+				run()
+			}
+		}
+	}
+	medians := make([]float64, len(subjects))
+	for i := range samples {
+		medians[i] = median(samples[i])
+	}
+	return medians
+}
+
+func median(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }
+
+// report takes pairs of a value and its unit.
+func report(b *testing.B, figures ...any) {
+	b.ReportMetric(0, "ns/op")
+	for pair := range slices.Chunk(figures, 2) {
+		b.ReportMetric(pair[0].(float64), pair[1].(string))
+	}
+}
+
+// randomAddresses returns a million addresses from all over a family's space.
+func randomAddresses(ipv6 bool) []netipx.IPRange {
+	random := rand.New(rand.NewPCG(1, 2))
+	entries := make([]netipx.IPRange, 1_000_000)
+	for i := range entries {
+		b := [16]byte{0x20, 0x01, 0x0d, 0xb8}
+		for j := 4; j < len(b); j++ {
+			b[j] = byte(random.Uint32())
+		}
+		addr := netip.AddrFrom16(b)
+		if !ipv6 {
+			addr = netip.AddrFrom4([4]byte(b[4:]))
+		}
+		entries[i] = netipx.IPRangeFrom(addr, addr)
+	}
+	return entries
+}
+
+func denyingMillion(p *policy.Policy, ipv6 bool) *policy.Policy {
+	p.Deny = policy.List{{Addresses: policy.NewAddresses(randomAddresses(ipv6))}}
+	return p
+}
+
+// The ratios mean something only if the driver varies the source and every subject does its job.
+func TestRigDrivesTheLimiterAndTheBaseline(t *testing.T) {
+	r := newRig(t)
+	l, program := r.attach(parse(t, "rules: [{name: default, limits: [{rate: 5/day}]}]"))
+	r.run(subject{program: program, load: load{sources: 16, cpus: 1}}, 9999)
+	counters, err := l.Counters()
+	testbed.Check(t, err)
+	if within := counters.Reasons["within"].Packets; within != 16*5 || counters.Dropped.Packets != 10000-within {
+		t.Errorf("16 sources at 5 a day: %d passed and %d were dropped of 10000", within, counters.Dropped.Packets)
+	}
+
+	const drop = 1
+	if action, err := r.Lru.Run(&ebpf.RunOptions{Data: load{}.frame()}); err != nil || action == drop {
+		t.Errorf("the baseline gives a first packet action %d, %v", action, err)
+	}
+	testbed.Eventually(t, "the baseline to drop a flood", func() bool {
+		action, err := r.Lru.Run(&ebpf.RunOptions{Data: load{}.frame(), Repeat: 5000})
+		return err == nil && action == drop
+	})
+}
