@@ -9,7 +9,7 @@ import (
 )
 
 // graphMargin is the columns to the left of a graph's bars.
-const graphMargin = 14
+const graphMargin = 15
 
 var eighths = []rune(" ▁▂▃▄▅▆▇█")
 

@@ -7,8 +7,9 @@ import (
 	"github.com/gopacket/gopacket/layers"
 )
 
-// frameHead is how much of a frame the program is shown.
-const frameHead = 3 << 10
+// frameHead is how much of a frame the program is shown: enough for the longest
+// headers that it accepts.
+const frameHead = 17 << 10
 
 // packet is a captured packet as an Ethernet interface would have received it.
 type packet struct {

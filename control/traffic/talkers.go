@@ -10,6 +10,9 @@ import (
 	"github.com/xdplimit/xdplimit/policy"
 )
 
+// MaxTalkers is how many of the heaviest of each kind can be asked for.
+const MaxTalkers = 1000
+
 // tally holds the heaviest of a stretch of time.
 type tally struct {
 	sources, subnets heaviest[network]
@@ -31,6 +34,11 @@ func (t *tally) add(p *Packet) {
 	t.sources.add(sourceOf(p.Source), more)
 	t.subnets.add(subnetOf(p.Source), more)
 	t.ports.add(port{uint8(p.Protocol), p.Port}, more)
+}
+
+// trim makes a finished tally small enough to keep a minute of them.
+func (t *tally) trim() {
+	t.sources, t.subnets, t.ports = trimmed(t.sources), trimmed(t.subnets), trimmed(t.ports)
 }
 
 func (t *tally) merge(other *tally) {
@@ -102,8 +110,8 @@ type talkerKey[K any] interface {
 	String() string
 }
 
-// talkers returns at most so many keys, the heaviest first.
-func talkers[K talkerKey[K]](h heaviest[K], over time.Duration, most int) []Talker {
+// ranked returns the keys, the heaviest first.
+func ranked[K talkerKey[K]](h heaviest[K]) []K {
 	type entry struct {
 		key     K
 		packets uint64
@@ -115,19 +123,42 @@ func talkers[K talkerKey[K]](h heaviest[K], over time.Duration, most int) []Talk
 	slices.SortFunc(entries, func(a, b entry) int {
 		return cmp.Or(cmp.Compare(b.packets, a.packets), a.key.compare(b.key))
 	})
-	list := make([]Talker, min(most, len(entries)))
-	for i := range list {
-		l, seconds := h[entries[i].key], over.Seconds()
-		list[i] = Talker{
-			Name: entries[i].key.String(), Rate: rateOf(l.packets, l.bytes, over),
-			Dropped: rounded(float64(l.dropped) / seconds), Margin: rounded(2 * math.Sqrt(l.variance) / seconds),
+	keys := make([]K, len(entries))
+	for i, e := range entries {
+		keys[i] = e.key
+	}
+	return keys
+}
+
+func trimmed[K talkerKey[K]](h heaviest[K]) heaviest[K] {
+	if len(h) <= MaxTalkers {
+		return h
+	}
+	kept := make(heaviest[K], MaxTalkers)
+	for _, key := range ranked(h)[:MaxTalkers] {
+		kept[key] = h[key]
+	}
+	return kept
+}
+
+// talkers lists the heaviest keys of what was seen over a time. It leaves out
+// those with so few samples that chance alone could have put them there.
+func talkers[K talkerKey[K]](h heaviest[K], over time.Duration, most int) []Talker {
+	list := []Talker{}
+	for _, key := range ranked(h) {
+		l := h[key]
+		margin := 2 * math.Sqrt(l.variance)
+		if margin <= float64(l.packets)/2 && len(list) < most {
+			list = append(list, Talker{key.String(), rateOf(l.packets, l.bytes, over), perSecond(float64(l.dropped), over), perSecond(margin, over)})
 		}
 	}
 	return list
 }
 
 func rateOf(packets, bytes uint64, over time.Duration) Rate {
-	return Rate{rounded(float64(packets) / over.Seconds()), rounded(float64(bytes) / over.Seconds())}
+	return Rate{perSecond(float64(packets), over), perSecond(float64(bytes), over)}
 }
 
-func rounded(figure float64) float64 { return math.Round(figure*100) / 100 }
+func perSecond(count float64, over time.Duration) float64 {
+	return math.Round(count/over.Seconds()*100) / 100
+}

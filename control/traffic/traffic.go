@@ -6,7 +6,22 @@ package traffic
 import (
 	"net/netip"
 	"time"
+
+	"github.com/xdplimit/xdplimit/control"
+	"github.com/xdplimit/xdplimit/maps"
 )
+
+// NoRule stands for the rule of traffic that matched none. No rule can have this name.
+const NoRule = "(no rule)"
+
+// RuleOf returns the rule that a packet counts under: its own, NoRule, or ""
+// if it was settled ahead of the rules.
+func RuleOf(rule string, reason control.Reason) string {
+	if rule == "" && (reason == maps.Within || reason == maps.Capacity || reason == maps.Shed) {
+		return NoRule
+	}
+	return rule
+}
 
 // Packet is a packet that was seen, and that may stand for others that were not.
 type Packet struct {

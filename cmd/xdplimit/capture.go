@@ -1,0 +1,105 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"io"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/xdplimit/xdplimit/control"
+	"github.com/xdplimit/xdplimit/control/traffic"
+	"github.com/xdplimit/xdplimit/policy"
+)
+
+func init() { register(groupObserve, newCaptureCommand) }
+
+type captureFlags struct {
+	path   string
+	count  int
+	length time.Duration
+}
+
+func newCaptureCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "capture -w FILE",
+		Short: "Write a sample of dropped packets as pcapng",
+		Long: `Write the first 512 bytes of dropped packets, which tcpdump never sees, and of
+those that observe mode would drop. Each has its reason and rule in its comment.
+It takes every one at low rates, and a random sample of a flood.`,
+		Example: `  xdplimit capture -w dropped.pcapng
+  xdplimit capture -w - --count 20 | tcpdump -nr -`,
+		Args: takes(0, 0),
+	}
+	f := captureFlags{count: 1000, length: 10 * time.Second}
+	flags := cmd.Flags()
+	flags.StringVarP(&f.path, "write", "w", "", "write to `FILE`, or - for the standard output")
+	flags.FuncP("count", "c", "stop after `N` packets (default 1000)", func(text string) (err error) {
+		f.count, err = policy.ParseCount(text)
+		return err
+	})
+	durationVar(flags, &f.length, "for", "stop after `TIME` (default 10s)")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		switch {
+		case f.path == "":
+			return policy.Invalidf("there is nowhere to write: give -w FILE, or -w - for a pipe")
+		case f.path == "-" && isTerminal(cmd.OutOrStdout()):
+			return policy.Invalidf(`a terminal cannot show pcapng: give -w FILE, or add "| tcpdump -nr -"`)
+		}
+		return withLimiter(cmd, func(l *control.Limiter) error { return f.run(cmd, l) })
+	}
+	return cmd
+}
+
+func (f *captureFlags) run(cmd *cobra.Command, l *control.Limiter) error {
+	ctx, stop := untilInterrupted(cmd)
+	defer stop()
+	capture, err := traffic.NewCapture(l)
+	if err != nil {
+		return err
+	}
+	defer capture.Close()
+	out, err := createOutput(f.path, 0o600) // packets hold other people's data
+	if err != nil {
+		return err
+	}
+	say(cmd, "Capturing up to %s, for at most %s.", plural(f.count, "dropped packet"), policy.FormatDuration(f.length))
+	ctx, cancel := context.WithTimeout(ctx, f.length)
+	defer cancel()
+	done, err := capture.Write(ctx, out, uint64(f.count))
+	switch err := errors.Join(err, out.Close()); {
+	case err != nil:
+		return err
+	case done.Packets == 0:
+		say(cmd, "Nothing was dropped.")
+	case done.StandFor > done.Packets:
+		say(cmd, "Wrote %s, picked at random from about %s.", plural(done.Packets, "packet"), formatCount(done.StandFor))
+	default:
+		say(cmd, "Wrote %s.", plural(done.Packets, "packet"))
+	}
+	return nil
+}
+
+// untilInterrupted returns a context that the first Ctrl-C ends. A second one
+// ends the process, even if that is stuck on a pipe.
+func untilInterrupted(cmd *cobra.Command) (context.Context, context.CancelFunc) {
+	ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop)
+	return ctx, stop
+}
+
+// createOutput opens a file that the user named for writing; "-" is the standard output.
+func createOutput(path string, mode os.FileMode) (io.WriteCloser, error) {
+	if path == "-" {
+		return os.Stdout, nil
+	}
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, mode)
+	if err != nil {
+		return nil, policy.Invalidf("cannot write %s: %w", path, errors.Unwrap(err))
+	}
+	return file, nil
+}

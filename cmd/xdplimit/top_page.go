@@ -1,0 +1,257 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"strings"
+	"time"
+
+	"charm.land/lipgloss/v2"
+
+	"github.com/xdplimit/xdplimit/control"
+	"github.com/xdplimit/xdplimit/control/traffic"
+	"github.com/xdplimit/xdplimit/policy"
+)
+
+// topPage lays out a snapshot.
+type topPage struct {
+	*traffic.Snapshot
+	history []traffic.Verdicts // a second each
+	colour  palette
+	bits    bool // rather than packets, in the graphs and the rules
+}
+
+// whole leaves nothing out, and has no graph.
+func (p *topPage) whole() []string {
+	lines := slices.Concat(p.summary(), []string{""}, p.ruleTable(len(p.Rules), math.MaxInt16))
+	for _, list := range p.talkerLists() {
+		lines = slices.Concat(lines, []string{""}, p.talkerTable(list, traffic.MaxTalkers, allTalkerColumns))
+	}
+	return append(lines, "", p.samplingNote())
+}
+
+// screen fills a terminal. As that shrinks the graphs go first, and the sources last.
+func (p *topPage) screen(width, height int, keys string) []string {
+	lines := p.summary()
+	if rows := min(height/12, 6); height >= 18 && width >= 2*graphMargin {
+		lines = append(lines, p.graphs(rows, width)...)
+	}
+	const around = 3 // the rules' heading, and a blank line on each side
+	if rows := (height - len(lines) - 1 - around) / 3; rows > 0 && len(p.Rules) > 0 {
+		lines = slices.Concat(lines, []string{""}, p.ruleTable(rows, width), []string{""})
+	}
+	lines = append(lines, p.talkerPanels(max(height-len(lines)-2, 1), width)...)
+	if len(lines) < height {
+		lines = append(lines, make([]string, height-len(lines))...)
+		lines[height-1] = spread(p.samplingNote(), keys, width)
+	}
+	lines = lines[:height]
+	for i := range lines {
+		lines[i] = lipgloss.NewStyle().MaxWidth(width).Render(lines[i])
+	}
+	return lines
+}
+
+func (p *topPage) summary() []string {
+	title := p.colour.bold("xdplimit") + " on " + joinWords(p.Interfaces, func(i control.Interface) string {
+		if i.Gone {
+			return safeText(i.Name) + " (gone)"
+		}
+		return fmt.Sprintf("%s (%s)", safeText(i.Name), i.XDP)
+	})
+	if p.Mode == policy.Observe {
+		title += "  " + p.colour.yellow("observe mode")
+	}
+	if p.Shed != "" {
+		title += "  " + p.colour.red("shedding "+string(p.Shed))
+	}
+	if len(p.Overloaded) > 0 {
+		title += "  " + p.colour.red("overloaded: "+joinWords(p.Overloaded, func(id policy.LimitID) string { return cmp.Or(id.Rule, "capacity") }))
+	}
+	title += fmt.Sprintf("  %.0fs to %s", p.Seconds, p.Time.Format(time.TimeOnly))
+	lines := []string{title, p.verdictLine(p.colour.green("passed  "), p.Passed, false), p.verdictLine(p.colour.red("dropped "), p.Dropped, true)}
+	if p.Observed.Packets > 0 {
+		lines = append(lines, p.verdictLine(p.colour.yellow("observed"), p.Observed, p.Dropped.Packets == 0))
+	}
+	return lines
+}
+
+func (p *topPage) verdictLine(name string, rate traffic.Rate, drops bool) string {
+	line := fmt.Sprintf("%s %6s/s %12s", name, formatCount(rate.Packets), formatBitRate(rate.Bytes))
+	reasons := slices.DeleteFunc(slices.Sorted(maps.Keys(p.Reasons)), func(r control.Reason) bool { return r.Drops() != drops })
+	if len(reasons) == 0 || rate.Packets == 0 {
+		return line
+	}
+	slices.SortStableFunc(reasons, func(a, b control.Reason) int { return cmp.Compare(p.Reasons[b].Packets, p.Reasons[a].Packets) })
+	return line + "   " + joinWords(reasons, func(r control.Reason) string { return string(r) + " " + formatCount(p.Reasons[r].Packets) })
+}
+
+// amount is a rate in the unit on show.
+func (p *topPage) amount(packets, bytes float64) float64 {
+	if p.bits {
+		return 8 * bytes
+	}
+	return packets
+}
+
+// graphs have a column for each second, the latest on the right.
+func (p *topPage) graphs(rows, width int) []string {
+	passed, refused := make([]float64, width-graphMargin), make([]float64, width-graphMargin)
+	history := p.history[max(0, len(p.history)-len(passed)):]
+	for i, v := range history {
+		at := len(passed) - len(history) + i
+		passed[at] = p.amount(v.Passed.Packets, v.Passed.Bytes)
+		refused[at] = p.amount(v.Dropped.Packets+v.Observed.Packets, v.Dropped.Bytes+v.Observed.Bytes)
+	}
+	name, paint := "dropped", p.colour.red
+	if p.Observed.Packets > 0 && p.Dropped.Packets == 0 {
+		name, paint = "observed", p.colour.yellow
+	}
+	return slices.Concat(drawGraph("passed", passed, rows, 1, p.colour.green), drawGraph(name, refused, rows, 1, paint))
+}
+
+// ruleTable keeps the policy's order unless some rules must be left out.
+func (p *topPage) ruleTable(most, width int) []string {
+	rules, title := p.Rules, "RULE"
+	if len(rules) > most {
+		title = fmt.Sprintf("RULE (%d/%d)", most, len(rules))
+		rules = slices.SortedStableFunc(slices.Values(rules), func(a, b traffic.Rule) int {
+			return cmp.Compare(b.Passed.Packets+b.Dropped.Packets, a.Passed.Packets+a.Dropped.Packets)
+		})[:most]
+	}
+	unit := "/s"
+	if p.bits {
+		unit = " b/s"
+	}
+	rows := [][]string{{title, "PASS" + unit, "DROP" + unit, "SOURCES", "EACH: MEDIAN", "P99", "PEAK"}}
+	for _, rule := range rules {
+		dropped := formatCount(p.amount(rule.Dropped.Packets, rule.Dropped.Bytes))
+		if rule.Observed.Packets > rule.Dropped.Packets {
+			dropped = "(" + formatCount(p.amount(rule.Observed.Packets, rule.Observed.Bytes)) + ")"
+		}
+		name := shorten(rule.Name, max(width-60, 12))
+		rows = append(rows, append([]string{name, formatCount(p.amount(rule.Passed.Packets, rule.Passed.Bytes)), dropped}, p.perSourceCells(rule.PerSource)...))
+	}
+	return p.columns(rows)
+}
+
+// perSourceCells marks what a sample cannot vouch for.
+func (p *topPage) perSourceCells(s *traffic.PerSource) []string {
+	if s == nil {
+		return []string{"-", "-", "-", "-"}
+	}
+	const enoughSamples = 16
+	cell := func(packets, bytes uint64) string {
+		text := formatCount(p.amount(float64(packets), float64(bytes)))
+		switch {
+		case s.PacketsOneIn == 1:
+			return text
+		case packets < enoughSamples*s.PacketsOneIn:
+			return "≤" + text
+		}
+		return "~" + text
+	}
+	sources := formatCount(s.Sources)
+	if s.PacketsOneIn > 1 {
+		sources = "≥" + sources
+	} else if s.SourcesOneIn > 1 {
+		sources = "~" + sources
+	}
+	return []string{sources, cell(s.Packets.Median, s.Bytes.Median), cell(s.Packets.P99, s.Bytes.P99), cell(s.Packets.Peak, s.Bytes.Peak)}
+}
+
+type talkerList struct {
+	title   string
+	talkers []traffic.Talker
+}
+
+func (p *topPage) talkerLists() []talkerList {
+	return []talkerList{{"SOURCE", p.Sources}, {"SUBNET", p.Subnets}, {"PORT", p.Ports}}
+}
+
+// A talker's columns come in the order of their use, so a narrow table has the first few.
+const allTalkerColumns = 5
+
+func (p *topPage) talkerTable(list talkerList, most, columns int) []string {
+	unit := "PKT/s"
+	if p.bits {
+		unit = "BIT/s"
+	}
+	rows := [][]string{[]string{list.title, unit, "DROP", "BITS", "MARGIN"}[:columns]}
+	for _, t := range list.talkers[:min(most, len(list.talkers))] {
+		rows = append(rows, []string{
+			t.Name, formatCount(p.amount(t.Packets, t.Bytes)), formatShare(t.Dropped, t.Packets), formatBitRate(t.Bytes), "±" + formatShare(t.Margin, t.Packets),
+		}[:columns])
+	}
+	lines := p.columns(rows)
+	if len(list.talkers) == 0 && p.Sampling.OneIn > 1 {
+		lines = append(lines, "none stands out")
+	}
+	return lines
+}
+
+// talkerPanels puts the lists side by side, with as many columns as fit.
+func (p *topPage) talkerPanels(most, width int) []string {
+	var joined string
+	for _, layout := range [][]int{{5, 5, 5}, {5, 4, 4}, {4, 4, 4}, {4, 3, 3}, {3, 3, 3}, {3, 2, 2}, {2, 2, 2}, {3, 0, 2}, {3, 0, 0}, {2, 0, 0}} {
+		var panels []string
+		for i, list := range p.talkerLists() {
+			if layout[i] > 0 {
+				panels = append(panels, "   ", strings.Join(p.talkerTable(list, most, layout[i]), "\n"))
+			}
+		}
+		if joined = lipgloss.JoinHorizontal(lipgloss.Top, panels[1:]...); lipgloss.Width(joined) <= width {
+			break
+		}
+	}
+	return strings.Split(joined, "\n")
+}
+
+func (p *topPage) samplingNote() string {
+	switch s := p.Sampling; {
+	case s.Lost > 0:
+		return fmt.Sprintf("Saw 1 packet in %s, and lost %s of those.", formatCount(math.Round(10*s.OneIn)/10), formatShare(s.Lost, 1))
+	case s.OneIn > 1:
+		return fmt.Sprintf("Saw 1 packet in %s: light sources are missed.", formatCount(math.Ceil(s.OneIn)))
+	}
+	return "Saw every packet."
+}
+
+// columns has a heading, names on the left and figures on the right.
+func (p *topPage) columns(rows [][]string) []string {
+	widths := make([]int, len(rows[0]))
+	for _, row := range rows {
+		for i, cell := range row {
+			widths[i] = max(widths[i], lipgloss.Width(cell))
+		}
+	}
+	lines := make([]string, len(rows))
+	for n, row := range rows {
+		lines[n] = fmt.Sprintf("%-*s", widths[0], row[0])
+		for i := 1; i < len(row); i++ {
+			lines[n] += fmt.Sprintf("  %*s", widths[i], row[i])
+		}
+	}
+	lines[0] = p.colour.bold(lines[0])
+	return lines
+}
+
+// formatShare keeps 0% and 100% for none and all.
+func formatShare(part, whole float64) string {
+	percent := math.Round(100 * part / whole)
+	if part > 0 && part < whole {
+		percent = min(max(percent, 1), 99)
+	}
+	return fmt.Sprintf("%.0f%%", percent)
+}
+
+// shorten is for rules' names, which are ASCII.
+func shorten(name string, width int) string {
+	if len(name) <= width {
+		return name
+	}
+	return name[:width-1] + "…"
+}

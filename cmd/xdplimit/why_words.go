@@ -1,0 +1,172 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"net/netip"
+	"strings"
+	"time"
+
+	"github.com/xdplimit/xdplimit/control/traffic"
+	"github.com/xdplimit/xdplimit/control/why"
+	"github.com/xdplimit/xdplimit/maps"
+	"github.com/xdplimit/xdplimit/policy"
+)
+
+func printAnswer(out io.Writer, a *why.Answer) {
+	colour := paletteFor(out)
+	paint := colour.green
+	if a.Verdict == "drop" {
+		paint = colour.red
+	} else if a.Observed {
+		paint = colour.yellow
+	}
+	fmt.Fprintf(out, "%s %s\n", paint(fmt.Sprintf("%s (%s):", a.Verdict, a.Reason)), describePacket(&a.Packet))
+	for _, sentence := range explainAnswer(a) {
+		fmt.Fprintln(out, "  "+strings.ReplaceAll(wrap(safeText(sentence), 78), "\n", "\n  "))
+	}
+	for _, other := range a.Elsewhere {
+		fmt.Fprintln(out)
+		printAnswer(out, other)
+	}
+}
+
+func describePacket(p *why.Packet) string {
+	name := traffic.ProtocolName(p.Protocol)
+	if p.SYN {
+		name += " syn"
+	}
+	if p.Protocol != policy.TCP && p.Protocol != policy.UDP {
+		return fmt.Sprintf("%s from %s to %s", name, p.Source, p.Destination)
+	}
+	return fmt.Sprintf("%s from %s to %s", name, netip.AddrPortFrom(p.Source, p.SourcePort), netip.AddrPortFrom(p.Destination, p.Port))
+}
+
+// explainAnswer says what decides, and then what to do about it.
+func explainAnswer(a *why.Answer) (sentences []string) {
+	cause, remedy := causeAndRemedy(a)
+	add := func(applies bool, format string, args ...any) {
+		if applies {
+			sentences = append(sentences, fmt.Sprintf(format, args...))
+		}
+	}
+	add(true, "%s", cause)
+	add(a.Limit != nil && a.Refused < 1, "That comes and goes: it was so for %.0f%% of the last tenth of a second.", 100*a.Refused)
+	add(a.Limit != nil && a.Limit.Per != policy.PerSource && a.Limit.Limit.Algorithm == policy.TokenBucket && rankWords[a.Rank] != "", "%s", rankWords[a.Rank])
+	add(a.Delay > 0, "It would wait %s in the leaky bucket's queue.", formatDelay(a.Delay))
+	add(a.Observed, "Observe mode only counts this drop, so the packet passes.")
+	add(remedy != "", "%s", remedy)
+	return sentences
+}
+
+var rankWords = map[string]string{
+	"stranger":    "The source is a stranger, so it goes last within its priority.",
+	"returning":   "The source is a returning one, ahead of strangers but behind known sources.",
+	"known":       "The source is a known one, but there is no room even for those.",
+	"established": "The connection is established, but there is no room even for those.",
+}
+
+func causeAndRemedy(a *why.Answer) (cause, remedy string) {
+	source := a.Packet.Source
+	switch a.Reason {
+	case maps.Allow:
+		return "The allow list holds " + describeEntry(a) + ", so no limit applies.", removeFromList("allow", a)
+	case maps.Deny:
+		return "The deny list holds " + describeEntry(a) + ".", removeFromList("deny", a)
+	case maps.Control:
+		return "It is control traffic, which has a small budget of its own ahead of lists, bans and rules.", ""
+	case maps.Reply:
+		return "It answers a connection that this host opened, so it uses up no limit.", ""
+	case maps.Banned:
+		return describeBan(a), fmt.Sprintf(`To lift that, run "xdplimit unban %s".`, source)
+	case maps.Action:
+		return describeMatch(a) + ", and drops all that it matches.", fmt.Sprintf(`To exempt the source, run "xdplimit allow %s".`, source)
+	case maps.Shed:
+		return fmt.Sprintf("%s, and traffic at or below %s priority is shed.", describeMatch(a), a.Status.Shed), `To end that, run "xdplimit shed off".`
+	case maps.Within:
+		return describeMatch(a) + describeRoom(a), ""
+	}
+	if a.Limit == nil {
+		return "The policy changed while it was being asked.", "Ask again."
+	}
+	return describeFullLimit(a), fmt.Sprintf(`To raise it, run "%s". To exempt the source, run "xdplimit allow %s".`, setCommandFor(a.Limit.LimitID), source)
+}
+
+func describeEntry(a *why.Answer) string {
+	if a.File == "" {
+		return a.Entry
+	}
+	return a.Entry + ", from " + a.File
+}
+
+func removeFromList(list string, a *why.Answer) string {
+	remedy := fmt.Sprintf(`To take the source out, run "xdplimit %s --remove %s".`, list, a.Packet.Source)
+	if a.File != "" {
+		remedy += " It is back when the file is next read, unless you edit that too."
+	}
+	return remedy
+}
+
+func describeBan(a *why.Answer) string {
+	if a.Ban == nil {
+		return "The source's ban has just ended."
+	}
+	until := "with no end"
+	if !a.Ban.Until.IsZero() {
+		until = fmt.Sprintf("until %s, which is in %s", a.Ban.Until.Format(time.DateTime+" MST"), formatSpan(time.Until(a.Ban.Until)))
+	}
+	if rule := a.Status.Policy.Rule(a.Rule); rule != nil && rule.Ban != nil {
+		return fmt.Sprintf("Rule %s has banned %s %s. It bans a source %s.", a.Rule, describeSource(a.Ban.Source), until, rule.Ban)
+	}
+	return fmt.Sprintf("%s is banned from the whole host %s.", describeSource(a.Ban.Source), until)
+}
+
+func describeMatch(a *why.Answer) string {
+	if rule := a.Status.Policy.Rule(a.Rule); rule != nil {
+		return fmt.Sprintf("Rule %s matches (%s)", rule.Name, rule.Conditions())
+	}
+	return "No rule matches"
+}
+
+func describeRoom(a *why.Answer) string {
+	var limits []string
+	if rule := a.Status.Policy.Rule(a.Rule); rule != nil {
+		for _, limit := range rule.Limits {
+			limits = append(limits, limit.String())
+		}
+	}
+	for _, limit := range a.Status.Policy.Capacity {
+		limits = append(limits, "capacity "+limit.String())
+	}
+	if len(limits) == 0 {
+		return ", and no limit applies."
+	}
+	return ", and every limit has room: " + strings.Join(limits, "; ") + "."
+}
+
+func describeFullLimit(a *why.Answer) string {
+	bits, ipv6Bits := a.Limit.Limit.EffectivePrefixes()
+	if a.Packet.Source.Is6() {
+		bits = ipv6Bits
+	}
+	sharers := netip.PrefixFrom(a.Packet.Source, bits).Masked()
+	switch a.Limit.Per {
+	case policy.PerHost:
+		return fmt.Sprintf("%s, and the host's capacity of %s is used up.", describeMatch(a), a.Limit.Text)
+	case policy.PerRule:
+		return fmt.Sprintf("%s, and all its sources together have used up the limit of %s.", describeMatch(a), a.Limit.Text)
+	default:
+		return fmt.Sprintf("%s, and %s has used up the limit of %s.", describeMatch(a), describeSource(sharers), a.Limit.Text)
+	}
+}
+
+func setCommandFor(id policy.LimitID) string {
+	switch id.Per {
+	case policy.PerHost:
+		return "xdplimit set --capacity RATE"
+	case policy.PerSource:
+		return fmt.Sprintf("xdplimit set %s --rate RATE", id.Rule)
+	default:
+		return fmt.Sprintf("xdplimit set %s --per %s --rate RATE", id.Rule, id.Per)
+	}
+}

@@ -1,0 +1,86 @@
+package replay
+
+import (
+	"time"
+
+	"github.com/xdplimit/xdplimit/control"
+	"github.com/xdplimit/xdplimit/control/traffic"
+)
+
+// Report is what a policy did with a capture.
+type Report struct {
+	control.Counters
+	Rules []Rule `json:"rules"` // in place of those of Counters
+	// Unmatched is how fast the sources that matched no rule sent.
+	Unmatched *traffic.PerSource `json:"unmatched_per_source,omitempty"`
+	Capture   Capture            `json:"capture"`
+	Timeline  Timeline           `json:"timeline"`
+}
+
+// Rule is what one rule did, and what it was offered.
+type Rule struct {
+	control.RuleTally
+	PerSource *traffic.PerSource `json:"per_source,omitempty"`
+	Queued    *Queued            `json:"queued,omitempty"`
+}
+
+// Queued is the packets that waited in a leaky bucket.
+type Queued struct {
+	Packets uint64 `json:"packets"`
+	// Delay is in nanoseconds. Its median and 99th percentile are cut to three digits.
+	Delay traffic.Spread `json:"delay_ns"`
+}
+
+// figures gathers what the program's own counters do not.
+type figures struct {
+	capture  Capture
+	timeline Timeline
+	rates    *traffic.SourceRates
+	delays   map[string]traffic.Histogram
+	longest  map[string]time.Duration
+}
+
+func newFigures() *figures {
+	return &figures{
+		timeline: newTimeline(), rates: traffic.NewSourceRates(),
+		delays: map[string]traffic.Histogram{}, longest: map[string]time.Duration{},
+	}
+}
+
+func (f *figures) add(p *packet, v control.Verdict) {
+	if p.lostPorts {
+		f.capture.LostPorts++
+	}
+	f.timeline.add(p.time.Sub(f.capture.First), v.Drop, v.Observed)
+	f.rates.Add(&traffic.Packet{Time: p.time, Source: p.source, Rule: traffic.RuleOf(v.Rule, v.Reason), Length: p.length, Weight: 1})
+	if v.Delay > 0 {
+		if f.delays[v.Rule] == nil {
+			f.delays[v.Rule] = traffic.Histogram{}
+		}
+		f.delays[v.Rule][threeDigits(uint64(v.Delay))]++
+		f.longest[v.Rule] = max(f.longest[v.Rule], v.Delay)
+	}
+}
+
+// threeDigits bounds how many different delays there can be.
+func threeDigits(n uint64) uint64 {
+	unit := uint64(1)
+	for n/unit >= 1000 {
+		unit *= 10
+	}
+	return n / unit * unit
+}
+
+func (f *figures) report(counters *control.Counters) *Report {
+	f.timeline.finish()
+	r := &Report{Counters: *counters, Rules: []Rule{}, Unmatched: f.rates.Of(traffic.NoRule), Capture: f.capture, Timeline: f.timeline}
+	for _, tally := range counters.Rules {
+		rule := Rule{RuleTally: tally, PerSource: f.rates.Of(tally.Name)}
+		if delays := f.delays[tally.Name]; delays != nil {
+			rule.Queued = &Queued{delays.Total(), delays.Spread()}
+			rule.Queued.Delay.Peak = uint64(f.longest[tally.Name])
+		}
+		r.Rules = append(r.Rules, rule)
+	}
+	return r
+}

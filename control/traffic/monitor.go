@@ -1,0 +1,105 @@
+package traffic
+
+import (
+	"context"
+	"time"
+
+	"github.com/xdplimit/xdplimit/control"
+)
+
+// MaxWindow is the longest time that a Monitor averages over.
+const MaxWindow = time.Minute
+
+// Monitor follows a running limiter. Totals come from its counters, and are
+// exact. Everything about sources, subnets and ports comes from samples.
+type Monitor struct {
+	limiter *control.Limiter
+	watcher *control.Watcher
+	window  int // in seconds
+	most    int
+	rates   *SourceRates
+	// readings bound the seconds of the window, and each but the first has the
+	// tally of the second that it ends.
+	readings []reading
+}
+
+type reading struct {
+	at     time.Time
+	status *control.Status
+	tally  *tally
+}
+
+// NewMonitor starts sampling. Its snapshots average over a window of whole
+// seconds, and list at most so many talkers of each kind.
+func NewMonitor(limiter *control.Limiter, window time.Duration, most int) (*Monitor, error) {
+	watcher, err := limiter.Watch(control.Interest{})
+	if err != nil {
+		return nil, err
+	}
+	m := &Monitor{limiter: limiter, watcher: watcher, window: int(window / time.Second), most: most, rates: NewSourceRates()}
+	// The samples taken so far belong to no second.
+	if err = watcher.Read(func(control.Sample) {}); err == nil {
+		err = m.read(newTally())
+	}
+	if err != nil {
+		_ = watcher.Close() // the first error says more
+		return nil, err
+	}
+	return m, nil
+}
+
+// Close stops sampling.
+func (m *Monitor) Close() error { return m.watcher.Close() }
+
+// ForgetRates starts each rule's rates per source anew.
+func (m *Monitor) ForgetRates() { m.rates = NewSourceRates() }
+
+// Next watches for a second, and returns the window that ends with it.
+func (m *Monitor) Next(ctx context.Context) (*Snapshot, error) {
+	second, cancel := context.WithDeadline(ctx, m.readings[len(m.readings)-1].at.Add(time.Second))
+	defer cancel()
+	t := newTally()
+	visit := func(s control.Sample) {
+		p := packetOf(&s)
+		t.add(&p)
+		m.rates.Add(&p)
+	}
+	for done := false; !done; done = second.Err() != nil {
+		if err := poll(second, m.limiter, m.watcher, visit); err != nil {
+			return nil, err
+		}
+	}
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	if err := m.read(t); err != nil {
+		return nil, err
+	}
+	t.trim()
+	return m.snapshot(), nil
+}
+
+// Window watches for a whole window, and returns it.
+func (m *Monitor) Window(ctx context.Context) (s *Snapshot, err error) {
+	for i := 0; i < m.window && err == nil; i++ {
+		s, err = m.Next(ctx)
+	}
+	return s, err
+}
+
+func (m *Monitor) read(t *tally) error {
+	at := time.Now()
+	status, err := m.limiter.Status()
+	if err != nil {
+		return orDetached(m.limiter, err)
+	}
+	m.readings = append(m.readings[max(0, len(m.readings)-m.window):], reading{at, status, t})
+	return nil
+}
+
+func packetOf(s *control.Sample) Packet {
+	return Packet{
+		Time: s.Time, Source: s.Source, Protocol: s.Protocol, Port: s.Port, Rule: RuleOf(s.Rule, s.Reason),
+		Length: s.Length, Dropped: s.Drop || s.Observed, Weight: uint64(s.Weight),
+	}
+}
