@@ -1,0 +1,120 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"log/slog"
+	"net"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"syscall"
+	"unicode"
+
+	"github.com/spf13/cobra"
+
+	"github.com/xdplimit/xdplimit/control/agent"
+	"github.com/xdplimit/xdplimit/control/fleet"
+	"github.com/xdplimit/xdplimit/policy"
+)
+
+func init() { register(groupService, newAgentCommand) }
+
+// agentFlags are the flags that do not go into the agent's Config as they are.
+type agentFlags struct{ policy, listen, redis, fleet string }
+
+func newAgentCommand() *cobra.Command {
+	var config agent.Config
+	var f agentFlags
+	cmd := &cobra.Command{
+		Use:   "agent [IFACE...]",
+		Short: "Run as a service: keep the limiter attached, and serve metrics",
+		Long: `The agent attaches to the interfaces, or to those in $XDPLIMIT_INTERFACES, and
+again when one is recreated. With none, it looks after what is attached by hand.
+
+It applies its policy file when nothing is attached, when the file has changed
+since it was last applied, and on SIGHUP. So a plain restart keeps changes made
+by hand. With no file, a new limiter only counts packets.
+
+Stopping or killing the agent changes nothing for packets.`,
+		Example: `  xdplimit agent eth0 --policy /etc/xdplimit/policy.yaml
+  xdplimit agent eth0 --redis redis://10.0.0.5:6379 --fleet edge`,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			config.BPFFS, config.Interfaces, config.Log = bpffsDir(cmd), agentInterfaces(args), agentLog(cmd.ErrOrStderr())
+			return runAgent(cmd, config, f)
+		},
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&f.policy, "policy", "", "apply the policy in `FILE`")
+	flags.StringVar(&f.listen, "listen", "127.0.0.1:9842", "serve /metrics and /healthz at `ADDRESS:PORT`, or \"off\"")
+	flags.StringVar(&f.redis, "redis", "", "share limits, policy and bans through the Redis at `URL`")
+	flags.StringVar(&f.fleet, "fleet", fleet.DefaultName, "the fleet's `NAME`")
+	flags.BoolVar(&config.Force, "force", false, "apply the file even if it cuts off SSH, the gateway or Redis")
+	xdpFlag(cmd, &config.XDP)
+	fromEnvironment(flags, "policy", "listen", "redis", "fleet", "force", "xdp")
+	return cmd
+}
+
+func runAgent(cmd *cobra.Command, config agent.Config, f agentFlags) (err error) {
+	reload := make(chan os.Signal, 1)
+	signal.Notify(reload, syscall.SIGHUP)
+	signal.Ignore(syscall.SIGPIPE) // a log reader that goes away is no reason to end
+	config.Reload = reload
+	ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+
+	if f.policy == policy.Stdin {
+		return policy.Invalidf("the agent reads its policy again on SIGHUP, so --policy must name a file")
+	} else if f.policy != "" {
+		if config.PolicyFile, err = filepath.Abs(f.policy); err != nil {
+			return err
+		}
+	}
+	if f.redis != "" {
+		if config.Fleet, err = fleet.Dial(f.redis, f.fleet); err != nil {
+			return &policy.Invalid{Err: err}
+		}
+		defer config.Fleet.Close()
+	} else if f.fleet != fleet.DefaultName {
+		return policy.Invalidf("fleet %q needs a Redis: add --redis URL", f.fleet)
+	}
+	if !strings.EqualFold(f.listen, "off") {
+		if config.Listener, err = listenForMetrics(f.listen); err != nil {
+			return err
+		}
+		defer config.Listener.Close()
+	}
+	return agent.Run(ctx, config)
+}
+
+func agentInterfaces(args []string) []string {
+	if len(args) > 0 {
+		return args
+	}
+	return strings.FieldsFunc(os.Getenv("XDPLIMIT_INTERFACES"), func(r rune) bool { return r == ',' || unicode.IsSpace(r) })
+}
+
+func listenForMetrics(address string) (net.Listener, error) {
+	_, port, _ := net.SplitHostPort(address)
+	if _, err := strconv.ParseUint(port, 10, 16); err != nil {
+		return nil, policy.Invalidf("--listen %q is not an address and a port: write it like 127.0.0.1:9842, or off", address)
+	}
+	listener, err := net.Listen("tcp", address)
+	if err != nil {
+		return nil, fmt.Errorf("%w: stop the agent that is running, if any, or choose another --listen", err)
+	}
+	return listener, nil
+}
+
+// agentLog leaves the time to the journal, under systemd.
+func agentLog(w io.Writer) *slog.Logger {
+	journal := os.Getenv("JOURNAL_STREAM") != "" && !isTerminal(w)
+	return slog.New(slog.NewTextHandler(w, &slog.HandlerOptions{ReplaceAttr: func(_ []string, a slog.Attr) slog.Attr {
+		if journal && a.Key == slog.TimeKey {
+			return slog.Attr{}
+		}
+		return a
+	}}))
+}

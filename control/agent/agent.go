@@ -1,0 +1,152 @@
+// Package agent is the service. It keeps the limiter attached and its policy
+// file applied, serves metrics, logs what happens and takes part in a fleet.
+// No packet depends on it.
+package agent
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"net"
+	"os"
+	"runtime/debug"
+	"sync/atomic"
+	"time"
+
+	"github.com/coreos/go-systemd/v22/daemon"
+
+	"github.com/xdplimit/xdplimit/control"
+	"github.com/xdplimit/xdplimit/control/fleet"
+)
+
+// Config says what an agent does. It works in the process's network namespace.
+type Config struct {
+	BPFFS      string
+	Interfaces []string // with none, it follows what is attached by hand
+	XDP        control.XDPMode
+	PolicyFile string // absolute; with none, a new limiter only counts
+	Force      bool   // override the lock-out guard
+
+	Listener net.Listener // for /metrics and /healthz; may be nil
+	Fleet    *fleet.Fleet // may be nil
+	Reload   <-chan os.Signal
+	Log      *slog.Logger
+}
+
+// period is how often the agent looks at the limiter. An overload lasts at
+// least this long, so none goes unseen.
+const period = time.Second
+
+type agent struct {
+	Config
+	limiter    *control.Limiter // nil while nothing is attached
+	awaited    map[string]*awaited
+	upgrading  backoff
+	journal    journal
+	membership membership
+
+	// The HTTP server reads these.
+	fileApplied atomic.Bool
+	health      atomic.Pointer[health]
+}
+
+// Run serves until the context ends, and leaves the limiter as it is. It fails
+// only at the start, and only if there is no limiter to look after.
+func Run(ctx context.Context, config Config) error {
+	a := &agent{Config: config, awaited: map[string]*awaited{}, journal: journal{log: config.Log}}
+	a.membership.Config, a.membership.started = config, time.Now()
+	a.fileApplied.Store(true)
+	defer a.release()
+	if err := a.converge(ctx, ifChanged); err != nil {
+		return err
+	}
+	a.look(ctx)
+	defer a.serve()()
+	notify(daemon.SdNotifyReady)
+	a.Log.Info("ready", a.describe()...)
+
+	ticker := time.NewTicker(period)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			notify(daemon.SdNotifyStopping)
+			a.Log.Info("stopping; the limiter stays as it is")
+			return nil
+		case <-a.Reload:
+			a.reload(ctx)
+		case <-ticker.C:
+			a.look(ctx)
+			notify(daemon.SdNotifyWatchdog)
+		}
+	}
+}
+
+func (a *agent) describe() (attributes []any) {
+	if a.Listener != nil {
+		attributes = append(attributes, "metrics", "http://"+a.Listener.Addr().String()+"/metrics")
+	}
+	if a.Fleet != nil {
+		attributes = append(attributes, "fleet", a.Fleet.String())
+	}
+	return attributes
+}
+
+func (a *agent) reload(ctx context.Context) {
+	notify(daemon.SdNotifyReloading + "\n" + daemon.SdNotifyMonotonicUsec())
+	defer notify(daemon.SdNotifyReady)
+	if err := a.converge(ctx, always); err != nil {
+		a.Log.Error("cannot reload", "error", err)
+	}
+	a.look(ctx)
+}
+
+// look reads the limiter, mends what it can, and reports.
+func (a *agent) look(ctx context.Context) {
+	status, err := a.status()
+	if err == nil && a.mend(status) {
+		status, err = a.status()
+	}
+	if err == nil {
+		a.membership.join(ctx)
+	}
+	if a.journal.record(time.Now(), status, err) {
+		debug.FreeOSMemory() // the policy changed, maybe by way of a list of millions
+	}
+	now := a.assess(status, err)
+	if before := a.health.Swap(&now); before == nil || *before != now {
+		notify("STATUS=" + now.text)
+	}
+}
+
+// open makes limiter the one that runs now, or returns control.ErrNotAttached.
+func (a *agent) open() (err error) {
+	if a.limiter != nil && a.limiter.Detached() {
+		a.release()
+		clear(a.awaited) // whoever detached by hand meant it
+	}
+	if a.limiter == nil {
+		a.limiter, err = control.Open(a.BPFFS)
+	}
+	return err
+}
+
+func (a *agent) status() (*control.Status, error) {
+	if err := a.open(); err != nil {
+		return nil, err
+	}
+	return a.limiter.Status()
+}
+
+func (a *agent) release() {
+	a.membership.leave()
+	if a.limiter != nil {
+		_ = a.limiter.Close() // only descriptors
+		a.limiter = nil
+	}
+}
+
+func isDetached(err error) bool { return errors.Is(err, control.ErrNotAttached) }
+
+// notify tells systemd, if it started the agent. There is nobody to tell of a failure.
+func notify(state string) { _, _ = daemon.SdNotify(false, state) }

@@ -1,0 +1,114 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime/debug"
+	"slices"
+
+	"github.com/vishvananda/netlink"
+
+	"github.com/xdplimit/xdplimit/control"
+	"github.com/xdplimit/xdplimit/control/lifeline"
+	"github.com/xdplimit/xdplimit/policy"
+)
+
+// occasion says when the policy file replaces a live policy.
+type occasion int
+
+const (
+	ifChanged occasion = iota
+	always
+)
+
+// converge brings the limiter to what the configuration says. A running limiter
+// is worth looking after whatever goes wrong, so then failures are only logged.
+func (a *agent) converge(ctx context.Context, when occasion) error {
+	defer debug.FreeOSMemory() // reading lists and loading programs take many times what the agent lives on
+	status, err := a.status()
+	switch {
+	case isDetached(err):
+		err = a.attachFirst(ctx)
+		a.fileApplied.Store(err == nil || a.PolicyFile == "")
+		return err
+	case err != nil:
+		return err
+	}
+	a.membership.recordRedis(ctx, a.limiter)
+	if a.PolicyFile != "" && (when == always || a.fileChanged(status.Origin)) {
+		err := a.applyFile()
+		a.fileApplied.Store(err == nil)
+		if err != nil {
+			a.Log.Error("the policy file is not applied; the live policy stays", "error", err)
+		}
+	}
+	a.await(a.Interfaces)
+	a.upgrade(status)
+	return nil
+}
+
+func (a *agent) attachFirst(ctx context.Context) error {
+	file, options := &policyFile{policy: policy.New()}, control.Options{Force: a.Force}
+	if a.PolicyFile != "" {
+		var err error
+		if file, err = readPolicyFile(a.PolicyFile); err != nil {
+			return err
+		}
+		options = a.fileOptions()
+	}
+	if len(a.Interfaces) == 0 {
+		return nil
+	}
+	names, indexes := present(a.Interfaces)
+	if len(names) == 0 {
+		names = a.Interfaces // for Attach to say what there is instead
+	}
+	if err := a.guardRedis(ctx, indexes, file.policy); err != nil {
+		return withoutConfirm(err)
+	}
+	limiter, _, err := control.Attach(a.BPFFS, control.Attachment{
+		Interfaces: names, XDP: a.XDP, Edit: control.Replace(file.policy), Options: options,
+	})
+	if err != nil {
+		return withoutConfirm(err)
+	}
+	defer limiter.Close() // it would keep the lists alive
+	a.membership.recordRedis(ctx, limiter)
+	a.await(slices.DeleteFunc(slices.Clone(a.Interfaces), func(name string) bool { return slices.Contains(names, name) }))
+	if a.PolicyFile == "" {
+		a.Log.Info("no policy is chosen, so packets are only counted")
+		return nil
+	}
+	return file.remember(limiter)
+}
+
+// guardRedis does for the first attach what the limiter's note does for later changes.
+func (a *agent) guardRedis(ctx context.Context, indexes []int, p *policy.Policy) error {
+	if a.Fleet == nil || a.Force || len(indexes) == 0 {
+		return nil
+	}
+	lifelines, err := lifeline.Find(indexes, a.membership.redis(ctx))
+	if err != nil {
+		return err
+	}
+	return lifeline.Check(lifelines, lifeline.State{}, lifeline.State{Policy: p})
+}
+
+// withoutConfirm words a refusal for the agent, which has no --confirm-within.
+func withoutConfirm(err error) error {
+	if refusal, ok := errors.AsType[*lifeline.Refusal](err); ok {
+		return fmt.Errorf("refused: %s: put %s on the allow list, or start the agent with --force", refusal.Harm(), refusal.Lifeline.Peer.Addr())
+	}
+	return err
+}
+
+// present returns those of the named interfaces that exist, and their indexes.
+func present(all []string) (names []string, indexes []int) {
+	for _, name := range all {
+		if link, err := netlink.LinkByName(name); err == nil {
+			names, indexes = append(names, name), append(indexes, link.Attrs().Index)
+		}
+	}
+	return names, indexes
+}

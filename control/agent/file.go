@@ -1,0 +1,93 @@
+package agent
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"io"
+	"os"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/xdplimit/xdplimit/control"
+	"github.com/xdplimit/xdplimit/policy"
+)
+
+// fileNote names the limiter's note of what the agent last applied.
+const fileNote = "agent_file"
+
+type applied struct {
+	Path   string `json:"path"`
+	Digest string `json:"digest"` // of the file alone: its lists are read only when it is applied
+	Hash   string `json:"hash"`   // of the policy that it gave
+}
+
+type policyFile struct {
+	applied
+	policy *policy.Policy
+}
+
+// readPolicyFile takes the digest first, so that an edit meanwhile counts as a change.
+func readPolicyFile(path string) (*policyFile, error) {
+	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
+		return nil, policy.Invalidf("%s is not a regular file: the agent needs one that it can read again", path)
+	}
+	digest := digestOf(path)
+	p, err := policy.Load(path, "")
+	if err != nil {
+		return nil, err
+	}
+	return &policyFile{applied{path, digest, p.Hash()}, p}, nil
+}
+
+// digestOf is empty for a file that cannot be read; loading it will say why.
+func digestOf(path string) string {
+	file, err := os.OpenFile(path, os.O_RDONLY|unix.O_NONBLOCK, 0)
+	if err != nil {
+		return ""
+	}
+	defer file.Close()
+	sum := sha256.New()
+	if _, err := io.Copy(sum, io.LimitReader(file, policy.MaxFileSize+1)); err != nil {
+		return ""
+	}
+	return hex.EncodeToString(sum.Sum(nil))
+}
+
+func (f *policyFile) remember(limiter *control.Limiter) error {
+	return limiter.WriteNote(fileNote, f.applied)
+}
+
+// fileChanged reports whether the policy file has changed since it was last
+// applied, by the agent or by hand.
+func (a *agent) fileChanged(origin control.Origin) bool {
+	var last applied
+	_ = a.limiter.ReadNote(fileNote, &last) // with no note, the agent has applied nothing
+	if origin.Kind == control.FromFile && origin.Name == a.PolicyFile && origin.Hash != last.Hash {
+		var info unix.Stat_t
+		return unix.Stat(a.PolicyFile, &info) != nil || time.Unix(info.Ctim.Unix()).After(origin.Time)
+	}
+	return last.Path != a.PolicyFile || last.Digest != digestOf(a.PolicyFile)
+}
+
+func (a *agent) fileOptions() control.Options {
+	return control.Options{Force: a.Force, Origin: &control.Origin{Kind: control.FromFile, Name: a.PolicyFile}}
+}
+
+func (a *agent) applyFile() error {
+	file, err := readPolicyFile(a.PolicyFile)
+	if err != nil {
+		return err
+	}
+	limiter, err := control.Open(a.BPFFS) // the agent's own handle would keep the lists alive
+	if err != nil {
+		return err
+	}
+	defer limiter.Close()
+	outcome, err := limiter.Apply(file.policy, a.fileOptions())
+	if err != nil {
+		return withoutConfirm(err)
+	}
+	a.Log.Info("applied the policy file", "file", a.PolicyFile, "changed", outcome.Changed)
+	return file.remember(limiter)
+}

@@ -1,0 +1,123 @@
+package agent
+
+import (
+	"maps"
+	"runtime/debug"
+	"slices"
+	"time"
+
+	"github.com/xdplimit/xdplimit/bpf"
+	"github.com/xdplimit/xdplimit/control"
+	"github.com/xdplimit/xdplimit/loader"
+)
+
+// awaited is an interface to attach to as soon as that can be done.
+type awaited struct {
+	xdp        control.XDPMode
+	replaces   bool // one of its name that is gone
+	missing    bool // and the log has said so
+	retry      backoff
+	retryIndex int // a new interface of the name is tried at once
+}
+
+// backoff spaces attempts out, since each may load a program and write a log line.
+type backoff struct {
+	next time.Time
+	gap  time.Duration
+}
+
+func (b *backoff) due(now time.Time) bool {
+	const longest = 5 * time.Minute
+	if now.Before(b.next) {
+		return false
+	}
+	b.gap = min(max(2*b.gap, period), longest)
+	b.next = now.Add(b.gap)
+	return true
+}
+
+func (a *agent) await(names []string) {
+	for _, name := range names {
+		a.awaited[name] = &awaited{xdp: a.XDP}
+	}
+}
+
+// mend attaches to interfaces that have appeared, and reports whether it may have changed anything.
+func (a *agent) mend(status *control.Status) (acted bool) {
+	a.awaitGone(status.Interfaces)
+	for _, name := range slices.Sorted(maps.Keys(a.awaited)) {
+		acted = a.attachAwaited(name) || acted
+	}
+	// With the agent's own program loaded, Outdated means that conntrack has
+	// appeared. Any other program was put there by hand, and may be newer.
+	if status.Outdated && a.runsOwnProgram() && a.upgrading.due(time.Now()) {
+		a.upgrade(status)
+		acted = true
+	}
+	if acted {
+		debug.FreeOSMemory()
+	}
+	return acted
+}
+
+// awaitGone waits for the successor of each deleted interface, until it is detached by hand.
+func (a *agent) awaitGone(interfaces []control.Interface) {
+	gone := map[string]bool{}
+	for _, i := range interfaces {
+		if gone[i.Name] = gone[i.Name] || i.Gone; i.Gone && a.awaited[i.Name] == nil {
+			a.awaited[i.Name] = &awaited{xdp: i.Requested, replaces: true}
+		}
+	}
+	maps.DeleteFunc(a.awaited, func(name string, w *awaited) bool { return w.replaces && !gone[name] })
+}
+
+func (a *agent) attachAwaited(name string) (tried bool) {
+	w := a.awaited[name]
+	_, indexes := present([]string{name})
+	if len(indexes) == 0 {
+		if !w.missing {
+			a.Log.Warn("waiting for an interface that does not exist", "interface", name)
+		}
+		w.missing = true
+		return false
+	}
+	if w.retryIndex != indexes[0] {
+		w.retry, w.retryIndex = backoff{}, indexes[0]
+	}
+	if !w.retry.due(time.Now()) {
+		return false
+	}
+	if err := a.join([]string{name}, w.xdp); err != nil {
+		a.Log.Error("cannot attach", "interface", name, "error", err)
+	} else {
+		delete(a.awaited, name)
+	}
+	return true
+}
+
+// upgrade brings the running program up to this binary's.
+func (a *agent) upgrade(status *control.Status) {
+	i := slices.IndexFunc(status.Interfaces, func(i control.Interface) bool { return !i.Gone })
+	if i < 0 || !status.Outdated {
+		return
+	}
+	if err := a.join([]string{status.Interfaces[i].Name}, loader.Auto); err != nil {
+		a.Log.Error("cannot upgrade; the running program stays", "error", err)
+	}
+}
+
+func (a *agent) runsOwnProgram() bool {
+	folder, err := loader.Locate(a.BPFFS)
+	return err == nil && folder.Build().Object == bpf.Digest()
+}
+
+func (a *agent) join(names []string, xdp control.XDPMode) error {
+	limiter, outcome, err := control.Attach(a.BPFFS, control.Attachment{Interfaces: names, XDP: xdp, Options: control.Options{Force: a.Force}})
+	if err != nil {
+		return withoutConfirm(err)
+	}
+	if outcome.Upgraded {
+		a.Log.Info("upgraded the program in place")
+	}
+	return limiter.Close()
+}
