@@ -1,0 +1,128 @@
+package e2e
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/xdplimit/xdplimit/internal/frame"
+	"github.com/xdplimit/xdplimit/internal/testbed"
+)
+
+func TestSSHSessionSurvivesSpoofedFloodAndShed(t *testing.T) {
+	hosts := testbed.Switch(t, 3)
+	server, operator, flooder := startSSHServer(t, hosts[0]), hosts[1], hosts[2]
+	session := server.logIn(t, operator, server.IPv4, 22)
+	session.mustRun(t, server.xdplimit(t, "attach eth0 --rate 1000/s --capacity 200/s"))
+
+	// Much of the flood aims at the SSH port itself, and some poses as established.
+	overload(t, server.Host, flooder,
+		frame.UDP(flooder.IPv4, server.IPv4, 53),
+		frame.TCP(flooder.IPv4, server.IPv4, 22, frame.SYN),
+		frame.TCP(flooder.IPv4, server.IPv4, 22, frame.ACK))
+	typeAWhile := func() {
+		for range 25 {
+			session.mustRun(t, "sleep 0.02")
+		}
+	}
+	typeAWhile()
+	session.mustRun(t, server.xdplimit(t, "shed normal"))
+	typeAWhile()
+	if packetsFor(t, server.Host, "shed") == 0 {
+		t.Error("nothing was shed")
+	}
+}
+
+func TestSSHLoginDuringUDPFlood(t *testing.T) {
+	hosts := testbed.Switch(t, 3)
+	server, operator, flooder := startSSHServer(t, hosts[0]), hosts[1], hosts[2]
+	server.Run(t, "attach", "eth0", "--policy", policyFileOf(t, `
+capacity: [{rate: 200/s}]
+rules: [{name: dns, protocol: udp, ports: [53], priority: high}]`))
+	overload(t, server.Host, flooder, frame.UDP(flooder.IPv4, server.IPv4, 53))
+
+	server.logIn(t, operator, server.IPv4, 22)
+	server.Run(t, "shed", "normal")
+	server.logIn(t, operator, server.IPv6, 22)
+}
+
+func TestSSHSessionIsGuarded(t *testing.T) {
+	host, operator := testbed.Pair(t)
+	server := startSSHServer(t, host)
+	session := server.logIn(t, operator, server.IPv4, 22)
+	closed := policyFileOf(t, "rules: [{name: web, ports: [443]}, {name: closed, action: drop}]")
+
+	session.wantRefusal(t, server.xdplimit(t, "attach eth0 --policy "+closed), `"closed"`, "SSH session")
+	if result := server.Try(t, "status"); result.Status != 3 {
+		t.Fatalf("a refused attach left a limiter: %+v", result)
+	}
+	session.mustRun(t, server.xdplimit(t, "attach eth0 --rate 1000/s"))
+	before := server.Run(t, "policy")
+
+	session.mustRun(t, "! sudo printenv SSH_CONNECTION")
+	for _, wrapper := range []string{"%s", "sudo %s", "su - root -c '%s'", "sudo sh -c 'env -i %s'"} {
+		session.wantRefusal(t, fmt.Sprintf(wrapper, server.xdplimit(t, "deny 192.0.2.0/28")), "192.0.2.0/28", "SSH session from 192.0.2.2")
+	}
+	for _, args := range []string{"ban 192.0.2.2 --for 1m", "set --rate 10/min", "apply " + closed, "apply --dry-run " + closed} {
+		session.wantRefusal(t, "sudo "+server.xdplimit(t, args), "SSH session")
+	}
+	if after := server.Run(t, "policy"); after != before {
+		t.Errorf("refused changes changed the policy to:\n%s", after)
+	}
+
+	session.mustRun(t, server.xdplimit(t, "allow 192.0.2.2"))
+	session.mustRun(t, server.xdplimit(t, "deny 192.0.2.0/28"))
+	session.wantRefusal(t, server.xdplimit(t, "allow --remove 192.0.2.2"), "192.0.2.0/28")
+}
+
+func TestSSHOnAnotherPortOverIPv6IsGuarded(t *testing.T) {
+	host, operator := testbed.Pair(t)
+	server := startSSHServer(t, host)
+	server.Run(t, "attach", "eth0", "--rate", "1000/s")
+	session := server.logIn(t, operator, server.IPv6, 2222)
+
+	session.wantRefusal(t, server.xdplimit(t, "ban 2001:db8:0:2::99 --for 1m"), "SSH session") // the same /64
+	session.wantRefusal(t, server.xdplimit(t, "shed normal"), "add 2222 to admin_ports")
+	session.mustRun(t, server.xdplimit(t, "apply "+policyFileOf(t, "admin_ports: [2222]")))
+	session.mustRun(t, server.xdplimit(t, "shed normal"))
+	session.wantRefusal(t, server.xdplimit(t, "apply "+policyFileOf(t, "admin_ports: [22]")), "admin_ports")
+}
+
+func TestSSHSessionIsFoundThroughTmux(t *testing.T) {
+	hosts := testbed.Switch(t, 3)
+	server, office, home := startSSHServer(t, hosts[0]), hosts[1], hosts[2]
+	server.Run(t, "attach", "eth0", "--rate", "1000/s")
+	tmux := "tmux -f /dev/null -S /run/tmux "
+
+	yesterday := server.logIn(t, office, server.IPv4, 22)
+	yesterday.mustRun(t, tmux+"new-session -d -x 500 sh")
+	yesterday.logOut()
+
+	today := server.logIn(t, home, server.IPv4, 22)
+	today.mustRun(t, "sleep 60 | "+tmux+"-C attach >/dev/null 2>&1 &")
+	testbed.Eventually(t, "the client to attach", func() bool { return today.mustRun(t, tmux+"list-clients") != "" })
+	inPane := func(args string) string {
+		command := fmt.Sprintf("sudo %s >/run/output 2>&1; %swait-for -S done", server.xdplimit(t, args), tmux)
+		return today.mustRun(t, fmt.Sprintf("%ssend-keys '%s' Enter; %[1]swait-for done; cat /run/output", tmux, command))
+	}
+
+	if output := inPane("deny 192.0.2.3"); !strings.Contains(output, "SSH session from 192.0.2.3") {
+		t.Errorf("today's login is not guarded: %s", output)
+	}
+	if output := inPane("deny 192.0.2.2"); !strings.Contains(server.Run(t, "policy"), "192.0.2.2") {
+		t.Errorf("a login that has ended is still guarded: %s", output)
+	}
+}
+
+func TestSSHSessionComesBackUnconfirmed(t *testing.T) {
+	host, operator := testbed.Pair(t)
+	server := startSSHServer(t, host)
+	server.Run(t, "attach", "eth0", "--rate", "1000/s")
+	session := server.logIn(t, operator, server.IPv4, 22)
+
+	session.mustRun(t, server.xdplimit(t, "deny 192.0.2.2 --force --confirm-within 1s"))
+	session.mustRun(t, "true")
+	if packetsFor(t, host, "deny") == 0 {
+		t.Error("the session was never cut off")
+	}
+}

@@ -1,0 +1,141 @@
+package e2e
+
+import (
+	"bufio"
+	"fmt"
+	"io"
+	"net"
+	"net/netip"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/xdplimit/xdplimit/internal/testbed"
+)
+
+// sshServer is a real sshd on ports 22 and 2222 of a lab's host, which lets root in with a key of its own.
+type sshServer struct {
+	*testbed.Host
+	dir string
+}
+
+// sshdScript gives sshd and sudo what they need of a system, in a private mount namespace.
+const sshdScript = `set -e
+mount -t tmpfs tmpfs /run
+mkdir /run/sshd
+mount --bind shadow /etc/shadow
+mount --bind sudoers /etc/sudoers
+exec /usr/sbin/sshd -D -e -f "$PWD/sshd_config"`
+
+func startSSHServer(t *testing.T, host *testbed.Host) *sshServer {
+	t.Helper()
+	dir := t.TempDir()
+	key := filepath.Join(dir, "key")
+	if output, err := exec.Command("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", key).CombinedOutput(); err != nil {
+		t.Fatalf("ssh-keygen: %v\n%s", err, output)
+	}
+	for name, text := range map[string]string{
+		"shadow":  "root:*:20000:0:99999:7:::\n",
+		"sudoers": "Defaults env_reset, !fqdn\nroot ALL=(ALL) ALL\n",
+		"sshd_config": fmt.Sprintf("Port 22\nPort 2222\nHostKey %s\nAuthorizedKeysFile %[1]s.pub\nSetEnv HOME=%s\n", key, dir) +
+			"PidFile none\nStrictModes no\nUsePAM no\nPermitRootLogin yes\nPasswordAuthentication no\n",
+	} {
+		testbed.Check(t, os.WriteFile(filepath.Join(dir, name), []byte(text), 0o400))
+	}
+	// In a PID namespace, all that the sessions leave running ends with sshd.
+	sshd := host.Command("unshare", "--mount-proc", "--pid", "--kill-child", "sh", "-c", sshdScript)
+	var log strings.Builder
+	sshd.Dir, sshd.Env, sshd.Stderr = dir, testbed.Environ(), &log
+	testbed.Check(t, sshd.Start())
+	t.Cleanup(func() {
+		_ = sshd.Process.Kill()
+		if _ = sshd.Wait(); t.Failed() {
+			t.Log(log.String())
+		}
+	})
+	testbed.Eventually(t, "sshd to listen", func() bool {
+		return host.Do(func() error {
+			conn, err := net.Dial("tcp", "[::1]:22")
+			if err != nil {
+				return err
+			}
+			return conn.Close()
+		}) == nil
+	})
+	return &sshServer{host, dir}
+}
+
+// xdplimit returns a shell command that does not rely on the environment, which sudo resets.
+func (s *sshServer) xdplimit(t *testing.T, args string) string {
+	return fmt.Sprintf("%s --bpffs %s %s", testbed.Binary(t), s.BPFFS, args)
+}
+
+// sshSession is a shell at the far end of an SSH connection.
+type sshSession struct {
+	input  io.WriteCloser
+	output *os.File
+	lines  *bufio.Scanner
+	logOut func()
+}
+
+// logIn returns once the shell has answered.
+func (s *sshServer) logIn(t *testing.T, from *testbed.Host, to netip.Addr, port int) *sshSession {
+	t.Helper()
+	ssh := from.Command("ssh", "-F", "none", "-T", "-i", filepath.Join(s.dir, "key"), "-p", strconv.Itoa(port),
+		"-o", "BatchMode=yes", "-o", "StrictHostKeyChecking=no", "-o", "UserKnownHostsFile=/dev/null",
+		"-o", "KexAlgorithms=curve25519-sha256", "root@"+to.String(), "sh")
+	ssh.Env = testbed.Environ()
+	input, err := ssh.StdinPipe()
+	testbed.Check(t, err)
+	output, err := ssh.StdoutPipe()
+	testbed.Check(t, err)
+	testbed.Check(t, ssh.Start())
+	session := &sshSession{input: input, output: output.(*os.File), lines: bufio.NewScanner(output)}
+	session.logOut = func() { _ = ssh.Process.Kill(); _ = ssh.Wait() }
+	t.Cleanup(session.logOut)
+	session.mustRun(t, "true")
+	return session
+}
+
+// run returns all that a command printed, and its exit status.
+func (s *sshSession) run(t *testing.T, command string) (output string, status int) {
+	t.Helper()
+	const marker = "exit status "
+	_, err := fmt.Fprintf(s.input, "{ %s\n} </dev/null 2>&1; echo %s$?\n", command, marker)
+	testbed.Check(t, err)
+	testbed.Check(t, s.output.SetReadDeadline(time.Now().Add(30*time.Second)))
+	for s.lines.Scan() {
+		if number, last := strings.CutPrefix(s.lines.Text(), marker); last {
+			status, err = strconv.Atoi(number)
+			testbed.Check(t, err)
+			return output, status
+		}
+		output += s.lines.Text() + "\n"
+	}
+	t.Fatalf("the session gave no answer to %q: %v\n%s", command, s.lines.Err(), output)
+	return "", 0
+}
+
+func (s *sshSession) mustRun(t *testing.T, command string) string {
+	t.Helper()
+	output, status := s.run(t, command)
+	if status != 0 {
+		t.Fatalf("%s: exit status %d\n%s", command, status, output)
+	}
+	return output
+}
+
+// wantRefusal runs a command that must fail and say all of the words.
+func (s *sshSession) wantRefusal(t *testing.T, command string, words ...string) {
+	t.Helper()
+	output, status := s.run(t, command)
+	for _, word := range append(words, "--force") {
+		if status == 0 || !strings.Contains(output, word) {
+			t.Fatalf("%s: exit status %d, want a refusal that says %q\n%s", command, status, word, output)
+		}
+	}
+}
