@@ -23,13 +23,14 @@ type Lifeline struct {
 	Kind  Kind
 	Peer  netip.AddrPort
 	Local netip.AddrPort
+	User  string // of an SSH session that is not the caller's own
 }
 
 // String names the lifeline as a message does.
 func (l Lifeline) String() string {
 	switch l.Kind {
 	case SSH:
-		return fmt.Sprintf("your SSH session from %s", l.Peer.Addr())
+		return fmt.Sprintf("%s SSH session from %s", l.whose(), l.Peer.Addr())
 	case Gateway:
 		return fmt.Sprintf("the default gateway %s", l.Peer.Addr())
 	default:
@@ -37,17 +38,34 @@ func (l Lifeline) String() string {
 	}
 }
 
+func (l Lifeline) whose() string {
+	if l.User == "" {
+		return "your"
+	}
+	return l.User + "'s"
+}
+
 // Find returns the lifelines that arrive through the interfaces with the given
 // indexes, in the calling thread's network namespace. It asks the kernel for
 // single routes and sockets, and never for a whole table: those can be huge, and
 // a flood is when the guard is needed.
 func Find(interfaces []int, redis []netip.AddrPort) ([]Lifeline, error) {
+	return find(interfaces, redis, sessions())
+}
+
+// FindUnattended is Find for a service. It cannot tell who asked for a change,
+// so it takes the SSH session of every administrator for the operator's.
+func FindUnattended(interfaces []int, redis []netip.AddrPort) ([]Lifeline, error) {
+	return find(interfaces, redis, append(sessions(), administratorSessions()...))
+}
+
+func find(interfaces []int, redis []netip.AddrPort, sessions []Lifeline) ([]Lifeline, error) {
 	filtered, err := findFiltered(interfaces)
 	if err != nil {
 		return nil, fmt.Errorf("lock-out guard: list interfaces: %w", err)
 	}
 	var found []Lifeline
-	for _, session := range sessions() {
+	for _, session := range sessions {
 		if filtered.receives(session) {
 			found = append(found, session)
 		}

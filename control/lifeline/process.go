@@ -12,7 +12,8 @@ type process struct {
 	pid    int
 	parent int
 	name   string
-	user   string // real, by number
+	user   string   // real, by number
+	groups []string // by number
 }
 
 func readProcess(pid int) process {
@@ -26,6 +27,8 @@ func readProcess(pid int) process {
 			p.parent, _ = strconv.Atoi(value)
 		case "Uid":
 			p.user, _, _ = strings.Cut(value, "\t")
+		case "Groups":
+			p.groups = strings.Fields(value)
 		}
 	}
 	return p
@@ -52,16 +55,19 @@ func (p process) getenv(name string) string {
 	return ""
 }
 
-func processesNamed(wanted func(name string) bool) []int {
+func processIDs() []int {
 	entries, _ := os.ReadDir("/proc")
 	var pids []int
 	for _, entry := range entries {
-		if pid, err := strconv.Atoi(entry.Name()); err == nil && wanted(strings.TrimSpace(readProc(pid, "comm"))) {
+		if pid, err := strconv.Atoi(entry.Name()); err == nil {
 			pids = append(pids, pid)
 		}
 	}
 	return pids
 }
+
+// nameOf is much quicker than readProcess.
+func nameOf(pid int) string { return strings.TrimSpace(readProc(pid, "comm")) }
 
 func readProc(pid int, file string) string {
 	data, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/" + file)

@@ -67,7 +67,7 @@ func isMultiplexer(name string) bool {
 
 // multiplexersOf returns the IDs of a user's multiplexers, servers and clients alike.
 func multiplexersOf(user string) []int {
-	return slices.DeleteFunc(processesNamed(isMultiplexer), func(pid int) bool {
-		return readProcess(pid).user != user
+	return slices.DeleteFunc(processIDs(), func(pid int) bool {
+		return !isMultiplexer(nameOf(pid)) || readProcess(pid).user != user
 	})
 }
