@@ -19,10 +19,16 @@ struct {
 		});
 } bans SEC(".maps");
 
-INLINE bool is_banned(const struct packet *p)
+INLINE void *banned_sources(void)
 {
 	__u32 key = 0;
-	void *banned = bpf_map_lookup_elem(&bans, &key);
+
+	return bpf_map_lookup_elem(&bans, &key);
+}
+
+INLINE bool is_banned(const struct packet *p)
+{
+	void *banned = banned_sources();
 	__u64 source, *until;
 
 	if (LIKELY(!banned))

@@ -78,9 +78,12 @@ GLOBAL int within_control_budget(const struct generation *gen, const struct pack
 	return true;
 }
 
+INLINE bool can_be_control(const struct packet *p)
+{
+	return !(p->flags & HAS_PORTS) || is_dhcp_port(p->port, p->flags & IS_IPV6);
+}
+
 INLINE bool is_control(const struct generation *gen, const struct packet *p, bool denied)
 {
-	if (LIKELY(p->flags & HAS_PORTS && !is_dhcp_port(p->port, p->flags & IS_IPV6)))
-		return false;
-	return within_control_budget(gen, p, denied);
+	return UNLIKELY(can_be_control(p)) && within_control_budget(gen, p, denied);
 }

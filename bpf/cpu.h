@@ -1,10 +1,18 @@
 /* What each CPU keeps for itself, and the clock. */
 #pragma once
 
-#include "base.h"
+#include "generation.h"
 
 /* How many packets a tick have their socket looked up on the off chance. See reply.h. */
 #define PROBES_PER_TICK 16
+
+/* What shortcut.h needs, as of this jiffy. */
+struct shortcut {
+	__u32 ports_below; /* 0 while there is no shortcut */
+	__u32 row;
+	__u64 clock;
+	struct limit limit;
+};
 
 struct cpu {
 	__u64 jiffies;
@@ -30,6 +38,8 @@ struct cpu {
 	/* Packets sent to the queue, and those that got there. */
 	__u64 ticketed;
 	__u64 stamped;
+
+	struct shortcut shortcut;
 };
 
 struct {
@@ -49,15 +59,13 @@ INLINE struct cpu *this_cpu(void)
 /*
  * Reading the real clock costs more than all the rest of a decision, while
  * reading jiffies is one load. So each CPU reads the clock once a jiffy, and
- * uses that unless the policy needs better. Returns whether it did so now.
+ * uses that unless the policy needs better.
  */
-INLINE bool tick(struct cpu *cpu)
+INLINE void read_clock(struct cpu *cpu)
 {
-	__u64 jiffies = bpf_jiffies64(), second;
+	__u64 second;
 
-	if (LIKELY(jiffies == cpu->jiffies))
-		return false;
-	cpu->jiffies = jiffies;
+	cpu->jiffies = bpf_jiffies64();
 	cpu->now = bpf_ktime_get_ns();
 	cpu->probes = PROBES_PER_TICK;
 
@@ -67,5 +75,4 @@ INLINE bool tick(struct cpu *cpu)
 		cpu->newcomers = 0;
 		cpu->second = second;
 	}
-	return true;
 }

@@ -124,6 +124,8 @@ enum feature {
 	USES_SOURCE_LISTS = 1 << 2,
 	USES_CONDITIONS = 1 << 3,
 	USES_QUEUE = 1 << 4,
+	HAS_SHORTCUT =
+		1 << 5, /* no lists, and the first rule is plain, enforced and matches everything */
 };
 
 struct generation {
@@ -151,7 +153,10 @@ struct generation {
 	struct rule_set if_protocol[256];
 
 	struct port_set admin_ports;
-	struct port_set outgoing_ports; /* a hint, and the one part that the program adds to */
+
+	/* Hints, and the only parts that the program changes. See reply.h. */
+	struct port_set outgoing_ports;
+	__u32 first_outgoing_port;
 };
 
 enum generation_key {

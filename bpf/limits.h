@@ -178,25 +178,29 @@ GLOBAL int apply_limits(struct xdp_md *ctx, const struct generation *gen, const 
 	return 0;
 }
 
-/*
- * The commonest rule, a lone per-source token bucket, without a call. Returns
- * false if it lost a race, and the long way must be taken.
- */
+/* A lone per-source token bucket, the commonest limit, without a call. */
+INLINE enum answer meter_plain_bucket(const struct limit *limit, struct packet *p, __u64 clock)
+{
+	struct bucket b;
+	__u64 cost;
+
+	if (UNLIKELY(!find_bucket(limit, bucket_hash(limit, p), clock, &b)))
+		return ANSWER_RACED; /* with a commit, which took the table away */
+	note_newcomer(limit, &b, p);
+	cost = cost_of(limit, p);
+	if (fits(b.debt, cost, limit->burst))
+		return charge_bucket(limit, &b, cost, limit->burst);
+	forgive_excess(limit, &b);
+	return ANSWER_REFUSED;
+}
+
+/* Returns false if it lost a race, and apply_limits must settle it. */
 INLINE bool apply_plain_limit(const struct generation *gen, const struct rule *rule,
 			      struct packet *p, struct verdict *v)
 {
 	const struct limit *limit = limit_at(gen, rule->limits[0]);
-	enum answer answer = ANSWER_REFUSED;
-	__u64 cost = cost_of(limit, p);
-	struct bucket b;
+	enum answer answer = meter_plain_bucket(limit, p, running_clock(limit, p->now));
 
-	if (!find_bucket(limit, bucket_hash(limit, p), running_clock(limit, p->now), &b))
-		return true;
-	note_newcomer(limit, &b, p);
-	if (fits(b.debt, cost, limit->burst))
-		answer = charge_bucket(limit, &b, cost, limit->burst);
-	else
-		forgive_excess(limit, &b);
 	if (answer == ANSWER_REFUSED) {
 		v->limit = rule->limits[0] + 1;
 		refuse(v, REASON_SOURCE, rule->flags & RULE_ENFORCED);

@@ -8,6 +8,7 @@
 
 #define MAX_VLAN_TAGS 4
 #define MAX_EXTENSION_HEADERS 8
+#define SMALL_FRAME 128 /* no driver cuts a frame so short, except after its headers */
 
 #define IPV4_FRAGMENT_OFFSET 0x1fff
 #define IPV6_FRAGMENT_OFFSET 0xfff8
@@ -28,21 +29,18 @@ struct transport {
 	__u8 tcp_flags;
 };
 
-/* The two functions that read an IP header return its payload's size, or -1 if it is broken. */
+/* The two functions that read an IP header return its payload's size, negative if it is broken. */
 
-INLINE long read_ipv4(struct packet *p, const struct iphdr *ip, long room)
+INLINE long read_ipv4(struct packet *p, const struct iphdr *ip, long header, long room)
 {
-	long header = ip->ihl * 4;
 	long total = bpf_ntohs(ip->tot_len) ?: room; /* zero in merged packets over 64 KiB */
 
-	p->from.hi = (__u64)bpf_ntohl(ip->saddr) << 32;
-	p->to.hi = (__u64)bpf_ntohl(ip->daddr) << 32;
+	p->from.hi = __builtin_bswap64(ip->saddr);
+	p->to.hi = __builtin_bswap64(ip->daddr);
 	p->protocol = ip->protocol;
 	p->hop_limit = ip->ttl;
 	p->flags |= HAS_SOURCE;
-	if (ip->version != 4 || ip->ihl < 5 || total < header || total > room)
-		return -1;
-	return total - header;
+	return UNLIKELY(total > room) ? -1 : total - header;
 }
 
 INLINE long read_ipv6(struct packet *p, const struct ipv6hdr *ip, long room)
@@ -67,7 +65,7 @@ INLINE enum parsed read_transport(struct packet *p, const struct transport *t, l
 	__u8 protocol = p->protocol;
 
 	if (LIKELY(protocol == IPPROTO_UDP || protocol == IPPROTO_TCP)) {
-		if (size < 4)
+		if (UNLIKELY(size < 4))
 			return PARSED_MALFORMED;
 		p->source_port = bpf_ntohs(t->source_port);
 		p->port = bpf_ntohs(t->port);
@@ -76,7 +74,9 @@ INLINE enum parsed read_transport(struct packet *p, const struct transport *t, l
 		if (protocol == IPPROTO_TCP &&
 		    (size < (long)sizeof(*t) || (t->tcp_flags & (TCP_SYN | TCP_ACK)) == TCP_SYN))
 			p->flags |= IS_SYN;
-	} else if (size >= 4 && protocol == (p->flags & IS_IPV6 ? IPPROTO_ICMPV6 : IPPROTO_ICMP)) {
+		return PARSED_IP;
+	}
+	if (size >= 4 && protocol == (p->flags & IS_IPV6 ? IPPROTO_ICMPV6 : IPPROTO_ICMP)) {
 		p->source_port = bpf_ntohs(t->source_port) >> 8;
 		p->port = bpf_ntohs(t->source_port) & 0xff;
 		p->flags |= HAS_ICMP;
@@ -104,8 +104,10 @@ INLINE enum parsed load_ipv4(struct xdp_md *ctx, struct packet *p, __u32 at)
 
 	if (bpf_xdp_load_bytes(ctx, at, &ip, sizeof(ip)))
 		return PARSED_MALFORMED;
-	size = read_ipv4(p, &ip, (long)p->length - at);
-	if (size >= 0 && ip.frag_off & bpf_htons(IPV4_FRAGMENT_OFFSET))
+	size = read_ipv4(p, &ip, ip.ihl * 4, (long)p->length - at);
+	if (ip.version != 4 || ip.ihl < 5 || size < 0)
+		return PARSED_MALFORMED;
+	if (ip.frag_off & bpf_htons(IPV4_FRAGMENT_OFFSET))
 		return PARSED_IP;
 	return load_transport(ctx, p, at + ip.ihl * 4, size);
 }
@@ -179,41 +181,87 @@ GLOBAL int parse_by_copy(struct xdp_md *ctx, struct packet *p)
 	return PARSED_MALFORMED;
 }
 
-/* Reads the usual frames in place: untagged, with the transport right after a plain IP header. */
-INLINE enum parsed parse(struct xdp_md *ctx, struct packet *p)
-{
-	void *end = (void *)(long)ctx->data_end;
-	struct ethhdr *eth = (void *)(long)ctx->data;
-	struct iphdr *ipv4 = (void *)(eth + 1);
-	struct ipv6hdr *ipv6 = (void *)(eth + 1);
-	struct transport *after_ipv4 = (void *)(ipv4 + 1), *after_ipv6 = (void *)(ipv6 + 1);
-	long room = (long)p->length - sizeof(*eth);
+/* The usual frames: untagged, with the transport right after a plain IP header. */
 
-	if (UNLIKELY((void *)(after_ipv4 + 1) > end))
-		return parse_by_copy(ctx, p);
-	if (LIKELY(eth->h_proto == bpf_htons(ETH_P_IP) && ipv4->ihl == 5 &&
-		   !(ipv4->frag_off & bpf_htons(IPV4_FRAGMENT_OFFSET))))
-		return read_transport(p, after_ipv4, read_ipv4(p, ipv4, room));
-	if (eth->h_proto == bpf_htons(ETH_P_IPV6) && (void *)(after_ipv6 + 1) <= end &&
-	    !is_extension_header(ipv6->nexthdr))
-		return read_transport(p, after_ipv6, read_ipv6(p, ipv6, room));
-	return parse_by_copy(ctx, p);
+struct usual_ipv4 {
+	__u8 macs[2 * ETH_ALEN];
+	__be16 type;
+	struct iphdr ip;
+	struct transport transport;
+} __attribute__((packed, aligned(2)));
+
+struct usual_ipv6 {
+	__u8 macs[2 * ETH_ALEN];
+	__be16 type;
+	struct ipv6hdr ip;
+	struct transport transport;
+} __attribute__((packed, aligned(2)));
+
+INLINE const struct usual_ipv4 *usual_ipv4(struct xdp_md *ctx)
+{
+	const struct usual_ipv4 *f = (void *)(long)ctx->data;
+
+	if (LIKELY((void *)(f + 1) <= (void *)(long)ctx->data_end &&
+		   f->type == bpf_htons(ETH_P_IP) && f->ip.version == 4 && f->ip.ihl == 5 &&
+		   !(f->ip.frag_off & bpf_htons(IPV4_FRAGMENT_OFFSET))))
+		return f;
+	return NULL;
+}
+
+INLINE const struct usual_ipv6 *usual_ipv6(struct xdp_md *ctx)
+{
+	const struct usual_ipv6 *f = (void *)(long)ctx->data;
+
+	if ((void *)(f + 1) <= (void *)(long)ctx->data_end && f->type == bpf_htons(ETH_P_IPV6) &&
+	    !is_extension_header(f->ip.nexthdr))
+		return f;
+	return NULL;
 }
 
 /*
  * The length of the frame in all its buffers. Asking costs a call, which is
- * spared for the small frames that floods are made of: a driver that keeps
+ * spared for the small frames that floods are made of. A driver that keeps
  * only headers in the first buffer shows itself by an IP length beyond it.
  */
-INLINE __u32 frame_length(struct xdp_md *ctx)
+INLINE __u64 frame_length(struct xdp_md *ctx, __u64 claimed)
 {
-	void *start = (void *)(long)ctx->data, *end = (void *)(long)ctx->data_end;
-	struct ethhdr *eth = start;
-	struct iphdr *ip = (void *)(eth + 1);
-	__u64 length = end - start;
+	__u64 first = (void *)(long)ctx->data_end - (void *)(long)ctx->data;
 
-	if (LIKELY((void *)(ip + 1) <= end && length < 128 && eth->h_proto == bpf_htons(ETH_P_IP) &&
-		   bpf_ntohs(ip->tot_len) - 1ULL < length - sizeof(*eth)))
-		return length;
-	return bpf_xdp_get_buff_len(ctx);
+	return LIKELY(claimed <= first && first < SMALL_FRAME) ? first : bpf_xdp_get_buff_len(ctx);
+}
+
+/* A trial brings its own length. Merged packets claim none. */
+INLINE long measure(struct xdp_md *ctx, struct packet *p, __be16 ip_length, __u64 headers)
+{
+	if (LIKELY(!(p->flags & IS_TRIAL)))
+		p->length = frame_length(ctx, (__u16)(bpf_ntohs(ip_length) - 1) + 1 + headers);
+	return (long)p->length - ETH_HLEN;
+}
+
+INLINE enum parsed parse_ipv4(struct xdp_md *ctx, const struct usual_ipv4 *f, struct packet *p)
+{
+	long room = measure(ctx, p, f->ip.tot_len, ETH_HLEN);
+
+	return read_transport(p, &f->transport,
+			      read_ipv4(p, (const void *)f + ETH_HLEN, sizeof(f->ip), room));
+}
+
+INLINE enum parsed parse_ipv6(struct xdp_md *ctx, const struct usual_ipv6 *f, struct packet *p)
+{
+	long room = measure(ctx, p, f->ip.payload_len, ETH_HLEN + sizeof(f->ip));
+
+	return read_transport(p, &f->transport, read_ipv6(p, (const void *)f + ETH_HLEN, room));
+}
+
+INLINE enum parsed parse(struct xdp_md *ctx, struct packet *p)
+{
+	const struct usual_ipv4 *ipv4;
+	const struct usual_ipv6 *ipv6;
+
+	if (LIKELY(ipv4 = usual_ipv4(ctx)))
+		return parse_ipv4(ctx, ipv4, p);
+	if ((ipv6 = usual_ipv6(ctx)))
+		return parse_ipv6(ctx, ipv6, p);
+	measure(ctx, p, 0, 0);
+	return parse_by_copy(ctx, p);
 }

@@ -27,6 +27,11 @@ GLOBAL int answers_own_connection(struct xdp_md *ctx, const struct packet *p)
 	}
 }
 
+INLINE bool can_be_reply(const struct packet *p)
+{
+	return (p->flags & (HAS_PORTS | IS_SYN)) == HAS_PORTS;
+}
+
 /*
  * The lookups cost several times the rest of a decision, so a flood at a
  * service's port is spared them. They are made for ports that connections go
@@ -38,7 +43,7 @@ INLINE bool is_reply(struct xdp_md *ctx, struct cpu *cpu, struct generation *gen
 {
 	__u16 port = p->port;
 
-	if ((p->flags & (HAS_PORTS | IS_SYN)) != HAS_PORTS)
+	if (!can_be_reply(p))
 		return false;
 	if (has_port(&gen->outgoing_ports, port) || p->source_port < FIRST_UNPRIVILEGED_PORT ||
 	    p->flags & IS_DRY)
@@ -49,5 +54,7 @@ INLINE bool is_reply(struct xdp_md *ctx, struct cpu *cpu, struct generation *gen
 	if (!answers_own_connection(ctx, p))
 		return false;
 	__sync_fetch_and_or(&gen->outgoing_ports.words[port / 64], 1ULL << (port % 64));
+	if (port < gen->first_outgoing_port)
+		gen->first_outgoing_port = port;
 	return true;
 }

@@ -153,12 +153,10 @@ GLOBAL int send_sample(struct xdp_md *ctx, struct cpu *cpu, const struct packet 
 }
 
 /* By chance rather than by count, which traffic with a rhythm would fool. */
-INLINE void sample(struct xdp_md *ctx, struct cpu *cpu, const struct packet *p,
-		   const struct verdict *v)
+INLINE bool is_sampled(struct cpu *cpu)
 {
 	if (LIKELY(!cpu->stride))
-		return;
+		return false;
 	cpu->random = cpu->random * 6364136223846793005 + 1;
-	if (UNLIKELY(!((cpu->random >> 32) * cpu->stride >> 32)))
-		send_sample(ctx, cpu, p, v);
+	return !((cpu->random >> 32) * cpu->stride >> 32);
 }

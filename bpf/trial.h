@@ -21,6 +21,11 @@ struct trial {
 	struct verdict verdict;
 };
 
+INLINE bool has_metadata(struct xdp_md *ctx)
+{
+	return (void *)(long)ctx->data_meta < (void *)(long)ctx->data;
+}
+
 INLINE struct trial *trial_of(struct xdp_md *ctx)
 {
 	struct trial *trial = (void *)(long)ctx->data_meta;

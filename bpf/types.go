@@ -4,56 +4,12 @@ package bpf
 
 import "structs"
 
-// struct cpu
-type CPU struct {
-	_                structs.HostLayout
-	Jiffies          uint64
-	Now              uint64
-	Probes           uint32
-	Stride           uint32
-	Random           uint64
-	SamplingSince    uint64
-	Samples          uint32
-	SamplesPerRound  uint32
-	SamplesPasses    bool
-	_                [7]byte
-	Newcomers        uint64
-	EarlierNewcomers uint64
-	Second           uint64
-	SharedBuckets    uint64
-	Bans             uint64
-	Ticketed         uint64
-	Stamped          uint64
-}
-
 // struct hashed_table
 type HashedTable struct {
 	_     structs.HostLayout
 	Seed  uint64
 	Slot  uint32
 	Lines uint32
-}
-
-// struct ban_rule
-type BanRule struct {
-	_        structs.HostLayout
-	Table    HashedTable
-	Duration uint64
-	After    uint32
-	WithinMs uint32
-}
-
-// struct rule
-type Rule struct {
-	_             structs.HostLayout
-	Flags         uint8
-	Priority      uint8
-	LimitCount    uint8
-	EnforcedCount uint8
-	Row           uint16
-	Limits        [12]uint16
-	_             [2]byte
-	Ban           BanRule
 }
 
 // struct ratio
@@ -96,6 +52,60 @@ type Limit struct {
 	MarkBits    uint8
 	EntryLines  uint8
 	_           [5]byte
+}
+
+// struct shortcut
+type Shortcut struct {
+	_          structs.HostLayout
+	PortsBelow uint32
+	Row        uint32
+	Clock      uint64
+	Limit      Limit
+}
+
+// struct cpu
+type CPU struct {
+	_                structs.HostLayout
+	Jiffies          uint64
+	Now              uint64
+	Probes           uint32
+	Stride           uint32
+	Random           uint64
+	SamplingSince    uint64
+	Samples          uint32
+	SamplesPerRound  uint32
+	SamplesPasses    bool
+	_                [7]byte
+	Newcomers        uint64
+	EarlierNewcomers uint64
+	Second           uint64
+	SharedBuckets    uint64
+	Bans             uint64
+	Ticketed         uint64
+	Stamped          uint64
+	Shortcut         Shortcut
+}
+
+// struct ban_rule
+type BanRule struct {
+	_        structs.HostLayout
+	Table    HashedTable
+	Duration uint64
+	After    uint32
+	WithinMs uint32
+}
+
+// struct rule
+type Rule struct {
+	_             structs.HostLayout
+	Flags         uint8
+	Priority      uint8
+	LimitCount    uint8
+	EnforcedCount uint8
+	Row           uint16
+	Limits        [12]uint16
+	_             [2]byte
+	Ban           BanRule
 }
 
 // struct list_index
@@ -148,6 +158,8 @@ type Generation struct {
 	IfProtocol            [256]RuleSet
 	AdminPorts            PortSet
 	OutgoingPorts         PortSet
+	FirstOutgoingPort     uint32
+	_                     [4]byte
 }
 
 // struct lease
@@ -287,6 +299,7 @@ const (
 	UsesSourceLists = 4
 	UsesConditions  = 8
 	UsesQueue       = 16
+	HasShortcut     = 32
 )
 
 // enum generation_key

@@ -11,6 +11,7 @@
 #include "reply.h"
 #include "rules.h"
 #include "samples.h"
+#include "shortcut.h"
 #include "trial.h"
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
@@ -80,35 +81,28 @@ INLINE void decide(struct xdp_md *ctx, struct cpu *cpu, struct generation *gen, 
 	}
 }
 
-/* Gives the packet its time and length, and returns the generation that judges it. */
-INLINE struct generation *begin(struct xdp_md *ctx, struct cpu *cpu, struct packet *p)
+/* Gives the packet its time, and returns the generation that judges it. */
+INLINE struct generation *begin(struct xdp_md *ctx, const struct cpu *cpu, struct packet *p)
 {
-	struct trial *trial;
+	struct trial *trial = trial_of(ctx);
 	struct generation *gen;
 
-	if (UNLIKELY(tick(cpu)))
-		steer_sampling(cpu);
-	if (UNLIKELY(trial = trial_of(ctx))) {
-		begin_trial(trial, p);
-		return generation_at(p->now);
-	}
 	p->now = cpu->now;
-	p->length = frame_length(ctx);
+	if (UNLIKELY(trial))
+		begin_trial(trial, p);
 	gen = generation_at(p->now);
-	if (gen && UNLIKELY(gen->features & USES_FINE_CLOCK))
+	if (gen && UNLIKELY(gen->features & USES_FINE_CLOCK) && !(p->flags & IS_TRIAL))
 		p->now = bpf_ktime_get_ns();
 	return gen;
 }
 
-SEC("xdp.frags")
-int xdplimit(struct xdp_md *ctx)
+INLINE int take_long_way(struct xdp_md *ctx, struct cpu *cpu, bool sampled)
 {
-	struct cpu *cpu = this_cpu();
 	struct generation *gen;
 	struct verdict v = {};
 	struct packet p = {};
 
-	if (!cpu || !(gen = begin(ctx, cpu, &p)))
+	if (UNLIKELY(!(gen = begin(ctx, cpu, &p))))
 		return XDP_PASS;
 	if (UNLIKELY(gen->features & USES_QUEUE) && leaves_queue(ctx))
 		return XDP_PASS;
@@ -121,7 +115,29 @@ int xdplimit(struct xdp_md *ctx)
 
 	if (LIKELY(!(p.flags & IS_DRY))) {
 		count(cpu, &p, &v);
-		sample(ctx, cpu, &p, &v);
+		if (UNLIKELY(sampled))
+			send_sample(ctx, cpu, &p, &v);
 	}
 	return v.fate == FATE_DROP ? XDP_DROP : XDP_PASS;
+}
+
+SEC("xdp.frags")
+int xdplimit(struct xdp_md *ctx)
+{
+	struct cpu *cpu = this_cpu();
+	bool sampled;
+	int action;
+
+	if (UNLIKELY(!cpu))
+		return XDP_PASS;
+	if (UNLIKELY(bpf_jiffies64() != cpu->jiffies)) {
+		read_clock(cpu);
+		steer_sampling(cpu);
+		prepare_shortcut(cpu);
+	}
+	sampled = is_sampled(cpu);
+	if (LIKELY(!sampled) && cpu->shortcut.ports_below && LIKELY(!has_metadata(ctx)) &&
+	    LIKELY((action = take_shortcut(ctx, cpu)) != NO_SHORTCUT))
+		return action;
+	return take_long_way(ctx, cpu, sampled);
 }

@@ -172,7 +172,7 @@ func (m *Maps) replaceBans(total int, kept, changed banBatch) error {
 	if err := m.store.Put(name, banned); err != nil {
 		return err
 	}
-	if err := m.Maps.Bans.Put(uint32(0), banned); err != nil {
+	if err := m.swapIn(m.Maps.Bans, banned); err != nil {
 		return err
 	}
 	return RemoveAll(m.store, bansPrefix, map[string]bool{name: true})

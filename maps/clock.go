@@ -37,6 +37,16 @@ func (c SystemClock) UnixOffset() uint64 { return uint64(time.Now().UnixNano()) 
 // Simulated is false.
 func (SystemClock) Simulated() bool { return false }
 
+// awaitJiffy returns in a later jiffy. The coarse clock moves with them.
+func awaitJiffy() {
+	var first, now unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_MONOTONIC_COARSE, &first)
+	for now = first; now == first; {
+		time.Sleep(time.Millisecond)
+		_ = unix.ClockGettime(unix.CLOCK_MONOTONIC_COARSE, &now)
+	}
+}
+
 // Date returns the date at one of the program's times.
 func (m *Maps) Date(at uint64) time.Time {
 	return time.Unix(0, int64(at+m.clock.UnixOffset()))

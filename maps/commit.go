@@ -136,7 +136,7 @@ func (m *Maps) swap(d *Draft, confirmWithin time.Duration) error {
 	if err := PutJSON(m.store, manifestName(id), manifest); err != nil {
 		return err
 	}
-	return m.Root.Put(uint32(0), pair)
+	return m.swapIn(m.Root, pair)
 }
 
 // fallback returns a copy of the last confirmed generation, whose clocks are

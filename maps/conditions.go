@@ -90,7 +90,9 @@ func (c *compiler) ports() {
 		eachPort(ranges, func(port int) { set.Words[port/64] |= 1 << (port % 64) })
 	}
 	add(&c.out.AdminPorts, c.Policy.AdminPorts)
-	add(&c.out.OutgoingPorts, outgoingPorts())
+	outgoing := outgoingPorts()
+	add(&c.out.OutgoingPorts, outgoing)
+	c.out.FirstOutgoingPort = uint32(min(outgoing[0].First, outgoing[len(outgoing)-1].First))
 	for bit, port := range []uint16{bpf.DHCPServer, bpf.DHCPClient, bpf.DHCP6Client, bpf.DHCP6Server} {
 		if slices.ContainsFunc(c.Policy.Rules, func(r policy.Rule) bool { return namesUDPPort(&r, port) }) {
 			c.out.NamedDHCPPorts |= 1 << bit

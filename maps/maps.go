@@ -135,6 +135,16 @@ func innerID(outer *ebpf.Map) (uint32, error) {
 	return id, nil
 }
 
+// swapIn fills an outer map's only slot, and returns once no packet is judged
+// by what was there, not even on a CPU's shortcut, which lasts a jiffy.
+func (m *Maps) swapIn(outer, inner *ebpf.Map) error {
+	if err := outer.Put(uint32(0), inner); err != nil || m.clock.Simulated() {
+		return err
+	}
+	awaitJiffy()
+	return nil
+}
+
 // clearSlot returns once no packet can still be using the slot's map.
 func clearSlot(outer *ebpf.Map, slot uint32) error {
 	if err := outer.Delete(slot); !errors.Is(err, ebpf.ErrKeyNotExist) {

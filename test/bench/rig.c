@@ -13,7 +13,7 @@ char LICENSE[] SEC("license") = "Dual MIT/GPL";
 struct run {
 	__u64 random;
 	__u64 source_mask;
-	__u64 packets;
+	__u64 packets; /* that are timed, after those that lead in */
 	__u64 left;
 	__u64 started;
 	__u64 ended;

@@ -22,9 +22,9 @@ import (
 )
 
 const (
-	rounds    = 15
+	rounds    = 11
 	roundTime = 60 * time.Millisecond
-	warmUp    = 2_000_000 // packets: enough to fill the LRU baseline
+	warmUp    = 1_000_000 // packets: enough to fill the LRU baseline
 	spoofed   = 1 << 24
 	perSource = "rules: [{name: default, limits: [{rate: 1000/s}]}]"
 )
@@ -110,13 +110,14 @@ func (r *rig) limiter(p *policy.Policy) *ebpf.Program {
 func (r *rig) run(s subject, packets int) float64 {
 	runs := make([]rigRun, ebpf.MustPossibleCPU())
 	for cpu := range runs {
-		runs[cpu] = rigRun{Random: rand.Uint64(), SourceMask: uint64(s.load.sources - 1), Packets: uint64(packets), Left: uint64(packets)}
+		runs[cpu] = rigRun{Random: rand.Uint64(), SourceMask: uint64(s.load.sources - 1), Packets: uint64(packets), Left: uint64(2 * packets)}
 	}
 	testbed.Check(r.tb, r.Runs.Put(uint32(0), runs))
 	testbed.Check(r.tb, r.Subject.Put(uint32(0), s.program))
 
-	// The kernel starts the CPUs some 10 ms apart, so each goes on after its timed part.
-	repeat := packets + 1 + (s.load.cpus-1)*packets/4
+	// As many lead in, to bring caches and buckets to where a flood keeps them. The
+	// kernel starts the CPUs some 10 ms apart, so each also goes on after its timed part.
+	repeat := 2*packets + 1 + (s.load.cpus-1)*packets/2
 	var group errgroup.Group
 	for cpu := range s.load.cpus {
 		group.Go(func() error { return r.drive(cpu, s.load.frame(), repeat) })
@@ -164,7 +165,7 @@ func ownCPU(cpu int) error {
 func (r *rig) measure(subjects ...subject) []float64 {
 	packets, samples := make([]int, len(subjects)), make([][]float64, len(subjects))
 	for i, s := range subjects {
-		packets[i] = int(float64(roundTime*time.Duration(s.load.cpus)) / r.run(s, warmUp/s.load.cpus))
+		packets[i] = int(float64(roundTime) / r.run(s, warmUp/s.load.cpus))
 	}
 	for range rounds {
 		for i, s := range subjects {
@@ -220,11 +221,11 @@ func denyingMillion(p *policy.Policy, ipv6 bool) *policy.Policy {
 func TestRigDrivesTheLimiterAndTheBaseline(t *testing.T) {
 	r := newRig(t)
 	l, program := r.attach(parse(t, "rules: [{name: default, limits: [{rate: 5/day}]}]"))
-	r.run(subject{program: program, load: load{sources: 16, cpus: 1}}, 9999)
+	r.run(subject{program: program, load: load{sources: 16, cpus: 1}}, 4999)
 	counters, err := l.Counters()
 	testbed.Check(t, err)
-	if within := counters.Reasons["within"].Packets; within != 16*5 || counters.Dropped.Packets != 10000-within {
-		t.Errorf("16 sources at 5 a day: %d passed and %d were dropped of 10000", within, counters.Dropped.Packets)
+	if within := counters.Reasons["within"].Packets; within != 16*5 || counters.Dropped.Packets != 9999-within {
+		t.Errorf("16 sources at 5 a day: %d passed and %d were dropped of 9999", within, counters.Dropped.Packets)
 	}
 
 	const drop = 1
