@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -51,7 +52,10 @@ func (r *Rule) Conditions() string {
 
 // summary describes the whole rule on one line.
 func (r *Rule) summary() string {
-	words := []string{r.Conditions()}
+	var words []string
+	if !r.MatchesEverything() {
+		words = append(words, r.Conditions())
+	}
 	if r.Priority != Normal {
 		words = append(words, string(r.Priority)+" priority")
 	}
@@ -67,7 +71,7 @@ func (r *Rule) summary() string {
 	if r.Ban != nil {
 		words = append(words, "ban "+r.Ban.String())
 	}
-	return strings.Join(words, "; ")
+	return cmp.Or(strings.Join(words, "; "), "a rule with no conditions and no limits")
 }
 
 // mostNamed is how many entries a description names.

@@ -85,8 +85,6 @@ func (a anchors) convert(value ast.Node) (*node, error) {
 	n := &node{line: value.GetToken().Position.Line, size: 1}
 	switch value := value.(type) {
 	case *ast.NullNode:
-	case *ast.TagNode:
-		return nil, lineErrorf(n.line, "%s is a YAML tag, and a policy has none: remove it", quote(value.Start.Value))
 	case *ast.AnchorNode:
 		target, err := a.convert(value.Value)
 		a[value.Name.GetToken().Value] = target

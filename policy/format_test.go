@@ -84,7 +84,7 @@ rules:
 		"rule a: removed 1Mbit/s per source",
 		"rule a: added 9/s per rule",
 		"rule a: 100/s per source -> 200/s per source, burst 5",
-		"rule d: added everything; 10/min per source",
+		"rule d: added 10/min per source",
 		"order of rules: a, b -> b, a",
 	}
 	if diff := cmp.Diff(want, changesInWords(before, after)); diff != "" {

@@ -150,6 +150,8 @@ func (l *listReader) line(raw string) error {
 		return errNotText
 	case line[0] == '<':
 		return fmt.Errorf("%s is from a web page, not a list: check the download", quote(line))
+	case line == "[" || strings.HasPrefix(line, `["`) || strings.HasPrefix(line, "[{"):
+		return errors.New("this is a JSON array: write an entry a line, as \"jq -rc '.[]'\" does")
 	case line[0] == '{':
 		return l.jsonLine(line)
 	case isIPSetLine(line):
@@ -194,7 +196,7 @@ func (l *listReader) firstRow(raw, line string) (err error) {
 }
 
 var (
-	addressLike = regexp.MustCompile(`(?i)\w\.\w+\.\w+\.\w|\b\d{1,3}\.\d{1,3}\.\d{1,3}\b|::|\b[0-9a-f]{3,4}:[0-9a-f]+:`)
+	addressLike = regexp.MustCompile(`(?i)\w\.\w+\.\w+\.\w|^\d+(,\d+){3}$|\b\d{1,3}\.\d{1,3}\.\d{1,3}\b|::|\b[0-9a-f]{3,4}:[0-9a-f]+:`)
 	hostLike    = regexp.MustCompile(`^\S+\.\S+$`)
 )
 

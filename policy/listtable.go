@@ -20,30 +20,30 @@ type table struct {
 
 // The names of columns, folded.
 var (
-	startColumn   = regexp.MustCompile(`start|first|begin|from|low|min`)
-	endColumn     = regexp.MustCompile(`end|last|stop|^to|to$|high|max`)
-	lengthColumn  = regexp.MustCompile(`mask|prefix|cidr|^bits$`)
-	sourceColumn  = regexp.MustCompile(`src|source|attacker|client|remote`)
-	addressColumn = regexp.MustCompile(`^(ip|ipv[46])?(addr|address|cidr|net|network|prefix|subnet|range)?$`)
+	startColumn         = regexp.MustCompile(`start|first|begin|from|low|min`)
+	endColumn           = regexp.MustCompile(`end|last|stop|^to|to$|high|max`)
+	lengthColumn        = regexp.MustCompile(`mask|prefix|cidr|^bits$`)
+	sourceColumn        = regexp.MustCompile(`src|source|attacker|client|remote`)
+	sourceAddressColumn = regexp.MustCompile(`^(src|(src|source|client|remote)(ip|addr).*)$`)
+	addressColumn       = regexp.MustCompile(`^(ip|ipv[46])?(addr|address|cidr|net|network|prefix|subnet|range)?$`)
 )
+
+var dottedQuad = regexp.MustCompile(`\d+\.\d+\.\d+\.\d+`)
 
 // findTable works out the columns from the first row and the line above it.
 // It returns nil if the row is no table's, or just starts with its entry.
 func findTable(header, row string) (*table, error) {
 	for _, delimiter := range []byte("\t;,| ") {
 		cells, names := splitCells(row, delimiter), splitCells(header, delimiter)
-		var columns []int
-		for i, cell := range cells {
-			if isAddress(cell) {
-				columns = append(columns, i)
-			}
-		}
+		columns := addressColumns(cells, names)
 		named := len(names) > 1 && len(columns) > 0 && len(names) > columns[len(columns)-1]
 		startsRow := isAddress(firstWord(row))
-		if len(columns) == 0 || len(cells) < 2 || startsRow && (!named || columns[0] > 0 && cells[0] != "") {
+		switch {
+		case len(cells) < 2, !named && !slices.ContainsFunc(cells, isAddress): // not the delimiter
 			continue
-		}
-		if delimiter == ' ' && !startsRow { // a sentence
+		case startsRow && (!named || columns[0] > 0 && cells[0] != ""): // an entry and its remark
+			continue
+		case !startsRow && delimiter == ' ': // a sentence
 			continue
 		}
 		t := &table{delimiter: delimiter}
@@ -55,10 +55,26 @@ func findTable(header, row string) (*table, error) {
 			return t, nil
 		}
 		if !startsRow {
-			return nil, fmt.Errorf("both %s and %s are addresses: head one column \"source\", or the two \"start\" and \"end\"", cells[columns[0]], cells[columns[1]])
+			return nil, fmt.Errorf("either %s or %s could be the entry: write an entry a line, or head one column \"source\", or two \"start\" and \"end\"",
+				quote(cells[columns[0]]), quote(cells[columns[1]]))
 		}
 	}
 	return nil, nil
+}
+
+// addressColumns also counts a cell that should hold an address and does not,
+// so that a flaw in the first row cannot make another column the list.
+func addressColumns(cells, names []string) (columns []int) {
+	for i, cell := range cells {
+		flawed := dottedQuad.MatchString(cell)
+		if len(names) > 1 && i < len(names) {
+			flawed = isMistyped(cell) || cell == "" && sourceAddressColumn.MatchString(fold(names[i]))
+		}
+		if flawed || isAddress(cell) {
+			columns = append(columns, i)
+		}
+	}
+	return columns
 }
 
 // pickColumns chooses among the columns that hold an address, by their names.

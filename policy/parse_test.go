@@ -215,6 +215,7 @@ func TestMistakes(t *testing.T) {
 		{rule("limits: [5/s]", "ban: {after: 5}"), 4, "needs after, within and for"},
 		{rule("limits: [5/s]", "ban:", "  after: 5", "  within: 2d", "  for: 1m"), 6, "within 2d is out of range"},
 		{limit("rate: 10mb/s"), 4, `rate "10mb/s" could mean bits or bytes: write 10Mbit/s or 10MB/s`},
+		{limit("{rate: 1,000/s}"), 4, `"000/s" stands alone`},
 		{limit("burst: 5"), 4, "has no rate"},
 		{limit("rate: 5", "per: host"), 5, "write source, subnet or rule"},
 		{limit("rate: 5", "burst: 0"), 5, "burst 0"},
@@ -285,18 +286,21 @@ func excessive() map[string]string {
 		bomb += fmt.Sprintf("- &a%d [*a%d, *a%[2]d, *a%[2]d]\n", i+1, i)
 	}
 	return map[string]string{
-		"larger than 16 MiB":          strings.Repeat("#", MaxFileSize+1),
-		"aliases expand":              bomb,
-		"too many rules":              "rules:\n" + numbered(MaxRules+1, "- {name: r%d, ports: %[1]d}\n"),
-		"keep at most 256 rules":      "rules:\n" + numbered(100_000, "- {name: r%d, ports: 1}\n"),
-		"more brackets":               strings.Repeat("[", n),
-		"more brackets, items":        "deny: [" + strings.Repeat("a,", n) + "]",
-		"nested more than":            strings.Repeat("[", 100_000),
-		"nested more than 32":         strings.Repeat("- ", 100_000) + "a",
-		"more keys than":              numbered(30_000, "k%d: 1\n"),
-		"item of this list is empty":  strings.Repeat("-\n", 100_000),
-		"one YAML document":           strings.Repeat("---\na\n", 50_000),
-		"check that this is the righ": strings.Repeat("k", 1<<20) + ":\n" + strings.Repeat("- a\n", 10_000),
+		"larger than 16 MiB":         strings.Repeat("#", MaxFileSize+1),
+		"aliases expand":             bomb,
+		"too many rules":             "rules:\n" + numbered(MaxRules+1, "- {name: r%d, ports: %[1]d}\n"),
+		"keep at most 256 rules":     "rules:\n" + numbered(100_000, "- {name: r%d, ports: 1}\n"),
+		"more brackets":              strings.Repeat("[", n),
+		"more brackets, items":       "deny: [" + strings.Repeat("a,", n) + "]",
+		"items and lines":            strings.Repeat("\"a\"\n", 1<<20),
+		"stands alone":               "{" + strings.Repeat("a,", 100_000) + "}",
+		"YAML tag":                   "deny:\n" + strings.Repeat("- !a\n", 30_000),
+		"nested more than":           strings.Repeat("[", 100_000),
+		"nested more than 32":        strings.Repeat("- ", 100_000) + "a",
+		"more keys than":             numbered(30_000, "k%d: 1\n"),
+		"item of this list is empty": strings.Repeat("-\n", 50_000),
+		"one YAML document":          strings.Repeat("---\na\n", 30_000),
+		"unknown key":                strings.Repeat("k", 1<<20) + ":\n" + strings.Repeat("- a\n", 10_000),
 	}
 }
 

@@ -23,24 +23,54 @@ const (
 
 var errWideMap = errors.New("this map has more keys than any in a policy: check that this is the right file")
 
-// screenText bounds the number of tokens before any is made.
+// screenText bounds the number of tokens before any is made. Only addresses and
+// ports make a valid policy long, and those have more digits than marks.
 func screenText(text string) error {
-	const bytesPerMark = 8 // of the densest list of addresses
-	keys, marks, number, size := 0, 0, 0, 0
+	var seen census
+	number := 0
 	for line := range strings.Lines(text) {
-		code, _, _ := strings.Cut(line, " #")
-		k, m := countMarks(code)
-		keys, marks, number, size = keys+k, marks+m, number+1, size+len(line)
+		number++
+		seen.count(line)
 		switch {
 		case strings.Contains(line, "\x00"):
 			return lineErrorf(number, "%w", errNotText)
-		case keys > mostKeys:
+		case seen.keys > mostKeys:
 			return lineErrorf(number, "the policy is too large: keep at most %d rules, with %d limits each", MaxRules, MaxLimitsPerRule)
-		case marks > 4*mostKeys+size/bytesPerMark:
-			return lineErrorf(number, "there are more brackets, items and aliases here than a policy can have: check that this is the right file")
+		case seen.marks > 4*mostKeys+seen.digits:
+			return lineErrorf(number, "there are more brackets, items and lines here than a policy can have: check that this is the right file")
 		}
 	}
 	return nil
+}
+
+// census counts keys, digits, and the marks at which a token may start.
+type census struct{ keys, digits, marks int }
+
+var isMark = func() (set [256]bool) {
+	for _, c := range "[]{},&*!?|>%\"'\n" {
+		set[c] = true
+	}
+	return set
+}()
+
+func (s *census) count(line string) {
+	if line == "\n" {
+		return
+	}
+	if code, _, _ := strings.Cut(line, " #"); !strings.ContainsAny(code, `"'`) { // or that may be no comment
+		line = code
+	}
+	for i := range len(line) {
+		beforeSpace := i+1 == len(line) || line[i+1] <= ' '
+		switch c := line[i]; {
+		case c == ':' && beforeSpace:
+			s.keys++
+		case c == '-' && beforeSpace, isMark[c]:
+			s.marks++
+		case '0' <= c && c <= '9':
+			s.digits++
+		}
+	}
 }
 
 // compact saves the tokens of what makes a valid policy long, and keeps every
@@ -77,25 +107,10 @@ func cutAddressItem(line string) (start, address string) {
 	return line[:len(line)-len(item)], address
 }
 
-func countMarks(code string) (keys, marks int) {
-	for i := range len(code) {
-		beforeSpace := i+1 == len(code) || code[i+1] <= ' '
-		switch c := code[i]; {
-		case c == ':' && beforeSpace:
-			keys++
-		case c == '-' && beforeSpace, isMark[c]:
-			marks++
-		}
-	}
-	return keys, marks
-}
-
-var isMark = [256]bool{'[': true, ']': true, '{': true, '}': true, ',': true, '&': true, '*': true, '!': true, '?': true}
-
 // nesting follows the depth of a stream of tokens.
 type nesting struct {
 	blocks    []block
-	brackets  int
+	brackets  []token.Type // that are open
 	documents int
 }
 
@@ -115,9 +130,11 @@ func screenTokens(tokens token.Tokens) error {
 func (n *nesting) step(t *token.Token) error {
 	switch t.Type {
 	case token.SequenceStartType, token.MappingStartType:
-		n.brackets++
-	case token.SequenceEndType, token.MappingEndType:
-		n.brackets = max(0, n.brackets-1)
+		n.brackets = append(n.brackets, t.Type)
+	case token.SequenceEndType, token.MappingEndType, token.CollectEntryType:
+		return n.endItem(t)
+	case token.TagType:
+		return fmt.Errorf("%s is a YAML tag, and a policy has none: remove it", quote(t.Value))
 	case token.DocumentHeaderType, token.DocumentEndType:
 		if n.documents++; n.documents > mostDocuments {
 			return errors.New("a policy is one YAML document: remove the lines of \"---\"")
@@ -135,8 +152,24 @@ func (n *nesting) step(t *token.Token) error {
 		}
 	default:
 	}
-	if n.brackets+len(n.blocks) > mostDepth {
+	if len(n.brackets)+len(n.blocks) > mostDepth {
 		return fmt.Errorf("values are nested more than %d deep: look for a bracket that is not closed", mostDepth)
+	}
+	return nil
+}
+
+// endItem takes a comma or a closing bracket.
+func (n *nesting) endItem(t *token.Token) error {
+	if len(n.brackets) == 0 {
+		return nil
+	}
+	inMap := n.brackets[len(n.brackets)-1] == token.MappingStartType
+	if t.Type != token.CollectEntryType {
+		n.brackets = n.brackets[:len(n.brackets)-1]
+	}
+	if word := t.Prev; inMap && word.Indicator == token.NotIndicator && word.Prev != nil &&
+		(word.Prev.Type == token.CollectEntryType || word.Prev.Type == token.MappingStartType) {
+		return fmt.Errorf("%s stands alone between braces: write \"key: value\", numbers with no comma, and lists in brackets", quote(word.Value))
 	}
 	return nil
 }
@@ -157,7 +190,7 @@ func (n *nesting) key(t *token.Token) error {
 		return nil
 	case len(t.Value) > longestKey:
 		return fmt.Errorf("unknown key %s: check that this is the right file", quote(t.Value))
-	case n.brackets > 0:
+	case len(n.brackets) > 0:
 		return nil
 	}
 	b := n.enter(t.Position.Column)

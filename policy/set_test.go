@@ -26,7 +26,7 @@ rules:
 		{Settings{Rule: "dns", Mode: Observe}, "rule dns mode: added observe"},
 		{Settings{Rule: "web", Algorithm: SlidingWindow, Slices: 4}, "rule web: 10/s per source, burst 20, sources 5 -> 10/s per source, sliding-window, slices 4, sources 5"},
 		{Settings{Rule: "web", Remove: true}, "rule web: removed 10/s per source, burst 20, sources 5"},
-		{Settings{Rate: five}, "rule default: added everything; 5/s per source"},
+		{Settings{Rate: five}, "rule default: added 5/s per source"},
 		{Settings{Mode: Observe}, "mode: enforce -> observe"},
 		{Settings{Capacity: []Rate{five, perSecond(125, Bytes)}}, "capacity: 9000/s, burst 7 -> 5/s, burst 7\ncapacity: added 1kbit/s"},
 		{Settings{Per: PerHost, Remove: true}, "capacity: removed 9000/s, burst 7"},

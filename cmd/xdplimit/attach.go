@@ -39,6 +39,7 @@ refused.`,
 		if err := source.prepare(&a); err != nil {
 			return err
 		}
+		a.Edit = c.recording(a.Edit)
 		limiter, outcome, err := control.Attach(bpffsDir(cmd), a)
 		if err != nil {
 			return err

@@ -23,12 +23,13 @@ func withLimiter(cmd *cobra.Command, run func(*control.Limiter) error) error {
 // change is the flags, and the output, of every command that changes the policy.
 type change struct {
 	control.Options
-	cmd  *cobra.Command
-	json *bool
+	cmd     *cobra.Command
+	json    *bool
+	changes []policy.Change
 }
 
 func changeFlags(cmd *cobra.Command) *change {
-	c := &change{cmd: cmd}
+	c := &change{cmd: cmd, changes: []policy.Change{}}
 	durationVar(cmd.Flags(), &c.ConfirmWithin, "confirm-within", "undo the change unless \"xdplimit confirm\" follows within `TIME`")
 	cmd.Flags().BoolVar(&c.DryRun, "dry-run", false, "check and print the change, but do not make it")
 	forceFlag(cmd, &c.Force)
@@ -51,12 +52,28 @@ func fileOrigin(path string) *control.Origin {
 // edit changes the live policy, and prints what changed.
 func (c *change) edit(edit func(*policy.Policy) error) (outcome *control.Outcome, err error) {
 	err = withLimiter(c.cmd, func(l *control.Limiter) error {
-		if outcome, err = l.Change(edit, c.Options); err != nil {
+		if outcome, err = l.Change(c.recording(edit), c.Options); err != nil {
 			return err
 		}
 		return c.report(outcome)
 	})
 	return outcome, err
+}
+
+// recording makes an edit note what it changes. After the commit it would be
+// too late, since the entries of the old lists are gone.
+func (c *change) recording(edit func(*policy.Policy) error) func(*policy.Policy) error {
+	if edit == nil {
+		return nil
+	}
+	return func(p *policy.Policy) error {
+		before := p.Clone()
+		if err := edit(p); err != nil {
+			return err
+		}
+		c.changes = policy.Diff(before, p)
+		return nil
+	}
 }
 
 // changeJSON is what --json prints of a change.
@@ -72,7 +89,7 @@ type changeJSON struct {
 }
 
 func (c *change) report(o *control.Outcome) error {
-	changes := policy.Diff(o.Before, o.After)
+	changes := c.changes
 	if o.ShedBefore != o.ShedAfter {
 		changes = append(changes, policy.Change{Subject: "shed", Before: shedWord(o.ShedBefore), After: shedWord(o.ShedAfter)})
 	}

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"os"
 	"strings"
@@ -40,7 +41,10 @@ func durationVar(flags *pflag.FlagSet, target *time.Duration, name, usage string
 }
 
 // flagError keeps our own errors, which already quote the value, out of pflag's wording.
-func flagError(_ *cobra.Command, err error) error {
+func flagError(cmd *cobra.Command, err error) error {
+	if args := cmd.Flags().Args(); cmd.HasSubCommands() && len(args) > 0 {
+		return cmp.Or(cmd.ValidateArgs(args), err) // the flag is of a command that was mistyped
+	}
 	if bad, ok := errors.AsType[*pflag.InvalidValueError](err); ok && policy.IsInvalid(bad.Unwrap()) {
 		return policy.Invalidf("--%s %w", bad.GetFlag().Name, bad.Unwrap())
 	}

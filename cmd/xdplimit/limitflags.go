@@ -12,13 +12,19 @@ func limitFlags(cmd *cobra.Command, s *policy.Settings) {
 		a, err := policy.ParseAmount(text)
 		return &a, err
 	}
+	onlyRate := func(text string) (policy.Rate, error) {
+		if s.Rate != (policy.Rate{}) {
+			return s.Rate, policy.Invalidf("is given twice, and flags describe one limit: add %q afterwards with \"xdplimit set\", or use a policy file", text)
+		}
+		return policy.ParseRate(text)
+	}
 	oneMoreRate := func(text string) ([]policy.Rate, error) {
 		rate, err := policy.ParseRate(text)
 		return append(s.Capacity, rate), err
 	}
 	flags := cmd.Flags()
 	flags.SortFlags = false
-	parsedVar(flags, &s.Rate, policy.ParseRate, "rate", "limit each source to `RATE`, such as 1000/s, 10/min or 10Mbit/s")
+	parsedVar(flags, &s.Rate, onlyRate, "rate", "limit each source to `RATE`, such as 1000/s, 10/min or 10Mbit/s")
 	parsedVar(flags, &s.Burst, amount, "burst", "let a token bucket admit `AMOUNT` at once, such as 200 or 64KiB (default the rate's count)")
 	parsedVar(flags, &s.Algorithm, policy.ParseAlgorithm, "algorithm", "`NAME` is token-bucket (default), fixed-window, sliding-window or leaky-bucket")
 	parsedVar(flags, &s.Slices, policy.ParseCount, "slices", "cut a sliding window into `N` slices, 2 to 60 (default 10)")

@@ -143,7 +143,7 @@ func (p *statusPage) printRule(rule *policy.Rule, tally control.Tally) {
 	p.heading("rule", rule.Name)
 	p.field("matches", safeText(rule.Conditions()))
 	switch {
-	case rule.Priority.ShedBy(p.Shed):
+	case rule.Priority.ShedBy(p.Shed) && !rule.Drop:
 		p.field("priority", string(rule.Priority)+", "+p.colour.red("shed"))
 	case rule.Priority != policy.Normal:
 		p.field("priority", string(rule.Priority))
