@@ -51,8 +51,12 @@ func explainAnswer(a *why.Answer) (sentences []string) {
 		}
 	}
 	add(true, "%s", cause)
-	add(a.Limit != nil && a.Refused < 1, "That comes and goes: it was so for %.0f%% of the last tenth of a second.", 100*a.Refused)
-	add(a.Limit != nil && a.Limit.Per != policy.PerSource && a.Limit.Limit.Algorithm == policy.TokenBucket && rankWords[a.Rank] != "", "%s", rankWords[a.Rank])
+	if a.Reason.Drops() && len(a.Limits) > 0 {
+		limit := a.Limits[0].Limit
+		add(a.Offered > 0, "The source is sending about %s a second, and %s of them find no room.", plural(a.Offered, "packet"), formatShare(a.Refused, 1))
+		add(a.Offered == 0 && a.Refused < 1, "That comes and goes: it was so for %s of the last tenth of a second.", formatShare(a.Refused, 1))
+		add(limit.Per != policy.PerSource && limit.Algorithm == policy.TokenBucket && rankWords[a.Rank] != "", "%s", rankWords[a.Rank])
+	}
 	add(a.Delay > 0, "It would wait %s in the leaky bucket's queue.", formatDelay(a.Delay))
 	add(a.Observed, "Observe mode only counts this drop, so the packet passes.")
 	add(remedy != "", "%s", remedy)
@@ -86,10 +90,10 @@ func causeAndRemedy(a *why.Answer) (cause, remedy string) {
 	case maps.Within:
 		return describeMatch(a) + describeRoom(a), ""
 	}
-	if a.Limit == nil {
+	if len(a.Limits) == 0 {
 		return "The policy changed while it was being asked.", "Ask again."
 	}
-	return describeFullLimit(a), fmt.Sprintf(`To raise it, run "%s". To exempt the source, run "xdplimit allow %s".`, setCommandFor(a.Limit.LimitID), source)
+	return describeFullLimit(a), fmt.Sprintf(`To raise it, run "%s". To exempt the source, run "xdplimit allow %s".`, setCommandFor(a.Limits[0].LimitID), source)
 }
 
 func describeEntry(a *why.Answer) string {
@@ -129,35 +133,35 @@ func describeMatch(a *why.Answer) string {
 }
 
 func describeRoom(a *why.Answer) string {
-	var limits []string
-	if rule := a.Status.Policy.Rule(a.Rule); rule != nil {
-		for _, limit := range rule.Limits {
-			limits = append(limits, limit.String())
-		}
-	}
-	for _, limit := range a.Status.Policy.Capacity {
-		limits = append(limits, "capacity "+limit.String())
-	}
-	if len(limits) == 0 {
+	if len(a.Limits) == 0 {
 		return ", and no limit applies."
 	}
-	return ", and every limit has room: " + strings.Join(limits, "; ") + "."
+	return ", and every limit has room: " + describeLimits(a.Limits, "; ") + "."
+}
+
+func describeLimits(limits []why.Limit, separator string) string {
+	texts := make([]string, len(limits))
+	for i, limit := range limits {
+		if texts[i] = limit.Text; limit.Per == policy.PerHost {
+			texts[i] = "capacity " + limit.Text
+		}
+	}
+	return strings.Join(texts, separator)
 }
 
 func describeFullLimit(a *why.Answer) string {
-	bits, ipv6Bits := a.Limit.Limit.EffectivePrefixes()
-	if a.Packet.Source.Is6() {
-		bits = ipv6Bits
-	}
-	sharers := netip.PrefixFrom(a.Packet.Source, bits).Masked()
-	switch a.Limit.Per {
+	users := "all its sources together have"
+	switch limit := a.Limits[0].Limit; limit.Per {
 	case policy.PerHost:
-		return fmt.Sprintf("%s, and the host's capacity of %s is used up.", describeMatch(a), a.Limit.Text)
-	case policy.PerRule:
-		return fmt.Sprintf("%s, and all its sources together have used up the limit of %s.", describeMatch(a), a.Limit.Text)
-	default:
-		return fmt.Sprintf("%s, and %s has used up the limit of %s.", describeMatch(a), describeSource(sharers), a.Limit.Text)
+		users = "the host as a whole has"
+	case policy.PerSource, policy.PerSubnet:
+		bits, ipv6Bits := limit.EffectivePrefixes()
+		if a.Packet.Source.Is6() {
+			bits = ipv6Bits
+		}
+		users = describeSource(netip.PrefixFrom(a.Packet.Source, bits).Masked()) + " has"
 	}
+	return fmt.Sprintf("%s, and %s used up the limit of %s.", describeMatch(a), users, describeLimits(a.Limits, ", or that of "))
 }
 
 func setCommandFor(id policy.LimitID) string {

@@ -27,23 +27,29 @@ type Answer struct {
 	Rule     string         `json:"rule,omitempty"`
 	Rank     string         `json:"rank,omitempty"`
 	Delay    time.Duration  `json:"delay_ns,omitempty"`
-	// Refused is the share of looks, over a tenth of a second, that ended in a
-	// drop or an observed one. The verdict is that of the first such look.
+	// Refused is the share of looks that ended in a drop or an observed one, and
+	// the verdict is that of the first such look. If real packets of the source were
+	// refused meanwhile, it is their share, and Offered is how many came a second.
 	Refused float64 `json:"refused"`
+	Offered float64 `json:"offered_per_second,omitempty"`
 
 	// What decides, by reason.
 	Entry string       `json:"entry,omitempty"`
 	File  string       `json:"file,omitempty"`
 	Ban   *control.Ban `json:"ban,omitempty"`
-	Limit *Limit       `json:"limit,omitempty"`
+	// Limits is all that have room or, for a drop, the one that has none. It is
+	// several if only real packets were refused, since samples name just the reason.
+	Limits []Limit `json:"limits,omitempty"`
 
 	// Elsewhere is the other rules that refuse the source, if the question named no port.
 	Elsewhere []*Answer `json:"elsewhere,omitempty"`
 
 	Status *control.Status `json:"-"`
+
+	refusals int
 }
 
-// Limit is the limit that has no room.
+// Limit is a limit of the policy.
 type Limit struct {
 	policy.LimitID
 	Text  string        `json:"text"`
@@ -77,24 +83,39 @@ func Ask(limiter *control.Limiter, q Question) (*Answer, error) {
 }
 
 func judge(limiter *control.Limiter, answers []*Answer) error {
-	refusals := make([]int, len(answers))
+	watcher, err := limiter.Watch(control.Interest{})
+	if err != nil {
+		return err
+	}
+	defer watcher.Close()
+	witness := newWitness(answers[0].Packet.Source)
 	for range looks {
-		for i, a := range answers {
-			verdict, err := limiter.Explain(a.Packet.frame())
-			if err != nil {
+		for _, a := range answers {
+			if err := a.look(limiter); err != nil {
 				return err
 			}
-			if refusals[i] == 0 {
-				a.take(verdict)
-			}
-			if verdict.Reason.Drops() {
-				refusals[i]++
-			}
-			a.Refused = float64(refusals[i]) / looks
 		}
 		time.Sleep(lookStep)
+		if err := watcher.Read(witness.see); err != nil {
+			return err
+		}
+	}
+	for _, a := range answers {
+		witness.correct(a)
 	}
 	return nil
+}
+
+func (a *Answer) look(limiter *control.Limiter) error {
+	verdict, err := limiter.Explain(a.Packet.frame())
+	if a.refusals == 0 {
+		a.take(verdict)
+	}
+	if verdict.Reason.Drops() {
+		a.refusals++
+	}
+	a.Refused = float64(a.refusals) / looks
+	return err
 }
 
 func (a *Answer) take(v control.Verdict) {
@@ -102,22 +123,25 @@ func (a *Answer) take(v control.Verdict) {
 	if v.Drop {
 		a.Verdict = "drop"
 	}
-	if v.Limit != nil {
-		a.Limit = findLimit(a.Status.Policy, *v.Limit)
-	}
+	a.Limits = limitsWhere(a.Status.Policy, a.Rule, func(id policy.LimitID) bool {
+		return v.Reason == maps.Within || v.Limit != nil && id == *v.Limit
+	})
 }
 
-// findLimit returns nil if the policy has changed meanwhile.
-func findLimit(p *policy.Policy, id policy.LimitID) *Limit {
-	limits := p.Capacity
-	if rule := p.Rule(id.Rule); rule != nil {
-		limits = rule.Limits
+// limitsWhere picks among a rule's limits and the host's capacity.
+func limitsWhere(p *policy.Policy, rule string, wanted func(policy.LimitID) bool) (picked []Limit) {
+	pick := func(owner string, limits []policy.Limit) {
+		for i, id := range policy.LimitIDs(owner, limits) {
+			if wanted(id) {
+				picked = append(picked, Limit{id, limits[i].String(), &limits[i]})
+			}
+		}
 	}
-	i := slices.Index(policy.LimitIDs(id.Rule, limits), id)
-	if i < 0 {
-		return nil
+	if r := p.Rule(rule); r != nil {
+		pick(rule, r.Limits)
 	}
-	return &Limit{id, limits[i].String(), &limits[i]}
+	pick("", p.Capacity)
+	return picked
 }
 
 // otherRefusals keeps one refusal for each rule but the answer's own.
