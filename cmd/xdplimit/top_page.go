@@ -72,21 +72,26 @@ func (p *topPage) summary() []string {
 		title += "  " + p.colour.red("overloaded: "+joinWords(p.Overloaded, func(id policy.LimitID) string { return cmp.Or(id.Rule, "capacity") }))
 	}
 	title += fmt.Sprintf("  %.0fs to %s", p.Seconds, p.Time.Format(time.TimeOnly))
-	lines := []string{title, p.verdictLine(p.colour.green("passed  "), p.Passed, false), p.verdictLine(p.colour.red("dropped "), p.Dropped, true)}
-	if p.Observed.Packets > 0 {
-		lines = append(lines, p.verdictLine(p.colour.yellow("observed"), p.Observed, p.Dropped.Packets == 0))
+	passed, dropped := verdictLine(p.colour.green("passed  "), p.Passed)+p.reasons(false), verdictLine(p.colour.red("dropped "), p.Dropped)
+	switch observed := verdictLine(p.colour.yellow("observed"), p.Observed); {
+	case p.Observed.Packets == 0:
+		return []string{title, passed, dropped + p.reasons(true)}
+	case p.Dropped.Packets == 0:
+		return []string{title, passed, observed + p.reasons(true)}
+	default: // a reason's count holds both
+		return []string{title, passed, dropped, observed + "both: " + p.reasons(true)}
 	}
-	return lines
 }
 
-func (p *topPage) verdictLine(name string, rate traffic.Rate, drops bool) string {
-	line := fmt.Sprintf("%s %6s/s %12s", name, formatCount(rate.Packets), formatBitRate(rate.Bytes))
+func verdictLine(name string, rate traffic.Rate) string {
+	return fmt.Sprintf("%s %6s/s %12s   ", name, formatCount(rate.Packets), formatBitRate(rate.Bytes))
+}
+
+// reasons lists those for dropping or for passing, the largest first.
+func (p *topPage) reasons(drops bool) string {
 	reasons := slices.DeleteFunc(slices.Sorted(maps.Keys(p.Reasons)), func(r control.Reason) bool { return r.Drops() != drops })
-	if len(reasons) == 0 || rate.Packets == 0 {
-		return line
-	}
 	slices.SortStableFunc(reasons, func(a, b control.Reason) int { return cmp.Compare(p.Reasons[b].Packets, p.Reasons[a].Packets) })
-	return line + "   " + joinWords(reasons, func(r control.Reason) string { return string(r) + " " + formatCount(p.Reasons[r].Packets) })
+	return joinWords(reasons, func(r control.Reason) string { return string(r) + " " + formatCount(p.Reasons[r].Packets) })
 }
 
 // amount is a rate in the unit on show.

@@ -52,6 +52,17 @@ func TestTopKeepsWhatMattersAt80x24(t *testing.T) {
 	}
 }
 
+func TestTopPutsReasonsBesideTheirVerdict(t *testing.T) {
+	some := traffic.Rate{Packets: 5, Bytes: 500}
+	page := topPage{Snapshot: &traffic.Snapshot{
+		Verdicts: traffic.Verdicts{Passed: some, Observed: some},
+		Reasons:  map[control.Reason]traffic.Rate{"allow": some, "deny": {Packets: 2}, "source": {Packets: 3}},
+	}}
+	if lines := page.summary(); !strings.HasSuffix(lines[1], " allow 5") || !strings.HasPrefix(lines[2], "observed") || !strings.HasSuffix(lines[2], " source 3, deny 2") {
+		t.Errorf("got %q", lines)
+	}
+}
+
 func TestAGraphShowsAnythingAboveZero(t *testing.T) {
 	got := strings.Join(drawGraph("passed", []float64{1000, 0, 1, 750}, 2, 1, palette(false).green), "\n")
 	const want = "passed    1000┤█  ▄\n" +

@@ -26,7 +26,7 @@ func printAnswer(out io.Writer, a *why.Answer) {
 		fmt.Fprintln(out, "  "+strings.ReplaceAll(wrap(safeText(sentence), 78), "\n", "\n  "))
 	}
 	for _, other := range a.Elsewhere {
-		fmt.Fprintln(out)
+		fmt.Fprintln(out, "\nUnder rule "+other.Rule+":")
 		printAnswer(out, other)
 	}
 }

@@ -18,6 +18,7 @@ type Monitor struct {
 	window  int // in seconds
 	most    int
 	rates   *SourceRates
+	start   time.Time
 	// readings bound the seconds of the window, and each but the first has the
 	// tally of the second that it ends.
 	readings []reading
@@ -45,6 +46,7 @@ func NewMonitor(limiter *control.Limiter, window time.Duration, most int) (*Moni
 		_ = watcher.Close() // the first error says more
 		return nil, err
 	}
+	m.start = m.readings[0].at
 	return m, nil
 }
 
@@ -59,8 +61,11 @@ func (m *Monitor) Next(ctx context.Context) (*Snapshot, error) {
 	second, cancel := context.WithDeadline(ctx, m.readings[len(m.readings)-1].at.Add(time.Second))
 	defer cancel()
 	t := newTally()
+	// Seconds count from the start, so that the first is whole and setting the date splits none.
+	start := time.Now().Round(0).Add(-time.Since(m.start))
 	visit := func(s control.Sample) {
 		p := packetOf(&s)
+		p.Time = time.Unix(0, 0).Add(s.Time.Sub(start))
 		t.add(&p)
 		m.rates.Add(&p)
 	}
@@ -99,7 +104,7 @@ func (m *Monitor) read(t *tally) error {
 
 func packetOf(s *control.Sample) Packet {
 	return Packet{
-		Time: s.Time, Source: s.Source, Protocol: s.Protocol, Port: s.Port, Rule: RuleOf(s.Rule, s.Reason),
+		Source: s.Source, Protocol: s.Protocol, Port: s.Port, Rule: RuleOf(s.Rule, s.Reason),
 		Length: s.Length, Dropped: s.Drop || s.Observed, Weight: uint64(s.Weight),
 	}
 }

@@ -71,7 +71,9 @@ func (m *Monitor) snapshot() *Snapshot {
 	}
 	s.Sampling = seen.sampling(packetsOf(status) - packetsOf(first.status))
 	watched := time.Duration(float64(over) * (1 - s.Sampling.Lost))
-	s.Sources, s.Subnets, s.Ports = talkers(seen.sources, watched, m.most), talkers(seen.subnets, watched, m.most), talkers(seen.ports, watched, m.most)
+	s.Sources = talkers(seen.sources, watched, s.Sampling.OneIn, m.most)
+	s.Subnets = talkers(seen.subnets, watched, s.Sampling.OneIn, m.most)
+	s.Ports = talkers(seen.ports, watched, s.Sampling.OneIn, m.most)
 	return s
 }
 
@@ -80,7 +82,7 @@ func packetsOf(s *control.Status) uint64 { return s.Passed.Packets + s.Dropped.P
 // sampling compares the samples with the packets that were counted meanwhile.
 func (t *tally) sampling(counted uint64) Sampling {
 	// A smaller gap is chance, or packets between reading samples and reading counters.
-	const fewestLost, leastShare = 100, 0.02
+	const fewestLost, leastShare = 100, 0.05
 	s := Sampling{Samples: t.samples, OneIn: 1}
 	if t.samples == 0 {
 		return s

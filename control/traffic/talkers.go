@@ -143,11 +143,12 @@ func trimmed[K talkerKey[K]](h heaviest[K]) heaviest[K] {
 
 // talkers lists the heaviest keys of what was seen over a time. It leaves out
 // those with so few samples that chance alone could have put them there.
-func talkers[K talkerKey[K]](h heaviest[K], over time.Duration, most int) []Talker {
+func talkers[K talkerKey[K]](h heaviest[K], over time.Duration, oneIn float64, most int) []Talker {
 	list := []Talker{}
 	for _, key := range ranked(h) {
 		l := h[key]
-		margin := 2 * math.Sqrt(l.variance)
+		// One more sample's worth, since a key seen only while every packet was has no variance of its own.
+		margin := 2 * math.Sqrt(l.variance+oneIn*(oneIn-1))
 		if margin <= float64(l.packets)/2 && len(list) < most {
 			list = append(list, Talker{key.String(), rateOf(l.packets, l.bytes, over), perSecond(float64(l.dropped), over), perSecond(margin, over)})
 		}

@@ -17,7 +17,7 @@ func TestTalkersAreExactWhenEveryPacketIsSeen(t *testing.T) {
 		seen.add(&Packet{Source: netip.MustParseAddr(source), Protocol: policy.UDP, Port: 53, Length: 100, Dropped: i == 0, Weight: 1})
 	}
 	seen.add(&Packet{Length: 60, Weight: 1})
-	got := [][]Talker{talkers(seen.sources, 2*time.Second, 2), talkers(seen.subnets, 2*time.Second, 9), talkers(seen.ports, 2*time.Second, 9)}
+	got := [][]Talker{talkers(seen.sources, 2*time.Second, 1, 2), talkers(seen.subnets, 2*time.Second, 1, 9), talkers(seen.ports, 2*time.Second, 1, 9)}
 	want := [][]Talker{
 		{{"192.0.2.1", Rate{1.5, 150}, 0.5, 0}, {"2001:db8:0:1::/64", Rate{1, 100}, 0, 0}},
 		{{"192.0.2.0/24", Rate{2, 200}, 0.5, 0}, {"2001:db8::/48", Rate{1, 100}, 0, 0}},
@@ -45,7 +45,7 @@ func TestOnlyTheHeavyStandOutAmongForgedSources(t *testing.T) {
 		}
 	}
 	seen.trim()
-	got := talkers(seen.sources, time.Second, MaxTalkers)
+	got := talkers(seen.sources, time.Second, weight, MaxTalkers)
 	if len(got) != heavy {
 		t.Fatalf("%d sources stand out, want %d", len(got), heavy)
 	}

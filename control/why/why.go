@@ -70,7 +70,8 @@ func Ask(limiter *control.Limiter, q Question) (*Answer, error) {
 	}
 	answers := []*Answer{{Packet: q.packet(status.Policy), Status: status}}
 	for _, rule := range status.Policy.Rules {
-		if aimed, ok := q.aimedAt(&rule); ok && q.Port == nil {
+		dropsAnybody := rule.Drop && len(rule.From) == 0 // which says nothing about this source
+		if aimed, ok := q.aimedAt(&rule); ok && q.Port == nil && !dropsAnybody {
 			answers = append(answers, &Answer{Packet: aimed.packet(status.Policy), Status: status})
 		}
 	}
