@@ -1,0 +1,99 @@
+# Prometheus alert rules for xdplimit. They expect the scrape job to be named "xdplimit".
+groups:
+  - name: xdplimit
+    rules:
+      - alert: XdplimitAgentDown
+        expr: up{job="xdplimit"} == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The agent on {{ $labels.instance }} does not answer.
+          description: The limiter keeps working, but a recreated interface or a reboot will leave the host unfiltered.
+
+      - alert: XdplimitNotFiltering
+        expr: xdplimit_agent_healthy == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: An interface of {{ $labels.instance }} is not being filtered.
+          description: Run "xdplimit status". Reloading the agent attaches again.
+
+      - alert: XdplimitOverload
+        expr: avg_over_time(xdplimit_overload[5m]) > 0.5
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: A limit per {{ $labels.per }} on {{ $labels.instance }} is refusing traffic.
+          description: New clients are being dropped with the flood. Run "xdplimit top".
+
+      - alert: XdplimitFlood
+        expr: sum without (rule, verdict, reason) (rate(xdplimit_packets_total{verdict="drop"}[1m])) > 1000
+        for: 5m
+        labels: {severity: info}
+        annotations:
+          summary: '{{ $labels.instance }} is dropping {{ $value | humanize }} packets a second.'
+          description: Run "xdplimit top" to see who sends them.
+
+      - alert: XdplimitFloodSpreadThin
+        expr: xdplimit_newcomers_per_second > 2000 unless on (job, instance) xdplimit_limit_rate{per=~"rule|capacity"}
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ $labels.instance }} admits {{ $value | humanize }} new sources a second.'
+          description: Limits per source cannot stop forged sources. Run "xdplimit set --capacity RATE".
+
+      - alert: XdplimitTableFull
+        expr: rate(xdplimit_table_full_packets_total[1m]) > 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Sources on {{ $labels.instance }} are sharing buckets.
+          description: Innocent sources may be limited. Set a capacity, or raise the limit's "sources".
+
+      - alert: XdplimitFileNotApplied
+        expr: xdplimit_agent_file_applied == 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ $labels.instance }} could not apply its policy file.'
+          description: The earlier policy is in force until a reboot, and none after it. The agent's log says why.
+
+      - alert: XdplimitPolicyDrifted
+        expr: xdplimit_policy_drifted == 1
+        for: 4h
+        labels: {severity: info}
+        annotations:
+          summary: The policy on {{ $labels.instance }} was changed by hand.
+          description: A reload or a reboot will undo that. "xdplimit policy" prints it for saving.
+
+      - alert: XdplimitStillShedding
+        expr: xdplimit_shed == 1
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ $labels.instance }} drops all traffic of {{ $labels.priority }} priority.'
+          description: If the flood is over, run "xdplimit shed off".
+
+      - alert: XdplimitGenericMode
+        expr: xdplimit_interface_filtered{xdp="generic"} == 1
+        for: 15m
+        labels: {severity: info}
+        annotations:
+          summary: '{{ $labels.interface }} on {{ $labels.instance }} is filtered after the driver, which is slower.'
+          description: Run "xdplimit doctor" to see what native mode needs.
+
+      - alert: XdplimitFleetOutOfTouch
+        expr: xdplimit_fleet_last_exchange_age_seconds > 5
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ $labels.instance }} cannot reach its fleet''s Redis.'
+          description: Shared limits have fallen back, and the fleet's bans and policy do not arrive.
+
+      - alert: XdplimitFleetPolicyRefused
+        expr: xdplimit_fleet_policy_refused == 1
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ $labels.instance }} has refused its fleet''s policy.'
+          description: Run "xdplimit fleet status" to see why.
