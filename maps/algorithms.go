@@ -63,7 +63,7 @@ func maxCost(l policy.Limit) uint64 {
 		cost = largestPacket
 	}
 	if l.Fleet {
-		return max(cost, min(cost*maxMultiple, l.Rate.In(time.Hour)))
+		return max(cost, min(cost*maxMultiple, max(l.Rate.In(time.Hour), l.EffectiveBurst())))
 	}
 	return cost
 }

@@ -124,8 +124,10 @@ func bestPrecision(l policy.Limit) uint8 {
 	return uint8(min(max(32-magnitude(l), 0), finest))
 }
 
+// suits bounds the share of the clock's round in which an idle bucket looks
+// indebted: six seconds' worth at 35 bits is 0.07% of it.
 func suits(precision uint8, l policy.Limit) bool {
-	return precision >= min(bestPrecision(l), 8) && magnitude(l)+int(precision) <= 42
+	return precision >= min(bestPrecision(l), 8) && magnitude(l)+int(precision) <= 35
 }
 
 // copyDebts writes debts against a clock at zero, which is where a new one starts.
