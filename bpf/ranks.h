@@ -42,7 +42,10 @@ INLINE void decode_memory(struct memory *m, __u64 *word, __u32 now_ms)
 	m->word = word;
 	m->standing = seen >> 32 & 0xf;
 	m->age = age < 0 ? 0 : age;
-	if (age < -OTHERS_FOR_MS || age > (m->standing == KNOWN ? KNOWN_FOR_MS : OTHERS_FOR_MS))
+	/* A client that calls only every few minutes must be able to become known too. */
+	if (age < -OTHERS_FOR_MS ||
+	    age > (m->standing == KNOWN || m->standing == SEEN_IN_CALM ? KNOWN_FOR_MS
+								       : OTHERS_FOR_MS))
 		m->standing = FORGOTTEN;
 }
 
