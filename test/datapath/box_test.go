@@ -184,7 +184,9 @@ func serverFor(source netip.Addr) netip.Addr {
 	return server6
 }
 
-func udp(source netip.Addr, port uint16) frame.Packet { return frame.UDP(source, serverFor(source), port) }
+func udp(source netip.Addr, port uint16) frame.Packet {
+	return frame.UDP(source, serverFor(source), port)
+}
 
 func tcp(source netip.Addr, port uint16, flags uint8) frame.Packet {
 	return frame.TCP(source, serverFor(source), port, flags)

@@ -1,0 +1,114 @@
+package datapath
+
+import (
+	"fmt"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/xdplimit/xdplimit/maps"
+)
+
+// raceExactness is how far from the ideal two CPUs on one bucket may be.
+const raceExactness = 0.01
+
+// Each CPU reads the time before it reaches the bucket, so the bucket sees
+// time run backwards, as it does on a real host.
+func TestEveryAlgorithmRefillsExactlyOnTwoCPUs(t *testing.T) {
+	b := newBox(t)
+	const gap = 25 * time.Microsecond // four times the rate
+	packets := sized[int64](80_000, 8000)
+	refilled := float64(packets) / 4
+	for limit, want := range map[string]float64{
+		"burst: 200":                          refilled + 200,
+		"algorithm: fixed-window":             refilled,
+		"algorithm: sliding-window":           refilled,
+		"algorithm: leaky-bucket, queue: 200": refilled + 200,
+	} {
+		b.start(limited("{rate: 1000/100ms, sources: 100, " + limit + "}"))
+		data := udp(client4, 53).Bytes()
+		var next, passed atomic.Int64
+		onTwoCPUs(t, func() {
+			for n := next.Add(1) - 1; n < packets; n = next.Add(1) - 1 {
+				v, err := b.Run(data, len(data), b.now.Add(time.Duration(n)*gap))
+				if err != nil {
+					t.Error(err)
+					return
+				}
+				if !v.Drop {
+					passed.Add(1)
+				}
+			}
+		})
+		expectNear(t, limit+": passed", int(passed.Load()), want, raceExactness)
+	}
+}
+
+// Here the CPUs run packets back to back in the kernel, and fight over every token.
+func TestEveryAlgorithmHoldsUnderContention(t *testing.T) {
+	host := newLive(t, "")
+	budget := sized(1_000_000, 20_000)
+	data := udp(client4, 53).Bytes()
+	for i, limits := range []string{
+		"{rate: %d/day}",
+		"{rate: %d/day, algorithm: fixed-window}",
+		"{rate: %d/day, algorithm: sliding-window, sources: 100}",
+		"{rate: %d/day, algorithm: fixed-window, per: rule}, {rate: %[1]d/day}",
+	} {
+		if left := time.Until(time.Now().Truncate(day).Add(day)); left < 20*time.Second {
+			time.Sleep(left) // a window ends at midnight
+		}
+		limits = fmt.Sprintf(limits, budget)
+		host.apply(parse(t, fmt.Sprintf("rules: [{name: race%d, limits: [%s]}]", i, limits)))
+		onTwoCPUs(t, func() { host.repeat(data, uint32(budget)) })
+		expectNear(t, limits+": passed", int(host.counters().Rules[0].Passed.Packets), float64(budget), raceExactness)
+	}
+}
+
+// The rates are high enough for CPUs to take a shared bucket's tokens in
+// batches, and the bursts deep enough to outlast a busy machine's pauses.
+func TestRunningBucketsAreExactOnTwoCPUsByTheRealClock(t *testing.T) {
+	host := newLive(t, "")
+	const rate = 100_000
+	burst, data := sized(10*rate, 2*rate), udp(client4, 53).Bytes()
+	for i, text := range []string{
+		// With UDP alone at the bucket, a known source may use all of its burst.
+		"capacity: [{rate: 100k/s, burst: %d}]\nrules: [{name: race%d, protocol: udp}, {name: rest, action: drop}]",
+		// Observing spares the test a queue.
+		"rules: [{mode: observe, limits: [{algorithm: leaky-bucket, rate: 100k/s, queue: %d}], name: race%d}]",
+	} {
+		text = fmt.Sprintf(text, burst, i)
+		host.apply(parse(t, text))
+		for range 2 {
+			host.repeat(data, 1)
+			time.Sleep(1100 * time.Millisecond)
+		}
+		admitted := func() float64 { return float64(host.counters().Rules[0].Reasons[maps.Within].Packets) }
+		drain := func() { // leaves the bucket empty at some moment of the call
+			for refused := host.refused(); host.refused() == refused; {
+				onTwoCPUs(t, func() { host.repeat(data, rate/10) })
+			}
+		}
+
+		before, earliest := admitted(), time.Now()
+		host.repeat(data, uint32(burst/2)) // from here on no refill is wasted
+		started := time.Now()
+		drain()
+		onTwoCPUs(t, func() {
+			for end := time.Now().Add(time.Second); time.Now().Before(end); {
+				host.repeat(data, rate/10)
+			}
+		})
+		least := float64(burst) + rate*time.Since(started).Seconds()
+		drain()
+		most := float64(burst) + rate*time.Since(earliest).Seconds()
+		if got := admitted() - before; got < least*(1-raceExactness) || got > most+1 {
+			t.Errorf("%s\nadmitted %.0f, want from %.0f to %.0f", text, got, least, most)
+		}
+	}
+}
+
+func (l *live) refused() uint64 {
+	c := l.counters()
+	return c.Dropped.Packets + c.Observed.Packets
+}

@@ -1,0 +1,93 @@
+package datapath
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/cilium/ebpf"
+	"go4.org/netipx"
+
+	"github.com/xdplimit/xdplimit/control"
+	"github.com/xdplimit/xdplimit/internal/testbed"
+	"github.com/xdplimit/xdplimit/policy"
+)
+
+const mebibyte = 1 << 20
+
+func memlock(t *testing.T, fd int) (bytes uint64) {
+	t.Helper()
+	info, err := os.ReadFile(fmt.Sprint("/proc/self/fdinfo/", fd))
+	testbed.Check(t, err)
+	_, rest, _ := strings.Cut(string(info), "memlock:")
+	_, err = fmt.Sscan(rest, &bytes)
+	testbed.Check(t, err)
+	return bytes
+}
+
+// kernelMemory adds up what the kernel says of the program, of every pinned
+// map, and of the generation, which only the root slot holds.
+func (l *live) kernelMemory() uint64 {
+	total := memlock(l.t, l.program.FD())
+	names, err := l.folder.Names("")
+	testbed.Check(l.t, err)
+	for _, name := range names {
+		m, err := l.folder.Get(name)
+		if err != nil {
+			continue // a program or a link
+		}
+		defer m.Close()
+		total += memlock(l.t, m.FD())
+		if name == "root" {
+			var generation *ebpf.Map
+			testbed.Check(l.t, m.Lookup(uint32(0), &generation))
+			defer generation.Close()
+			total += memlock(l.t, generation.FD())
+		}
+	}
+	return total
+}
+
+func denying(entries int, entry func(*rand.Rand) netipx.IPRange) *policy.Policy {
+	random, list := rand.New(rand.NewPCG(7, 8)), make([]netipx.IPRange, entries)
+	for i := range list {
+		list[i] = entry(random)
+	}
+	p := policy.New()
+	p.Deny = listOf(list...)
+	return p
+}
+
+func TestKernelMemory(t *testing.T) {
+	host := newLive(t, "")
+	entries := sized(1_000_000, 10_000)
+	for _, c := range []struct {
+		name   string
+		policy *policy.Policy
+		most   uint64
+	}{
+		{"the default limiter", parse(t, limited("{rate: 1000/s}")), 16 * mebibyte},
+		{"the same with a capacity", parse(t, "capacity: [{rate: 200k/s}]\n"+limited("{rate: 1000/s}")), 16 * mebibyte},
+		{"a million IPv4 addresses", denying(entries, func(r *rand.Rand) netipx.IPRange {
+			addr := ipv4(r.Uint32())
+			return netipx.IPRangeFrom(addr, addr)
+		}), 150 * mebibyte},
+		{"a million IPv6 networks", denying(entries, func(r *rand.Rand) netipx.IPRange {
+			network := r.Uint64()
+			return netipx.IPRangeFrom(ipv6(network, 0), ipv6(network, 1<<64-1))
+		}), 150 * mebibyte},
+	} {
+		host.apply(c.policy)
+		estimate, err := control.Memory(c.policy)
+		testbed.Check(t, err)
+		got := host.kernelMemory()
+		t.Logf("%s: %.1f MiB, estimated at %.1f", c.name, float64(got)/mebibyte, float64(estimate)/mebibyte)
+		// Kernels before 6.4 count a hash map as if it were full.
+		const slack = 3 * mebibyte
+		if got > c.most || got > estimate+estimate/20+slack || got < estimate-estimate/20 {
+			t.Errorf("%s takes %d bytes, want about the estimate of %d and at most %d", c.name, got, estimate, c.most)
+		}
+	}
+}
