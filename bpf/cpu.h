@@ -11,6 +11,7 @@ struct shortcut {
 	__u32 ports_below; /* 0 while there is no shortcut */
 	__u32 row;
 	__u64 clock;
+	struct list_index sources;
 	struct limit limit;
 };
 

@@ -33,6 +33,7 @@ struct exports {
 	enum list_layout list_layout;
 	enum packet_flag packet_flag;
 	enum queue_layout queue_layout;
+	enum rank_layout rank_layout;
 	enum reason reason;
 	enum rule_flag rule_flag;
 	enum sample_layout sample_layout;

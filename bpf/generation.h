@@ -107,7 +107,8 @@ struct rule_set {
 struct list_index {
 	__u32 slot;
 	__u32 listings;
-	__u32 ipv4_filter_bits; /* 0 if no IPv4 address is listed */
+	__u32 ipv4_filter_bits; /* of a word's index; 0 if no IPv4 address is listed */
+	__u32 ipv4_has_subnets;
 	__u32 ipv4_directory;
 	__u32 ipv4_bounds;
 	__u32 ipv6_levels;
@@ -124,8 +125,7 @@ enum feature {
 	USES_SOURCE_LISTS = 1 << 2,
 	USES_CONDITIONS = 1 << 3,
 	USES_QUEUE = 1 << 4,
-	HAS_SHORTCUT =
-		1 << 5, /* no lists, and the first rule is plain, enforced and matches everything */
+	HAS_SHORTCUT = 1 << 5, /* the first rule is plain, enforced and matches everything */
 };
 
 struct generation {

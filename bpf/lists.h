@@ -2,7 +2,7 @@
  * Address lists. All the lists that a source, or a destination, is looked up
  * in are merged into one table:
  *
- *  - a filter, which clears nearly every unlisted address with one bit;
+ *  - a Bloom filter, which clears 99% of unlisted addresses with one word;
  *  - bounds, the sorted addresses at which membership changes, each naming the
  *    listing that holds from there on;
  *  - for IPv4, a directory of the bounds in each block of addresses;
@@ -16,7 +16,7 @@ enum list_layout {
 	LISTED_ALLOW = 1 << 0,
 	LISTED_DENY = 1 << 1,
 
-	DIRECTORY_SHIFT = 8, /* a block spans 2^8 bits of the filter */
+	DIRECTORY_SHIFT = 2, /* a block spans 2^2 words of the filter */
 	IPV6_LEVELS = 4,     /* the filter hashes prefixes of 16, 32, 48 and 64 bits */
 	IPV6_BOUND_WORDS = 4,
 };
@@ -28,21 +28,58 @@ struct listing {
 	__u64 flags;
 };
 
-INLINE bool filter_has(void *table, __u64 filter, __u64 bit)
+/* A key sets three bits of one word of a filter. */
+INLINE bool word_has(__u64 word, __u64 hash)
 {
-	return read_word(table, filter + bit / 64) >> (bit % 64) & 1;
+	return word >> (hash >> 58) & word >> (hash >> 52 & 63) & word >> (hash >> 46 & 63) & 1;
+}
+
+/* The top of the address picks the word, which holds both its addresses and its /24s. */
+INLINE bool ipv4_filter_has(void *table, const struct list_index *index, __u64 address)
+{
+	__u64 word = read_word(table, address >> (64 - index->ipv4_filter_bits));
+
+	return word_has(word, mix(address)) ||
+	       (index->ipv4_has_subnets && word_has(word, mix(address >> 40)));
+}
+
+INLINE bool ipv6_filter_has(void *table, const struct list_index *index, __u64 hi)
+{
+#pragma unroll
+	for (int level = 0; level < IPV6_LEVELS; level++) {
+		__u64 hash;
+
+		if (!(index->ipv6_levels >> level & 1))
+			continue;
+		hash = mix((hi >> (48 - 16 * level)) + level);
+		if (word_has(
+			    read_word(table, index->ipv6_filter + ((__u32)(hash >> 14) >>
+								   (32 - index->ipv6_filter_bits))),
+			    hash))
+			return true;
+	}
+	return false;
+}
+
+INLINE bool may_be_listed(const struct list_index *index, __u64 hi, bool ipv6)
+{
+	void *table;
+
+	if (!(ipv6 ? index->ipv6_filter_bits : index->ipv4_filter_bits))
+		return false;
+	/* Missing only on a shortcut that has outlived its generation. */
+	if (UNLIKELY(!(table = table_at(index->slot))))
+		return true;
+	return ipv6 ? ipv6_filter_has(table, index, hi) : ipv4_filter_has(table, index, hi);
 }
 
 /* An IPv4 bound is address << 32 | listing; a directory entry is first << 32 | count. */
 INLINE __u32 search_ipv4(void *table, const struct list_index *index, __u64 address)
 {
-	__u64 bit = address >> (64 - index->ipv4_filter_bits), block, first, count;
+	__u64 block = address >> (64 - index->ipv4_filter_bits + DIRECTORY_SHIFT);
+	__u64 entry = read_word(table, index->ipv4_directory + block);
+	__u64 first = index->ipv4_bounds + (entry >> 32), count = (__u32)entry;
 
-	if (!index->ipv4_filter_bits || LIKELY(!filter_has(table, 0, bit)))
-		return 0;
-	block = read_word(table, index->ipv4_directory + (bit >> DIRECTORY_SHIFT));
-	first = index->ipv4_bounds + (block >> 32);
-	count = (__u32)block;
 #pragma nounroll
 	for (int i = 0; i < MAX_SEARCH_STEPS && count > 1; i++) {
 		if (read_word(table, first + count / 2) >> 32 <= address >> 32)
@@ -50,18 +87,6 @@ INLINE __u32 search_ipv4(void *table, const struct list_index *index, __u64 addr
 		count -= count / 2;
 	}
 	return read_word(table, first);
-}
-
-INLINE bool ipv6_filter_has(void *table, const struct list_index *index, __u64 hi)
-{
-	for (int level = 0; level < IPV6_LEVELS; level++) {
-		__u64 hash = mix((hi >> (48 - 16 * level)) + level);
-
-		if (index->ipv6_levels >> level & 1 &&
-		    filter_has(table, index->ipv6_filter, hash >> (64 - index->ipv6_filter_bits)))
-			return true;
-	}
-	return false;
 }
 
 struct ipv6_bound {
@@ -83,8 +108,6 @@ INLINE __u32 search_ipv6(void *table, const struct list_index *index, const stru
 	__u64 first = 0, count = index->ipv6_count;
 	struct ipv6_bound *b;
 
-	if (LIKELY(!ipv6_filter_has(table, index, a->hi)))
-		return 0;
 #pragma nounroll
 	for (int i = 0; i < MAX_SEARCH_STEPS && count > 1; i++) {
 		b = ipv6_bound_at(table, index, first + count / 2);
@@ -98,7 +121,6 @@ INLINE __u32 search_ipv6(void *table, const struct list_index *index, const stru
 	return b ? b->listing : 0;
 }
 
-/* Returns the number of the address's listing. */
 GLOBAL int search_lists(const struct list_index *index, const struct address *a, __u32 ipv6)
 {
 	void *table;
@@ -106,6 +128,12 @@ GLOBAL int search_lists(const struct list_index *index, const struct address *a,
 	if (!index || !a || !(table = table_at(index->slot)))
 		return 0;
 	return ipv6 ? search_ipv6(table, index, a) : search_ipv4(table, index, a->hi);
+}
+
+/* Returns the number of the address's listing. */
+INLINE __u32 look_up(const struct list_index *index, const struct address *a, bool ipv6)
+{
+	return UNLIKELY(may_be_listed(index, a->hi, ipv6)) ? search_lists(index, a, ipv6) : 0;
 }
 
 INLINE const struct listing *listing_at(const struct list_index *index, __u32 number)

@@ -13,8 +13,12 @@
 
 /* A memory is a word: a 28-bit tag, a standing, and a time in milliseconds. */
 #define MEMORY_TAG_SHIFT 36
-#define KNOWN_FOR_MS (15 * 60 * 1000)
-#define OTHERS_FOR_MS (60 * 1000)
+#define CALM_MEMORY_MS (15 * 60 * 1000)
+#define OVERLOAD_MEMORY_MS (60 * 1000)
+
+enum rank_layout {
+	SUMMARIES_PER_LINE = 32
+};
 
 /* Half a standing is its worth, when one memory must make room for another. */
 enum standing {
@@ -34,6 +38,11 @@ struct memory {
 	__u32 age; /* in milliseconds */
 };
 
+INLINE __s32 lifetime(enum standing standing)
+{
+	return standing == KNOWN || standing == SEEN_IN_CALM ? CALM_MEMORY_MS : OVERLOAD_MEMORY_MS;
+}
+
 INLINE void decode_memory(struct memory *m, __u64 *word, __u32 now_ms)
 {
 	__u64 seen = SHARED(*word);
@@ -42,10 +51,7 @@ INLINE void decode_memory(struct memory *m, __u64 *word, __u32 now_ms)
 	m->word = word;
 	m->standing = seen >> 32 & 0xf;
 	m->age = age < 0 ? 0 : age;
-	/* A client that calls only every few minutes must be able to become known too. */
-	if (age < -OTHERS_FOR_MS ||
-	    age > (m->standing == KNOWN || m->standing == SEEN_IN_CALM ? KNOWN_FOR_MS
-								       : OTHERS_FOR_MS))
+	if (age < -OVERLOAD_MEMORY_MS || age > lifetime(m->standing))
 		m->standing = FORGOTTEN;
 }
 
@@ -55,14 +61,42 @@ INLINE void store_memory(const struct memory *m, __u64 standing, __u32 now_ms)
 	SHARED(*m->word) = m->tag << MEMORY_TAG_SHIFT | standing << 32 | now_ms;
 }
 
+INLINE __u64 memory_hash(const struct hashed_table *ranks, const struct packet *p)
+{
+	return mix(source_of(p) ^ ranks->seed);
+}
+
+INLINE __u64 memory_tag(__u64 hash)
+{
+	return (__u32)hash >> 4;
+}
+
+/*
+ * After the lines of memories comes a summary of each: two of 16 bits for every
+ * source in it that outranks a stranger. The summaries are small enough to stay
+ * in the cache, so a forged source is told for a stranger without a miss.
+ */
+INLINE __u16 *summary_of(const struct hashed_table *ranks, __u64 hash)
+{
+	__u32 index = line_index(ranks, hash);
+	__u16 *summaries = line_at(ranks->slot, ranks->lines + index / SUMMARIES_PER_LINE);
+
+	return summaries ? &summaries[index % SUMMARIES_PER_LINE] : NULL;
+}
+
+INLINE __u16 summary_bits(__u64 tag)
+{
+	return 1 << (tag >> 24 & 15) | 1 << (tag >> 20 & 15);
+}
+
 /* Returns the source's line, and fills m; with no word if it is not remembered. */
 INLINE struct line *recall(const struct hashed_table *ranks, const struct packet *p,
 			   struct memory *m)
 {
-	__u64 hash = mix(source_of(p) ^ ranks->seed);
+	__u64 hash = memory_hash(ranks, p);
 	struct line *line = hashed_line(ranks, hash);
 
-	*m = (struct memory){ .tag = (__u32)hash >> 4 };
+	*m = (struct memory){ .tag = memory_tag(hash) };
 	for (int i = 0; line && i < LINE_WORDS; i++) {
 		if (SHARED(line->words[i]) >> MEMORY_TAG_SHIFT == m->tag) {
 			decode_memory(m, &line->words[i], p->now / MILLISECOND);
@@ -119,20 +153,46 @@ INLINE enum standing after_overload(const struct memory *m, __u64 now)
 	}
 }
 
+/* Bits that a race loses come back with the line's next admission. */
+GLOBAL int summarise(const struct line *line, __u32 now_ms)
+{
+	__u16 summary = 0;
+
+	for (int i = 0; line && i < LINE_WORDS; i++) {
+		struct memory m;
+
+		decode_memory(&m, (__u64 *)&line->words[i], now_ms);
+		if (m.standing >= RETURNING)
+			summary |= summary_bits(SHARED(*m.word) >> MEMORY_TAG_SHIFT);
+	}
+	return summary;
+}
+
 /* Notes that a packet was admitted. */
 GLOBAL int remember(const struct hashed_table *ranks, const struct packet *p)
 {
 	enum standing standing;
 	struct line *line;
+	__u16 *summary, fresh;
 	struct memory m;
+	__u32 now_ms;
 
-	if (!ranks || !p || !(line = recall(ranks, p, &m)) || m.standing == KNOWN)
+	if (!ranks || !p || !(line = recall(ranks, p, &m)))
 		return 0;
-	standing = p->flags & MET_OVERLOAD ? after_overload(&m, p->now) : after_calm(&m);
+	now_ms = p->now / MILLISECOND;
+	if (m.standing == KNOWN)
+		standing = m.age >= 1000 ? KNOWN : FORGOTTEN;
+	else
+		standing = p->flags & MET_OVERLOAD ? after_overload(&m, p->now) : after_calm(&m);
 	if (standing == FORGOTTEN)
 		return 0;
-	if (m.word || (m.word = make_room(line, p->now / MILLISECOND)))
-		store_memory(&m, standing, p->now / MILLISECOND);
+	if (m.word || (m.word = make_room(line, now_ms)))
+		store_memory(&m, standing, now_ms);
+
+	summary = summary_of(ranks, memory_hash(ranks, p));
+	fresh = summarise(line, now_ms);
+	if (summary && SHARED(*summary) != fresh)
+		SHARED(*summary) = fresh;
 	return 0;
 }
 
@@ -143,20 +203,29 @@ INLINE bool admin_has_room(const struct packet *p, __u64 depth)
 	       budget_has_room(BUDGET_ADMIN, ADMIN_PER_SECOND, depth, p->now);
 }
 
+/* A known source stays so while it sends, whether or not it is admitted. */
+GLOBAL int remembered_rank(const struct hashed_table *ranks, const struct packet *p)
+{
+	struct memory m;
+
+	if (!ranks || !p || !recall(ranks, p, &m) || !m.word)
+		return RANK_STRANGER;
+	if (m.standing != KNOWN)
+		return m.standing >= RETURNING ? RANK_RETURNING : RANK_STRANGER;
+	if (m.age >= 1000 && !(p->flags & IS_DRY))
+		store_memory(&m, KNOWN, p->now / MILLISECOND);
+	return RANK_KNOWN;
+}
+
 /* Sets the packet's tier from what is cheap to know. */
 INLINE void assign_tier(const struct hashed_table *ranks, struct packet *p)
 {
+	__u64 hash = memory_hash(ranks, p);
+	__u16 bits = summary_bits(memory_tag(hash)), *summary = summary_of(ranks, hash);
 	enum tier rank = RANK_STRANGER;
-	struct memory m;
 
-	recall(ranks, p, &m);
-	if (m.word && m.standing == KNOWN) {
-		rank = RANK_KNOWN;
-		if (m.age >= 1000 && !(p->flags & IS_DRY))
-			store_memory(&m, KNOWN, p->now / MILLISECOND);
-	} else if (m.standing >= RETURNING) {
-		rank = RANK_RETURNING;
-	}
+	if (summary && (SHARED(*summary) & bits) == bits)
+		rank = remembered_rank(ranks, p);
 	p->tier = admin_has_room(p, SECOND / 2) ? TIER_ADMIN : p->priority * RANKS + rank;
 }
 

@@ -50,7 +50,7 @@ GLOBAL int match_rule(const struct generation *gen, const struct packet *p, __u3
 	}
 	narrow_by_list(&set, &gen->if_unlisted_source, listing_at(&gen->sources, source_listing));
 	if (gen->destinations.slot != NO_TABLE) {
-		listing = search_lists(&gen->destinations, &p->to, p->flags & IS_IPV6);
+		listing = look_up(&gen->destinations, &p->to, p->flags & IS_IPV6);
 		narrow_by_list(&set, &gen->if_unlisted_destination,
 			       listing_at(&gen->destinations, listing));
 	}

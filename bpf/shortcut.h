@@ -29,6 +29,7 @@ GLOBAL int prepare_shortcut(struct cpu *cpu)
 	gen = generation_at(cpu->now);
 	if (!gen || !(gen->features & HAS_SHORTCUT) || banned_sources())
 		return 0;
+	s->sources = gen->sources;
 	s->limit = gen->limits[0];
 	s->clock = running_clock(&s->limit, cpu->now);
 	s->row = gen->rules[0].row;
@@ -45,6 +46,8 @@ INLINE int finish_shortcut(struct cpu *cpu, struct packet *p)
 	if (UNLIKELY(can_be_control(p) || p->port >= s->ports_below))
 		return NO_SHORTCUT;
 	if (UNLIKELY(cpu->probes || p->source_port < FIRST_UNPRIVILEGED_PORT) && can_be_reply(p))
+		return NO_SHORTCUT;
+	if (UNLIKELY(may_be_listed(&s->sources, p->from.hi, p->flags & IS_IPV6)))
 		return NO_SHORTCUT;
 	answer = meter_plain_bucket(&s->limit, p, s->clock);
 	v.row = s->row;

@@ -4,6 +4,22 @@ package bpf
 
 import "structs"
 
+// struct list_index
+type ListIndex struct {
+	_              structs.HostLayout
+	Slot           uint32
+	Listings       uint32
+	IPv4FilterBits uint32
+	IPv4HasSubnets uint32
+	IPv4Directory  uint32
+	IPv4Bounds     uint32
+	IPv6Levels     uint32
+	IPv6Filter     uint32
+	IPv6FilterBits uint32
+	IPv6Bounds     uint32
+	IPv6Count      uint32
+}
+
 // struct hashed_table
 type HashedTable struct {
 	_     structs.HostLayout
@@ -60,6 +76,8 @@ type Shortcut struct {
 	PortsBelow uint32
 	Row        uint32
 	Clock      uint64
+	Sources    ListIndex
+	_          [4]byte
 	Limit      Limit
 }
 
@@ -106,21 +124,6 @@ type Rule struct {
 	Limits        [12]uint16
 	_             [2]byte
 	Ban           BanRule
-}
-
-// struct list_index
-type ListIndex struct {
-	_              structs.HostLayout
-	Slot           uint32
-	Listings       uint32
-	IPv4FilterBits uint32
-	IPv4Directory  uint32
-	IPv4Bounds     uint32
-	IPv6Levels     uint32
-	IPv6Filter     uint32
-	IPv6FilterBits uint32
-	IPv6Bounds     uint32
-	IPv6Count      uint32
 }
 
 // struct rule_set
@@ -330,7 +333,7 @@ const (
 const (
 	ListedAllow    = 1
 	ListedDeny     = 2
-	DirectoryShift = 8
+	DirectoryShift = 2
 	IPv6Levels     = 4
 	IPv6BoundWords = 4
 )
@@ -356,6 +359,11 @@ const (
 const (
 	TicketIndexBits = 18
 	TicketsPerLine  = 2
+)
+
+// enum rank_layout
+const (
+	SummariesPerLine = 32
 )
 
 // enum reason

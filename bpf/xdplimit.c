@@ -56,7 +56,7 @@ INLINE void decide(struct xdp_md *ctx, struct cpu *cpu, struct generation *gen, 
 	__u32 listing = 0, listed = 0, rule = 0;
 
 	if (gen->features & USES_SOURCE_LISTS && p->flags & HAS_SOURCE) {
-		listing = search_lists(&gen->sources, &p->from, p->flags & IS_IPV6);
+		listing = look_up(&gen->sources, &p->from, p->flags & IS_IPV6);
 		listed = listing_flags(&gen->sources, listing);
 	}
 

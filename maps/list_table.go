@@ -7,13 +7,14 @@ import (
 	"github.com/xdplimit/xdplimit/bpf"
 )
 
-// A filter has 16 to 32 bits for each that is set, so that at most 6% of
-// unlisted addresses go on to a search. IPv4's stops at a bit for each /24.
+// A filter has a word for every two to four keys, so that under 1% of unlisted
+// addresses go on to a search.
 const (
-	filterSpareBits   = 4
-	minFilterBits     = 16
-	maxIPv4FilterBits = 24
-	maxCellsPerRange  = 16
+	keysPerWordBits  = 2
+	minFilterBits    = 10
+	maxCellsPerRange = 16
+	// Wide ranges fill only their own words, so more than this would gain nothing.
+	maxSubnetKeys = 1<<20 - 1
 )
 
 // listed yields the high halves of the first and last address of each range
@@ -51,9 +52,26 @@ func ipv6Cells(bounds []bound) iter.Seq2[int, uint64] {
 	}
 }
 
-func filterBits(set int) uint32 {
-	return uint32(max(bits.Len(uint(set))+filterSpareBits, minFilterBits))
+// isSubnets says whether an IPv4 range goes into the filter by /24s or by addresses.
+func isSubnets(first, last uint64) bool { return (last-first)>>32 >= maxCellsPerRange }
+
+func countIPv4Keys(bounds []bound) (addresses, subnets int) {
+	for first, last := range listed(bounds) {
+		if isSubnets(first, last) {
+			subnets += int(last>>40-first>>40) + 1
+		} else {
+			addresses += int((last-first)>>32) + 1
+		}
+	}
+	return addresses, subnets
 }
+
+func filterBits(keys int) uint32 {
+	return uint32(max(bits.Len(uint(keys))-keysPerWordBits, minFilterBits))
+}
+
+// keyBits returns the bits that word_has of lists.h tests.
+func keyBits(hash uint64) uint64 { return 1<<(hash>>58) | 1<<(hash>>52&63) | 1<<(hash>>46&63) }
 
 // layOut places the parts that lists.h describes, each at the start of a line.
 func (merged *mergedLists) layOut() (index bpf.ListIndex, lines uint32) {
@@ -63,8 +81,10 @@ func (merged *mergedLists) layOut() (index bpf.ListIndex, lines uint32) {
 		return start
 	}
 	if merged.ipv4 != nil {
-		index.IPv4FilterBits = min(filterBits(len(merged.ipv4)), maxIPv4FilterBits)
-		place(1 << index.IPv4FilterBits / 64)
+		addresses, subnets := countIPv4Keys(merged.ipv4)
+		index.IPv4FilterBits = filterBits(max(addresses, min(addresses+subnets, maxSubnetKeys)))
+		index.IPv4HasSubnets = uint32(flag(1, subnets > 0))
+		place(1 << index.IPv4FilterBits)
 		index.IPv4Directory = place(1 << (index.IPv4FilterBits - bpf.DirectoryShift))
 		index.IPv4Bounds = place(len(merged.ipv4))
 	}
@@ -75,7 +95,7 @@ func (merged *mergedLists) layOut() (index bpf.ListIndex, lines uint32) {
 			cells++
 		}
 		index.IPv6FilterBits, index.IPv6Count = filterBits(cells), uint32(len(merged.ipv6))
-		index.IPv6Filter = place(1 << index.IPv6FilterBits / 64)
+		index.IPv6Filter = place(1 << index.IPv6FilterBits)
 		index.IPv6Bounds = place(len(merged.ipv6) * bpf.IPv6BoundWords)
 	}
 	index.Listings = place(len(merged.listings) * bpf.LineWords)
@@ -95,8 +115,14 @@ func (merged *mergedLists) write(words []uint64, index bpf.ListIndex) {
 func writeIPv4(words []uint64, index bpf.ListIndex, bounds []bound) {
 	shift := 64 - index.IPv4FilterBits
 	for first, last := range listed(bounds) {
-		for bit := first >> shift; bit <= last>>shift; bit++ {
-			words[bit/64] |= 1 << (bit % 64)
+		if isSubnets(first, last) {
+			for subnet := first >> 40; subnet <= last>>40; subnet++ {
+				words[subnet<<40>>shift] |= keyBits(mix(subnet))
+			}
+			continue
+		}
+		for address := first >> 32; address <= last>>32; address++ {
+			words[address<<32>>shift] |= keyBits(mix(address << 32))
 		}
 	}
 	for i, b := range bounds {
@@ -119,8 +145,8 @@ func writeIPv4(words []uint64, index bpf.ListIndex, bounds []bound) {
 
 func writeIPv6(words []uint64, index bpf.ListIndex, bounds []bound) {
 	for level, prefix := range ipv6Cells(bounds) {
-		bit := mix(prefix+uint64(level)) >> (64 - index.IPv6FilterBits)
-		words[uint64(index.IPv6Filter)+bit/64] |= 1 << (bit % 64)
+		hash := mix(prefix + uint64(level))
+		words[index.IPv6Filter+uint32(hash>>14)>>(32-index.IPv6FilterBits)] |= keyBits(hash)
 	}
 	for i, b := range bounds {
 		copy(words[int(index.IPv6Bounds)+i*bpf.IPv6BoundWords:], []uint64{b.at.Hi, b.at.Lo, uint64(b.listing)})

@@ -57,13 +57,11 @@ func (p *planner) plan(s Setting) (*Generation, error) {
 		rule := &s.Policy.Rules[i]
 		p.planLimits(rule.Name, rule.Limits)
 		if rule.Ban != nil {
-			// Of no particular shape, so that bans outlive a change of sources.
-			p.needHashed(banKey(rule.Name), "", mostSources(rule.Limits)/2)
+			p.planBans(banKey(rule.Name), mostSources(rule.Limits))
 		}
 	}
 	if limits := allLimits(s.Policy); slices.ContainsFunc(limits, isRanked) {
-		lines := mostSources(limits) * 2 / 3
-		p.needHashed(ranksKey, fmt.Sprint(lines), lines)
+		p.planRanks(mostSources(limits))
 	}
 	if Queues(s.Policy) || s.Draining {
 		p.planTickets()
@@ -104,10 +102,20 @@ func (p *planner) seed(key string) uint64 {
 	return hash.Sum64()
 }
 
-func (p *planner) needHashed(key, shape string, lines int) {
-	if !p.reuse(key, shape) {
-		n := uint32(max(lines, 1))
-		p.create(key, Table{Shape: shape, Lines: n, Hashed: n, Seed: p.seed(key)}, nil)
+// planBans gives the table no shape, so that bans outlive a change of sources.
+func (p *planner) planBans(key string, sources int) {
+	if lines := uint32(2*sources/bpf.OffendersPerLine + 1); !p.reuse(key, "") {
+		p.create(key, Table{Lines: lines, Hashed: lines, Seed: p.seed(key)}, nil)
+	}
+}
+
+// planRanks allows 1.5 known sources a line, which overflows for 2 in 100,000
+// and leaves most of the table to those on their way to a rank.
+func (p *planner) planRanks(sources int) {
+	hashed := uint32(sources*2/3 + 1)
+	if shape := fmt.Sprint(hashed); !p.reuse(ranksKey, shape) {
+		lines := hashed + hashed/bpf.SummariesPerLine + 1
+		p.create(ranksKey, Table{Shape: shape, Lines: lines, Hashed: hashed, Seed: p.seed(ranksKey)}, nil)
 	}
 }
 

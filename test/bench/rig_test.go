@@ -18,6 +18,7 @@ import (
 	"github.com/xdplimit/xdplimit/internal/frame"
 	"github.com/xdplimit/xdplimit/internal/testbed"
 	"github.com/xdplimit/xdplimit/loader"
+	"github.com/xdplimit/xdplimit/maps"
 	"github.com/xdplimit/xdplimit/policy"
 )
 
@@ -78,32 +79,32 @@ func parse(tb testing.TB, text string) *policy.Policy {
 	return p
 }
 
-// attach starts a limiter as a user would, and returns the program that it attached.
-func (r *rig) attach(p *policy.Policy) (l *control.Limiter, program *ebpf.Program) {
-	host, _ := testbed.Pair(r.tb)
-	host.In(r.tb, func() (err error) {
-		if l, _, err = control.Attach(host.BPFFS, control.Attachment{Interfaces: []string{"eth0"}, Edit: control.Replace(p)}); err != nil {
-			return err
-		}
-		folder, err := loader.Locate(host.BPFFS)
-		if err != nil {
-			return err
-		}
-		programs, err := folder.Pinned()
-		if err != nil {
-			return err
-		}
-		r.tb.Cleanup(func() { _, _ = programs.Close(), l.Close() })
-		program = programs.Xdplimit
-		return nil
-	})
-	return l, program
+// attached is a limiter that was started as a user starts one.
+type attached struct {
+	*control.Limiter
+	program *ebpf.Program
+	maps    *maps.Maps
 }
 
-func (r *rig) limiter(p *policy.Policy) *ebpf.Program {
-	_, program := r.attach(p)
-	return program
+func (r *rig) attach(p *policy.Policy) (a attached) {
+	host, peer := testbed.Pair(r.tb)
+	peer.Exec(r.tb, "ip link set eth0 down") // or its own packets would be counted
+	host.In(r.tb, func() (err error) {
+		a.Limiter, _, err = control.Attach(host.BPFFS, control.Attachment{Interfaces: []string{"eth0"}, Edit: control.Replace(p)})
+		testbed.Check(r.tb, err)
+		folder, err := loader.Locate(host.BPFFS)
+		testbed.Check(r.tb, err)
+		programs, err := folder.Pinned()
+		testbed.Check(r.tb, err)
+		a.program = programs.Xdplimit
+		r.tb.Cleanup(func() { _, _, _ = programs.Close(), a.maps.Close(), a.Close() })
+		a.maps, err = folder.Open()
+		return err
+	})
+	return a
 }
+
+func (r *rig) limiter(p *policy.Policy) *ebpf.Program { return r.attach(p).program }
 
 // run sends packets from each of the load's CPUs at once, and returns the
 // nanoseconds that one took a CPU.
@@ -220,8 +221,8 @@ func denyingMillion(p *policy.Policy, ipv6 bool) *policy.Policy {
 // The ratios mean something only if the driver varies the source and every subject does its job.
 func TestRigDrivesTheLimiterAndTheBaseline(t *testing.T) {
 	r := newRig(t)
-	l, program := r.attach(parse(t, "rules: [{name: default, limits: [{rate: 5/day}]}]"))
-	r.run(subject{program: program, load: load{sources: 16, cpus: 1}}, 4999)
+	l := r.attach(parse(t, "rules: [{name: default, limits: [{rate: 5/day}]}]"))
+	r.run(subject{program: l.program, load: load{sources: 16, cpus: 1}}, 4999)
 	counters, err := l.Counters()
 	testbed.Check(t, err)
 	if within := counters.Reasons["within"].Packets; within != 16*5 || counters.Dropped.Packets != 9999-within {

@@ -1,0 +1,43 @@
+package bench
+
+import (
+	"bytes"
+	"fmt"
+	"os"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"github.com/xdplimit/xdplimit/internal/testbed"
+)
+
+// BenchmarkCommands times the real binary from start to exit, beside one that does nothing.
+func BenchmarkCommands(b *testing.B) {
+	for _, ipv6 := range []bool{false, true} {
+		b.Run(fmt.Sprint("ipv6=", ipv6), func(b *testing.B) {
+			server, _ := testbed.Pair(b)
+			milliseconds := func(args ...string) float64 {
+				start := time.Now()
+				server.Run(b, args...)
+				return time.Since(start).Seconds() * 1000
+			}
+			set := func() float64 {
+				times := make([]float64, rounds)
+				for i := range times {
+					times[i] = milliseconds("set", "--rate", fmt.Sprint(900-i))
+				}
+				return median(times)
+			}
+			var list bytes.Buffer
+			for _, entry := range randomAddresses(ipv6) {
+				fmt.Fprintln(&list, entry.From())
+			}
+			file := filepath.Join(b.TempDir(), "million.txt")
+			testbed.Check(b, os.WriteFile(file, list.Bytes(), 0o600))
+
+			testbed.Binary(b)
+			report(b, milliseconds("--version"), "nothing-ms", milliseconds("attach", "eth0", "--rate", "1000/s"), "attach-ms",
+				set(), "set-ms", milliseconds("deny", "--file", file), "load-million-ms", set(), "set-with-million-ms")
+		})
+	}
+}
