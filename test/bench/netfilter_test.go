@@ -2,6 +2,7 @@ package bench
 
 import (
 	"context"
+	"math/rand/v2"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -10,6 +11,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/xdplimit/xdplimit/internal/frame"
 	"github.com/xdplimit/xdplimit/internal/lab"
 	"github.com/xdplimit/xdplimit/internal/testbed"
 )
@@ -121,18 +123,36 @@ func BenchmarkVethCost(b *testing.B) {
 // BenchmarkVethClient is the share of a real client's 100 packets a second that
 // arrives while forged sources send 50 times the cap.
 func BenchmarkVethClient(b *testing.B) {
-	const calm, stormy = 2 * time.Second, 5 * time.Second
+	const packets, forgedEach, gap = 500, 1000, 10 * time.Millisecond
 	for _, contender := range contenders[1:] {
 		server, client := contender.pair(b, true)
 		sink, packet := server.Listen(b, servicePort), client.UDP(server.Host, servicePort)
-		client.Blast(b, lab.Flood{Packet: packet, Rate: 100, For: calm})
+		client.Blast(b, lab.Flood{Packet: packet, Rate: 100, For: 2 * time.Second})
 		sink.Take()
 
-		flood := client.StartFlood(b, lab.Flood{Packet: packet, Sources: forged, Rate: 100_000, For: stormy})
-		sent := client.Blast(b, lab.Flood{Packet: packet, Rate: 100, For: stormy})
-		flood.Wait()
-		arrived := sink.Take()
-		report(b, 100*float64(arrived[client.IPv4])/float64(sent), contender.name+"-%-kept",
-			float64(arrived.Total())/stormy.Seconds(), contender.name+"-admitted/s")
+		wire, err := client.Wire(lab.Interface)
+		testbed.Check(b, err)
+		start := time.Now()
+		for i := range packets {
+			time.Sleep(time.Until(start.Add(time.Duration(i) * gap)))
+			testbed.Check(b, wire.Send(amidForged(packet, forgedEach)...))
+		}
+		seconds, arrived := time.Since(start).Seconds(), sink.Take()
+		wire.Close()
+		report(b, 100*float64(arrived[client.IPv4])/packets, contender.name+"-%-kept",
+			float64(arrived.Total())/seconds, contender.name+"-admitted/s")
 	}
+}
+
+// amidForged hides a packet among forged ones. Sent apart, it would find the
+// tokens that gather while the flood's sender rests.
+func amidForged(packet frame.Packet, count int) [][]byte {
+	frames := make([][]byte, count+1)
+	for i := range frames {
+		forgery := packet
+		forgery.Source = netip.AddrFrom4([4]byte{100, byte(64 + rand.IntN(64)), byte(rand.Uint32()), byte(rand.Uint32())})
+		frames[i] = forgery.Bytes()
+	}
+	frames[rand.IntN(len(frames))] = packet.Bytes()
+	return frames
 }
