@@ -49,7 +49,7 @@ func (a *agent) converge(ctx context.Context, when occasion) error {
 }
 
 func (a *agent) attachFirst(ctx context.Context) error {
-	file, options := &policyFile{policy: policy.New()}, control.Options{Force: a.Force}
+	file, options := &policyFile{policy: policy.New()}, a.options()
 	if a.PolicyFile != "" {
 		var err error
 		if file, err = readPolicyFile(a.PolicyFile); err != nil {
@@ -81,6 +81,10 @@ func (a *agent) attachFirst(ctx context.Context) error {
 		return nil
 	}
 	return file.remember(limiter)
+}
+
+func (a *agent) options() control.Options {
+	return control.Options{Force: a.Force, Unattended: true}
 }
 
 // guardRedis does for the first attach what the limiter's note does for later changes.

@@ -71,7 +71,9 @@ func (a *agent) fileChanged(origin control.Origin) bool {
 }
 
 func (a *agent) fileOptions() control.Options {
-	return control.Options{Force: a.Force, Origin: &control.Origin{Kind: control.FromFile, Name: a.PolicyFile}}
+	options := a.options()
+	options.Origin = &control.Origin{Kind: control.FromFile, Name: a.PolicyFile}
+	return options
 }
 
 func (a *agent) applyFile() error {

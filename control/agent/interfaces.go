@@ -112,7 +112,7 @@ func (a *agent) runsOwnProgram() bool {
 }
 
 func (a *agent) join(names []string, xdp control.XDPMode) error {
-	limiter, outcome, err := control.Attach(a.BPFFS, control.Attachment{Interfaces: names, XDP: xdp, Options: control.Options{Force: a.Force}})
+	limiter, outcome, err := control.Attach(a.BPFFS, control.Attachment{Interfaces: names, XDP: xdp, Options: a.options()})
 	if err != nil {
 		return withoutConfirm(err)
 	}

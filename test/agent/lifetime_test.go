@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/xdplimit/xdplimit/control"
+	"github.com/xdplimit/xdplimit/bpf"
 	"github.com/xdplimit/xdplimit/internal/lab"
 	"github.com/xdplimit/xdplimit/internal/testbed"
 	"github.com/xdplimit/xdplimit/loader"
@@ -23,6 +23,16 @@ func programID(t *testing.T, host *testbed.Host) uint32 {
 	return link.Attrs().Xdp.ProgId
 }
 
+// poseAs changes what the limiter says about its loaded program.
+func poseAs(t *testing.T, host *testbed.Host, build loader.Build) {
+	t.Helper()
+	host.In(t, func() error {
+		folder, err := loader.Locate(host.BPFFS)
+		testbed.Check(t, err)
+		return maps.PutJSON(folder.Pins, "build", build)
+	})
+}
+
 func deleteInterface(t *testing.T, host *testbed.Host, name string) {
 	t.Helper()
 	link, err := host.Netlink.LinkByName(name)
@@ -30,19 +40,18 @@ func deleteInterface(t *testing.T, host *testbed.Host, name string) {
 	testbed.Check(t, host.Netlink.LinkDel(link))
 }
 
-func TestWithNoPolicyNothingIsDropped(t *testing.T) {
+func TestWithNoPolicyNothingIsLimited(t *testing.T) {
 	t.Parallel()
 	host, client := testbed.Pair(t)
 	agent := startAgent(t, host, "eth0")
 	if got := delivered(t, host, client); got != 100 {
 		t.Errorf("%d of 100 arrived", got)
 	}
-	broken := client.UDP(host.Host, 9000).Bytes()[:20]
-	testbed.Check(t, client.Send(broken))
 	agent.awaitMetric(`xdplimit_packets_total{reason="within",rule="",verdict="pass"}`, 100)
-	var status control.Status
-	if host.JSON(t, &status, "status"); status.Dropped.Packets != 0 {
-		t.Logf("dropped: %+v", status.Reasons)
+
+	host.Run(t, "set", "--rate", "10/day")
+	if got := delivered(t, host, client); got != 10 {
+		t.Errorf("%d packets passed a limit of 10 that was set by hand", got)
 	}
 }
 
@@ -70,12 +79,7 @@ func TestStartUpgradesButNeverUndoesAnUpgrade(t *testing.T) {
 	host, client := testbed.Pair(t)
 	host.Run(t, "attach", "eth0", "--policy", policyFile(t, admitting(10)))
 	total, old := delivered(t, host, client), programID(t, host)
-	poseAsAnotherVersion := func() error {
-		folder, err := loader.Locate(host.BPFFS)
-		testbed.Check(t, err)
-		return maps.PutJSON(folder.Pins, "build", loader.Build{Object: "another version"})
-	}
-	host.In(t, poseAsAnotherVersion)
+	poseAs(t, host, loader.Build{Object: "another version"})
 
 	agent := startAgent(t, host)
 	upgraded := programID(t, host)
@@ -83,12 +87,15 @@ func TestStartUpgradesButNeverUndoesAnUpgrade(t *testing.T) {
 		t.Errorf("%d packets passed a limit of 10, and the program went from %d to %d", total, old, upgraded)
 	}
 
-	host.In(t, poseAsAnotherVersion)
+	poseAs(t, host, loader.Build{Object: "another version"})
 	host.Run(t, "shed", "low")
 	agent.awaitLog("shedding")
 	if programID(t, host) != upgraded {
 		t.Error("the running agent replaced a program of another version")
 	}
+
+	poseAs(t, host, loader.Build{Object: bpf.Digest(), ConntrackSeen: false})
+	testbed.Eventually(t, "a program that knows conntrack", func() bool { return programID(t, host) != upgraded })
 }
 
 func TestRecreatedInterfaceIsAttachedAgain(t *testing.T) {

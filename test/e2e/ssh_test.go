@@ -114,6 +114,25 @@ func TestSSHSessionIsFoundThroughTmux(t *testing.T) {
 	}
 }
 
+// A service is told to reload by a signal, which says nothing of the session that sent it.
+func TestSSHSessionOfAnAdministratorIsGuardedFromTheAgent(t *testing.T) {
+	hosts := testbed.Switch(t, 3)
+	server, office, home := startSSHServer(t, hosts[0]), hosts[1], hosts[2]
+	server.logIn(t, office, server.IPv4, 22)
+	guest := server.logIn(t, home, server.IPv4, 22)
+	guest.becomeNobody(t)
+
+	refused := server.Try(t, "agent", "eth0", "--policy", policyFileOf(t, "deny: [192.0.2.2]"))
+	if refused.Status != 1 || !strings.Contains(refused.Stderr, "root's SSH session from 192.0.2.2") {
+		t.Errorf("want a refusal, got %+v", refused)
+	}
+
+	agent := server.Xdplimit(t, "agent", "eth0", "--policy", policyFileOf(t, "deny: [192.0.2.3]"))
+	testbed.Check(t, agent.Start())
+	defer func() { _ = agent.Process.Kill(); _ = agent.Wait() }()
+	testbed.Eventually(t, "a guest to be denied", func() bool { return strings.Contains(server.Try(t, "policy").Stdout, "192.0.2.3") })
+}
+
 func TestSSHSessionComesBackUnconfirmed(t *testing.T) {
 	host, operator := testbed.Pair(t)
 	server := startSSHServer(t, host)

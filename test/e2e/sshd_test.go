@@ -139,3 +139,14 @@ func (s *sshSession) wantRefusal(t *testing.T, command string, words ...string) 
 		}
 	}
 }
+
+// becomeNobody makes the session one of an ordinary user.
+func (s *sshSession) becomeNobody(t *testing.T) {
+	t.Helper()
+	_, err := fmt.Fprintln(s.input, "exec setpriv --reuid 65534 --regid 65534 --clear-groups sh -c 'echo ready; exec sh'")
+	testbed.Check(t, err)
+	if !s.lines.Scan() { // until then, the old shell could swallow the next command
+		t.Fatalf("the session ended: %v", s.lines.Err())
+	}
+	s.mustRun(t, `test "$(id -u)" = 65534`)
+}
