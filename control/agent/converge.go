@@ -65,13 +65,13 @@ func (a *agent) attachFirst(ctx context.Context) error {
 		names = a.Interfaces // for Attach to say what there is instead
 	}
 	if err := a.guardRedis(ctx, indexes, file.policy); err != nil {
-		return withoutConfirm(err)
+		return reword(err)
 	}
 	limiter, _, err := control.Attach(a.BPFFS, control.Attachment{
 		Interfaces: names, XDP: a.XDP, Edit: control.Replace(file.policy), Options: options,
 	})
 	if err != nil {
-		return withoutConfirm(err)
+		return reword(err)
 	}
 	defer limiter.Close() // it would keep the lists alive
 	a.membership.recordRedis(ctx, limiter)
@@ -99,8 +99,11 @@ func (a *agent) guardRedis(ctx context.Context, indexes []int, p *policy.Policy)
 	return lifeline.Check(lifelines, lifeline.State{}, lifeline.State{Policy: p})
 }
 
-// withoutConfirm words a refusal for the agent, which has no --confirm-within.
-func withoutConfirm(err error) error {
+// reword gives a refusal the remedy that suits the agent, which has no --confirm-within.
+func reword(err error) error {
+	if errors.Is(err, control.ErrPending) {
+		return fmt.Errorf("%w: reload the agent once it is confirmed or undone", control.ErrPending)
+	}
 	if refusal, ok := errors.AsType[*lifeline.Refusal](err); ok {
 		return fmt.Errorf("refused: %s: put %s on the allow list, or start the agent with --force", refusal.Harm(), refusal.Lifeline.Peer.Addr())
 	}

@@ -88,7 +88,7 @@ func (a *agent) applyFile() error {
 	defer limiter.Close()
 	outcome, err := limiter.Apply(file.policy, a.fileOptions())
 	if err != nil {
-		return withoutConfirm(err)
+		return reword(err)
 	}
 	a.Log.Info("applied the policy file", "file", a.PolicyFile, "changed", outcome.Changed)
 	return file.remember(limiter)

@@ -114,7 +114,7 @@ func (a *agent) runsOwnProgram() bool {
 func (a *agent) join(names []string, xdp control.XDPMode) error {
 	limiter, outcome, err := control.Attach(a.BPFFS, control.Attachment{Interfaces: names, XDP: xdp, Options: a.options()})
 	if err != nil {
-		return withoutConfirm(err)
+		return reword(err)
 	}
 	if outcome.Upgraded {
 		a.Log.Info("upgraded the program in place")
