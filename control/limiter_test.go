@@ -3,6 +3,8 @@ package control_test
 import (
 	"errors"
 	"net/netip"
+	"os"
+	"path/filepath"
 	"testing"
 	"time"
 
@@ -109,4 +111,36 @@ func TestWatcherSeesEveryPacketOfLightTraffic(t *testing.T) {
 			t.Errorf("sample is %+v", s)
 		}
 	}
+}
+
+func TestStateOfADeletedNamespaceIsSweptByTheNextAttach(t *testing.T) {
+	bpffs := testbed.BPFFS(t)
+	folders := func() int {
+		entries, err := os.ReadDir(filepath.Join(bpffs, "xdplimit"))
+		testbed.Check(t, err)
+		return len(entries)
+	}
+	start := func(t *testing.T) *testbed.Host {
+		host, _ := testbed.Pair(t)
+		host.BPFFS = bpffs
+		attach(t, host, "mode: observe")
+		return host
+	}
+	// Namespaces that are made first cannot be given the deleted one's inode.
+	last, _ := testbed.Pair(t)
+	last.BPFFS = bpffs
+	start(t)
+	waiting := start(t)
+	testbed.Check(t, waiting.Command("sleep", "60").Start())
+	waiting.Exec(t, "ip link delete eth0")
+	t.Run("deleted", func(t *testing.T) { start(t) })
+
+	testbed.Eventually(t, "only the deleted namespace's folder to go", func() bool {
+		attach(t, last, "mode: observe")
+		last.In(t, func() error {
+			_, err := control.Detach(bpffs, nil)
+			return err
+		})
+		return folders() == 2
+	})
 }

@@ -24,7 +24,10 @@ const DefaultBPFFS = "/sys/fs/bpf"
 // number, and a migration in Folder.Open.
 const Layout = 1
 
-const layoutPrefix = "layout_"
+const (
+	folderPrefix = "netns_"
+	layoutPrefix = "layout_"
+)
 
 // ErrNotAttached means that this network namespace has no limiter.
 var ErrNotAttached = errors.New(`nothing is attached: start with "xdplimit attach IFACE --rate 1000/s"`)
@@ -47,7 +50,7 @@ func Locate(bpffs string) (Folder, error) {
 	if bpffs == "" {
 		bpffs = DefaultBPFFS
 	}
-	return Folder{maps.Pins(filepath.Join(bpffs, "xdplimit", fmt.Sprint("netns_", cookie)))}, nil
+	return Folder{maps.Pins(filepath.Join(bpffs, "xdplimit", fmt.Sprint(folderPrefix, cookie)))}, nil
 }
 
 // Exists reports whether there is anything to detach or clean up.
@@ -127,6 +130,10 @@ func (f Folder) Create() (*maps.Maps, error) {
 	if err := maps.PutJSON(f.Pins, fmt.Sprint(layoutPrefix, Layout), Layout); err != nil {
 		return nil, err
 	}
+	if err := f.recordNamespace(); err != nil {
+		return nil, err
+	}
+	f.sweepOrphans()
 	return maps.Create(f.Pins, maps.SystemClock{})
 }
 

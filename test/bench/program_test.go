@@ -32,6 +32,16 @@ func BenchmarkAlgorithms(b *testing.B) {
 	}
 }
 
+// BenchmarkOutgoingPort is a flood at a port that connections go out from,
+// where each packet's socket is looked up in case it is a reply.
+func BenchmarkOutgoingPort(b *testing.B) {
+	r := newRig(b)
+	program := r.limiter(parse(b, perSource))
+	ns := r.measure(subject{program: program, load: load{sources: 1 << 10, cpus: 1}},
+		subject{program: program, load: load{sources: 1 << 10, cpus: 1, port: 50000}})
+	report(b, ns[0], "service-port-ns", ns[1], "outgoing-port-ns")
+}
+
 // BenchmarkRules is the last of 256 port rules against the only one.
 func BenchmarkRules(b *testing.B) {
 	const port = 2000
