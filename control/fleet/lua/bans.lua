@@ -71,7 +71,7 @@ end
 
 -- ban: microseconds; whether forced; sources.
 function operations.ban()
-  local room = max_entries - call('ZCARD', log)
+  local room = math.max(0, max_entries - call('ZCARD', log))
   return change(FIRST + 2, room, function(_, lifted, ends)
     return lifted, math.max(ends, now_us + ARGV[FIRST]), ARGV[FIRST + 1]
   end)

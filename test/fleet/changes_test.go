@@ -1,0 +1,258 @@
+package fleet_test
+
+import (
+	"crypto/sha1"
+	"encoding/json"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/xdplimit/xdplimit/control"
+	"github.com/xdplimit/xdplimit/control/fleet"
+	"github.com/xdplimit/xdplimit/internal/testbed"
+)
+
+const keys = "xdplimit:1:{default}:"
+
+var everywhere, nowhere = []bool{true, true, true}, []bool{false, false, false}
+
+// spreading returns how long after a command is started no server hears a source.
+func (r *rig) spreading(source string, args ...string) time.Duration {
+	r.wantHeard(source, everywhere...)
+	start := time.Now()
+	cmd := r.operator.Xdplimit(r.t, append([]string{"fleet", "--redis", r.url}, args...)...)
+	testbed.Check(r.t, cmd.Start())
+	testbed.Eventually(r.t, "the change to spread", func() bool { return slices.Equal(r.hearing(source), nowhere) })
+	took := time.Since(start)
+	testbed.Check(r.t, cmd.Wait())
+	return took
+}
+
+// The quickest of three counts, since a busy machine can hold up any one.
+func TestChangesAreInForceWithinASecond(t *testing.T) {
+	t.Parallel()
+	r := startRig(t, "")
+	var bans, policies []time.Duration
+	for i := range 3 {
+		banned, denied := fmt.Sprint("203.0.113.", i), fmt.Sprint("198.51.100.", i)
+		bans = append(bans, r.spreading(banned, "ban", banned))
+		policies = append(policies, r.spreading(denied, "apply", r.write("deny: ["+denied+"]")))
+	}
+	t.Logf("bans took %v, and policies %v", bans, policies)
+	if slices.Min(bans) > time.Second || slices.Min(policies) > time.Second {
+		t.Error("that is more than a second")
+	}
+}
+
+func TestAPolicyTravelsWithItsListsAndReachesLateHosts(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, "")
+	r.start(r.servers[:2]...)
+	var entries strings.Builder
+	for i := range 20_000 {
+		fmt.Fprintf(&entries, "10.%d.%d.1\n", i>>8, i&255)
+	}
+	list := r.write(entries.String() + "2001:db8:bad::/48\n")
+	file := r.write(perRule + "deny: [{file: " + list + "}]")
+
+	r.run(0, "dry run", "apply", file, "--dry-run")
+	r.run(2, "10mb/s", "apply", r.write("capacity: [{rate: 10mb/s}]"))
+	r.wantHeard("10.1.2.1", everywhere...)
+	r.run(0, "in force on 2 hosts", "apply", file)
+	r.run(0, `"changed": false`, "apply", file, "--json")
+	r.wantHeard("10.1.2.1", false, false, true)
+
+	testbed.Check(t, os.Remove(list))
+	r.start(r.servers[2])
+	r.heardBy("10.1.2.1", nowhere...)
+	r.wantHeard("2001:db8:bad::1", nowhere...)
+	r.wantHeard("10.1.2.2", everywhere...)
+	if got := r.servers[2].status(); got.Origin.Kind != control.FromFleet || got.Hash != r.status().Policy {
+		t.Errorf("the late host has policy %s from %+v", got.Hash, got.Origin)
+	}
+}
+
+func TestARestartNeitherUndoesNorRepeatsAChange(t *testing.T) {
+	t.Parallel()
+	r := startRig(t, "")
+	s, file := r.servers[0], r.write("deny: [203.0.113.1]")
+	r.run(0, "on 3 hosts", "apply", file)
+	r.run(0, "on 3 hosts", "ban", "203.0.113.2", "203.0.113.3")
+	r.run(0, "on 3 hosts", "unban", "203.0.113.4")
+	s.Run(t, "deny", "203.0.113.5")
+	s.Run(t, "unban", "203.0.113.2")
+	s.Run(t, "ban", "203.0.113.4")
+
+	s.kill()
+	r.run(0, "", "unban", "203.0.113.3")
+	r.start(s)
+	r.heardBy("203.0.113.3", everywhere...)
+	r.wantHeard("203.0.113.1", nowhere...)
+	r.wantHeard("203.0.113.2", true, false, false)
+	r.wantHeard("203.0.113.4", false, true, true)
+	r.wantHeard("203.0.113.5", false, true, true)
+	hosts := r.status().Hosts
+	if drifted := slices.DeleteFunc(slices.Clone(hosts), func(h fleet.Host) bool { return !h.Drifted }); len(hosts) != 3 || len(drifted) != 1 {
+		t.Errorf("want one of three hosts drifted: %+v", hosts)
+	}
+
+	r.run(0, "on 3 hosts", "apply", file)
+	r.wantHeard("203.0.113.5", everywhere...)
+}
+
+func TestBans(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, "")
+	r.run(0, "No agent has joined", "ban", "203.0.113.1", "2001:db8:bad::1", "--for", "-1")
+	r.run(0, "", "ban", "203.0.113.1", "--for", "1ms")
+	r.run(2, "deny", "ban", "203.0.113.0/24")
+	r.start(r.servers...)
+	r.heardBy("203.0.113.1", nowhere...)
+	r.wantHeard("2001:db8:bad::2", nowhere...)
+
+	// A host that misses the unban must not keep the longer ban.
+	r.servers[0].kill()
+	r.run(0, "", "unban", "203.0.113.1")
+	r.run(0, "on 2 of 3 hosts", "ban", "203.0.113.1", "--for", "1h")
+	r.start(r.servers[0])
+	r.eventually("the ban to last an hour", func() bool {
+		var listed []control.Ban
+		var raw json.RawMessage
+		r.servers[0].JSON(t, &raw, "bans")
+		testbed.Check(t, json.Unmarshal(raw, &listed))
+		return len(listed) == 2 && time.Until(listed[0].Until).Round(time.Minute) == time.Hour
+	})
+
+	r.run(0, "on 3 hosts", "ban", "203.0.113.2", "--for", "1s")
+	r.heardBy("203.0.113.2", everywhere...)
+}
+
+func TestEachHostKeepsItsOwnGuard(t *testing.T) {
+	t.Parallel()
+	r := startRig(t, "")
+	const gateway = "192.0.2.200"
+	r.servers[1].Exec(t, "ip route add default via "+gateway)
+
+	r.run(1, "gateway", "ban", gateway, "203.0.113.1")
+	r.wantHeard("203.0.113.1", nowhere...)
+	r.wantHeard(gateway, false, true, false)
+	r.run(0, "on 3 hosts", "unban", gateway)
+
+	file := r.write("deny: [" + gateway + ", 203.0.113.2]")
+	r.run(1, "in force on 2 of 3 hosts", "apply", file)
+	r.run(0, "refused: ", "status")
+	r.servers[1].Exec(t, "ip route del default")
+	time.Sleep(time.Second)
+	r.wantHeard("203.0.113.2", false, true, false) // a refusal is final
+	r.servers[1].Exec(t, "ip route add default via "+gateway)
+	r.run(0, "in force on 3 hosts", "apply", file, "--force")
+
+	r.run(1, "Redis", "apply", r.write("deny: ["+r.operator.IPv4.String()+"]"))
+	r.wantHeard("203.0.113.2", nowhere...)
+}
+
+func TestConfirmWithin(t *testing.T) {
+	t.Parallel()
+	r := startRig(t, "")
+	first, second := r.write("deny: [203.0.113.1]"), r.write("deny: [203.0.113.2]")
+	r.run(1, "no change awaits", "confirm")
+	r.run(0, "fleet confirm", "apply", first, "--confirm-within", "1m")
+	r.wantHeard("203.0.113.1", nowhere...)
+	r.run(0, "pending: ", "status")
+	r.run(1, "waiting to be confirmed", "apply", second)
+	r.run(0, "kept on 3 hosts", "confirm")
+	for _, s := range r.servers {
+		if by := s.status().ConfirmBy; !by.IsZero() {
+			t.Errorf("%s will still undo it at %s", s.IPv4, by)
+		}
+	}
+
+	r.run(0, "on 3 hosts", "apply", second, "--confirm-within", "6s")
+	r.servers[2].reboot()
+	r.start(r.servers[2])
+	r.servers[0].kill()
+	r.heardBy("203.0.113.2", everywhere...)
+	r.heardBy("203.0.113.1", nowhere...)
+	r.eventually("the change to expire", func() bool { return r.status().Pending == nil })
+	r.run(1, "no change awaits", "confirm")
+}
+
+func TestAPolicyThatCutsHostsOffCannotBeConfirmed(t *testing.T) {
+	t.Parallel()
+	r := startRig(t, "")
+	file := r.write("deny: [203.0.113.1, " + r.operator.IPv4.String() + "]")
+	r.run(0, "on 0 of 3 hosts", "apply", file, "--force", "--confirm-within", "12s")
+	r.run(1, "may have cut it off", "confirm")
+	r.heardBy("203.0.113.1", everywhere...)
+	r.eventually("the hosts to return", func() bool {
+		return !slices.ContainsFunc(r.status().Hosts, func(h fleet.Host) bool { return h.Silent })
+	})
+}
+
+func TestGarbageInRedisChangesNoPolicy(t *testing.T) {
+	t.Parallel()
+	r := startRig(t, "")
+	r.run(0, "on 3 hosts", "apply", r.write(perRule+"deny: [203.0.113.1]"))
+	r.run(0, "on 3 hosts", "ban", "203.0.113.2")
+	want := r.status().Policy
+	unchanged := func() {
+		t.Helper()
+		for _, s := range r.servers {
+			if got := s.status().Hash; got != want {
+				t.Fatalf("%s has policy %s, want %s", s.IPv4, got, want)
+			}
+		}
+		r.wantHeard("203.0.113.2", nowhere...)
+	}
+
+	for name, spoil := range map[string]func(key string){
+		"text": func(key string) { r.redis.Do("SET", key, "garbage") },
+		"lists": func(key string) {
+			r.redis.Do("EVAL", "redis.call('DEL', KEYS[1]); return redis.call('RPUSH', KEYS[1], 1)", 1, key)
+		},
+		"fields": func(key string) {
+			head := fmt.Sprint(time.Now().Add(time.Hour).UnixMicro(), " x")
+			r.redis.Admin.HSet(t.Context(), key, "head", head, "body", "{}", "203.0.113.2/32", "\xff")
+		},
+	} {
+		for _, key := range []string{"policy", "trial", "bans", "banlog", "banexpiry", "ledger0", "ledger1", "heard", "reports", "turns"} {
+			spoil(keys + key)
+		}
+		r.eventually("Redis to heal from "+name, func() bool {
+			s := r.status()
+			return s.Policy == want && s.Pending == nil && s.Bans == 1 && len(s.Hosts) == 3
+		})
+		unchanged()
+	}
+
+	// These pass the checksum, as the work of a faulty or newer release would.
+	for body, reason := range map[string]string{
+		`{"format":1,"policy":{"mode":"sideways"}}`:             "sideways",
+		`{"format":1,"policy":{"mode":"observe","novelty":[]}}`: "upgrade xdplimit",
+		`{"format":2,"policy":{"mode":"observe"}}`:              "format 2",
+	} {
+		stamp := fmt.Sprint(time.Now().UnixMicro())
+		r.redis.Do("HSET", keys+"policy", "head", fmt.Sprintf("%s %x", stamp, sha1.Sum([]byte(stamp+body))), "body", body)
+		r.eventually("all to refuse "+body, func() bool {
+			return !slices.ContainsFunc(r.status().Hosts, func(h fleet.Host) bool { return !strings.Contains(h.Refusal, reason) })
+		})
+		unchanged()
+	}
+	r.run(0, "in force on 3 hosts", "apply", r.write(perRule))
+}
+
+func TestAHostBringsNothingToAnotherFleet(t *testing.T) {
+	t.Parallel()
+	r := startRig(t, "")
+	r.run(0, "on 3 hosts", "apply", r.write(perRule))
+	r.run(0, "on 3 hosts", "ban", "203.0.113.1")
+	r.servers[0].kill()
+	r.url += "/1"
+	r.start(r.servers[0])
+	if s := r.status(); s.Policy != "" || s.Bans != 0 || len(s.Hosts) != 1 {
+		t.Errorf("the other fleet is now %+v", s)
+	}
+}
