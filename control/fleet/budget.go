@@ -87,8 +87,11 @@ type bucket struct {
 	offered, admitted meter
 	grant             grant
 
-	heavyAt time.Time // sources only
+	// These are for sources only.
+	heavyAt time.Time
 	dueAt   time.Time
+	claimed float64 // the demand last sent
+	eager   int     // exchanges to come that it must be in
 }
 
 func newBucket(l *limit, source netip.Prefix) *bucket {
@@ -212,7 +215,9 @@ func (b *budget) trade(ctx context.Context, f *Fleet, host string, report []byte
 	granted := slices.Concat(b.common, due)
 	for i, c := range granted {
 		c.grant = a.grants[i]
-		c.dueAt = b.roundStart.Add(c.patience())
+	}
+	for _, c := range due {
+		c.schedule(b.roundStart)
 	}
 	return granted, a, nil
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"log/slog"
 	"net/netip"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -42,11 +43,12 @@ type follower struct {
 	host    string
 	answers chan *answer
 
-	note   note
-	saved  note
-	bans   banState
-	retry  backoff // of a policy that failed for a reason that may pass
-	hashes hashCache
+	note    note
+	saved   note
+	bans    banState
+	retry   backoff // of a policy that failed for a reason that may pass
+	hashes  hashCache
+	guarded []netip.AddrPort
 
 	mu        sync.Mutex
 	published progress
@@ -100,10 +102,27 @@ func (fo *follower) follow(ctx context.Context, a *answer) error {
 	if fo.note.Joined == 0 {
 		fo.note.Joined = a.now
 	}
+	if err := fo.guardRedis(); err != nil {
+		return err
+	}
 	return errors.Join(
 		fo.followBans(ctx, a.heads.bans), fo.save(),
 		fo.followPolicy(ctx, a.heads), fo.save(),
 	)
+}
+
+// guardRedis tells the lock-out guard of a master that Sentinel or Cluster has
+// only just led to, before anything read from it is applied.
+func (fo *follower) guardRedis() error {
+	addresses := fo.fleet.server.known()
+	if slices.Equal(addresses, fo.guarded) {
+		return nil
+	}
+	err := fo.limiter.WriteNote(control.RedisNote, addresses)
+	if err == nil {
+		fo.guarded = addresses
+	}
+	return err
 }
 
 func (fo *follower) save() error {

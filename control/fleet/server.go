@@ -223,6 +223,10 @@ func (s *server) addresses(ctx context.Context) []netip.AddrPort {
 			s.remember(netip.AddrPortFrom(ip, uint16(port)))
 		}
 	}
+	return s.known()
+}
+
+func (s *server) known() []netip.AddrPort {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return slices.SortedFunc(maps.Keys(s.reached), netip.AddrPort.Compare)

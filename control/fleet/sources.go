@@ -27,7 +27,11 @@ const (
 	// Every source that is kept must get its turn well within a lease.
 	roundsPerTurn = 8
 
+	// A source that no hosts contend for can wait this long between exchanges.
 	calmPatience = time.Second
+
+	// The first host to report a surge cannot know yet that others have it too.
+	eagerRounds = 3
 )
 
 type sourceKey struct {
@@ -87,7 +91,7 @@ func (s *sources) sample(from netip.Addr, f flow) {
 		b := s.heavy[key]
 		if b == nil && len(s.heavy) < 2*s.room() && s.sieve.passes(key, amount, s.threshold()) {
 			b = newBucket(l, key.source)
-			b.heavyAt, b.dueAt = s.now, s.now
+			b.heavyAt, b.dueAt, b.eager = s.now, s.now, eagerRounds
 			s.heavy[key] = b
 		}
 		if b != nil {
@@ -106,6 +110,12 @@ func (s *sources) endRound(now time.Time, seconds float64, hosts int) {
 		b.endRound(seconds, 1/float64(hosts))
 		if b.offered.rate >= s.threshold() {
 			b.heavyAt = now
+		}
+		if b.surged() {
+			b.eager = eagerRounds
+			if b.dueAt.After(now) {
+				b.dueAt = now
+			}
 		}
 		if now.Sub(b.heavyAt) > max(minLinger, b.limit.refill) {
 			delete(s.heavy, key)
@@ -143,10 +153,13 @@ func (s *sources) due(now time.Time, hosts int) (due []*bucket) {
 // contended reports whether several hosts together use much of a source's limit.
 func (b *bucket) contended() bool { return b.grant.Among > 1 && b.grant.Used > 0.5 }
 
-// patience is how long a source can do without an exchange.
-func (b *bucket) patience() time.Duration {
-	if b.contended() {
-		return 0
+// surged reports whether a source sends far more than was last claimed for it.
+func (b *bucket) surged() bool { return b.demand() > 2*b.claimed+heavyPart }
+
+// schedule sets a source's next exchange, once it has had one.
+func (b *bucket) schedule(now time.Time) {
+	b.claimed, b.eager, b.dueAt = b.demand(), max(b.eager-1, 0), now
+	if b.eager == 0 && !b.contended() {
+		b.dueAt = now.Add(calmPatience - round/2)
 	}
-	return calmPatience - round/2
 }

@@ -68,7 +68,8 @@ func prepare(t testing.TB, config []string) (*Server, []string) {
 		s.Admin.Close()
 		s.Kill()
 		if log, _ := os.ReadFile(filepath.Join(dir, "log")); t.Failed() {
-			t.Logf("redis-server:\n%s", bytes.TrimSpace(log[max(0, len(log)-600):]))
+			lines := bytes.Split(bytes.TrimSpace(log), []byte("\n"))
+			t.Logf("the last word of redis-server: %s", lines[len(lines)-1])
 		}
 		os.RemoveAll(dir)
 	})

@@ -34,7 +34,7 @@ func (r *rig) spreading(source string, args ...string) time.Duration {
 // The quickest of three counts, since a busy machine can hold up any one.
 func TestChangesAreInForceWithinASecond(t *testing.T) {
 	t.Parallel()
-	r := startRig(t, "")
+	r := startRig(t, noLimits)
 	var bans, policies []time.Duration
 	for i := range 3 {
 		banned, denied := fmt.Sprint("203.0.113.", i), fmt.Sprint("198.51.100.", i)
@@ -49,7 +49,7 @@ func TestChangesAreInForceWithinASecond(t *testing.T) {
 
 func TestAPolicyTravelsWithItsListsAndReachesLateHosts(t *testing.T) {
 	t.Parallel()
-	r := newRig(t, "")
+	r := newRig(t, noLimits)
 	r.start(r.servers[:2]...)
 	var entries strings.Builder
 	for i := range 20_000 {
@@ -77,7 +77,7 @@ func TestAPolicyTravelsWithItsListsAndReachesLateHosts(t *testing.T) {
 
 func TestARestartNeitherUndoesNorRepeatsAChange(t *testing.T) {
 	t.Parallel()
-	r := startRig(t, "")
+	r := startRig(t, noLimits)
 	s, file := r.servers[0], r.write("deny: [203.0.113.1]")
 	r.run(0, "on 3 hosts", "apply", file)
 	r.run(0, "on 3 hosts", "ban", "203.0.113.2", "203.0.113.3")
@@ -105,7 +105,7 @@ func TestARestartNeitherUndoesNorRepeatsAChange(t *testing.T) {
 
 func TestBans(t *testing.T) {
 	t.Parallel()
-	r := newRig(t, "")
+	r := newRig(t, noLimits)
 	r.run(0, "No agent has joined", "ban", "203.0.113.1", "2001:db8:bad::1", "--for", "-1")
 	r.run(0, "", "ban", "203.0.113.1", "--for", "1ms")
 	r.run(2, "deny", "ban", "203.0.113.0/24")
@@ -132,7 +132,7 @@ func TestBans(t *testing.T) {
 
 func TestEachHostKeepsItsOwnGuard(t *testing.T) {
 	t.Parallel()
-	r := startRig(t, "")
+	r := startRig(t, noLimits)
 	const gateway = "192.0.2.200"
 	r.servers[1].Exec(t, "ip route add default via "+gateway)
 
@@ -156,7 +156,7 @@ func TestEachHostKeepsItsOwnGuard(t *testing.T) {
 
 func TestConfirmWithin(t *testing.T) {
 	t.Parallel()
-	r := startRig(t, "")
+	r := startRig(t, noLimits)
 	first, second := r.write("deny: [203.0.113.1]"), r.write("deny: [203.0.113.2]")
 	r.run(1, "no change awaits", "confirm")
 	r.run(0, "fleet confirm", "apply", first, "--confirm-within", "1m")
@@ -182,7 +182,7 @@ func TestConfirmWithin(t *testing.T) {
 
 func TestAPolicyThatCutsHostsOffCannotBeConfirmed(t *testing.T) {
 	t.Parallel()
-	r := startRig(t, "")
+	r := startRig(t, noLimits)
 	file := r.write("deny: [203.0.113.1, " + r.operator.IPv4.String() + "]")
 	r.run(0, "on 0 of 3 hosts", "apply", file, "--force", "--confirm-within", "12s")
 	r.run(1, "may have cut it off", "confirm")
@@ -194,7 +194,7 @@ func TestAPolicyThatCutsHostsOffCannotBeConfirmed(t *testing.T) {
 
 func TestGarbageInRedisChangesNoPolicy(t *testing.T) {
 	t.Parallel()
-	r := startRig(t, "")
+	r := startRig(t, noLimits)
 	r.run(0, "on 3 hosts", "apply", r.write(perRule+"deny: [203.0.113.1]"))
 	r.run(0, "on 3 hosts", "ban", "203.0.113.2")
 	want := r.status().Policy
@@ -246,7 +246,7 @@ func TestGarbageInRedisChangesNoPolicy(t *testing.T) {
 
 func TestAHostBringsNothingToAnotherFleet(t *testing.T) {
 	t.Parallel()
-	r := startRig(t, "")
+	r := startRig(t, noLimits)
 	r.run(0, "on 3 hosts", "apply", r.write(perRule))
 	r.run(0, "on 3 hosts", "ban", "203.0.113.1")
 	r.servers[0].kill()

@@ -64,7 +64,7 @@ func TestBeforeAnyContactAHostHasTheWholeLimit(t *testing.T) {
 
 func TestALimitMadeWithoutRedisIsSharedEqually(t *testing.T) {
 	t.Parallel()
-	r := startRig(t, "")
+	r := startRig(t, noLimits)
 	r.redis.Kill()
 	r.servers[0].Run(t, "apply", r.write(perRule))
 	r.offer(3, 0, 0)
@@ -101,7 +101,7 @@ func TestOneHostFallsSilent(t *testing.T) {
 
 func TestAFlushLosesNothing(t *testing.T) {
 	t.Parallel()
-	r := startRig(t, "")
+	r := startRig(t, noLimits)
 	r.run(0, "on 3 hosts", "apply", r.write(perRule+"deny: [203.0.113.1]"))
 	r.run(0, "on 3 hosts", "ban", "203.0.113.2", "203.0.113.3")
 	r.run(0, "on 3 hosts", "unban", "203.0.113.3")

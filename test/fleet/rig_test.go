@@ -27,6 +27,7 @@ const (
 	limit    = 300 // packets a second
 	password = "hunter2"
 
+	noLimits  = "rules: []"
 	perRule   = "rules: [{name: app, protocol: udp, ports: [9000], limits: [{per: rule, rate: 300/s, fleet: true}]}]\n"
 	perSource = "rules: [{name: app, protocol: udp, ports: [9000], limits: [{per: source, rate: 300/s, fleet: true}]}]\n"
 )
