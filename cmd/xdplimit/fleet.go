@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -101,7 +102,8 @@ func applyToFleet(ctx context.Context, f *fleet.Fleet, p *policy.Policy, c *chan
 		if err != nil {
 			return err
 		}
-		if result.Hosts, err = sent.Wait(ctx, hostPatience); err != nil {
+		// Leave the operator time to confirm.
+		if result.Hosts, err = sent.Wait(ctx, min(hostPatience, cmp.Or(c.ConfirmWithin/2, hostPatience))); err != nil {
 			return err
 		}
 	}
@@ -229,7 +231,7 @@ func judgeOutcome(cmd *cobra.Command, f *fleet.Fleet, o *fleet.Outcome) error {
 		say(cmd, "Silent, and will catch up on return: %s.", nameHosts(o.Silent))
 	}
 	if len(o.Waiting) > 0 {
-		say(cmd, "xdplimit: not done after %s: %s: see \"xdplimit fleet status\"", formatSpan(hostPatience), nameHosts(o.Waiting))
+		say(cmd, "xdplimit: no answer yet from %s: see \"xdplimit fleet status\"", nameHosts(o.Waiting))
 	}
 	var reasons []string
 	refusers := map[string][]string{}

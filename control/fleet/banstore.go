@@ -1,6 +1,7 @@
 package fleet
 
 import (
+	"cmp"
 	"context"
 	_ "embed" // for the script
 	"fmt"
@@ -14,7 +15,7 @@ import (
 
 const (
 	// MaxBans is how many sources a fleet can ban. Every agent holds them all in memory.
-	MaxBans = 100_000
+	MaxBans = 50_000
 
 	// keepUnban is how long a host may be away and still hear of an unban.
 	keepUnban = 24 * time.Hour
@@ -22,16 +23,17 @@ const (
 	// endless is the stored length of a ban with no end.
 	endless = 100 * 365 * 24 * time.Hour
 
-	banPage = 2000
+	// banPage is how many bans one call handles, since every exchange waits for it.
+	banPage = 500
 )
 
 //go:embed lua/bans.lua
 var bansLua string
 
-var bansScript = newScript(bansLua, "bans", "banlog", "banexpiry")
+var bansScript = newScript(bansLua, "bans", "banlog", "banexpiry", "banendings")
 
 func (f *Fleet) runBans(ctx context.Context, operation string, args ...any) ([]string, error) {
-	return f.run(ctx, bansScript, append([]any{operation, MaxBans, keepUnban.Microseconds()}, args...)...)
+	return f.run(ctx, bansScript, append([]any{operation, keepUnban.Microseconds()}, args...)...)
 }
 
 // A ban is the latest word on one source. An unban is one that has ended.
@@ -112,6 +114,51 @@ func parseBan(entry []string, now stamp) (source netip.Prefix, b ban, ok bool) {
 	b.ends = here + min(max(ends, now), now+stamp(endless.Microseconds())).since(now)
 	b.kept = max(b.ends, here+b.lifted.since(now)+keepUnban)
 	return source, b, true
+}
+
+func (f *Fleet) countBans(ctx context.Context) (int, error) {
+	fields, err := f.runBans(ctx, "holding")
+	if err != nil {
+		return 0, err
+	}
+	return int(integer(fields[0])), nil
+}
+
+func appendSources(args []any, sources []netip.Prefix) []any {
+	for _, source := range sources {
+		args = append(args, source.String())
+	}
+	return args
+}
+
+// checkRoom refuses sources that would take the fleet past MaxBans.
+func (f *Fleet) checkRoom(ctx context.Context, sources []netip.Prefix) error {
+	var added int64
+	for page := range slices.Chunk(sources, banPage) {
+		fields, err := f.runBans(ctx, "count", appendSources(nil, page)...)
+		if err != nil {
+			return err
+		}
+		if added += integer(fields[1]); added > 0 && integer(fields[0])+added > MaxBans {
+			return fmt.Errorf("a fleet holds at most %d bans, counting a day's unbans: deny long lists in the policy instead", MaxBans)
+		}
+	}
+	return nil
+}
+
+// writeBans returns the positions in the log before and after.
+func (f *Fleet) writeBans(ctx context.Context, operation string, sources []netip.Prefix, args ...any) (before, last stamp, err error) {
+	for page := range slices.Chunk(sources, banPage) {
+		fields, err := f.runBans(ctx, operation, appendSources(slices.Clip(args), page)...)
+		if err != nil && before != 0 {
+			err = fmt.Errorf("only part of the change was sent, so run it again: %w", err)
+		}
+		if err != nil {
+			return 0, 0, err
+		}
+		before, last = cmp.Or(before, stampOf(fields[0])), stampOf(fields[1])
+	}
+	return before, last, nil
 }
 
 func (f *Fleet) restoreBans(ctx context.Context, sources []netip.Prefix, bans map[netip.Prefix]ban) error {

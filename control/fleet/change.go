@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"slices"
 	"time"
 
 	"github.com/xdplimit/xdplimit/control"
@@ -127,36 +128,43 @@ func (f *Fleet) Ban(ctx context.Context, sources []netip.Prefix, length time.Dur
 	if length <= 0 {
 		return nil, policy.Invalidf("a ban cannot last %s: give a time such as 10m, or -1 for no end", length)
 	}
+	sources, err := banSources(sources)
+	if err != nil {
+		return nil, err
+	}
+	if err := f.checkRoom(ctx, sources); err != nil {
+		return nil, err
+	}
 	return f.changeBans(ctx, "ban", sources, length.Microseconds(), o.Force)
 }
 
-// Unban lifts bans on every host, whether the fleet, the host or a rule made them.
+// Unban lifts bans on every host, whether the fleet, the host or a rule made
+// them. There is always room to undo a mistake.
 func (f *Fleet) Unban(ctx context.Context, sources []netip.Prefix) (*Change, error) {
+	sources, err := banSources(sources)
+	if err != nil {
+		return nil, err
+	}
 	return f.changeBans(ctx, "unban", sources)
 }
 
+func banSources(prefixes []netip.Prefix) ([]netip.Prefix, error) {
+	sources, err := control.BanSources(prefixes)
+	slices.SortFunc(sources, netip.Prefix.Compare)
+	if sources = slices.Compact(sources); len(sources) > MaxBans {
+		return nil, policy.Invalidf("%d sources are too many for a fleet: give at most %d, or deny them in the policy", len(sources), MaxBans)
+	}
+	return sources, err
+}
+
 func (f *Fleet) changeBans(ctx context.Context, operation string, sources []netip.Prefix, args ...any) (*Change, error) {
-	if len(sources) > MaxBans {
-		return nil, policy.Invalidf("%d sources are too many: give at most %d, or deny them in the policy", len(sources), MaxBans)
-	}
-	sources, err := control.BanSources(sources)
+	before, last, err := f.writeBans(ctx, operation, sources, args...)
 	if err != nil {
 		return nil, err
 	}
-	for _, source := range sources {
-		args = append(args, source.String())
-	}
-	fields, err := f.runBans(ctx, operation, args...)
-	if err != nil {
-		return nil, err
-	}
-	if len(fields) != 2 {
-		return nil, fmt.Errorf("a fleet holds at most %d bans, counting a day's unbans: deny long lists in the policy instead", MaxBans)
-	}
-	before, last := stampOf(fields[0]), stampOf(fields[1])
 	return &Change{fleet: f, handled: func(p progress) (bool, string) {
 		if before < p.Bans.RefusedAt && p.Bans.RefusedAt <= last {
-			return true, p.Bans.Refusal
+			return p.Bans.Position >= last, p.Bans.Refusal
 		}
 		return p.Bans.Position >= last, ""
 	}}, nil

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"maps"
 	"net/netip"
+	"runtime/debug"
 	"slices"
 	"time"
 
@@ -37,6 +38,9 @@ func (fo *follower) followBans(ctx context.Context, head string) error {
 		}
 		s.take(news)
 		fo.note.Progress.Bans.Position = news.next.position
+		if len(news.bans) > MaxBans/10 {
+			defer debug.FreeOSMemory() // an idle agent would hold on to it for minutes
+		}
 	}
 	return fo.restoreBans(ctx)
 }
@@ -84,7 +88,7 @@ func (fo *follower) restoreBans(ctx context.Context) error {
 	fo.log.Warn("Redis has lost bans of the fleet: putting them back", "count", len(s.lost))
 	err := fo.fleet.restoreBans(ctx, slices.Collect(maps.Keys(s.lost)), s.known)
 	if err == nil {
-		clear(s.lost)
+		s.lost = map[netip.Prefix]bool{}
 	}
 	return err
 }

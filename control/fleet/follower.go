@@ -147,7 +147,7 @@ func isFinal(err error) bool {
 }
 
 func refusalText(err error) string {
-	text := err.Error()
+	text := strings.TrimPrefix(err.Error(), "refused: ")
 	return strings.ToValidUTF8(text[:min(len(text), maxRefusalLength)], "")
 }
 

@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net"
 	"slices"
 	"time"
 
@@ -48,7 +49,7 @@ type storedPolicy struct {
 
 var errSuperseded = errors.New("the fleet's policy changed while it was being read")
 
-// encodePolicy returns the body, then the digest and entries of each list.
+// encodePolicy returns the body, then the name and bytes of each piece of its lists.
 func encodePolicy(p *policy.Policy, force bool) ([]any, error) {
 	encoded, err := json.Marshal(body{Format: format, Force: force, Policy: p})
 	if err != nil {
@@ -60,9 +61,34 @@ func encodePolicy(p *policy.Policy, force bool) ([]any, error) {
 		if err != nil {
 			return nil, err
 		}
-		args = append(args, digest, packed)
+		for start := 0; start < len(packed); start += pieceSize {
+			args = append(args, pieceName(digest, start), packed[start:min(start+pieceSize, len(packed))])
+		}
 	}
 	return args, nil
+}
+
+// Lists are stored in pieces, so that a thousand hosts can read one at once
+// without Redis holding a thousand copies, or making an exchange wait.
+const pieceSize = 256 << 10
+
+func pieceName(digest string, start int) string { return fmt.Sprint(digest, " ", start) }
+
+func (f *Fleet) readList(ctx context.Context, stored *storedPolicy, list *policy.Addresses) (packed []byte, err error) {
+	const largestEntry = 2 * net.IPv6len
+	for len(packed) <= (list.Count+1)*largestEntry {
+		fields, err := f.run(ctx, policyScript, "piece", string(stored.slot), stored.head, pieceName(list.Digest, len(packed)))
+		if err != nil {
+			return nil, err
+		}
+		if len(fields) == 0 {
+			return nil, errSuperseded
+		}
+		if packed = append(packed, fields[0]...); len(fields[0]) != pieceSize {
+			break
+		}
+	}
+	return packed, nil
 }
 
 func listsOf(p *policy.Policy) map[string]*policy.Addresses {
@@ -107,22 +133,17 @@ func (f *Fleet) readPolicy(ctx context.Context, slot policySlot) (*storedPolicy,
 }
 
 // fetchLists gives a decoded policy its lists, from the live policy where that has them.
-func (f *Fleet) fetchLists(ctx context.Context, stored *storedPolicy, p, live *policy.Policy) error {
+func (f *Fleet) fetchLists(ctx context.Context, stored *storedPolicy, p, live *policy.Policy) (err error) {
 	have, packed := listsOf(live), map[string][]byte{}
-	for digest := range listsOf(p) {
+	for digest, list := range listsOf(p) {
 		if have[digest] != nil {
 			continue
 		}
-		fields, err := f.run(ctx, policyScript, "list", string(stored.slot), stored.head, digest)
-		if err != nil {
+		if packed[digest], err = f.readList(ctx, stored, list); err != nil {
 			return err
 		}
-		if len(fields) == 0 {
-			return errSuperseded
-		}
-		packed[digest] = []byte(fields[0])
 	}
-	err := p.FetchListsFrom(func(digest string) ([]byte, error) {
+	err = p.FetchListsFrom(func(digest string) ([]byte, error) {
 		if kept := have[digest]; kept != nil {
 			return kept.Packed()
 		}

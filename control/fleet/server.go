@@ -22,9 +22,12 @@ import (
 )
 
 const (
-	// Every call has a deadline of its own; this one is for the largest lists.
-	transferTimeout = time.Minute
-	dialTimeout     = 2 * time.Second
+	dialTimeout  = 2 * time.Second
+	readTimeout  = 10 * time.Second // an exchange allows less
+	writeTimeout = time.Minute      // for the longest lists
+
+	// A frozen Cluster node sends no redirection, so only asking finds its successor.
+	clusterRefresh = 5 * time.Second
 
 	// One connection for the exchange, and one for policies and bans.
 	poolSize = 2
@@ -159,7 +162,7 @@ func (s *server) openStandalone(address string) error {
 		return err
 	}
 	o.Dialer, o.DialerRetries, o.MaxRetries, o.PoolSize = s.dial, 1, -1, poolSize
-	o.ContextTimeoutEnabled, o.ReadTimeout, o.WriteTimeout = true, transferTimeout, transferTimeout
+	o.ContextTimeoutEnabled, o.ReadTimeout, o.WriteTimeout = true, readTimeout, writeTimeout
 	if o.Network == "tcp" {
 		s.named = []string{o.Addr}
 	}
@@ -173,7 +176,7 @@ func (s *server) openSentinel(address string) error {
 		return err
 	}
 	o.Dialer, o.DialerRetries, o.MaxRetries, o.PoolSize = s.dial, 1, -1, poolSize
-	o.ContextTimeoutEnabled, o.ReadTimeout, o.WriteTimeout = true, transferTimeout, transferTimeout
+	o.ContextTimeoutEnabled, o.ReadTimeout, o.WriteTimeout = true, readTimeout, writeTimeout
 	s.named, s.client = slices.Clone(o.SentinelAddrs), redis.NewFailoverClient(o)
 	return nil
 }
@@ -184,7 +187,8 @@ func (s *server) openCluster(address string) error {
 		return err
 	}
 	o.Dialer, o.DialerRetries, o.MaxRetries, o.PoolSize = s.dial, 1, -1, poolSize
-	o.ContextTimeoutEnabled, o.ReadTimeout, o.WriteTimeout = true, transferTimeout, transferTimeout
+	o.ContextTimeoutEnabled, o.ReadTimeout, o.WriteTimeout = true, readTimeout, writeTimeout
+	o.ClusterStateReloadInterval = clusterRefresh
 	s.named, s.client = slices.Clone(o.Addrs), redis.NewClusterClient(o)
 	return nil
 }
@@ -237,7 +241,7 @@ var remedies = []struct{ symptom, remedy string }{
 	{"NOAUTH", "give the password, as in redis://:PASSWORD@HOST"},
 	{"unauthenticated", "give the password, as in redis://:PASSWORD@HOST"},
 	{"WRONGPASS", "check the user and password in the URL"},
-	{"NOPERM", "grant the user " + permissions},
+	{"NOPERM", "grant the user " + permissions + ", and in a Cluster +cluster|slots"},
 	{"MOVED", "this is a Redis Cluster: add ?cluster=true to the URL"},
 	{"READONLY", "this is a replica: name the master, or its Sentinels with ?master_name=NAME"},
 	{"unknown command 'evalsha'", "if this is a Sentinel, add ?master_name=NAME to the URL"},

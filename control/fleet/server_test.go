@@ -176,29 +176,55 @@ func TestSentinelLeadsToTheMaster(t *testing.T) {
 	wantError(t, useEverything(t, dial(t, url+"?master_name=other&password=hunter2", DefaultName)), "sentinel")
 }
 
+type node struct {
+	*redisbed.Server
+	port, bus string
+}
+
+// startCluster returns three masters, and a replica of the first.
+func startCluster(t *testing.T) (nodes []node) {
+	for i := range 4 {
+		n := node{port: redisbed.FreePort(t), bus: redisbed.FreePort(t)}
+		n.Server = redisbed.Start(t, "port "+n.port, "cluster-enabled yes", "cluster-port "+n.bus,
+			"user limiter on >hunter2 "+permissions+" +cluster|slots", "cluster-node-timeout 1500", "cluster-replica-validity-factor 0", "repl-diskless-sync-delay 0")
+		n.Do("CLUSTER", "SET-CONFIG-EPOCH", i+1)
+		if i < 3 {
+			n.Do("CLUSTER", "ADDSLOTSRANGE", i*16384/3, (i+1)*16384/3-1)
+		}
+		for _, other := range nodes {
+			n.Do("CLUSTER", "MEET", "127.0.0.1", other.port, other.bus)
+		}
+		nodes = append(nodes, n)
+	}
+	for _, n := range nodes {
+		testbed.Eventually(t, "the cluster to form", func() bool { return strings.Contains(n.Do("CLUSTER", "INFO"), "state:ok") })
+	}
+	nodes[3].Do("CLUSTER", "REPLICATE", nodes[0].Do("CLUSTER", "MYID"))
+	testbed.Eventually(t, "the replica to connect", func() bool { return strings.Contains(nodes[3].Do("INFO"), "link_status:up") })
+	return nodes
+}
+
 func TestCluster(t *testing.T) {
 	t.Parallel()
-	var nodes []*redisbed.Server
-	var port, bus string
-	for i := range 2 {
-		previousPort, previousBus := port, bus
-		port, bus = redisbed.FreePort(t), redisbed.FreePort(t)
-		node := redisbed.Start(t, "port "+port, "cluster-enabled yes", "cluster-port "+bus)
-		node.Do("CLUSTER", "ADDSLOTSRANGE", i*8192, i*8192+8191)
-		if i > 0 {
-			node.Do("CLUSTER", "MEET", "127.0.0.1", previousPort, previousBus)
+	nodes := startCluster(t)
+	url := "redis://limiter:hunter2@127.0.0.1:" + nodes[1].port
+	for _, name := range []string{"a", "b", "c", "}odd{"} {
+		testbed.Check(t, useEverything(t, dial(t, url+"?cluster=true", name)))
+	}
+	for i, n := range nodes[:3] {
+		if n.Do("DBSIZE") == "0" {
+			t.Errorf("no fleet is on master %d", i)
 		}
-		nodes = append(nodes, node)
 	}
-	for _, node := range nodes {
-		testbed.Eventually(t, "the cluster forms", func() bool { return strings.Contains(node.Do("CLUSTER", "INFO"), "state:ok") })
-	}
+	const onFirstMaster = "b"
+	wantError(t, useEverything(t, dial(t, url, onFirstMaster)), "cluster=true")
 
-	for _, name := range []string{"a", "b", "}odd{"} {
-		testbed.Check(t, useEverything(t, dial(t, "redis://127.0.0.1:"+port+"?cluster=true", name)))
+	f := dial(t, url+"?cluster=true", onFirstMaster)
+	exchanges := func() bool {
+		_, _, err := new(budget).trade(t.Context(), f, "a", nil)
+		return err == nil
 	}
-	if nodes[0].Do("DBSIZE") == "0" || nodes[1].Do("DBSIZE") == "0" {
-		t.Error("all fleets are on one node")
-	}
-	wantError(t, useEverything(t, dial(t, "redis://127.0.0.1:"+port, "b")), "cluster=true")
+	testbed.Eventually(t, "an exchange", exchanges)
+	nodes[0].Freeze()
+	testbed.Eventually(t, "an exchange with the frozen master's successor", exchanges)
 }

@@ -136,19 +136,6 @@ func (s *storedPolicy) hash() string {
 	return b.Policy.Hash()
 }
 
-func (f *Fleet) countBans(ctx context.Context) (count int, err error) {
-	news, err := f.readBans(ctx, cursor{})
-	if err != nil {
-		return 0, err
-	}
-	for _, b := range news.bans {
-		if b.left() > 0 {
-			count++
-		}
-	}
-	return count, nil
-}
-
 func (f *Fleet) hosts(ctx context.Context) ([]Host, error) {
 	fields, err := f.run(ctx, hostsScript, forgetAfter.Milliseconds())
 	if err != nil {

@@ -40,7 +40,7 @@ func TestADamagedListIsDiscardedUnlessTheHostHasIt(t *testing.T) {
 	stored := publish(t, f, text)
 	testbed.Check(t, fetch(t, f, stored, policy.New()))
 
-	server.Do("HSET", f.prefix+"policy", parse(t, text).Deny[0].Addresses.Digest, "garbage")
+	server.Do("HSET", f.prefix+"policy", pieceName(parse(t, text).Deny[0].Addresses.Digest, 0), "garbage")
 	testbed.Check(t, fetch(t, f, stored, parse(t, text)))
 	wantError(t, fetch(t, f, stored, policy.New()), "damaged")
 	if settled(t, f) != nil {

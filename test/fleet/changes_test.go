@@ -2,7 +2,6 @@ package fleet_test
 
 import (
 	"crypto/sha1"
-	"encoding/json"
 	"fmt"
 	"os"
 	"slices"
@@ -31,20 +30,23 @@ func (r *rig) spreading(source string, args ...string) time.Duration {
 	return took
 }
 
-// The quickest of three counts, since a busy machine can hold up any one.
+func (r *rig) spreadingOfBan(n int) time.Duration {
+	source := fmt.Sprintf("10.1.%d.%d", n>>8, n&255)
+	return r.spreading(source, "ban", source)
+}
+
+func (r *rig) spreadingOfPolicy(n int) time.Duration {
+	source := fmt.Sprintf("10.2.%d.%d", n>>8, n&255)
+	return r.spreading(source, "apply", r.write("deny: ["+source+"]"))
+}
+
+// This runs alone, and tries again, since a busy machine can hold up any one
+// attempt. BenchmarkSpreading has the figures.
 func TestChangesAreInForceWithinASecond(t *testing.T) {
-	t.Parallel()
 	r := startRig(t, noLimits)
-	var bans, policies []time.Duration
-	for i := range 3 {
-		banned, denied := fmt.Sprint("203.0.113.", i), fmt.Sprint("198.51.100.", i)
-		bans = append(bans, r.spreading(banned, "ban", banned))
-		policies = append(policies, r.spreading(denied, "apply", r.write("deny: ["+denied+"]")))
-	}
-	t.Logf("bans took %v, and policies %v", bans, policies)
-	if slices.Min(bans) > time.Second || slices.Min(policies) > time.Second {
-		t.Error("that is more than a second")
-	}
+	n := 0
+	r.eventually("a ban to take under a second", func() bool { n++; return r.spreadingOfBan(n) < time.Second })
+	r.eventually("a policy to take under a second", func() bool { n++; return r.spreadingOfPolicy(n) < time.Second })
 }
 
 func TestAPolicyTravelsWithItsListsAndReachesLateHosts(t *testing.T) {
@@ -52,7 +54,7 @@ func TestAPolicyTravelsWithItsListsAndReachesLateHosts(t *testing.T) {
 	r := newRig(t, noLimits)
 	r.start(r.servers[:2]...)
 	var entries strings.Builder
-	for i := range 20_000 {
+	for i := range 40_000 {
 		fmt.Fprintf(&entries, "10.%d.%d.1\n", i>>8, i&255)
 	}
 	list := r.write(entries.String() + "2001:db8:bad::/48\n")
@@ -120,9 +122,7 @@ func TestBans(t *testing.T) {
 	r.start(r.servers[0])
 	r.eventually("the ban to last an hour", func() bool {
 		var listed []control.Ban
-		var raw json.RawMessage
-		r.servers[0].JSON(t, &raw, "bans")
-		testbed.Check(t, json.Unmarshal(raw, &listed))
+		r.servers[0].JSON(t, &listed, "bans")
 		return len(listed) == 2 && time.Until(listed[0].Until).Round(time.Minute) == time.Hour
 	})
 
@@ -184,7 +184,8 @@ func TestAPolicyThatCutsHostsOffCannotBeConfirmed(t *testing.T) {
 	t.Parallel()
 	r := startRig(t, noLimits)
 	file := r.write("deny: [203.0.113.1, " + r.operator.IPv4.String() + "]")
-	r.run(0, "on 0 of 3 hosts", "apply", file, "--force", "--confirm-within", "12s")
+	r.try("apply", file, "--force", "--confirm-within", "10s")
+	r.wantHeard("203.0.113.1", nowhere...)
 	r.run(1, "may have cut it off", "confirm")
 	r.heardBy("203.0.113.1", everywhere...)
 	r.eventually("the hosts to return", func() bool {
@@ -218,7 +219,7 @@ func TestGarbageInRedisChangesNoPolicy(t *testing.T) {
 			r.redis.Admin.HSet(t.Context(), key, "head", head, "body", "{}", "203.0.113.2/32", "\xff")
 		},
 	} {
-		for _, key := range []string{"policy", "trial", "bans", "banlog", "banexpiry", "ledger0", "ledger1", "heard", "reports", "turns"} {
+		for _, key := range []string{"policy", "trial", "bans", "banlog", "banexpiry", "banendings", "ledger0", "ledger1", "heard", "reports", "turns"} {
 			spoil(keys + key)
 		}
 		r.eventually("Redis to heal from "+name, func() bool {

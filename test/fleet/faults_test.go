@@ -86,7 +86,7 @@ func TestOneHostFallsSilent(t *testing.T) {
 			mend := silence(r.servers[0])
 			r.offer(3, 3, 0.1)
 			r.settles("a host fell silent", fallBack, third, 2*third-0.1, 0.1)
-			r.run(0, "silent", "status")
+			r.eventually("status to say so", func() bool { return strings.Contains(r.try("status").Stdout, "silent") })
 			r.run(0, "on 2 of 3 hosts", "ban", "203.0.113.9")
 
 			mend()

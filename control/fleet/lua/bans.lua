@@ -4,9 +4,11 @@
 -- The head is the log's last position and its first, which tells one log from
 -- the next after a loss. ARGV[1] names the operation.
 
-local bans, log, expiry = KEYS[1], KEYS[2], KEYS[3]
-local max_entries, keep_unban_us = tonumber(ARGV[2]), tonumber(ARGV[3])
-local FIRST = 4
+-- An entry is dropped at its expiry, which for an unban is later than its end.
+local bans, log, expiry, endings = KEYS[1], KEYS[2], KEYS[3], KEYS[4]
+local keep_unban_us = tonumber(ARGV[2])
+local FIRST = 3
+local MOST_SWEPT = 2000 -- more than a call adds, and too few to hold up an exchange
 local operations = {}
 local position, first_position
 
@@ -20,7 +22,7 @@ end
 
 -- start_anew answers damage. The hosts see a new log, and fill it again.
 local function start_anew()
-  call('UNLINK', bans, log, expiry)
+  call('UNLINK', bans, log, expiry, endings)
   position, first_position = now_us, whole(now_us)
 end
 
@@ -30,11 +32,13 @@ local function open()
   if position == 0 or call('ZCOUNT', log, 1, last) ~= call('HLEN', bans) - 1 then
     start_anew()
   end
-  for _, source in ipairs(call('ZRANGEBYSCORE', expiry, '-inf', whole(now_us))) do
-    call('HDEL', bans, source)
-    call('ZREM', log, source)
+  local expired = call('ZRANGEBYSCORE', expiry, '-inf', whole(now_us), 'LIMIT', 0, MOST_SWEPT)
+  if #expired > 0 then
+    call('HDEL', bans, unpack(expired))
+    call('ZREM', log, unpack(expired))
+    call('ZREM', expiry, unpack(expired))
+    call('ZREM', endings, unpack(expired))
   end
-  call('ZREMRANGEBYSCORE', expiry, '-inf', whole(now_us))
 end
 
 local function close()
@@ -47,20 +51,14 @@ local function write(source, stamp, lifted, ends, forced)
   position = math.max(stamp_after(position), stamp)
   call('HSET', bans, source, string.format('%.0f %.0f %.0f %s', stamp, lifted, ends, forced))
   call('ZADD', log, whole(position), source)
+  call('ZADD', endings, whole(ends), source)
   call('ZADD', expiry, whole(math.max(ends, lifted + keep_unban_us)), source)
 end
 
 -- change writes a new entry for each source from ARGV[from] on, and returns the
--- positions before and after. With no room it writes nothing.
-local function change(from, room, next_entry)
-  for i = from, #ARGV do
-    room = room - 1 + call('HEXISTS', bans, ARGV[i])
-  end
+-- positions before and after.
+local function change(from, next_entry)
   local before = whole(position)
-  if room < 0 then
-    close()
-    return {}
-  end
   for i = from, #ARGV do
     local stamp, lifted, ends = parse(call('HGET', bans, ARGV[i]))
     stamp = stamp_after(math.max(stamp, position))
@@ -69,17 +67,32 @@ local function change(from, room, next_entry)
   return { before, close() }
 end
 
+-- count: sources. Returns how many entries there are, and how many of the sources have none.
+function operations.count()
+  local absent = 0
+  for _, entry in ipairs(call('HMGET', bans, unpack(ARGV, FIRST))) do
+    absent = absent + (entry and 0 or 1)
+  end
+  close()
+  return { whole(call('ZCOUNT', expiry, whole(now_us), '+inf')), whole(absent) }
+end
+
+-- holding returns how many bans have not ended.
+function operations.holding()
+  close()
+  return { whole(call('ZCOUNT', endings, whole(now_us), '+inf')) }
+end
+
 -- ban: microseconds; whether forced; sources.
 function operations.ban()
-  local room = math.max(0, max_entries - call('ZCARD', log))
-  return change(FIRST + 2, room, function(_, lifted, ends)
+  return change(FIRST + 2, function(_, lifted, ends)
     return lifted, math.max(ends, now_us + ARGV[FIRST]), ARGV[FIRST + 1]
   end)
 end
 
--- unban: sources. There is always room to undo a mistake.
+-- unban: sources.
 function operations.unban()
-  return change(FIRST, math.huge, function(stamp)
+  return change(FIRST, function(stamp)
     return stamp, 0, '0'
   end)
 end

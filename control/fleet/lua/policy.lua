@@ -1,5 +1,5 @@
--- A stored policy is a hash: its body, its lists by digest, and a head made of
--- its stamp and a checksum. One that awaits confirmation is the trial, and
+-- A stored policy is a hash: its body, the pieces of its lists, and a head made
+-- of its stamp and a checksum. One that awaits confirmation is the trial, and
 -- expires. ARGV[1] names the operation.
 
 local policy, trial = KEYS[1], KEYS[2]
@@ -30,7 +30,7 @@ local function store(key, stamp, first)
   return { head }
 end
 
--- publish: milliseconds to confirm within, or 0; the body; digests and lists.
+-- publish: milliseconds to confirm within, or 0; the body; names and pieces.
 function operations.publish()
   local stamp = stamp_after(math.max(stamp_of((intact(policy))), stamp_of((intact(trial)))))
   if ARGV[2] == '0' then
@@ -42,7 +42,7 @@ function operations.publish()
   return head
 end
 
--- restore: the stamp that it had; the body; digests and lists.
+-- restore: the stamp that it had; the body; names and pieces.
 function operations.restore()
   local stamp = stamp_of(ARGV[2])
   if stamp <= stamp_of((intact(policy))) then
@@ -58,8 +58,8 @@ function operations.read()
   return { head, body, whole(call('PTTL', key)) }
 end
 
--- list: the slot; its head; a digest.
-function operations.list()
+-- piece: the slot; its head; the piece's name.
+function operations.piece()
   local key = slots[ARGV[2]]
   if call('HGET', key, 'head') ~= ARGV[3] then
     return {}
