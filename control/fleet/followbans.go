@@ -156,7 +156,7 @@ func (fo *follower) impose(group []netip.Prefix, bans map[netip.Prefix]ban) erro
 		return nil
 	}
 	for len(group) > 0 {
-		err := fo.limiter.Ban(group, length, control.Options{Force: first.forced})
+		err := fo.limiter.Ban(group, length, control.Options{Force: first.forced, Unattended: true})
 		if !isFinal(err) {
 			return err
 		}
