@@ -79,7 +79,7 @@ func (p *topPage) summary() []string {
 	case p.Dropped.Packets == 0:
 		return []string{title, passed, observed + p.reasons(true)}
 	default: // a reason's count holds both
-		return []string{title, passed, dropped, observed + "both: " + p.reasons(true)}
+		return []string{title, passed, strings.TrimSpace(dropped), observed + "both: " + p.reasons(true)}
 	}
 }
 
