@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"os"
 	"slices"
 
 	"github.com/cilium/ebpf"
@@ -129,7 +130,18 @@ func (f Folder) Keep(l *Link) error {
 	if err := maps.PutJSON(f.Pins, aboutName(l.Index), l.Interface); err != nil {
 		return err
 	}
-	return f.Pin(linkName(l.Index), l.link)
+	// A live link must never wait under another name: after a kill it would
+	// filter unseen. So the dead one that it replaces steps aside, under a name
+	// that still keeps the limiter in being.
+	const retired = linkPrefix + "retired"
+	path := f.Path(linkName(l.Index))
+	if err := os.Rename(path, f.Path(retired)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	if err := l.link.Pin(path); err != nil {
+		return fmt.Errorf("pin %s: %w", path, err)
+	}
+	return f.Remove(retired)
 }
 
 // Suspend takes the program off an interface but keeps its pin, and with it

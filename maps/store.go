@@ -39,9 +39,12 @@ func (p Pins) Put(name string, m *ebpf.Map) error {
 	return p.Pin(name, clone)
 }
 
-// Pin is Put for a program or link that is not pinned yet.
+// Pin is Put for a program that is not pinned yet.
 func (p Pins) Pin(name string, object interface{ Pin(path string) error }) error {
 	const staged = "staged" // the lock keeps two processes from using it at once
+	if object.Pin(p.Path(name)) == nil {
+		return nil
+	}
 	if err := p.Remove(staged); err != nil {
 		return err
 	}
