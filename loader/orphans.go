@@ -3,24 +3,32 @@ package loader
 import (
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/xdplimit/xdplimit/maps"
 )
 
-// namespacePin holds the namespace's name as /proc shows it, "net:[INODE]".
 const namespacePin = "namespace"
 
+// namespace is how a network namespace shows in /proc. Both numbers are reused
+// once it is deleted, which can only put off a sweep.
+type namespace struct {
+	Name  string `json:"name"`  // "net:[INODE]", as a mount of it is called
+	Inode uint64 `json:"inode"` // of net/dev, which unlike ns/net anyone can read of any process
+}
+
 func (f Folder) recordNamespace() error {
+	var dev unix.Stat_t
 	name, err := os.Readlink("/proc/thread-self/ns/net")
-	if err != nil {
-		return err
+	if err := errors.Join(err, unix.Stat("/proc/thread-self/net/dev", &dev)); err != nil {
+		return fmt.Errorf("identify the network namespace: %w", err)
 	}
-	return maps.PutJSON(f.Pins, namespacePin, name)
+	return maps.PutJSON(f.Pins, namespacePin, namespace{name, dev.Ino})
 }
 
 // sweepOrphans removes the state of namespaces that were deleted with their
@@ -30,8 +38,8 @@ func (f Folder) sweepOrphans() {
 	names, _ := parent.Names(folderPrefix)
 	for _, name := range names {
 		other := Folder{maps.Pins(parent.Path(name))}
-		var namespace string
-		if other != f && maps.GetJSON(other.Pins, namespacePin, &namespace) == nil && !other.holdsAny() && !inUse(namespace) {
+		var n namespace
+		if other != f && maps.GetJSON(other.Pins, namespacePin, &n) == nil && !other.holdsAny() && !n.inUse() {
 			_ = other.Destroy()
 		}
 	}
@@ -46,15 +54,15 @@ func (f Folder) holdsAny() bool {
 	})
 }
 
-// inUse reports whether a process or a mount may be keeping a namespace alive.
-func inUse(namespace string) bool {
+// inUse reports whether a process or a mount may be keeping the namespace alive.
+func (n namespace) inUse() bool {
 	mounts, err := os.ReadFile("/proc/1/mountinfo")
-	if err != nil || strings.Contains(string(mounts), namespace) {
+	if err != nil || strings.Contains(string(mounts), n.Name) {
 		return true
 	}
-	links, _ := filepath.Glob("/proc/[0-9]*/ns/net")
-	return slices.ContainsFunc(links, func(link string) bool {
-		name, err := os.Readlink(link)
-		return name == namespace || err != nil && !errors.Is(err, fs.ErrNotExist)
+	processes, _ := filepath.Glob("/proc/[0-9]*")
+	return slices.ContainsFunc(processes, func(process string) bool {
+		var dev unix.Stat_t
+		return unix.Stat(process+"/net/dev", &dev) == nil && dev.Ino == n.Inode
 	})
 }
