@@ -9,6 +9,7 @@ import (
 	"github.com/xdplimit/xdplimit/loader"
 	"github.com/xdplimit/xdplimit/loader/queue"
 	"github.com/xdplimit/xdplimit/maps"
+	"github.com/xdplimit/xdplimit/policy"
 )
 
 // Detach takes the limiter off the named interfaces, or off all, and returns
@@ -64,7 +65,26 @@ func pickInterfaces(all []Interface, names []string) ([]Interface, error) {
 // destroy empties the queue first, since in generic mode only the program can
 // give waiting packets their addresses back.
 func (l *Limiter) destroy() error {
+	_ = l.stopQueueing() // damaged state must not stop a detach
 	return errors.Join(queue.Remove(), l.folder.Destroy())
+}
+
+// stopQueueing keeps the program from giving out tickets while the queue
+// drains, when no filter is left to take them.
+func (l *Limiter) stopQueueing() error {
+	m, err := l.folder.Open()
+	if err != nil {
+		return err
+	}
+	defer m.Close()
+	if live, err := m.Live(); err != nil || !maps.Queues(live.Policy) {
+		return err
+	}
+	draft, err := m.Draft(maps.Setting{Policy: policy.New(), Draining: true})
+	if err != nil {
+		return err
+	}
+	return m.Commit(draft, 0)
 }
 
 func (l *Limiter) release(interfaces []Interface) (err error) {

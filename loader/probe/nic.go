@@ -5,7 +5,6 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
-	"strings"
 	"unsafe"
 
 	"github.com/vishvananda/netlink"
@@ -38,7 +37,6 @@ func inspect(link netlink.Link) nic {
 	n := nic{name: link.Attrs().Name, driver: link.Type(), mtu: link.Attrs().MTU}
 	n.askEthtool()
 	n.native, n.jumbo = xdpSupport(link, n.driver)
-	n.hostOffloads = n.driver == "virtio_net" && fixedHostOffloads(virtioFeatures(link))
 	if bond, ok := link.(*netlink.Bond); ok {
 		n.bond = bond
 		links, _ := Links()
@@ -59,6 +57,7 @@ func (n *nic) askEthtool() {
 	defer unix.Close(socket)
 	if info, err := unix.IoctlGetEthtoolDrvinfo(socket, n.name); err == nil {
 		n.driver = unix.ByteSliceToString(info.Driver[:])
+		n.hostOffloads = n.driver == "virtio_net" && fixedHostOffloads(virtioFeatures(unix.ByteSliceToString(info.Bus_info[:])))
 	}
 	type value struct{ _, data uint32 }
 	const flagLRO = 1 << 15
@@ -113,15 +112,14 @@ func xdpFeatures(ifindex int) (uint64, bool) {
 }
 
 // virtioFeatures returns the negotiated features, a digit for each bit. It
-// finds the device by its address, because after nsenter /sys still shows the
+// goes by the bus, because after nsenter /sys/class/net still shows the
 // interfaces of the namespace that was left.
-func virtioFeatures(link netlink.Link) string {
-	dir := filepath.Join("/sys/class/net", link.Attrs().Name)
-	address, _ := os.ReadFile(dir + "/address")
-	if strings.TrimSpace(string(address)) != link.Attrs().HardwareAddr.String() {
+func virtioFeatures(busAddress string) string {
+	paths, _ := filepath.Glob("/sys/bus/*/devices/" + busAddress + "/virtio*/features")
+	if len(paths) == 0 {
 		return ""
 	}
-	features, _ := os.ReadFile(dir + "/device/features")
+	features, _ := os.ReadFile(paths[0])
 	return string(features)
 }
 

@@ -25,7 +25,8 @@ bootstrap() {
 
 # boot ARCH SECONDS QEMU_OPTION... runs a guest with its console on standard output. The CPU is
 # emulated, because KVM is missing or hangs on many machines that are VMs themselves. The NICs come in
-# pairs, each pair on a hub that leads nowhere else.
+# pairs, each pair on a hub that leads nowhere else. A fifth has host offloads that the guest cannot
+# turn off, which takes a tap device, and so qemu gets an empty network namespace.
 boot() {
 	local arch=$1 seconds=$2 qemu nic
 	shift 2
@@ -37,7 +38,9 @@ boot() {
 		qemu+=(-netdev "hubport,id=nic$nic,hubid=$((nic / 2))")
 		qemu+=(-device "virtio-net-pci,netdev=nic$nic,mac=02:00:00:00:01:0$nic,romfile=")
 	done
-	timeout --foreground "$seconds" "${qemu[@]}" -accel tcg,thread=multi -smp 2 -m 3G \
+	qemu+=(-netdev 'tap,id=nic4,script=no,downscript=no,vnet_hdr=on')
+	qemu+=(-device 'virtio-net-pci,netdev=nic4,mac=02:00:00:00:01:04,romfile=,ctrl_guest_offloads=off')
+	as_root unshare --net timeout --foreground "$seconds" "${qemu[@]}" -accel tcg,thread=multi -smp 2 -m 3G \
 		-nodefaults -display none -serial stdio "$@" </dev/null 2> >(grep -v 'is not connected to host network' >&2)
 }
 
