@@ -37,7 +37,7 @@ func wantRefusal(t *testing.T, err error, want string) {
 	switch _, refused := errors.AsType[*Refusal](err); {
 	case want == "" && err != nil:
 		t.Errorf("got %q, want no refusal", err)
-	case want != "" && !(refused && strings.Contains(err.Error(), want) && strings.Contains(err.Error(), "--force")):
+	case want != "" && (!refused || !strings.Contains(err.Error(), want) || !strings.Contains(err.Error(), "--force")):
 		t.Errorf("got %v, want a refusal that says %q", err, want)
 	}
 }

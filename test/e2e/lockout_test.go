@@ -15,6 +15,7 @@ import (
 )
 
 func TestOnlyAllowedPeerReconnectsAfterNeighbourFlush(t *testing.T) {
+	t.Parallel()
 	hosts := testbed.Switch(t, 3)
 	server, peer, stranger := hosts[0], hosts[1], hosts[2]
 	serveBytes(t, server, 80, 1)
@@ -43,6 +44,7 @@ func TestOnlyAllowedPeerReconnectsAfterNeighbourFlush(t *testing.T) {
 const bogons = "deny: [0.0.0.0/8, 'fe80::/10']"
 
 func TestDHCPPassesDeniedBogons(t *testing.T) {
+	t.Parallel()
 	server, client := testbed.Pair(t)
 	server.Run(t, "attach", "eth0", "--policy", policyFileOf(t, bogons))
 	client.Run(t, "attach", "eth0", "--policy", policyFileOf(t, "deny: [0.0.0.0/0]"))
@@ -60,6 +62,7 @@ func TestDHCPPassesDeniedBogons(t *testing.T) {
 }
 
 func TestRouterAdvertisementPassesDeniedBogons(t *testing.T) {
+	t.Parallel()
 	host, router := testbed.Pair(t)
 	host.Run(t, "attach", "eth0", "--policy", policyFileOf(t, bogons))
 	testbed.Check(t, host.Set("ipv6/conf/eth0/accept_ra", "2"))
@@ -78,6 +81,7 @@ func TestRouterAdvertisementPassesDeniedBogons(t *testing.T) {
 }
 
 func TestPublicListThatCoversTheLANIsRefused(t *testing.T) {
+	t.Parallel()
 	host, router := testbed.Pair(t)
 	testbed.Check(t, host.SetGateway(router.IPv4))
 	host.Run(t, "attach", "eth0", "--rate", "1000/s")
@@ -101,6 +105,7 @@ func TestPublicListThatCoversTheLANIsRefused(t *testing.T) {
 }
 
 func TestJoiningAnInterfaceIsGuarded(t *testing.T) {
+	t.Parallel()
 	host, router := testbed.Pair(t)
 	testbed.Check(t, host.SetGateway(router.IPv4))
 	testbed.Check(t, lab.Veth(host.Namespace, "eth1", router.Namespace, "eth1"))
@@ -112,6 +117,7 @@ func TestJoiningAnInterfaceIsGuarded(t *testing.T) {
 }
 
 func TestEnforcingABanOfTheGatewayIsRefused(t *testing.T) {
+	t.Parallel()
 	host, router := testbed.Pair(t)
 	testbed.Check(t, host.SetGateway(router.IPv4))
 	host.Run(t, "attach", "eth0", "--rate", "1000/s", "--mode", "observe")

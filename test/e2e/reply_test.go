@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/xdplimit/xdplimit/internal/frame"
 	"github.com/xdplimit/xdplimit/internal/lab"
@@ -90,6 +91,7 @@ func TestOwnAnswersSurviveOverloadShedAndBan(t *testing.T) {
 }
 
 func TestUnsolicitedAnswersGetNoFavour(t *testing.T) {
+	t.Parallel()
 	hosts := testbed.Switch(t, 3)
 	host, resolver, reflector := hosts[0], hosts[1], hosts[2]
 	host.Run(t, "attach", "eth0", "--policy", policyFileOf(t, "rules: [{name: closed, action: drop}]"))
@@ -158,4 +160,21 @@ func TestRepliesToAContainerBehindNAT(t *testing.T) {
 	if got := published.Take().Total(); got == 0 || got > 100 {
 		t.Errorf("%d of 500 packets reached a published port under a limit of 10/s", got)
 	}
+}
+
+func TestRepliesToAnUnconnectedSocketUnderConntrack(t *testing.T) {
+	t.Parallel()
+	host, resolver := testbed.Pair(t)
+	serveEcho(t, resolver, 53)
+	runTool(t, host.Namespace, "nft", "table ip filter { chain in { type filter hook input priority filter; ct state established accept; }; }")
+	host.Run(t, "attach", "eth0", "--policy", policyFileOf(t, "rules: [{name: closed, action: drop}]"))
+
+	var conn *net.UDPConn
+	host.In(t, func() (err error) { conn, err = net.ListenUDP("udp4", nil); return err })
+	defer conn.Close()
+	testbed.Check(t, conn.SetDeadline(time.Now().Add(20*time.Second)))
+	_, err := conn.WriteToUDPAddrPort([]byte("question"), netip.AddrPortFrom(resolver.IPv4, 53))
+	testbed.Check(t, err)
+	_, err = conn.Read(make([]byte, 512))
+	testbed.Check(t, err)
 }

@@ -47,6 +47,7 @@ rules: [{name: dns, protocol: udp, ports: [53], priority: high}]`))
 }
 
 func TestSSHSessionIsGuarded(t *testing.T) {
+	t.Parallel()
 	host, operator := testbed.Pair(t)
 	server := startSSHServer(t, host)
 	session := server.logIn(t, operator, server.IPv4, 22)
@@ -76,6 +77,7 @@ func TestSSHSessionIsGuarded(t *testing.T) {
 }
 
 func TestSSHOnAnotherPortOverIPv6IsGuarded(t *testing.T) {
+	t.Parallel()
 	host, operator := testbed.Pair(t)
 	server := startSSHServer(t, host)
 	server.Run(t, "attach", "eth0", "--rate", "1000/s")
@@ -89,6 +91,7 @@ func TestSSHOnAnotherPortOverIPv6IsGuarded(t *testing.T) {
 }
 
 func TestSSHSessionIsFoundThroughTmux(t *testing.T) {
+	t.Parallel()
 	hosts := testbed.Switch(t, 3)
 	server, office, home := startSSHServer(t, hosts[0]), hosts[1], hosts[2]
 	server.Run(t, "attach", "eth0", "--rate", "1000/s")
@@ -116,6 +119,7 @@ func TestSSHSessionIsFoundThroughTmux(t *testing.T) {
 
 // A service is told to reload by a signal, which says nothing of the session that sent it.
 func TestSSHSessionOfAnAdministratorIsGuardedFromTheAgent(t *testing.T) {
+	t.Parallel()
 	hosts := testbed.Switch(t, 3)
 	server, office, home := startSSHServer(t, hosts[0]), hosts[1], hosts[2]
 	server.logIn(t, office, server.IPv4, 22)
@@ -134,6 +138,7 @@ func TestSSHSessionOfAnAdministratorIsGuardedFromTheAgent(t *testing.T) {
 }
 
 func TestSSHSessionComesBackUnconfirmed(t *testing.T) {
+	t.Parallel()
 	host, operator := testbed.Pair(t)
 	server := startSSHServer(t, host)
 	server.Run(t, "attach", "eth0", "--rate", "1000/s")

@@ -19,6 +19,7 @@ func reachability(t *testing.T, server, client *testbed.Host) func() bool {
 }
 
 func TestUnconfirmedChangeIsUndoneWithNoProcessAlive(t *testing.T) {
+	t.Parallel()
 	closed := policyFileOf(t, "rules: [{name: closed, action: drop}]")
 	for _, change := range [][]string{{"deny", "192.0.2.2"}, {"apply", closed}, {"shed", "normal"}} {
 		t.Run(change[0], func(t *testing.T) {
