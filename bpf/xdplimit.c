@@ -18,7 +18,8 @@ char LICENSE[] SEC("license") = "Dual MIT/GPL";
 
 INLINE void pass(struct verdict *v, enum reason reason)
 {
-	v->reason = reason;
+	if (v->fate == FATE_PASS)
+		v->reason = reason;
 }
 
 INLINE void decide_by_rule(struct xdp_md *ctx, const struct generation *gen,
@@ -28,7 +29,7 @@ INLINE void decide_by_rule(struct xdp_md *ctx, const struct generation *gen,
 
 	v->row = rule->row;
 	pass(v, REASON_WITHIN);
-	if (LIKELY(rule->flags & RULE_PLAIN && !(p->flags & IS_DRY)) &&
+	if (LIKELY(rule->flags & RULE_PLAIN && v->fate == FATE_PASS && !(p->flags & IS_DRY)) &&
 	    apply_plain_limit(gen, rule, p, v))
 		return;
 
@@ -47,7 +48,7 @@ INLINE void decide_by_rule(struct xdp_md *ctx, const struct generation *gen,
 	apply_limits(ctx, gen, rule, p, v);
 }
 
-/* The order of decisions. */
+/* The order of decisions. A refusal that is only observed goes on: a rule may be enforced. */
 INLINE void decide(struct xdp_md *ctx, struct cpu *cpu, struct generation *gen, struct packet *p,
 		   struct verdict *v)
 {
@@ -60,25 +61,25 @@ INLINE void decide(struct xdp_md *ctx, struct cpu *cpu, struct generation *gen, 
 		listed = listing_flags(&gen->sources, listing);
 	}
 
-	if (UNLIKELY(parsed == PARSED_NOT_IP)) {
-		pass(v, REASON_NOT_IP);
-	} else if (UNLIKELY(listed & LISTED_ALLOW)) {
-		pass(v, REASON_ALLOW);
-	} else if (UNLIKELY(parsed != PARSED_IP)) {
-		refuse(v, REASON_MALFORMED, enforced);
-	} else if (UNLIKELY(is_control(gen, p, listed & LISTED_DENY))) {
-		pass(v, REASON_CONTROL);
-	} else if (UNLIKELY(listed & LISTED_DENY)) {
-		refuse(v, REASON_DENY, enforced);
-	} else if (UNLIKELY(is_reply(ctx, cpu, gen, p))) {
-		pass(v, REASON_REPLY);
-	} else if (UNLIKELY(is_banned(p))) {
-		refuse(v, REASON_BAN, enforced);
-	} else {
-		if (gen->features & USES_CONDITIONS)
-			rule = match_rule(gen, p, listing);
-		decide_by_rule(ctx, gen, rule_at(gen, rule), p, v);
-	}
+	if (UNLIKELY(parsed == PARSED_NOT_IP))
+		return pass(v, REASON_NOT_IP);
+	if (UNLIKELY(listed & LISTED_ALLOW))
+		return pass(v, REASON_ALLOW);
+	if (UNLIKELY(parsed != PARSED_IP) && refuse(v, REASON_MALFORMED, enforced))
+		return;
+	if (UNLIKELY(is_control(gen, p, listed & LISTED_DENY)))
+		return pass(v, REASON_CONTROL);
+	if (UNLIKELY(listed & LISTED_DENY) && refuse(v, REASON_DENY, enforced))
+		return;
+	if (UNLIKELY(is_reply(ctx, cpu, gen, p)))
+		return pass(v, REASON_REPLY);
+	if (UNLIKELY(is_banned(p)) && refuse(v, REASON_BAN, enforced))
+		return;
+	if (gen->features & USES_CONDITIONS)
+		rule = match_rule(gen, p, listing);
+	decide_by_rule(ctx, gen, rule_at(gen, rule), p, v);
+	if (UNLIKELY(v->reason < REASON_RULE_BAN))
+		v->row = ROW_BEFORE_RULES;
 }
 
 /* Gives the packet its time, and returns the generation that judges it. */

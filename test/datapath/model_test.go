@@ -95,17 +95,21 @@ type objection struct {
 // check returns what is wrong with a verdict, and charges the limits as it says.
 func (m *model) check(f facts, now time.Time, v control.Verdict) error {
 	enforced := m.Mode == policy.Enforce
+	var objections []objection
 	switch {
 	case m.listed(m.Allow, f.from):
 		return judge(v, "", maps.Allow, nil)
 	case m.listed(m.Deny, f.from):
-		return judge(v, "", maps.Within, []objection{{maps.Deny, enforced, true}})
+		objections = []objection{{maps.Deny, enforced, true}}
 	case now.Before(m.banned[prefixOf(f.from, 32, 64)]):
-		return judge(v, "", maps.Within, []objection{{maps.Banned, enforced, true}})
+		objections = []objection{{maps.Banned, enforced, true}}
+	}
+	early := objections != nil
+	if early && enforced {
+		return judge(v, "", maps.Within, objections)
 	}
 
 	rule := m.match(f)
-	var objections []objection
 	if rule.Drop {
 		objections = append(objections, objection{maps.Action, m.ModeOf(rule) == policy.Enforce, true})
 	}
@@ -127,6 +131,9 @@ func (m *model) check(f facts, now time.Time, v control.Verdict) error {
 				a.charge(f, now)
 			}
 		}
+	}
+	if early && !v.Drop {
+		return judge(v, "", maps.Within, objections)
 	}
 	return judge(v, rule.Name, maps.Within, objections)
 }
