@@ -70,11 +70,11 @@ func TestKernelMemory(t *testing.T) {
 	}{
 		{"the default limiter", parse(t, limited("{rate: 1000/s}")), 16 * mebibyte},
 		{"the same with a capacity", parse(t, "capacity: [{rate: 200k/s}]\n"+limited("{rate: 1000/s}")), 16 * mebibyte},
-		{"a million IPv4 addresses", denying(entries, func(r *rand.Rand) netipx.IPRange {
+		{fmt.Sprint(entries, " IPv4 addresses"), denying(entries, func(r *rand.Rand) netipx.IPRange {
 			addr := ipv4(r.Uint32())
 			return netipx.IPRangeFrom(addr, addr)
 		}), 150 * mebibyte},
-		{"a million IPv6 networks", denying(entries, func(r *rand.Rand) netipx.IPRange {
+		{fmt.Sprint(entries, " IPv6 networks"), denying(entries, func(r *rand.Rand) netipx.IPRange {
 			network := r.Uint64()
 			return netipx.IPRangeFrom(ipv6(network, 0), ipv6(network, 1<<64-1))
 		}), 150 * mebibyte},
