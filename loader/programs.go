@@ -94,7 +94,7 @@ func (f Folder) Pinned() (*Programs, error) {
 func (f Folder) Latest(m *maps.Maps) (*Programs, error) {
 	build, conntrack := f.Build(), hasConntrack()
 	current := build.Object == bpf.Digest()
-	if conntrack && !(current && build.Conntrack) {
+	if conntrack && (!current || !build.Conntrack) {
 		if p, err := Load(m, true); err == nil {
 			p.build.ConntrackSeen = true
 			return p, nil

@@ -43,7 +43,7 @@ type Ban struct {
 func (m *Maps) openBans() (banned *ebpf.Map, err error) {
 	for range maxRereads {
 		var id uint32
-		if id, err = innerID(m.Maps.Bans); err != nil || id == 0 {
+		if id, err = innerID(m.Bans); err != nil || id == 0 {
 			return nil, err
 		}
 		if banned, err = m.store.Get(fmt.Sprint(bansPrefix, id)); !errors.Is(err, fs.ErrNotExist) {
@@ -134,7 +134,7 @@ func (m *Maps) changeBans(changes map[uint64]uint64) error {
 	case total > MaxBans:
 		return policy.Invalidf("that makes %d bans, and at most %d can hold at once: use a deny list", total, MaxBans)
 	case total == 0:
-		return errors.Join(clearSlot(m.Maps.Bans, 0), RemoveAll(m.store, bansPrefix, nil))
+		return errors.Join(clearSlot(m.Bans, 0), RemoveAll(m.store, bansPrefix, nil))
 	case banned == nil || total > int(banned.MaxEntries()):
 		return m.replaceBans(total, kept, changed)
 	}
@@ -172,7 +172,7 @@ func (m *Maps) replaceBans(total int, kept, changed banBatch) error {
 	if err := m.store.Put(name, banned); err != nil {
 		return err
 	}
-	if err := m.swapIn(m.Maps.Bans, banned); err != nil {
+	if err := m.swapIn(m.Bans, banned); err != nil {
 		return err
 	}
 	return RemoveAll(m.store, bansPrefix, map[string]bool{name: true})
