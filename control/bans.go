@@ -91,8 +91,11 @@ func (l *Limiter) EachBan(visit func(Ban)) error {
 
 // Bans returns the bans that hold, by source.
 func (l *Limiter) Bans() ([]Ban, error) {
-	bans := []Ban{}
-	err := l.EachBan(func(b Ban) { bans = append(bans, b) })
+	bans, err := Reread(l, func(l *Limiter) ([]Ban, error) {
+		bans := []Ban{}
+		err := l.EachBan(func(b Ban) { bans = append(bans, b) })
+		return bans, err
+	})
 	slices.SortFunc(bans, func(a, b Ban) int {
 		return cmp.Or(a.Source.Addr().Compare(b.Source.Addr()), cmp.Compare(a.Rule, b.Rule))
 	})

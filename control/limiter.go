@@ -82,6 +82,21 @@ func (l *Limiter) Policy() (*policy.Policy, error) {
 	return live.Policy, nil
 }
 
+// Reread runs a reader, and again if a commit swept a list or table from under
+// it. Readers take no lock, and a policy's lists are fetched only when used.
+func Reread[T any](l *Limiter, read func(*Limiter) (T, error)) (result T, err error) {
+	const attempts = 10
+	for range attempts {
+		if result, err = read(l); !errors.Is(err, fs.ErrNotExist) {
+			break
+		}
+		if l.Detached() {
+			return result, ErrNotAttached
+		}
+	}
+	return result, err
+}
+
 // Memory returns about how many bytes of kernel memory a limiter with this
 // policy takes, and refuses one too big for this host. It needs no privileges.
 func Memory(p *policy.Policy) (uint64, error) { return maps.Memory(p) }

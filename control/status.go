@@ -1,8 +1,6 @@
 package control
 
 import (
-	"errors"
-	"io/fs"
 	"time"
 
 	"github.com/xdplimit/xdplimit/maps"
@@ -29,17 +27,8 @@ type Status struct {
 	Outdated  bool `json:"outdated"`  // attaching again would load a better program
 }
 
-const maxRereads = 10
-
 // Status waits for no other command, and reads no list and no ban.
-func (l *Limiter) Status() (s *Status, err error) {
-	for range maxRereads { // a commit may sweep a table from under it
-		if s, err = l.status(); !errors.Is(err, fs.ErrNotExist) {
-			break
-		}
-	}
-	return s, err
-}
+func (l *Limiter) Status() (*Status, error) { return Reread(l, (*Limiter).status) }
 
 func (l *Limiter) status() (*Status, error) {
 	live, err := l.live()

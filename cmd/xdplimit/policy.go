@@ -1,6 +1,8 @@
 package main
 
 import (
+	"encoding/json"
+
 	"github.com/spf13/cobra"
 
 	"github.com/xdplimit/xdplimit/control"
@@ -18,21 +20,23 @@ func newPolicyCommand() *cobra.Command {
 	asJSON := jsonFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		return withLimiter(cmd, func(l *control.Limiter) error {
-			p, err := l.Policy()
-			if err != nil {
-				return err
-			}
-			if *asJSON {
-				data, err := p.FormatJSON()
-				if err != nil {
-					return err
+			text, err := control.Reread(l, func(l *control.Limiter) ([]byte, error) {
+				p, err := l.Policy()
+				switch {
+				case err != nil:
+					return nil, err
+				case *asJSON:
+					return p.FormatJSON()
 				}
-				return printJSON(cmd, data)
+				return p.Format()
+			})
+			switch {
+			case err != nil:
+				return err
+			case *asJSON:
+				return printJSON(cmd, json.RawMessage(text))
 			}
-			text, err := p.Format()
-			if err == nil {
-				_, err = cmd.OutOrStdout().Write(text)
-			}
+			_, err = cmd.OutOrStdout().Write(text)
 			return err
 		})
 	}

@@ -36,7 +36,7 @@ With no --port, it also names every other rule that refuses the source.`,
 			return err
 		}
 		return withLimiter(cmd, func(l *control.Limiter) error {
-			answer, err := why.Ask(l, *q)
+			answer, err := control.Reread(l, func(l *control.Limiter) (*why.Answer, error) { return why.Ask(l, *q) })
 			switch {
 			case err != nil:
 				return err

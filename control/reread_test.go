@@ -1,0 +1,38 @@
+package control_test
+
+import (
+	"errors"
+	"strings"
+	"testing"
+
+	"github.com/xdplimit/xdplimit/control"
+	"github.com/xdplimit/xdplimit/internal/testbed"
+)
+
+func TestReaderSurvivesACommitOrADetachInItsMidst(t *testing.T) {
+	server, _ := testbed.Pair(t)
+	l := attach(t, server, "deny: [198.51.100.1]")
+	printAround := func(interruption func() error) ([]byte, error) {
+		return control.Reread(l, func(l *control.Limiter) ([]byte, error) {
+			p, err := l.Policy()
+			testbed.Check(t, err)
+			server.In(t, interruption)
+			return p.Format()
+		})
+	}
+
+	text, err := printAround(func() error {
+		_, err := l.Apply(parse(t, "deny: [198.51.100.2]"), control.Options{})
+		return err
+	})
+	if err != nil || !strings.Contains(string(text), "198.51.100.2") {
+		t.Errorf("around a commit it printed %q, %v", text, err)
+	}
+	_, err = printAround(func() error {
+		_, err := control.Detach(server.BPFFS, nil)
+		return err
+	})
+	if !errors.Is(err, control.ErrNotAttached) {
+		t.Errorf("around a detach it gave %v", err)
+	}
+}
