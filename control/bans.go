@@ -2,6 +2,8 @@ package control
 
 import (
 	"cmp"
+	"errors"
+	"io/fs"
 	"net/netip"
 	"slices"
 	"time"
@@ -86,16 +88,22 @@ func (l *Limiter) EachBan(visit func(Ban)) error {
 	if err != nil {
 		return err
 	}
-	return l.maps.EachBan(live.Generation, visit)
+	err = l.maps.EachBan(live.Generation, visit)
+	if errors.Is(err, fs.ErrNotExist) {
+		if l.Detached() {
+			return ErrNotAttached
+		}
+		if now, _ := l.live(); now != nil && now.Manifest != live.Manifest {
+			return nil // a commit took a rule away meanwhile, and its bans with it
+		}
+	}
+	return err
 }
 
 // Bans returns the bans that hold, by source.
 func (l *Limiter) Bans() ([]Ban, error) {
-	bans, err := Reread(l, func(l *Limiter) ([]Ban, error) {
-		bans := []Ban{}
-		err := l.EachBan(func(b Ban) { bans = append(bans, b) })
-		return bans, err
-	})
+	bans := []Ban{}
+	err := l.EachBan(func(b Ban) { bans = append(bans, b) })
 	slices.SortFunc(bans, func(a, b Ban) int {
 		return cmp.Or(a.Source.Addr().Compare(b.Source.Addr()), cmp.Compare(a.Rule, b.Rule))
 	})

@@ -2,8 +2,10 @@ package control_test
 
 import (
 	"errors"
+	"net/netip"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/xdplimit/xdplimit/control"
 	"github.com/xdplimit/xdplimit/internal/testbed"
@@ -35,4 +37,16 @@ func TestReaderSurvivesACommitOrADetachInItsMidst(t *testing.T) {
 	if !errors.Is(err, control.ErrNotAttached) {
 		t.Errorf("around a detach it gave %v", err)
 	}
+}
+
+func TestListingBansSurvivesTheRemovalOfARule(t *testing.T) {
+	server, _ := testbed.Pair(t)
+	l := attach(t, server, "rules: [{name: default, limits: [5/s], ban: {after: 5, within: 1s, for: 1m}}]")
+	server.In(t, func() error {
+		testbed.Check(t, l.Ban([]netip.Prefix{netip.MustParsePrefix("198.51.100.1/32")}, time.Hour, control.Options{}))
+		return l.EachBan(func(control.Ban) { // those made by hand come first
+			_, err := l.Apply(parse(t, ""), control.Options{})
+			testbed.Check(t, err)
+		})
+	})
 }
