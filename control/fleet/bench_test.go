@@ -47,6 +47,7 @@ var simPhases = []load{quiet, even, mostlyOn(0), mostlyOn(1), even}
 
 type simulation struct {
 	per      policy.Per
+	crowd    bool // as many other heavy sources as a host will share
 	hosts    int
 	start    time.Time
 	admitted []atomic.Int64 // in each bin
@@ -71,7 +72,7 @@ func (h *simHost) receive() {
 	now := min(time.Since(h.start), time.Duration(len(simPhases))*simPhase)
 	for h.clock < now {
 		phase := h.clock / simPhase
-		until := min(now, (phase+1)*simPhase)
+		until := min(now, h.clock.Truncate(simPhase)+simPhase)
 		if rate := simOverload * simRate * simPhases[phase](h.index, h.hosts); rate > 0 {
 			h.receiveUntil(until, rate)
 		}
@@ -96,6 +97,14 @@ func (h *simHost) receiveUntil(until time.Duration, rate float64) {
 	}
 	h.budget.count(h.fate(true, passed))
 	h.budget.count(h.fate(false, refused))
+}
+
+// receiveCrowd brings a round's samples of sources that each use a fifth of an equal share.
+func (h *simHost) receiveCrowd() {
+	f := h.fate(true, uint64(simRate*round.Seconds()/5)/uint64(h.hosts))
+	for n := range roundsPerTurn*claimsPerRound(h.hosts) - 1 {
+		h.budget.sources.sample(address(uint32(n)), f)
+	}
 }
 
 func (h *simHost) fate(admitted bool, packets uint64) flow {
@@ -125,6 +134,9 @@ func (h *simHost) run(ctx context.Context, f *Fleet) {
 	defer ticker.Stop()
 	for n := 0; ctx.Err() == nil; n++ {
 		h.receive()
+		if h.crowd {
+			h.receiveCrowd()
+		}
 		h.budget.endRound(time.Now())
 		var news []byte
 		if n%int(reportEvery/round) == 0 {
@@ -133,7 +145,9 @@ func (h *simHost) run(ctx context.Context, f *Fleet) {
 		granted, _, err := h.budget.trade(context.Background(), f, fmt.Sprintf("%016x", h.index), news)
 		h.receive()
 		for _, b := range granted {
-			h.share, h.fallback, h.lapses = b.grant.Share, b.fallback(), h.clock+lease
+			if b.limit.isCommon() || b.source.Addr() == simSource {
+				h.share, h.fallback, h.lapses = b.grant.Share, b.fallback(), h.clock+lease
+			}
 		}
 		h.exchanges.Add(1)
 		if err != nil {
@@ -171,18 +185,18 @@ func (s *simulation) reportAccuracy(b *testing.B) {
 // BenchmarkFleet offers five times a limit evenly, then nine tenths of it to one
 // host, then to another, then evenly again.
 func BenchmarkFleet(b *testing.B) {
-	for _, per := range []policy.Per{policy.PerRule, policy.PerSource} {
-		for _, hosts := range []int{10, 100, 1000} {
-			b.Run(fmt.Sprintf("per=%s/hosts=%d", per, hosts), func(b *testing.B) { simulate(b, per, hosts) })
-		}
+	for _, hosts := range []int{10, 100, 1000} {
+		b.Run(fmt.Sprint("rule/hosts=", hosts), func(b *testing.B) { simulate(b, policy.PerRule, hosts, false) })
+		b.Run(fmt.Sprint("source/hosts=", hosts), func(b *testing.B) { simulate(b, policy.PerSource, hosts, false) })
+		b.Run(fmt.Sprint("crowd/hosts=", hosts), func(b *testing.B) { simulate(b, policy.PerSource, hosts, true) })
 	}
 }
 
-func simulate(b *testing.B, per policy.Per, hosts int) {
+func simulate(b *testing.B, per policy.Per, hosts int, crowd bool) {
 	server := redisbed.Start(b, "tcp-backlog 4096")
 	p := parse(b, fmt.Sprintf("rules: [{name: all, limits: [{per: %s, rate: %d/s, fleet: true}]}]", per, simRate))
 	length := time.Duration(len(simPhases)) * simPhase
-	s := &simulation{per: per, hosts: hosts, start: time.Now(), admitted: make([]atomic.Int64, length/simBin)}
+	s := &simulation{per: per, crowd: crowd, hosts: hosts, start: time.Now(), admitted: make([]atomic.Int64, length/simBin)}
 	ctx, cancel := context.WithTimeout(b.Context(), length)
 	defer cancel()
 	var running sync.WaitGroup

@@ -161,6 +161,23 @@ func TestABotnetIsBoundedAndEveryKeptSourceGetsItsTurn(t *testing.T) {
 	}
 }
 
+func TestAFlooderGoesAheadOfACrowd(t *testing.T) {
+	const hosts = 100
+	c := newClocked(t, hosts, "rules: [{name: r, limits: [{rate: 10k/s, fleet: true}]}]")
+	for range 6 {
+		for n := range uint32(c.sources.room() - 1) {
+			c.send(address(n), 10, 1)
+		}
+		c.tick()
+	}
+	flooder := address(1 << 30)
+	c.send(flooder, 100, 1)
+	c.tick()
+	if due := c.sources.due(c.now, hosts); len(due) != claimsPerRound(hosts) || due[0].source.Addr() != flooder {
+		t.Errorf("the first of %d claims is for %s", len(due), due[0].source)
+	}
+}
+
 func TestANewPolicyKeepsWhatItLeavesAlone(t *testing.T) {
 	const rule = "rules: [{name: r, limits: [{rate: 100/s, fleet: true}, {per: rule, rate: 100/s, fleet: true}]}]\n"
 	c := newClocked(t, 2, rule)

@@ -21,7 +21,7 @@ const (
 	// The sources in one exchange are bounded for each host and, but for a
 	// minimum, for the fleet, so that no flood can overload Redis.
 	fleetClaims   = 4096
-	minHostClaims = 8
+	minHostClaims = 4
 	maxHostClaims = 256
 
 	// Every source that is kept must get its turn well within a lease.
@@ -146,7 +146,14 @@ func (s *sources) due(now time.Time, hosts int) (due []*bucket) {
 			due = append(due, b)
 		}
 	}
-	slices.SortFunc(due, func(a, b *bucket) int { return a.dueAt.Compare(b.dueAt) })
+	// A crowd of modest sources must not hold up the few that may be over the limit.
+	turn := func(b *bucket) time.Time {
+		if b.contended() || b.demand()*float64(hosts) >= 1 {
+			return b.dueAt
+		}
+		return b.dueAt.Add(roundsPerTurn * round)
+	}
+	slices.SortFunc(due, func(a, b *bucket) int { return turn(a).Compare(turn(b)) })
 	return due[:min(len(due), claimsPerRound(hosts))]
 }
 

@@ -33,7 +33,8 @@ func BenchmarkSpreading(b *testing.B) {
 	}
 }
 
-// BenchmarkMember measures one agent that shares a per-source limit, under 100k packets a second.
+// BenchmarkMember measures one agent that shares a per-source limit, under 100k
+// packets a second. Another host gets 20k from the same sources.
 func BenchmarkMember(b *testing.B) {
 	const length = 10 * time.Second
 	for name, sources := range map[string]netip.Prefix{"forged": lab.Forged4, "botnet": netip.MustParsePrefix("10.0.0.0/22")} {
@@ -41,7 +42,8 @@ func BenchmarkMember(b *testing.B) {
 			r := startRig(b, perSource)
 			s := r.servers[0]
 			s.sink.Close()
-			r.offerFrom(sources, 100_000/limit)
+			r.servers[1].sink.Close()
+			r.offerFrom(sources, 100_000/limit, 20_000/limit)
 			time.Sleep(2 * time.Second)
 			before := s.agentCPU()
 			time.Sleep(length)
@@ -53,10 +55,10 @@ func BenchmarkMember(b *testing.B) {
 }
 
 func (s *server) agentCPU() time.Duration {
-	var user, system time.Duration
+	var user, system int64 // in hundredths of a second
 	_, err := fmt.Sscan(strings.Join(strings.Fields(s.agentFile("stat"))[13:15], " "), &user, &system)
 	testbed.Check(s.rig.t, err)
-	return (user + system) * 10 * time.Millisecond
+	return time.Duration(user+system) * 10 * time.Millisecond
 }
 
 // agentMemory returns the most that has been resident, in MiB.

@@ -1,6 +1,7 @@
 package fleet_test
 
 import (
+	"context"
 	"io"
 	"math"
 	"net"
@@ -100,7 +101,7 @@ func TestStatusAndMetricsShowTheExchange(t *testing.T) {
 
 	var conn net.Conn
 	r.servers[0].In(t, func() (err error) { conn, err = net.Dial("tcp", "127.0.0.1:9100"); return err })
-	client := http.Client{Transport: &http.Transport{Dial: func(_, _ string) (net.Conn, error) { return conn, nil }}}
+	client := http.Client{Transport: &http.Transport{DialContext: func(context.Context, string, string) (net.Conn, error) { return conn, nil }}}
 	defer client.CloseIdleConnections()
 	response, err := client.Get("http://127.0.0.1:9100/metrics")
 	testbed.Check(t, err)
