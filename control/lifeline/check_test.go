@@ -91,6 +91,8 @@ func TestShed(t *testing.T) {
 		{oddPort, "rules: [{name: ssh, ports: [2222], priority: high}]", policy.Normal, ""},
 		{oddPort, "rules: [{name: rest, priority: low}]", policy.Low, `shedding rule "rest"`},
 		{oddPort, "mode: observe", policy.Normal, ""},
+		{oddPort, "rules: [{name: rest, mode: observe}]", policy.Normal, `shedding rule "rest"`},
+		{oddPort, "{mode: observe, rules: [{name: rest, mode: enforce}]}", policy.Normal, ""},
 	} {
 		t.Run(fmt.Sprint(c.session.Local.Port(), c.policy, c.shed), func(t *testing.T) {
 			p := parse(t, c.policy)

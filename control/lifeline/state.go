@@ -70,14 +70,15 @@ func (s State) ruleCuts(kind Kind, flow policy.Flow, rule *policy.Rule) *cut {
 	} else {
 		name = fmt.Sprintf("rule %q", rule.Name)
 	}
-	enforced := s.Policy.ModeOf(rule) != policy.Observe
+	// Shedding and capacity follow the host's mode, whatever the rule's own is.
+	enforced, hostEnforced := s.Policy.ModeOf(rule) != policy.Observe, s.Policy.Mode != policy.Observe
 	switch {
 	// A gateway's work goes on under a catch-all drop, which is how a closed host is written.
 	case enforced && rule.Drop && (kind == SSH || len(rule.From) > 0):
 		return &cut{what: name + ", which drops,", mend: "match it with an earlier rule"}
 	case kind != SSH:
 		return nil
-	case enforced && rule.Priority.ShedBy(s.Shed) && !policy.HasPort(s.Policy.AdminPorts, flow.Port):
+	case hostEnforced && rule.Priority.ShedBy(s.Shed) && !policy.HasPort(s.Policy.AdminPorts, flow.Port):
 		return &cut{what: "shedding " + name, mend: fmt.Sprintf("add %d to admin_ports", flow.Port)}
 	case flow.SYN: // a few logins a minute are plenty
 		return nil
@@ -85,7 +86,7 @@ func (s State) ruleCuts(kind Kind, flow policy.Flow, rule *policy.Rule) *cut {
 	if rate := tooSlow(rule.Limits); enforced && rate != nil {
 		return &cut{what: fmt.Sprintf("the limit of %s in %s, too low to type through,", rate, name), mend: "raise it"}
 	}
-	if rate := tooSlow(s.Policy.Capacity); s.Policy.Mode != policy.Observe && rate != nil {
+	if rate := tooSlow(s.Policy.Capacity); hostEnforced && rate != nil {
 		return &cut{what: fmt.Sprintf("the capacity of %s, too low to type through,", rate), mend: "raise it"}
 	}
 	return nil
