@@ -34,7 +34,7 @@ func Detach(bpffs string, names []string) (detached []Interface, err error) {
 	if err != nil {
 		return nil, err
 	}
-	if exists, _ := l.folder.Exists(); !exists {
+	if exists, _ := l.folder.Exists(); !exists { // another detach held the lock first
 		return nil, ErrNotAttached
 	}
 	if detached, err = pickInterfaces(all, names); err != nil {
@@ -80,11 +80,7 @@ func (l *Limiter) stopQueueing() error {
 	if live, err := m.Live(); err != nil || !maps.Queues(live.Policy) {
 		return err
 	}
-	draft, err := m.Draft(maps.Setting{Policy: policy.New(), Draining: true})
-	if err != nil {
-		return err
-	}
-	return m.Commit(draft, 0)
+	return commitSetting(m, maps.Setting{Policy: policy.New(), Draining: true}, 0)
 }
 
 func (l *Limiter) release(interfaces []Interface) (err error) {

@@ -71,14 +71,10 @@ func (s *Sandbox) Commit(setting maps.Setting, at time.Time, confirmWithin time.
 		return err
 	}
 	s.clock.set(at)
-	draft, err := s.maps.Draft(setting)
-	if err != nil {
-		return err
+	err := commitSetting(s.maps, setting, confirmWithin)
+	if err == nil {
+		s.manifest, err = s.maps.Manifest()
 	}
-	if err := s.maps.Commit(draft, confirmWithin); err != nil {
-		return err
-	}
-	s.manifest, err = s.maps.Manifest()
 	return err
 }
 

@@ -26,6 +26,7 @@ func TestDevices(t *testing.T) {
 		t.Run("queue in "+string(mode)+" mode", func(t *testing.T) { r.queues(t, mode) })
 	}
 	t.Run("queue behind other filters", r.comesAfterOtherFilters)
+	t.Run("queue in a change that is not confirmed", r.leavesQueueChangesPending)
 	t.Run("virtio with host offloads", r.fallsBackForOffloads)
 	t.Run("virtio with MTU 9000", r.takesJumboFrames)
 	t.Run("VLAN", r.limitsVLANs)

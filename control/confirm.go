@@ -1,0 +1,39 @@
+package control
+
+import (
+	"errors"
+)
+
+// Errors about changes that wait for Confirm.
+var (
+	ErrPending = errors.New("an earlier change is waiting to be confirmed")
+	ErrUndone  = errors.New("the change was not confirmed in time and has been undone: make it again")
+)
+
+// Confirm keeps a change that was made with ConfirmWithin, and reports whether
+// there was one. It returns ErrUndone if it comes too late.
+func (l *Limiter) Confirm() (confirmed bool, err error) {
+	err = l.locked(func() error {
+		live, err := l.live()
+		switch {
+		case err != nil:
+			return err
+		case live.Undone():
+			return ErrUndone
+		case live.Pending == 0:
+			return nil
+		}
+		indexes, err := l.indexes()
+		if err != nil {
+			return err
+		}
+		c := &proposal{live: live, after: live.Setting}
+		c.after.Draining = false
+		if c.draft, err = l.maps.Draft(c.after); err != nil {
+			return err
+		}
+		confirmed = true
+		return l.carryOut(c, indexes)
+	})
+	return confirmed, err
+}

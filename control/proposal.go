@@ -1,0 +1,84 @@
+package control
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/xdplimit/xdplimit/maps"
+	"github.com/xdplimit/xdplimit/policy"
+)
+
+// proposal is a change that is valid and fits in memory.
+type proposal struct {
+	Options
+	live    *maps.Live // nil at the first attach
+	after   maps.Setting
+	changed bool
+	draft   *maps.Draft // nil if there is nothing to commit
+}
+
+func (c *proposal) before() maps.Setting {
+	if c.live == nil {
+		return maps.Setting{}
+	}
+	return c.live.Setting
+}
+
+func (c *proposal) outcome() *Outcome {
+	before := c.before()
+	o := &Outcome{
+		Before: before.Policy, After: c.after.Policy,
+		ShedBefore: before.Shed, ShedAfter: c.after.Shed, Changed: c.changed,
+	}
+	if c.changed {
+		o.Pending = c.ConfirmWithin
+	} else {
+		o.Pending = c.live.Pending
+	}
+	return o
+}
+
+// prepare edits a copy of the live setting, checks it and plans its tables. It changes nothing.
+func (l *Limiter) prepare(live *maps.Live, edit func(*maps.Setting) error, o Options) (*proposal, error) {
+	c := &proposal{Options: o, live: live, after: maps.Setting{Policy: policy.New()}}
+	before := c.before()
+	if live != nil {
+		c.after = maps.Setting{Policy: before.Policy.Clone(), Shed: before.Shed, Origin: before.Origin}
+	}
+	if err := edit(&c.after); err != nil {
+		return nil, err
+	}
+	if err := c.after.Policy.Validate(); err != nil {
+		return nil, err
+	}
+	c.changed = live == nil || c.after.Shed != before.Shed || !c.after.Policy.Equal(before.Policy)
+	newOrigin := c.takeOrigin()
+	switch {
+	case !c.changed && (!newOrigin || live.Pending > 0):
+		return c, nil
+	case !c.changed: // only the origin is new, which leaves nothing to undo
+		c.ConfirmWithin = 0
+	case live != nil && live.Pending > 0 && o.ConfirmWithin == 0 && !o.DryRun:
+		// Taking it for a confirmation would let a cron job lock the operator out.
+		return nil, fmt.Errorf(`%w: run "xdplimit confirm", wait %s for it to be undone, or give this one --confirm-within too`,
+			ErrPending, live.Pending.Round(time.Second))
+	}
+	var err error
+	c.draft, err = l.maps.Draft(c.after)
+	return c, err
+}
+
+// takeOrigin records where the policy comes from, and reports whether that is news.
+func (c *proposal) takeOrigin() bool {
+	if c.Origin == nil {
+		return false
+	}
+	old := c.after.Origin
+	origin := Origin{Kind: c.Origin.Kind, Name: c.Origin.Name, Hash: c.after.Policy.Hash(), Time: old.Time}
+	if origin == old {
+		return false
+	}
+	origin.Time = time.Now()
+	c.after.Origin = origin
+	return true
+}
