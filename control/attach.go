@@ -152,7 +152,7 @@ func (l *Limiter) attach(live *maps.Live, devices []netlink.Link, a Attachment) 
 	if err != nil {
 		return nil, err
 	}
-	if err := cmp.Or(l.guard(s.held, c.before(), c.after, a.Options), l.guard(s.joining, maps.Setting{}, c.after, a.Options)); err != nil {
+	if err := l.guardAttach(c, &s); err != nil {
 		return nil, err
 	}
 	if a.ConfirmWithin > 0 && live != nil && len(s.added) > 0 {
@@ -171,6 +171,17 @@ func (l *Limiter) attach(live *maps.Live, devices []netlink.Link, a Attachment) 
 		return !slices.ContainsFunc(devices, func(d netlink.Link) bool { return d.Attrs().Index == i.Index })
 	})
 	return outcome, err
+}
+
+// guardAttach refuses to cut a lifeline: by the change on the interfaces that
+// are filtered already, and by all that is or will be in force on new ones.
+func (l *Limiter) guardAttach(c *proposal, s *attaching) error {
+	unfiltered := maps.Setting{}
+	err := cmp.Or(l.guard(s.held, c.before(), c.after, c.Options), l.guard(s.joining, unfiltered, c.after, c.Options))
+	if err != nil || c.live == nil || c.live.Pending == 0 {
+		return err
+	}
+	return l.guard(s.joining, unfiltered, c.live.Manifest.Fallback.Setting, c.Options)
 }
 
 // link does the steps that can fail for a reason of the user's first, while
