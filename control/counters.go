@@ -25,7 +25,8 @@ type Tally struct {
 	Reasons  map[Reason]Count `json:"reasons"`
 }
 
-func (t *Tally) add(cell Cell) {
+// Add counts a cell.
+func (t *Tally) Add(cell Cell) {
 	if cell.Observed {
 		t.Observed.add(cell)
 	}
@@ -33,6 +34,9 @@ func (t *Tally) add(cell Cell) {
 		t.Dropped.add(cell)
 	} else {
 		t.Passed.add(cell)
+	}
+	if t.Reasons == nil {
+		t.Reasons = map[Reason]Count{}
 	}
 	count := t.Reasons[cell.Reason]
 	count.add(cell)
@@ -58,7 +62,8 @@ type Counters struct {
 }
 
 func readCounters(m *maps.Maps, live *maps.Live) (*Counters, error) {
-	c := &Counters{Mode: live.Policy.Mode, Tally: Tally{Reasons: map[Reason]Count{}}, Rules: make([]RuleTally, len(live.Policy.Rules))}
+	c := &Counters{Mode: live.Policy.Mode, Rules: make([]RuleTally, len(live.Policy.Rules))}
+	c.Reasons = map[Reason]Count{} // so that JSON has {} and not null
 	var err error
 	if c.Cells, err = m.Cells(live.Manifest); err != nil {
 		return nil, err
@@ -69,9 +74,9 @@ func readCounters(m *maps.Maps, live *maps.Live) (*Counters, error) {
 		byName[rule.Name] = &c.Rules[i]
 	}
 	for _, cell := range c.Cells {
-		c.add(cell)
+		c.Add(cell)
 		if rule := byName[cell.Rule]; rule != nil {
-			rule.add(cell)
+			rule.Add(cell)
 		}
 	}
 	if c.Queue, err = m.QueueCounts(); err != nil {

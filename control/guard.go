@@ -13,18 +13,6 @@ import (
 // a []netip.AddrPort, for the guard.
 const RedisNote = "redis"
 
-// indexes returns the interfaces that are being filtered.
-func (l *Limiter) indexes() ([]int, error) {
-	interfaces, err := l.folder.Interfaces()
-	var indexes []int
-	for _, i := range interfaces {
-		if !i.Gone {
-			indexes = append(indexes, i.Index)
-		}
-	}
-	return indexes, err
-}
-
 func (l *Limiter) lifelines(indexes []int, o Options) ([]lifeline.Lifeline, error) {
 	if o.Force || len(indexes) == 0 {
 		return nil, nil

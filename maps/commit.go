@@ -114,6 +114,11 @@ func (m *Maps) swap(d *Draft, confirmWithin time.Duration) error {
 	if err := m.assignRows(manifest); err != nil {
 		return err
 	}
+	return m.writeRoot(manifest, d.earlier, confirmWithin)
+}
+
+// writeRoot compiles a manifest's generations, and swaps them into the root slot.
+func (m *Maps) writeRoot(manifest *Manifest, earlier []*Generation, confirmWithin time.Duration) error {
 	pair, err := m.newInner("root", bpf.Fallback+1)
 	if err != nil {
 		return err
@@ -122,11 +127,11 @@ func (m *Maps) swap(d *Draft, confirmWithin time.Duration) error {
 
 	// Clocks are set last, as near to the swap as can be.
 	now, rows := m.clock.Now(), manifest.rowsByRule()
-	current := compile(manifest.Current, rows, m.clock, now, d.earlier)
+	current := compile(manifest.Current, rows, m.clock, now, earlier)
 	if manifest.Fallback != nil {
 		manifest.Deadline = now + uint64(confirmWithin)
 		current.Deadline = manifest.Deadline
-		earlier := append([]*Generation{manifest.Current}, d.earlier...)
+		earlier = append([]*Generation{manifest.Current}, earlier...)
 		err = pair.Put(uint32(bpf.Fallback), compile(manifest.Fallback, rows, m.clock, manifest.Deadline, earlier))
 	}
 	id, idErr := idOf(pair)
@@ -148,62 +153,4 @@ func (d *Draft) fallback(m *Maps) (*Generation, error) {
 	confirmed := *d.earlier[len(d.earlier)-1]
 	confirmed.Limits = slices.Clone(confirmed.Limits)
 	return &confirmed, nil
-}
-
-// lowerDebts visits the token buckets that became smaller or slower.
-func (m *Maps) lowerDebts(d *Draft) (err error) {
-	g := d.planned
-	for i, l := range allLimits(g.Policy) {
-		state := &g.Limits[i]
-		old := g.predecessor(state, d.earlier)
-		if old == nil || l.Algorithm != policy.TokenBucket ||
-			state.Burst >= old.Burst && scale(uint64(time.Hour), state.TicksPerNs) >= scale(uint64(time.Hour), old.TicksPerNs) {
-			continue
-		}
-		table := g.Tables[state.key()]
-		err = errors.Join(err, m.withTable(table, func(words []uint64) error {
-			lowerDebts(words[:bucketWords(l, table)], state, max(state.Horizon, old.Horizon), m.clock)
-			return nil
-		}))
-	}
-	return err
-}
-
-// sweep removes whatever the last commit does not name.
-func (m *Maps) sweep() error {
-	keep := map[string]bool{}
-	manifest, err := m.Manifest()
-	if err == nil {
-		keep = manifest.names()
-	} else if !errors.Is(err, ErrNoPolicy) {
-		return err
-	}
-	tables, err := m.store.Names(tablePrefix)
-	var group errgroup.Group
-	group.SetLimit(slotChangesAtOnce)
-	for _, name := range tables {
-		var slot uint32
-		if _, err := fmt.Sscanf(name, tablePrefix+"%d", &slot); err == nil && !keep[name] {
-			group.Go(func() error { return clearSlot(m.Tables, slot) })
-		}
-	}
-	if err := errors.Join(err, group.Wait()); err != nil {
-		return err
-	}
-	return errors.Join(RemoveAll(m.store, tablePrefix, keep), RemoveAll(m.store, listPrefix, keep),
-		RemoveAll(m.store, manifestPrefix, keep))
-}
-
-// names returns what a manifest needs of the store.
-func (m *Manifest) names() map[string]bool {
-	names := map[string]bool{manifestName(m.ID): true}
-	for _, g := range m.generations() {
-		for _, t := range g.Tables {
-			names[tableName(t.Slot)] = true
-		}
-		for _, part := range slices.Concat(g.Policy.Lists()...) {
-			names[listPrefix+part.Addresses.Digest] = true
-		}
-	}
-	return names
 }

@@ -48,7 +48,9 @@ func compile(g *Generation, rows map[string]Row, clock Clock, at uint64, earlier
 	}
 	c.out.Rules[len(p.Rules)] = c.rule(&unmatched, next, bpf.RowUnmatched)
 	c.out.RuleCount = uint16(len(p.Rules))
-	c.feature(bpf.HasShortcut, c.out.Rules[0].Flags == bpf.RulePlain|bpf.RuleEnforced && c.out.Features&^(bpf.HostEnforced|bpf.UsesSourceLists) == 0)
+	const shortcutFeatures = bpf.HostEnforced | bpf.UsesSourceLists // all that shortcut.h copes with
+	plain := c.out.Rules[0].Flags == bpf.RulePlain|bpf.RuleEnforced
+	c.feature(bpf.HasShortcut, plain && c.out.Features&^shortcutFeatures == 0)
 	return c.out
 }
 

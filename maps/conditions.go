@@ -71,7 +71,8 @@ func fillPorts(sets []bpf.RuleSet, ports [][]policy.PortRange) {
 // eachPort visits a port once, however many of the ranges hold it.
 func eachPort(ranges []policy.PortRange, visit func(port int)) {
 	next := 0
-	for _, r := range slices.SortedFunc(slices.Values(ranges), func(a, b policy.PortRange) int { return int(a.First) - int(b.First) }) {
+	byFirst := func(a, b policy.PortRange) int { return int(a.First) - int(b.First) }
+	for _, r := range slices.SortedFunc(slices.Values(ranges), byFirst) {
 		for next = max(next, int(r.First)); next <= int(r.Last); next++ {
 			visit(next)
 		}

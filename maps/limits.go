@@ -3,7 +3,6 @@ package maps
 import (
 	"fmt"
 	"math/bits"
-	"sync/atomic"
 	"time"
 
 	"github.com/xdplimit/xdplimit/bpf"
@@ -128,35 +127,4 @@ func bestPrecision(l policy.Limit) uint8 {
 // indebted: six seconds' worth at 35 bits is 0.07% of it.
 func suits(precision uint8, l policy.Limit) bool {
 	return precision >= min(bestPrecision(l), 8) && magnitude(l)+int(precision) <= 35
-}
-
-// copyDebts writes debts against a clock at zero, which is where a new one starts.
-func copyDebts(to, from []uint64, old *Limit, now uint64, precision uint8, burst uint64) {
-	clock := old.clock(now)
-	for i := range to {
-		word := atomic.LoadUint64(&from[i])
-		if debt := word&^tagMask - clock; word != 0 && debt <= old.Horizon {
-			ticks := min(debt>>bpf.TagBits, burst<<old.Precision) << precision >> old.Precision
-			to[i] = ticks<<bpf.TagBits | word&tagMask
-		}
-	}
-}
-
-// lowerDebts cuts what sources have spent to a new burst.
-func lowerDebts(words []uint64, l *Limit, horizon uint64, clock Clock) {
-	tooDeep := func(word, now uint64) bool {
-		debt := word&^tagMask - now
-		return word != 0 && debt > l.Burst && debt <= horizon
-	}
-	start := l.clock(clock.Now())
-	for i := range words {
-		word := atomic.LoadUint64(&words[i])
-		if !tooDeep(word, start) {
-			continue
-		}
-		// A bucket that was charged since the start only seems too deep.
-		if now := l.clock(clock.Now()); tooDeep(word, now) {
-			atomic.CompareAndSwapUint64(&words[i], word, (now+l.Burst)|word&tagMask)
-		}
-	}
 }

@@ -152,3 +152,24 @@ func clearSlot(outer *ebpf.Map, slot uint32) error {
 	}
 	return nil
 }
+
+// eachEntry visits every entry of a hash map.
+func eachEntry[K, V any](hash *ebpf.Map, visit func(K, V)) error {
+	if hash == nil {
+		return nil
+	}
+	const batch = 4096
+	keys, values := make([]K, batch), make([]V, batch)
+	var cursor ebpf.MapBatchCursor
+	for {
+		n, err := hash.BatchLookup(&cursor, keys, values, nil)
+		for i := range n {
+			visit(keys[i], values[i])
+		}
+		if errors.Is(err, ebpf.ErrKeyNotExist) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+	}
+}

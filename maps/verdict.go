@@ -1,10 +1,7 @@
 package maps
 
 import (
-	"fmt"
 	"time"
-
-	"github.com/cilium/ebpf"
 
 	"github.com/xdplimit/xdplimit/bpf"
 	"github.com/xdplimit/xdplimit/policy"
@@ -32,7 +29,10 @@ const (
 )
 
 // Reasons lists them in that order.
-var Reasons = []Reason{NotIP, Allow, Malformed, Control, Deny, Reply, Banned, Action, Shed, Source, Subnet, Rule, Capacity, Within}
+var Reasons = []Reason{
+	NotIP, Allow, Malformed, Control, Deny, Reply, Banned,
+	Action, Shed, Source, Subnet, Rule, Capacity, Within,
+}
 
 var reasons = [...]Reason{
 	bpf.ReasonNotIP: NotIP, bpf.ReasonAllow: Allow, bpf.ReasonMalformed: Malformed, bpf.ReasonControl: Control,
@@ -59,50 +59,6 @@ type Verdict struct {
 
 var rankNames = [...]string{
 	bpf.RankStranger: "stranger", bpf.RankReturning: "returning", bpf.RankKnown: "known", bpf.RankEstablished: "established",
-}
-
-// Trial is a made-up packet for the program to judge. See trial.h.
-type Trial struct {
-	Frame  []byte
-	Length int    // of the whole frame, of which Frame may be only the start
-	At     uint64 // by the program's clock
-	Dry    bool   // charge and count nothing
-}
-
-const (
-	trialBytes     = 32
-	ethernetHeader = 14
-	// The parser looks further than the first of these only past IPv6 extension
-	// headers, which the second holds at their largest. The first fits one page.
-	usualFrame   = 3072
-	largestFrame = 17 << 10
-	xdpDrop      = 1
-)
-
-// Try runs a program that was loaded with these maps on one packet. It needs no lock.
-func (m *Maps) Try(program *ebpf.Program, manifest *Manifest, t Trial) (Verdict, error) {
-	kept := min(len(t.Frame), largestFrame)
-	if kept > usualFrame && t.Frame[12] == 0x08 && t.Frame[13] == 0x00 {
-		kept = usualFrame
-	}
-	data := view[byte](make([]uint64, (trialBytes+max(kept, ethernetHeader)+7)/8))[:trialBytes+max(kept, ethernetHeader)]
-	trial := &view[bpf.Trial](data)[0]
-	*trial = bpf.Trial{Now: t.At, Length: uint32(t.Length), Magic: bpf.TrialMagic}
-	trial.Flags = uint16(flag(bpf.IsDry, t.Dry) | flag(bpf.IsReplayed, m.clock.Simulated()))
-	copy(data[trialBytes:], t.Frame)
-
-	context := []uint32{trialBytes, uint32(len(data)), 0, 0, 0, 0} // struct xdp_md: data, data_end, data_meta
-	action, err := program.Run(&ebpf.RunOptions{Data: data, DataOut: data, Context: context})
-	if err != nil {
-		return Verdict{}, fmt.Errorf("run the program on a packet: %w", err)
-	}
-	g := manifest.Current
-	if manifest.Fallback != nil && t.At >= manifest.Deadline {
-		g = manifest.Fallback
-	}
-	verdict := g.verdict(trial.Verdict, manifest)
-	verdict.Drop = action == xdpDrop
-	return verdict, nil
 }
 
 func (g *Generation) verdict(raw bpf.Verdict, manifest *Manifest) Verdict {

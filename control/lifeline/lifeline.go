@@ -62,7 +62,7 @@ func FindUnattended(interfaces []int, redis []netip.AddrPort) ([]Lifeline, error
 func find(interfaces []int, redis []netip.AddrPort, sessions []Lifeline) ([]Lifeline, error) {
 	filtered, err := findFiltered(interfaces)
 	if err != nil {
-		return nil, fmt.Errorf("lock-out guard: list interfaces: %w", err)
+		return nil, fmt.Errorf("lock-out guard: %w", err)
 	}
 	var found []Lifeline
 	for _, session := range sessions {

@@ -1,13 +1,14 @@
 package lifeline
 
 import (
-	"errors"
 	"net"
 	"net/netip"
 	"slices"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
+
+	"github.com/xdplimit/xdplimit/loader/probe"
 )
 
 // filtered holds the indexes of the interfaces whose packets meet the limiter.
@@ -16,8 +17,8 @@ type filtered []int
 // findFiltered adds to the attached interfaces those stacked on them, since a
 // bond, bridge or VLAN hears only what the device below lets through.
 func findFiltered(attached []int) (filtered, error) {
-	links, err := netlink.LinkList()
-	if err != nil && !errors.Is(err, netlink.ErrDumpInterrupted) {
+	links, err := probe.Links()
+	if err != nil {
 		return nil, err
 	}
 	above := map[int][]int{}

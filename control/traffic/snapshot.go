@@ -120,20 +120,9 @@ func talliesByRule(s *control.Status) map[string]control.Tally {
 
 // Unmatched returns the traffic that reached the rules and matched none.
 func Unmatched(c *control.Counters) (t control.Tally) {
-	add := func(to *control.Count, cell control.Cell) {
-		to.Packets += cell.Packets
-		to.Bytes += cell.Bytes
-	}
 	for _, cell := range c.Cells {
-		switch {
-		case RuleOf(cell.Rule, cell.Reason) != NoRule:
-		case cell.Observed:
-			add(&t.Observed, cell)
-			add(&t.Passed, cell)
-		case cell.Reason.Drops():
-			add(&t.Dropped, cell)
-		default:
-			add(&t.Passed, cell)
+		if RuleOf(cell.Rule, cell.Reason) == NoRule {
+			t.Add(cell)
 		}
 	}
 	return t

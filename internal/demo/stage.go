@@ -89,7 +89,7 @@ func (s *Stage) attach(text string) error {
 	return s.server.Do(func() error {
 		limiter, _, err := control.Attach(s.bpffs, control.Attachment{
 			Interfaces: []string{lab.Interface},
-			Edit:       func(p *policy.Policy) error { *p = *wanted; return nil },
+			Edit:       control.Replace(wanted),
 		})
 		if err != nil {
 			return err

@@ -1,0 +1,97 @@
+package control
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/vishvananda/netlink"
+
+	"github.com/xdplimit/xdplimit/loader"
+	"github.com/xdplimit/xdplimit/loader/probe"
+	"github.com/xdplimit/xdplimit/policy"
+)
+
+// checkHost returns the named devices, if this host and process can attach to them.
+func checkHost(bpffs string, names []string) ([]netlink.Link, error) {
+	if len(names) == 0 {
+		return nil, policy.Invalidf("name an interface to attach to")
+	}
+	var devices []netlink.Link
+	for _, name := range names {
+		device, err := findDevice(name)
+		if err != nil {
+			return nil, err
+		}
+		if !slices.ContainsFunc(devices, func(d netlink.Link) bool { return d.Attrs().Index == device.Attrs().Index }) {
+			devices = append(devices, device)
+		}
+	}
+	if err := cmp.Or(probe.Kernel(), probe.Privileges()); err != nil {
+		return nil, err
+	}
+	return devices, probe.BPFFS(cmp.Or(bpffs, loader.DefaultBPFFS), bpffs != "", true)
+}
+
+func findDevice(name string) (netlink.Link, error) {
+	device, err := netlink.LinkByName(name)
+	if err == nil {
+		return device, probe.Ethernet(device)
+	}
+	all, listErr := probe.Links()
+	if listErr != nil {
+		return nil, fmt.Errorf("find interface %q: %w", name, err)
+	}
+	var names []string
+	for _, d := range all[:min(len(all), 12)] {
+		names = append(names, d.Attrs().Name)
+	}
+	return nil, fmt.Errorf("there is no interface %q: this network namespace has %s", name, strings.Join(names, ", "))
+}
+
+// attaching sorts the interfaces of one Attach.
+type attaching struct {
+	known   []Interface
+	added   []netlink.Link // not filtered yet
+	moved   []netlink.Link // filtered in the other mode
+	held    []int          // indexes filtered already
+	joining []int          // indexes of those added
+}
+
+func (l *Limiter) sortDevices(devices []netlink.Link, mode XDPMode) (s attaching, err error) {
+	if s.known, err = l.folder.Interfaces(); err != nil {
+		return s, err
+	}
+	if s.held, err = l.indexes(); err != nil {
+		return s, err
+	}
+	for _, device := range devices {
+		index := device.Attrs().Index
+		if !slices.Contains(s.held, index) {
+			if err := probe.Occupant(device); err != nil {
+				return s, err
+			}
+			s.added, s.joining = append(s.added, device), append(s.joining, index)
+		} else if mode != loader.Auto && s.find(index).XDP != mode {
+			s.moved = append(s.moved, device)
+		}
+	}
+	return s, probe.Overlap(slices.Concat(s.held, s.joining))
+}
+
+func (s *attaching) find(index int) Interface {
+	return s.known[slices.IndexFunc(s.known, func(i Interface) bool { return i.Index == index })]
+}
+
+// indexes returns the interfaces that are being filtered.
+func (l *Limiter) indexes() ([]int, error) {
+	interfaces, err := l.folder.Interfaces()
+	var indexes []int
+	for _, i := range interfaces {
+		if !i.Gone {
+			indexes = append(indexes, i.Index)
+		}
+	}
+	return indexes, err
+}

@@ -1,0 +1,76 @@
+package control
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/vishvananda/netlink"
+
+	"github.com/xdplimit/xdplimit/loader"
+)
+
+// link does the steps that can fail for a reason of the user's first, while
+// new links still end with the process, and pins those last.
+func (l *Limiter) link(c *proposal, s *attaching, mode XDPMode) (upgraded bool, err error) {
+	programs, err := l.folder.Latest(l.maps)
+	if err != nil {
+		return false, err
+	}
+	defer programs.Close()
+	var links []*loader.Link
+	for _, device := range s.added {
+		link, err := loader.Attach(l.maps, programs, device, mode)
+		if err != nil {
+			return false, err
+		}
+		defer link.Close()
+		links = append(links, link)
+	}
+	for _, device := range s.moved {
+		if err := l.move(programs, device, s.find(device.Attrs().Index), mode); err != nil {
+			return false, err
+		}
+	}
+	if upgraded, err = l.folder.Adopt(programs); err != nil {
+		return false, err
+	}
+	if err := l.carryOut(c, slices.Concat(s.held, s.joining)); err != nil {
+		return false, err
+	}
+	for _, link := range links {
+		if err := l.keep(link, s.known); err != nil {
+			return false, err
+		}
+	}
+	return upgraded && c.live != nil, nil
+}
+
+// keep pins a link in place of any that an earlier interface of its name left.
+func (l *Limiter) keep(link *loader.Link, known []Interface) error {
+	err := l.folder.Keep(link)
+	for _, old := range known {
+		if err == nil && old.Gone && old.Name == link.Name && old.Index != link.Index {
+			err = l.folder.Release(l.maps, old.Index)
+		}
+	}
+	return err
+}
+
+// move changes an interface's XDP mode. The kernel allows only one at a time,
+// so this is the one change that leaves it unfiltered for a moment.
+func (l *Limiter) move(programs *loader.Programs, device netlink.Link, was Interface, mode XDPMode) error {
+	if err := l.folder.Suspend(was.Index); err != nil {
+		return err
+	}
+	link, refusal := loader.Attach(l.maps, programs, device, mode)
+	if refusal != nil {
+		var err error
+		if link, err = loader.Attach(l.maps, programs, device, was.XDP); err != nil {
+			return fmt.Errorf("%w; and it is now unfiltered: %w", refusal, err)
+		}
+		link.Interface = was
+	}
+	defer link.Close()
+	return cmp.Or(l.folder.Keep(link), refusal)
+}

@@ -1,0 +1,62 @@
+package maps
+
+import (
+	"encoding/binary"
+	"fmt"
+
+	"github.com/cilium/ebpf"
+	"golang.org/x/sys/unix"
+
+	"github.com/xdplimit/xdplimit/bpf"
+)
+
+// Trial is a made-up packet for the program to judge. See trial.h.
+type Trial struct {
+	Frame  []byte
+	Length int    // of the whole frame, of which Frame may be only the start
+	At     uint64 // by the program's clock
+	Dry    bool   // charge and count nothing
+}
+
+const (
+	trialBytes     = 32
+	ethernetHeader = 14
+	// The parser looks further than the first of these only past IPv6 extension
+	// headers, which the second holds at their largest. The first fits one page.
+	usualFrame   = 3072
+	largestFrame = 17 << 10
+)
+
+const xdpDrop = 1 // enum xdp_action
+
+// encode returns the frame behind its metadata, and that metadata, to which the verdict comes back.
+func (t Trial) encode(replayed bool) ([]byte, *bpf.Trial) {
+	kept := min(len(t.Frame), largestFrame)
+	if kept > usualFrame && binary.BigEndian.Uint16(t.Frame[ethernetHeader-2:]) == unix.ETH_P_IP {
+		kept = usualFrame
+	}
+	size := trialBytes + max(kept, ethernetHeader)
+	data := view[byte](make([]uint64, (size+7)/8))[:size] // aligned for the metadata
+	copy(data[trialBytes:], t.Frame)
+	trial := &view[bpf.Trial](data)[0]
+	*trial = bpf.Trial{Now: t.At, Length: uint32(t.Length), Magic: bpf.TrialMagic}
+	trial.Flags = uint16(flag(bpf.IsDry, t.Dry) | flag(bpf.IsReplayed, replayed))
+	return data, trial
+}
+
+// Try runs a program that was loaded with these maps on one packet. It needs no lock.
+func (m *Maps) Try(program *ebpf.Program, manifest *Manifest, t Trial) (Verdict, error) {
+	data, trial := t.encode(m.clock.Simulated())
+	context := []uint32{trialBytes, uint32(len(data)), 0, 0, 0, 0} // struct xdp_md: data, data_end, data_meta
+	action, err := program.Run(&ebpf.RunOptions{Data: data, DataOut: data, Context: context})
+	if err != nil {
+		return Verdict{}, fmt.Errorf("run the program on a packet: %w", err)
+	}
+	g := manifest.Current
+	if manifest.Fallback != nil && t.At >= manifest.Deadline {
+		g = manifest.Fallback
+	}
+	verdict := g.verdict(trial.Verdict, manifest)
+	verdict.Drop = action == xdpDrop
+	return verdict, nil
+}
