@@ -40,7 +40,7 @@ boot() {
 	done
 	qemu+=(-netdev 'tap,id=nic4,script=no,downscript=no,vnet_hdr=on')
 	qemu+=(-device 'virtio-net-pci,netdev=nic4,mac=02:00:00:00:01:04,romfile=,ctrl_guest_offloads=off')
-	as_root unshare --net timeout --foreground "$seconds" "${qemu[@]}" -accel tcg,thread=multi -smp 2 -m 3G \
+	as_root unshare --net timeout --foreground "$seconds" "${qemu[@]}" -accel tcg,thread=multi -smp "${VM_CPUS:-2}" -m 3G \
 		-nodefaults -display none -serial stdio "$@" </dev/null 2> >(grep -v 'is not connected to host network' >&2)
 }
 
