@@ -8,7 +8,12 @@ import (
 	"time"
 )
 
-const day = 24 * time.Hour
+const (
+	day = 24 * time.Hour
+
+	// longestTime keeps every deadline, in Unix nanoseconds, within 63 bits.
+	longestTime = 36500 * day
+)
 
 var timeUnits = map[string]time.Duration{
 	"ns": time.Nanosecond, "us": time.Microsecond,
@@ -32,6 +37,9 @@ func ParseDuration(text string) (time.Duration, error) {
 	d, ok := sumTerms(terms)
 	if !ok || d <= 0 {
 		return 0, Invalidf("%s is not a length of time: write it like 30s, 10m, 2h or 7d", quote(text))
+	}
+	if d > longestTime {
+		return 0, Invalidf("%s is too long: write at most %s", quote(text), FormatDuration(longestTime))
 	}
 	return d, nil
 }

@@ -102,6 +102,8 @@ func TestDurations(t *testing.T) {
 		_, err := ParseDuration(text)
 		wantInvalid(t, err, "not a length of time")
 	}
+	_, err := ParseDuration("36501d")
+	wantInvalid(t, err, "at most 36500d")
 }
 
 func FuzzRate(f *testing.F) {
