@@ -39,13 +39,23 @@ func Load(path, baseDir string) (*Policy, error) {
 		return nil, fileError(name, err)
 	}
 	// A failed download, or an editor halfway through saving, must not lift every limit.
-	if len(data) <= MaxFileSize && strings.TrimSpace(decodeText(data)) == "" {
-		return nil, Invalidf("%s is empty: if the policy is to limit nothing, write \"rules: []\"", name)
+	if len(data) <= MaxFileSize && saysNothing(decodeText(data)) {
+		return nil, Invalidf("%s is empty, or only comments: if the policy is to limit nothing, write \"rules: []\"", name)
 	}
 	if baseDir == "" && isRegular(path) {
 		baseDir = filepath.Dir(path)
 	}
 	return Parse(data, name, baseDir)
+}
+
+func saysNothing(text string) bool {
+	for line := range strings.Lines(text) {
+		content, _, _ := strings.Cut(line, "#")
+		if content = strings.TrimSpace(content); content != "" && content != "---" && content != "..." {
+			return false
+		}
+	}
+	return true
 }
 
 // isRegular reports whether a path can be read again later, as a pipe or one

@@ -346,8 +346,10 @@ func TestLoad(t *testing.T) {
 	}
 	_, err := Load(path, "testdata")
 	wantInvalid(t, err, "testdata/list: no such file")
-	_, err = Load(writeFile(t, path, "\ufeff\r\n"), "")
-	wantInvalid(t, err, "is empty")
+	for _, text := range []string{"\ufeff\r\n", "# Managed by a template.\n", "--- # edge\n  # rules:\n...\n"} {
+		_, err = Load(writeFile(t, path, text), "")
+		wantInvalid(t, err, "is empty")
+	}
 	_, err = Load("/dev/zero", "")
 	wantInvalid(t, err, "larger than 16 MiB")
 }
