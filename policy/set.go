@@ -93,13 +93,11 @@ func (p *Policy) ruleToSet(name string) (*Rule, error) {
 
 // setLimit returns the end of a sentence that starts with the limits' owner.
 func setLimit(limits *[]Limit, s Settings) error {
-	var picked []int
 	unit := s.unit()
-	for i, l := range *limits {
-		if l.Per == s.Per && (unit == "" || l.Rate.Unit == unit) {
-			picked = append(picked, i)
-		}
+	if unit == "" && (s.Burst != nil || s.Queue != nil) && pick(*limits, s.Per, Packets) != nil {
+		unit = Packets // a bare number is bytes only where no limit counts packets
 	}
+	picked := pick(*limits, s.Per, unit)
 	switch {
 	case len(picked) > 1:
 		return tieError((*limits)[picked[0]], (*limits)[picked[1]], unit)
@@ -115,6 +113,16 @@ func setLimit(limits *[]Limit, s Settings) error {
 	}
 	*limits = append(*limits, Limit{Per: s.Per, Algorithm: TokenBucket})
 	return (*limits)[len(*limits)-1].set(s)
+}
+
+// pick returns the indexes of the limits of a kind. The empty unit is either.
+func pick(limits []Limit, per Per, unit Unit) (picked []int) {
+	for i, l := range limits {
+		if l.Per == per && (unit == "" || l.Rate.Unit == unit) {
+			picked = append(picked, i)
+		}
+	}
+	return picked
 }
 
 func describeKind(per Per, unit Unit) string {

@@ -22,6 +22,7 @@ rules:
 	}{
 		{Settings{Rule: "DNS", Rate: five}, "rule dns: 100/s per source, burst 200 -> 5/s per source, burst 200"},
 		{Settings{Rule: "dns", Burst: &Amount{1 << 10, Bytes}}, "rule dns: 1Mbit/s per source -> 1Mbit/s per source, burst 1KiB"},
+		{Settings{Rule: "dns", Burst: &Amount{Count: 300}}, "rule dns: 100/s per source, burst 200 -> 100/s per source, burst 300"},
 		{Settings{Rule: "dns", Per: PerSubnet, Rate: five}, "rule dns: added 5/s per subnet"},
 		{Settings{Rule: "dns", Mode: Observe}, "rule dns mode: added observe"},
 		{Settings{Rule: "web", Algorithm: SlidingWindow, Slices: 4}, "rule web: 10/s per source, burst 20, sources 5 -> 10/s per source, sliding-window, slices 4, sources 5"},
