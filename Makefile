@@ -52,6 +52,7 @@ test-package: $(NFPM) ## Install, upgrade and remove the packages under systemd,
 
 bench: build ## Run the benchmarks; BENCH narrows them
 	@scripts/install $(HOST_PACKAGES)
+	-@scripts/install $(BPF_PACKAGES) # one benchmark compiles C; the rest do without
 	$(GO_TEST) -p 1 -timeout 1h -run '^$$' -bench '$(BENCH)' $(PKG)
 
 fuzz: ## Run each fuzzer for FUZZTIME

@@ -27,6 +27,9 @@ bootstrap() {
 # emulated, because KVM is missing or hangs on many machines that are VMs themselves. The NICs come in
 # pairs, each pair on a hub that leads nowhere else. A fifth has host offloads that the guest cannot
 # turn off, which takes a tap device, and so qemu gets an empty network namespace.
+#
+# There is one CPU unless VM_CPUS says more. Adding a device makes an x86 kernel patch its own code,
+# and qemu 7 can go on running the old code on another CPU, which panics with "Oops: int3".
 boot() {
 	local arch=$1 seconds=$2 qemu nic
 	shift 2
@@ -40,7 +43,7 @@ boot() {
 	done
 	qemu+=(-netdev 'tap,id=nic4,script=no,downscript=no,vnet_hdr=on')
 	qemu+=(-device 'virtio-net-pci,netdev=nic4,mac=02:00:00:00:01:04,romfile=,ctrl_guest_offloads=off')
-	as_root unshare --net timeout --foreground "$seconds" "${qemu[@]}" -accel tcg,thread=multi -smp "${VM_CPUS:-2}" -m 3G \
+	as_root unshare --net timeout --foreground "$seconds" "${qemu[@]}" -accel tcg,thread=multi -smp "${VM_CPUS:-1}" -m 3G \
 		-nodefaults -display none -serial stdio "$@" </dev/null 2> >(grep -v 'is not connected to host network' >&2)
 }
 
