@@ -20,7 +20,7 @@ enum queue_layout {
 };
 
 #define TICKET_ATTEMPTS 16
-#define TIMER_LATENESS MILLISECOND
+#define TIMER_LATENESS SECOND /* a guest can be stalled for a good part of that */
 #define SECRET_BITS (8 * ETH_ALEN - TICKET_INDEX_BITS)
 #define MAC_MULTICAST 1ULL
 #define MAC_LOCAL 2ULL
@@ -75,9 +75,8 @@ INLINE struct ethhdr *ethernet_of(struct xdp_md *ctx)
 }
 
 /*
- * A packet that need not wait goes round the queue, so that a queue filled by
- * others cannot stop it. But it must not overtake the one before it, whose
- * timer may have fired late.
+ * A packet that need not wait could overtake the one before it, whose timer
+ * may fire late. So only that of a new or quiet source goes round the queue.
  */
 INLINE bool must_queue(const struct limit *limit, const struct bucket *b)
 {
@@ -108,7 +107,7 @@ GLOBAL int join_queue(struct xdp_md *ctx, __u32 tickets, __u64 now, __u64 delay)
 
 #pragma nounroll
 	for (int i = 0; eth && cpu && i < TICKET_ATTEMPTS; i++) {
-		__u64 token = new_token(tickets), expiry = now + delay + SECOND, seen;
+		__u64 token = new_token(tickets), expiry = now + delay + TIMER_LATENESS, seen;
 		struct ticket *ticket = ticket_for(token);
 
 		if (!ticket || (seen = SHARED(ticket->expiry)) > now ||

@@ -63,7 +63,7 @@ func examineLimiter(bpffs string) (*Status, probe.Finding) {
 }
 
 func leak(status *Status) error {
-	if status == nil || !status.Queue.Leaks() {
+	if status == nil || status.Queue.Skipped == 0 {
 		return nil
 	}
 	return &probe.Fault{
