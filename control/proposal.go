@@ -53,10 +53,12 @@ func (l *Limiter) prepare(live *maps.Live, edit func(*maps.Setting) error, o Opt
 	}
 	c.changed = live == nil || c.after.Shed != before.Shed || !c.after.Policy.Equal(before.Policy)
 	newOrigin := c.takeOrigin()
+	// A Confirm that follows is for this request, not for one undone before it.
+	forgetsUndone := live != nil && live.Undone() && o.ConfirmWithin > 0
 	switch {
-	case !c.changed && (!newOrigin || live.Pending > 0):
+	case !c.changed && !forgetsUndone && (!newOrigin || live.Pending > 0):
 		return c, nil
-	case !c.changed: // only the origin is new, which leaves nothing to undo
+	case !c.changed: // only the record changes, which leaves nothing to undo
 		c.ConfirmWithin = 0
 	case live != nil && live.Pending > 0 && o.ConfirmWithin == 0 && !o.DryRun:
 		// Taking it for a confirmation would let a cron job lock the operator out.

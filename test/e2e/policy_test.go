@@ -176,6 +176,8 @@ func TestConfirmWithin(t *testing.T) {
 	testbed.Eventually(t, "the change is undone", func() bool { return !strings.Contains(r.run("policy"), "deny") })
 	r.wantAdmitted(10, "198.51.100.1", 53)
 	r.refuse("confirm", 1)
+	r.run("set --rate 10/day --confirm-within 1h", "no change")
+	r.run("confirm", "No change is waiting")
 
 	r.run("deny 198.51.100.2 --confirm-within 1h")
 	r.wantAdmitted(0, "198.51.100.2", 53)
