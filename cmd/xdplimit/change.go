@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"path/filepath"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -123,6 +124,13 @@ func (c *change) remind(o *control.Outcome) {
 	case o.Pending > 0:
 		say(c.cmd, "Run \"xdplimit confirm\" within %s, or the change is undone.", formatSpan(o.Pending))
 	case o.Changed && o.After.Mode == policy.Observe:
-		say(c.cmd, "The mode is observe, so drops are only counted. \"xdplimit set --mode enforce\" makes them.")
+		say(c.cmd, "The mode is observe, so drops are only counted%s. \"xdplimit set --mode enforce\" makes them.", exceptEnforcing(o.After))
 	}
+}
+
+func exceptEnforcing(p *policy.Policy) string {
+	if slices.ContainsFunc(p.Rules, func(r policy.Rule) bool { return r.Mode == policy.Enforce }) {
+		return ", except in rules whose own mode is enforce"
+	}
+	return ""
 }

@@ -1,6 +1,9 @@
 package main
 
 import (
+	"slices"
+	"strings"
+
 	"github.com/spf13/cobra"
 
 	"github.com/xdplimit/xdplimit/policy"
@@ -19,6 +22,9 @@ func limitFlags(cmd *cobra.Command, s *policy.Settings) {
 		return policy.ParseRate(text)
 	}
 	oneMoreRate := func(text string) ([]policy.Rate, error) {
+		if slices.Contains([]string{"0", "off", "none", "unlimited"}, strings.ToLower(text)) {
+			return nil, policy.Invalidf("%q is not a rate: to have no capacity, run \"xdplimit set --per capacity --remove\"", text)
+		}
 		rate, err := policy.ParseRate(text)
 		return append(s.Capacity, rate), err
 	}

@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 	"strings"
 
@@ -114,12 +115,20 @@ func parseEntries(args []string) ([]netipx.IPRange, error) {
 		for text := range strings.SplitSeq(strings.TrimSuffix(arg, ","), ",") {
 			entry, err := policy.ParseRange(text)
 			if err != nil {
-				return nil, err
+				return nil, suggestFile(arg, err)
 			}
 			entries = append(entries, entry)
 		}
 	}
 	return entries, nil
+}
+
+// suggestFile rewords the error for an argument that is no address but a file.
+func suggestFile(arg string, err error) error {
+	if info, statErr := os.Stat(arg); arg == policy.Stdin || statErr == nil && !info.IsDir() {
+		return policy.Invalidf("%q is a file, not an address: put --file before it", arg)
+	}
+	return err
 }
 
 // noteAllowed says so if what was just denied or banned passes all the same.

@@ -71,7 +71,7 @@ func questionFlags(cmd *cobra.Command) *why.Question {
 func parseOneAddress(text string) (netip.Addr, error) {
 	r, err := policy.ParseRange(text)
 	if err != nil {
-		return netip.Addr{}, err
+		return netip.Addr{}, policy.Invalidf("%q is not an address: write it like 192.0.2.7 or 2001:db8::7, with no port", text)
 	}
 	if prefix, _ := r.Prefix(); r.From() != r.To() && prefix.Bits() != 64 {
 		return netip.Addr{}, policy.Invalidf("%q is more than one source: give one address, such as %s", text, r.From().Next())
@@ -80,11 +80,11 @@ func parseOneAddress(text string) (netip.Addr, error) {
 }
 
 func parseOnePort(text string) (*uint16, error) {
-	r, err := policy.ParsePortRange(text)
-	if err == nil && r.First != r.Last {
-		err = policy.Invalidf("%q is more than one port: give one, such as %d", text, r.First)
+	port, err := strconv.ParseUint(text, 10, 16)
+	if err != nil {
+		return nil, policy.Invalidf("%q is not a port: give one number from 0 to 65535", text)
 	}
-	return &r.First, err
+	return new(uint16(port)), nil
 }
 
 func parseFrameLength(text string) (int, error) {

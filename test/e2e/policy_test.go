@@ -155,6 +155,19 @@ func TestBans(t *testing.T) {
 	r.run("bans --json", `"until": "21`)
 }
 
+func TestMessagesGiveARemedyThatFits(t *testing.T) {
+	r := newRig(t)
+	r.write("feed.txt", "198.51.100.1\n")
+	r.run("attach eth0 --rate 10/day --capacity 1k --mode observe", "only counted. ")
+	r.run("set default --mode enforce", "except in rules whose own mode is enforce")
+	r.refuse("set --capacity off", 2, "set --per capacity --remove")
+	r.run("set --per capacity --remove", "capacity: removed")
+	r.refuse("deny feed.txt", 2, "put --file before it")
+	r.refuse("ban -", 2, "put --file before it")
+	r.refuse("why 198.51.100.1 --port 70000", 2, "one number from 0 to 65535")
+	r.refuse("why 198.51.100.1:53", 2, "with no port")
+}
+
 func TestShed(t *testing.T) {
 	r := newRig(t)
 	r.write("p.yaml", twoServices)
