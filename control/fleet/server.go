@@ -26,6 +26,10 @@ const (
 	readTimeout  = 10 * time.Second // an exchange allows less
 	writeTimeout = time.Minute      // for the longest lists
 
+	// The library leaves a frozen Sentinel only if several reads from it can
+	// time out within one search for the master.
+	sentinelTimeout = 3 * time.Second
+
 	// A frozen Cluster node sends no redirection, so only asking finds its successor.
 	clusterRefresh = 5 * time.Second
 
@@ -177,6 +181,7 @@ func (s *server) openSentinel(address string) error {
 	}
 	o.Dialer, o.DialerRetries, o.MaxRetries, o.PoolSize = s.dial, 1, -1, poolSize
 	o.ContextTimeoutEnabled, o.ReadTimeout, o.WriteTimeout = true, readTimeout, writeTimeout
+	o.ReadTimeout, o.DialTimeout = sentinelTimeout, 5*sentinelTimeout
 	s.named, s.client = slices.Clone(o.SentinelAddrs), redis.NewFailoverClient(o)
 	return nil
 }

@@ -176,6 +176,24 @@ func TestSentinelLeadsToTheMaster(t *testing.T) {
 	wantError(t, useEverything(t, dial(t, url+"?master_name=other&password=hunter2", DefaultName)), "sentinel")
 }
 
+func TestAFrozenSentinelIsPassedOver(t *testing.T) {
+	t.Parallel()
+	masterPort, firstPort, secondPort := redisbed.FreePort(t), redisbed.FreePort(t), redisbed.FreePort(t)
+	master, monitor := redisbed.Start(t, "port "+masterPort), "sentinel monitor main 127.0.0.1 "+masterPort+" 2"
+	first, second := redisbed.Start(t, "port "+firstPort, monitor), redisbed.Start(t, "port "+secondPort, monitor)
+	f := dial(t, "redis://127.0.0.1:"+firstPort+"?master_name=main&addr=127.0.0.1:"+secondPort, DefaultName)
+
+	first.Freeze()
+	testbed.Check(t, f.Ping(t.Context()))
+	first.Thaw()
+	second.Freeze()
+	master.Do("CLIENT", "KILL", "TYPE", "normal")
+	testbed.Eventually(t, "an exchange after the Sentinel in use froze", func() bool {
+		_, _, err := new(budget).trade(t.Context(), f, "a", nil)
+		return err == nil
+	})
+}
+
 type node struct {
 	*redisbed.Server
 	port, bus string
