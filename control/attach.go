@@ -97,6 +97,9 @@ func (l *Limiter) attach(live *maps.Live, devices []netlink.Link, a Attachment) 
 			"attach it without, then change the policy", s.added[0].Attrs().Name)
 	}
 	outcome := c.outcome()
+	for _, device := range slices.Concat(s.added, s.moved) {
+		outcome.Linked = append(outcome.Linked, device.Attrs().Name)
+	}
 	if a.DryRun {
 		return outcome, l.carryOut(c, nil)
 	}

@@ -25,6 +25,7 @@ type Outcome struct {
 
 	// Attach alone sets these.
 	Interfaces []Interface // those that it named
+	Linked     []string    // those of them that it added, or moved to another XDP mode
 	Upgraded   bool        // a newer program replaced the running one
 }
 

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -94,10 +95,11 @@ func (c *change) report(o *control.Outcome) error {
 	if o.ShedBefore != o.ShedAfter {
 		changes = append(changes, policy.Change{Subject: "shed", Before: shedWord(o.ShedBefore), After: shedWord(o.ShedAfter)})
 	}
+	changed := o.Changed || o.Upgraded || len(o.Linked) > 0
 	defer c.remind(o)
 	if *c.json {
 		return printJSON(c.cmd, changeJSON{
-			Changed: o.Changed, Changes: changes, DryRun: c.DryRun, Hash: o.After.Hash(), ConfirmWithin: o.Pending.Seconds(),
+			Changed: changed, Changes: changes, DryRun: c.DryRun, Hash: o.After.Hash(), ConfirmWithin: o.Pending.Seconds(),
 			Interfaces: o.Interfaces, Upgraded: o.Upgraded, ShedRules: shedRules(o.After, o.ShedAfter),
 		})
 	}
@@ -105,13 +107,16 @@ func (c *change) report(o *control.Outcome) error {
 	for _, i := range o.Interfaces {
 		fmt.Fprintln(out, safeText(i.Name+": attached, "+describeXDP(i)))
 	}
+	if c.DryRun && len(o.Linked) > 0 {
+		fmt.Fprintln(out, safeText(strings.Join(o.Linked, ", ")+": would be attached"))
+	}
 	if o.Upgraded {
 		fmt.Fprintln(out, "program: upgraded in place")
 	}
 	for _, change := range changes {
 		fmt.Fprintln(out, safeText(change.String()))
 	}
-	if !o.Changed && len(o.Interfaces) == 0 {
+	if !changed && len(o.Interfaces) == 0 {
 		fmt.Fprintln(out, "no change")
 	}
 	return nil

@@ -61,7 +61,10 @@ func TestAttachIsSafeToRepeat(t *testing.T) {
 	r.run("deny 198.51.100.9")
 	r.wantAdmitted(10, "198.51.100.1", 53)
 	r.run("attach eth0 --rate 10/day")
-	r.run("attach eth1")
+	r.run("attach eth1 --dry-run", "eth1: would be attached")
+	if !r.changes("attach eth1") || r.changes("attach eth1") {
+		t.Error("want a change when an interface joins, and none when it is repeated")
+	}
 	r.wantAdmitted(0, "198.51.100.1", 53)
 	r.wantAdmitted(0, "198.51.100.9", 53)
 
