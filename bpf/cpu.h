@@ -3,8 +3,8 @@
 
 #include "generation.h"
 
-/* How many packets a tick have their socket looked up on the off chance. See reply.h. */
-#define PROBES_PER_TICK 16
+/* How many packets a jiffy have their socket looked up on the off chance. See reply.h. */
+#define PROBES_PER_JIFFY 16
 
 /* What shortcut.h needs, as of this jiffy. */
 struct shortcut {
@@ -68,7 +68,7 @@ INLINE void read_clock(struct cpu *cpu)
 
 	cpu->jiffies = bpf_jiffies64();
 	cpu->now = bpf_ktime_get_ns();
-	cpu->probes = PROBES_PER_TICK;
+	cpu->probes = PROBES_PER_JIFFY;
 
 	second = cpu->now / SECOND;
 	if (second != cpu->second) {

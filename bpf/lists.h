@@ -48,14 +48,13 @@ INLINE bool ipv6_filter_has(void *table, const struct list_index *index, __u64 h
 #pragma unroll
 	for (int level = 0; level < IPV6_LEVELS; level++) {
 		__u64 hash;
+		__u32 word;
 
 		if (!(index->ipv6_levels >> level & 1))
 			continue;
 		hash = mix((hi >> (48 - 16 * level)) + level);
-		if (word_has(
-			    read_word(table, index->ipv6_filter + ((__u32)(hash >> 14) >>
-								   (32 - index->ipv6_filter_bits))),
-			    hash))
+		word = (__u32)(hash >> 14) >> (32 - index->ipv6_filter_bits);
+		if (word_has(read_word(table, index->ipv6_filter + word), hash))
 			return true;
 	}
 	return false;

@@ -53,7 +53,7 @@ INLINE __u64 source_of(const struct packet *p)
 	return p->flags & IS_IPV6 ? p->from.hi : 0xffffffff00000000 | p->from.hi >> 32;
 }
 
-/* The first eight are decided before any rule is, and the rest by one. */
+/* Those below REASON_RULE_BAN are decided before any rule is, and the rest by one. */
 enum reason {
 	REASON_NOT_IP,
 	REASON_ALLOW,

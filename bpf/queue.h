@@ -85,8 +85,7 @@ INLINE bool must_queue(const struct limit *limit, const struct bucket *b)
 	return b->debt || (is_own(b) && scale(idle, &limit->ns_per_tick) < TIMER_LATENESS);
 }
 
-/* A random, locally administered address, whose top bits are the index of one of so many tickets.
- */
+/* A random, locally administered address, whose top bits pick one of so many tickets. */
 INLINE __u64 new_token(__u64 tickets)
 {
 	__u64 index = bpf_get_prandom_u32() & (tickets - 1);

@@ -36,7 +36,7 @@ INLINE bool can_be_reply(const struct packet *p)
  * The lookups cost several times the rest of a decision, so a flood at a
  * service's port is spared them. They are made for ports that connections go
  * out from, for answers from well-known ports, and for the first few other
- * packets of each tick. A reply found that way has its port remembered.
+ * packets of each jiffy. A reply found that way has its port remembered.
  */
 INLINE bool is_reply(struct xdp_md *ctx, struct cpu *cpu, struct generation *gen,
 		     const struct packet *p)

@@ -66,7 +66,7 @@ INLINE struct lease *live_lease(__u32 watcher, __u64 now)
 	return lease && now < lease->until ? lease : NULL;
 }
 
-/* Called once a tick. */
+/* Called once a jiffy. */
 GLOBAL int steer_sampling(struct cpu *cpu)
 {
 	if (!cpu)

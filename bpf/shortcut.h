@@ -16,7 +16,7 @@
 
 #define NO_SHORTCUT (-1)
 
-/* Called once a tick. */
+/* Called once a jiffy. */
 GLOBAL int prepare_shortcut(struct cpu *cpu)
 {
 	const struct generation *gen;

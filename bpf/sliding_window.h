@@ -107,6 +107,27 @@ INLINE enum answer window_refusal(const struct limit *limit, const struct line *
 	return ANSWER_CROWDED;
 }
 
+/* Copies an entry as it stands now, with the slices that have expired taken out. */
+INLINE void read_entry(const struct limit *limit, const struct window *w, struct entry *e,
+		       __u64 behind, struct entry *next)
+{
+	next->floor = SHARED(e->floor); /* first, so that it is not beyond the total */
+	next->total = SHARED(e->total);
+	next->in_use = behind < limit->slices ? SHARED(e->in_use) >> behind : 0;
+	if (behind)
+		next->floor = floor_of(limit, w, next->in_use, next->total);
+}
+
+/* Adds first and then looks, so that CPUs that charge at once cannot all see room. */
+INLINE enum answer charge_window(const struct limit *limit, struct entry *e, __u64 floor,
+				 __u64 cost)
+{
+	if (__sync_fetch_and_add(&e->total, cost) - floor + cost <= limit->burst)
+		return ANSWER_ROOM;
+	__sync_fetch_and_add(&e->total, -cost);
+	return ANSWER_REFUSED;
+}
+
 GLOBAL int meter_sliding_window(const struct limit *limit, struct packet *p, __u32 charge)
 {
 	__u64 hash, tag, index, way, seen, behind, cost, *head;
@@ -135,11 +156,7 @@ GLOBAL int meter_sliding_window(const struct limit *limit, struct packet *p, __u
 		p->flags |= limit->reason == REASON_SOURCE ? IS_NEWCOMER : 0;
 		p->flags |= behind < limit->slices ? MET_FULL_TABLE : 0;
 	}
-	next.floor = SHARED(e->floor); /* first, so that it is not beyond the total */
-	next.total = SHARED(e->total);
-	next.in_use = behind < limit->slices ? SHARED(e->in_use) >> behind : 0;
-	if (behind)
-		next.floor = floor_of(limit, &w, next.in_use, next.total);
+	read_entry(limit, &w, e, behind, &next);
 
 	cost = cost_of(limit, p);
 	if (next.total - next.floor + cost > limit->burst)
@@ -153,8 +170,5 @@ GLOBAL int meter_sliding_window(const struct limit *limit, struct packet *p, __u
 	} else if ((seen & TAG_MASK) != tag) {
 		__sync_val_compare_and_swap(head, seen, (seen & ~TAG_MASK) | tag);
 	}
-	if (__sync_fetch_and_add(&e->total, cost) - next.floor + cost <= limit->burst)
-		return ANSWER_ROOM;
-	__sync_fetch_and_add(&e->total, -cost);
-	return ANSWER_REFUSED;
+	return charge_window(limit, e, next.floor, cost);
 }
