@@ -100,6 +100,24 @@ func (l *Limiter) EachBan(visit func(Ban)) error {
 	return err
 }
 
+// BanCounts is how many bans hold.
+type BanCounts struct {
+	ByHand    int `json:"by_hand"`
+	Automatic int `json:"automatic"`
+}
+
+// CountBans walks over all bans, since they expire unseen.
+func (l *Limiter) CountBans() (n BanCounts, err error) {
+	err = l.EachBan(func(b Ban) {
+		if b.Rule == "" {
+			n.ByHand++
+		} else {
+			n.Automatic++
+		}
+	})
+	return n, err
+}
+
 // Bans returns the bans that hold, by source.
 func (l *Limiter) Bans() ([]Ban, error) {
 	bans := []Ban{}

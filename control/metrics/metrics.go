@@ -93,8 +93,8 @@ func (c *Collector) collect(s scrape) error {
 	if err != nil {
 		return err
 	}
-	s.put(bans, float64(held.manual), "manual")
-	s.put(bans, float64(held.automatic), "automatic")
+	s.put(bans, float64(held.ByHand), "manual")
+	s.put(bans, float64(held.Automatic), "automatic")
 	s.interfaces(status.Interfaces)
 	s.traffic(status)
 	s.pressure(status)

@@ -2,8 +2,6 @@ package metrics
 
 import (
 	"slices"
-	"sync"
-	"time"
 
 	"github.com/xdplimit/xdplimit/control"
 	"github.com/xdplimit/xdplimit/policy"
@@ -19,10 +17,14 @@ func (s scrape) pressure(status *control.Status) {
 	s.rates("", status.Policy.Capacity)
 	for _, rule := range status.Policy.Rules {
 		s.rates(rule.Name, rule.Limits)
-		if slices.ContainsFunc(rule.Limits, func(l policy.Limit) bool { return l.Per == policy.PerRule && l.Algorithm == policy.TokenBucket }) {
+		if slices.ContainsFunc(rule.Limits, canOverload) {
 			s.overload(status, rule.Name, policy.PerRule)
 		}
 	}
+}
+
+func canOverload(l policy.Limit) bool {
+	return l.Per == policy.PerRule && l.Algorithm == policy.TokenBucket
 }
 
 func (s scrape) overload(status *control.Status, rule string, per policy.Per) {
@@ -41,37 +43,4 @@ func (s scrape) rates(rule string, limits []policy.Limit) {
 	for id, rate := range lowest {
 		s.put(limitRate, rate, rule, string(id.Per), string(id.Unit))
 	}
-}
-
-type banCount struct{ manual, automatic int }
-
-// banCensus counts bans. They expire unseen, so that means a walk over all of them.
-type banCensus struct {
-	mu    sync.Mutex
-	last  banCount
-	stale time.Time
-}
-
-// count repeats its last answer as long as it must to spend only a small share
-// of the time on walking.
-func (c *banCensus) count(limiter *control.Limiter) (banCount, error) {
-	const restPerWalk = 200
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	start := time.Now()
-	if start.Before(c.stale) {
-		return c.last, nil
-	}
-	var n banCount
-	err := limiter.EachBan(func(ban control.Ban) {
-		if ban.Rule == "" {
-			n.manual++
-		} else {
-			n.automatic++
-		}
-	})
-	if err == nil {
-		c.last, c.stale = n, start.Add(min(restPerWalk*time.Since(start), time.Minute))
-	}
-	return n, err
 }

@@ -51,7 +51,11 @@ func possibleOutcomes(p *policy.Policy) []outcome {
 	var outcomes []outcome
 	add := func(rule string, mode policy.Mode, reasons []control.Reason) {
 		for _, reason := range reasons {
-			outcomes = append(outcomes, outcome{rule, reason.Drops() && mode != policy.Observe, reason})
+			observed := mode == policy.Observe
+			if reason == maps.Shed || reason == maps.Capacity { // the host's, whatever the rule's mode
+				observed = p.Mode == policy.Observe
+			}
+			outcomes = append(outcomes, outcome{rule, reason.Drops() && !observed, reason})
 		}
 	}
 	beforeRules := []control.Reason{maps.NotIP, maps.Allow, maps.Malformed, maps.Control, maps.Deny, maps.Reply, maps.Banned}

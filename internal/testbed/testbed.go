@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/xdplimit/xdplimit/internal/lab"
+	"github.com/xdplimit/xdplimit/policy"
 )
 
 // RequireRoot fails the test unless it runs as root.
@@ -45,6 +46,14 @@ func BPFFS(t testing.TB) string {
 	Check(t, unix.Mount("bpf", dir, "bpf", 0, "mode=0700"))
 	t.Cleanup(func() { Check(t, unix.Unmount(dir, unix.MNT_DETACH)) })
 	return dir
+}
+
+// Policy parses the text of a policy file.
+func Policy(t testing.TB, text string) *policy.Policy {
+	t.Helper()
+	p, err := policy.Parse([]byte(text), "policy.yaml", "")
+	Check(t, err)
+	return p
 }
 
 // Check ends the test on an error.
