@@ -2,7 +2,11 @@ package control
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -31,7 +35,20 @@ func checkHost(bpffs string, names []string) ([]netlink.Link, error) {
 	if err := cmp.Or(probe.Kernel(), probe.Privileges()); err != nil {
 		return nil, err
 	}
-	return devices, probe.BPFFS(cmp.Or(bpffs, loader.DefaultBPFFS), bpffs != "", true)
+	return devices, prepareBPFFS(bpffs)
+}
+
+// prepareBPFFS makes a named folder that is missing from a BPF file system.
+func prepareBPFFS(dir string) error {
+	if dir == "" {
+		return probe.BPFFS(loader.DefaultBPFFS, false, true)
+	}
+	if _, err := os.Stat(dir); err != nil && probe.BPFFS(filepath.Dir(filepath.Clean(dir)), true, false) == nil {
+		if err := os.Mkdir(dir, 0o700); err != nil && !errors.Is(err, fs.ErrExist) {
+			return err
+		}
+	}
+	return probe.BPFFS(dir, true, true)
 }
 
 func findDevice(name string) (netlink.Link, error) {

@@ -163,6 +163,15 @@ func TestAttachRefusesABPFFSThatWouldNotLast(t *testing.T) {
 	r.wantAdmitted(sent, "198.51.100.1", 53)
 }
 
+func TestAttachMakesAMissingFolderOnlyOnABPFFS(t *testing.T) {
+	r := newRig(t)
+	r.refuse("attach eth0 --rate 5/day --bpffs absent", 1, "is not on a BPF file system")
+	folder := " --bpffs " + r.server.BPFFS + "/mine/"
+	r.run("attach eth0 --rate 5/day" + folder)
+	r.wantAdmitted(5, "198.51.100.1", 53)
+	r.run("detach" + folder)
+}
+
 func TestConcurrentCommandsLoseNoChange(t *testing.T) {
 	const each = 5
 	r := newRig(t)
