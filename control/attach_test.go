@@ -25,9 +25,9 @@ func TestJoiningIsGuardedAgainstThePolicyThatWillComeBack(t *testing.T) {
 		})
 	}
 	other := []string{"eth1"}
-	testbed.Check(t, try(control.Attachment{Interfaces: other, Edit: control.Replace(parse(t, "deny: [192.0.2.2]"))}))
+	testbed.Check(t, try(control.Attachment{Interfaces: other, Edit: control.Replace(testbed.Policy(t, "deny: [192.0.2.2]"))}))
 	testbed.Check(t, try(control.Attachment{
-		Interfaces: other, Edit: control.Replace(parse(t, "deny: [203.0.113.1]")),
+		Interfaces: other, Edit: control.Replace(testbed.Policy(t, "deny: [203.0.113.1]")),
 		Options: control.Options{ConfirmWithin: time.Hour},
 	}))
 

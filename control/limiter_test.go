@@ -11,20 +11,12 @@ import (
 	"github.com/xdplimit/xdplimit/control"
 	"github.com/xdplimit/xdplimit/internal/testbed"
 	"github.com/xdplimit/xdplimit/maps"
-	"github.com/xdplimit/xdplimit/policy"
 )
-
-func parse(t *testing.T, text string) *policy.Policy {
-	t.Helper()
-	p, err := policy.Parse([]byte(text), "test.yaml", "")
-	testbed.Check(t, err)
-	return p
-}
 
 func attach(t *testing.T, host *testbed.Host, text string) (l *control.Limiter) {
 	t.Helper()
 	host.In(t, func() (err error) {
-		l, _, err = control.Attach(host.BPFFS, control.Attachment{Interfaces: []string{"eth0"}, Edit: control.Replace(parse(t, text))})
+		l, _, err = control.Attach(host.BPFFS, control.Attachment{Interfaces: []string{"eth0"}, Edit: control.Replace(testbed.Policy(t, text))})
 		return err
 	})
 	t.Cleanup(func() { _ = l.Close() })
@@ -59,7 +51,7 @@ func TestLimiterFromAttachToDetach(t *testing.T) {
 	explain(maps.Source)
 
 	server.In(t, func() error {
-		_, err := l.Apply(parse(t, "rules: [{name: default, limits: [{rate: 15/day}]}]"), control.Options{})
+		_, err := l.Apply(testbed.Policy(t, "rules: [{name: default, limits: [{rate: 15/day}]}]"), control.Options{})
 		return err
 	})
 	if got := send(30); got != 5 {

@@ -24,7 +24,7 @@ func TestReaderSurvivesACommitOrADetachInItsMidst(t *testing.T) {
 	}
 
 	text, err := printAround(func() error {
-		_, err := l.Apply(parse(t, "deny: [198.51.100.2]"), control.Options{})
+		_, err := l.Apply(testbed.Policy(t, "deny: [198.51.100.2]"), control.Options{})
 		return err
 	})
 	if err != nil || !strings.Contains(string(text), "198.51.100.2") {
@@ -45,7 +45,7 @@ func TestListingBansSurvivesTheRemovalOfARule(t *testing.T) {
 	server.In(t, func() error {
 		testbed.Check(t, l.Ban([]netip.Prefix{netip.MustParsePrefix("198.51.100.1/32")}, time.Hour, control.Options{}))
 		return l.EachBan(func(control.Ban) { // those made by hand come first
-			_, err := l.Apply(parse(t, ""), control.Options{})
+			_, err := l.Apply(testbed.Policy(t, ""), control.Options{})
 			testbed.Check(t, err)
 		})
 	})

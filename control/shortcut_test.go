@@ -46,7 +46,7 @@ func TestShortcutAgreesWithTheLongWay(t *testing.T) {
 		server, client := testbed.Pair(t)
 		client.Exec(t, "ip link set eth0 down") // or its own packets would be counted
 		l := attach(t, server, text)
-		sandbox, err := control.NewSandbox(parse(t, text), time.Now())
+		sandbox, err := control.NewSandbox(testbed.Policy(t, text), time.Now())
 		testbed.Check(t, err)
 		defer sandbox.Close()
 

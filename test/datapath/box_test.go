@@ -78,13 +78,6 @@ func sized[T any](full, short T) T {
 	return full
 }
 
-func parse(t testing.TB, text string) *policy.Policy {
-	t.Helper()
-	p, err := policy.Parse([]byte(text), "test.yaml", "")
-	testbed.Check(t, err)
-	return p
-}
-
 // limited returns a policy of one rule, which has these limits.
 func limited(limits string) string { return "rules: [{name: default, limits: [" + limits + "]}]" }
 
@@ -101,7 +94,7 @@ func (b *box) subtest(name string, run func(t *testing.T)) {
 // start puts a policy in force with every limit unused, at a midnight.
 func (b *box) start(text string) {
 	b.t.Helper()
-	b.startWith(parse(b.t, text))
+	b.startWith(testbed.Policy(b.t, text))
 }
 
 func (b *box) startWith(p *policy.Policy) {
@@ -113,7 +106,7 @@ func (b *box) startWith(p *policy.Policy) {
 
 func (b *box) apply(text string) {
 	b.t.Helper()
-	testbed.Check(b.t, b.Apply(parse(b.t, text), b.now))
+	testbed.Check(b.t, b.Apply(testbed.Policy(b.t, text), b.now))
 }
 
 func (b *box) wait(d time.Duration) { b.now = b.now.Add(d) }

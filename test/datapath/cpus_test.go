@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/xdplimit/xdplimit/internal/testbed"
 	"github.com/xdplimit/xdplimit/maps"
 )
 
@@ -59,7 +60,7 @@ func TestEveryAlgorithmHoldsUnderContention(t *testing.T) {
 			time.Sleep(left) // a window ends at midnight
 		}
 		limits = fmt.Sprintf(limits, budget)
-		host.apply(parse(t, fmt.Sprintf("rules: [{name: race%d, limits: [%s]}]", i, limits)))
+		host.apply(testbed.Policy(t, fmt.Sprintf("rules: [{name: race%d, limits: [%s]}]", i, limits)))
 		onTwoCPUs(t, func() { host.repeat(data, uint32(budget)) })
 		expectNear(t, limits+": passed", int(host.counters().Rules[0].Passed.Packets), float64(budget), raceExactness)
 	}
@@ -78,7 +79,7 @@ func TestRunningBucketsAreExactOnTwoCPUsByTheRealClock(t *testing.T) {
 		"rules: [{mode: observe, limits: [{algorithm: leaky-bucket, rate: 100k/s, queue: %d}], name: race%d}]",
 	} {
 		text = fmt.Sprintf(text, burst, i)
-		host.apply(parse(t, text))
+		host.apply(testbed.Policy(t, text))
 		for range 2 {
 			host.repeat(data, 1)
 			time.Sleep(1100 * time.Millisecond)

@@ -30,7 +30,7 @@ func newLive(t *testing.T, text string) *live {
 	}
 	l := &live{t: t}
 	l.host, _ = testbed.Pair(t)
-	attachment := control.Attachment{Interfaces: []string{"eth0"}, Edit: control.Replace(parse(t, text)), Options: control.Options{Force: true}}
+	attachment := control.Attachment{Interfaces: []string{"eth0"}, Edit: control.Replace(testbed.Policy(t, text)), Options: control.Options{Force: true}}
 	l.host.In(t, func() (err error) {
 		if l.Limiter, _, err = control.Attach(l.host.BPFFS, attachment); err == nil {
 			l.folder, err = loader.Locate(l.host.BPFFS)

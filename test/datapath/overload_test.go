@@ -169,7 +169,7 @@ func TestShedSparesAdminPortsAndHigherPriorities(t *testing.T) {
 		policy.Normal: {maps.Within, maps.Shed, maps.Shed},
 		"":            {maps.Within, maps.Within, maps.Within},
 	} {
-		testbed.Check(t, b.Commit(maps.Setting{Policy: parse(t, priorities), Shed: shed}, b.now, 0))
+		testbed.Check(t, b.Commit(maps.Setting{Policy: testbed.Policy(t, priorities), Shed: shed}, b.now, 0))
 		for i, reason := range want {
 			b.expect(udp(client4, uint16(i+1)), reason)
 		}

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/xdplimit/xdplimit/internal/frame"
+	"github.com/xdplimit/xdplimit/internal/testbed"
 	"github.com/xdplimit/xdplimit/maps"
 )
 
@@ -125,7 +126,7 @@ func (b *box) compareParsers(t *testing.T, m *model, data []byte) {
 }
 
 func FuzzPacketParser(f *testing.F) {
-	b, p := openBox(f), parse(f, sorting)
+	b, p := openBox(f), testbed.Policy(f, sorting)
 	b.startWith(p)
 	m := newModel(f, p)
 	for _, c := range parserCases() {
@@ -141,7 +142,7 @@ func FuzzPacketParser(f *testing.F) {
 }
 
 func TestParserAgreesWithItsModelOnDamagedFrames(t *testing.T) {
-	b, p := newBox(t), parse(t, sorting)
+	b, p := newBox(t), testbed.Policy(t, sorting)
 	b.startWith(p)
 	m, cases, random := newModel(t, p), parserCases(), rand.New(rand.NewPCG(5, 6))
 	telling := []byte{0, 1, 2, 4, 6, 8, 17, 20, 43, 44, 51, 60, 0x45, 0x46, 0x60, 0x81, 0x86, 0xdd, 0xff}

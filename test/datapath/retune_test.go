@@ -106,10 +106,10 @@ func (b *box) applyUnconfirmed(setting maps.Setting, within time.Duration) {
 func TestUnconfirmedChangeIsUndoneByTheProgram(t *testing.T) {
 	b := newBox(t)
 	b.start("deny: [203.0.113.1]")
-	b.applyUnconfirmed(maps.Setting{Policy: parse(t, "deny: [198.51.100.7]")}, time.Minute)
+	b.applyUnconfirmed(maps.Setting{Policy: testbed.Policy(t, "deny: [198.51.100.7]")}, time.Minute)
 	b.wait(30 * time.Second)
 	// A second change still falls back to what was last confirmed.
-	b.applyUnconfirmed(maps.Setting{Policy: parse(t, "deny: [198.51.100.0/24]"), Shed: "normal"}, time.Minute)
+	b.applyUnconfirmed(maps.Setting{Policy: testbed.Policy(t, "deny: [198.51.100.0/24]"), Shed: "normal"}, time.Minute)
 	b.wait(time.Minute - 1)
 	b.expect(udp(client4, 53), maps.Deny)
 	b.expect(udp(address("203.0.113.1"), 53), maps.Shed)
@@ -123,7 +123,7 @@ func TestFallbackKeepsWhatWasSpent(t *testing.T) {
 	packet := udp(client4, 53)
 	for _, trial := range []string{"{rate: 1000/s, burst: 100}", "{rate: 1/day, burst: 100}"} {
 		b.start(limited("{rate: 10/s, burst: 100}"))
-		b.applyUnconfirmed(maps.Setting{Policy: parse(t, limited(trial))}, time.Minute)
+		b.applyUnconfirmed(maps.Setting{Policy: testbed.Policy(t, limited(trial))}, time.Minute)
 		b.wait(time.Minute - 1)
 		b.expectPassed(packet, 70, 70)
 		b.wait(1)
@@ -139,7 +139,7 @@ func TestFallbackToASmallerBurstDoesNotShutASourceOut(t *testing.T) {
 	b := newBox(t)
 	packet := udp(client4, 53)
 	b.start(limited("{rate: 1/s, burst: 10}"))
-	b.applyUnconfirmed(maps.Setting{Policy: parse(t, limited("{rate: 1/s, burst: 1000}"))}, time.Second)
+	b.applyUnconfirmed(maps.Setting{Policy: testbed.Policy(t, limited("{rate: 1/s, burst: 1000}"))}, time.Second)
 	b.expectPassed(packet, 1000, 1000)
 	b.wait(time.Second)
 	b.expectPassed(packet, 10, 0)

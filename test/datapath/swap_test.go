@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/xdplimit/xdplimit/internal/testbed"
 	"github.com/xdplimit/xdplimit/policy"
 )
 
@@ -18,7 +19,7 @@ func TestNoPacketSeesAMixOfTwoPolicies(t *testing.T) {
 		steady = "- {name: steady, from: [198.51.100.9], limits: [{rate: 1/day, burst: 100}]}\n"
 		rest   = "- {name: rest, action: drop}\n"
 	)
-	policies := []*policy.Policy{parse(t, "rules:\n"+open+closed+steady+rest), parse(t, "rules:\n"+steady+open+closed+rest)}
+	policies := []*policy.Policy{testbed.Policy(t, "rules:\n"+open+closed+steady+rest), testbed.Policy(t, "rules:\n"+steady+open+closed+rest)}
 	host := newLive(t, "")
 	host.apply(policies[1])
 
