@@ -40,9 +40,20 @@ func execute(root *cobra.Command) int {
 		err = policy.Invalidf("%w: see \"%s --help\"", err, cmd.CommandPath())
 	}
 	if !errors.Is(err, errReported) {
-		fmt.Fprintln(root.ErrOrStderr(), "xdplimit:", oneLine(err.Error()))
+		fmt.Fprintln(root.ErrOrStderr(), "xdplimit:", oneLine(describeError(err)))
 	}
 	return exitStatus(err)
+}
+
+// describeError does not claim that nothing is attached while packets are filtered.
+func describeError(err error) string {
+	if errors.Is(err, control.ErrNotAttached) {
+		if name := control.FilteredInterface(); name != "" {
+			return fmt.Sprintf("nothing is attached here, but a limiter pinned elsewhere filters %s: "+
+				"give the --bpffs that it was attached with (sudo drops XDPLIMIT_BPFFS)", name)
+		}
+	}
+	return err.Error()
 }
 
 // beforeEachRun is how cobra's own errors, which are all of usage, are told

@@ -163,13 +163,15 @@ func TestAttachRefusesABPFFSThatWouldNotLast(t *testing.T) {
 	r.wantAdmitted(sent, "198.51.100.1", 53)
 }
 
-func TestAttachMakesAMissingFolderOnlyOnABPFFS(t *testing.T) {
+func TestStateInAFolderOfItsOwn(t *testing.T) {
 	r := newRig(t)
 	r.refuse("attach eth0 --rate 5/day --bpffs absent", 1, "is not on a BPF file system")
 	folder := " --bpffs " + r.server.BPFFS + "/mine/"
 	r.run("attach eth0 --rate 5/day" + folder)
 	r.wantAdmitted(5, "198.51.100.1", 53)
+	r.refuse("detach", 3, "pinned elsewhere filters eth0", "--bpffs")
 	r.run("detach" + folder)
+	r.refuse("detach", 3, "nothing is attached: start with")
 }
 
 func TestConcurrentCommandsLoseNoChange(t *testing.T) {
