@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/xdplimit/xdplimit/control"
+	"github.com/xdplimit/xdplimit/loader/probe"
 )
 
 // thinFlood is how many packets a second from sources with no bucket are worth
@@ -19,9 +20,9 @@ func advise(s *control.Status) []string {
 			advice = append(advice, fmt.Sprintf(format, args...))
 		}
 	}
-	add(s.Outdated, `The running program is not the best that this binary has: "xdplimit attach %s" upgrades it in place.`, s.Interfaces[0].Name)
+	add(s.Outdated, `The running program is not the best that this binary has: "xdplimit attach %s" upgrades it in place.`, probe.Word(s.Interfaces[0].Name))
 	for _, i := range s.Interfaces {
-		add(i.Gone, `%s was deleted or moved: when it is back, run "xdplimit attach %[1]s".`, i.Name)
+		add(i.Gone, `%s was deleted or moved: when it is back, run "xdplimit attach %s".`, i.Name, probe.Word(i.Name))
 	}
 	add(s.SharedBuckets > 0,
 		`A table has been full, so %s shared a bucket with another source. Limits still held. If those were real clients, raise "sources", as in "xdplimit set --sources 1M".`,
