@@ -3,10 +3,6 @@ package main
 import (
 	"context"
 	"errors"
-	"io"
-	"os"
-	"os/signal"
-	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -82,24 +78,4 @@ func (f *captureFlags) run(cmd *cobra.Command, l *control.Limiter) error {
 		say(cmd, "Wrote %s.", plural(done.Packets, "packet"))
 	}
 	return nil
-}
-
-// untilInterrupted returns a context that the first Ctrl-C ends. A second one
-// ends the process, even if that is stuck on a pipe.
-func untilInterrupted(cmd *cobra.Command) (context.Context, context.CancelFunc) {
-	ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
-	context.AfterFunc(ctx, stop)
-	return ctx, stop
-}
-
-// createOutput opens a file that the user named for writing; "-" is the standard output.
-func createOutput(path string, mode os.FileMode) (io.WriteCloser, error) {
-	if path == "-" {
-		return os.Stdout, nil
-	}
-	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, mode)
-	if err != nil {
-		return nil, policy.Invalidf("cannot write %s: %w", path, errors.Unwrap(err))
-	}
-	return file, nil
 }

@@ -4,9 +4,12 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
+	"os/signal"
+	"syscall"
 
 	"github.com/spf13/cobra"
 
@@ -79,4 +82,12 @@ func exitStatus(err error) int {
 	default:
 		return exitFailed
 	}
+}
+
+// untilInterrupted returns a context that the first Ctrl-C ends. A second one
+// ends the process, even if that is stuck on a pipe.
+func untilInterrupted(cmd *cobra.Command) (context.Context, context.CancelFunc) {
+	ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop)
+	return ctx, stop
 }

@@ -2,6 +2,7 @@ package main
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -12,6 +13,8 @@ import (
 
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
+
+	"github.com/xdplimit/xdplimit/policy"
 )
 
 // printJSON writes a command's data to stdout.
@@ -110,4 +113,16 @@ func wrap(text string, width int) string {
 		}
 	}
 	return strings.Join(lines, "\n")
+}
+
+// createOutput opens a file that the user named for writing; "-" is the standard output.
+func createOutput(path string, mode os.FileMode) (io.WriteCloser, error) {
+	if path == "-" {
+		return os.Stdout, nil
+	}
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, mode)
+	if err != nil {
+		return nil, policy.Invalidf("cannot write %s: %w", path, errors.Unwrap(err))
+	}
+	return file, nil
 }

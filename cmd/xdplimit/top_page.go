@@ -3,7 +3,6 @@ package main
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"math"
 	"slices"
 	"strings"
@@ -87,11 +86,8 @@ func verdictLine(name string, rate traffic.Rate) string {
 	return fmt.Sprintf("%s %6s/s %12s   ", name, formatCount(rate.Packets), formatBitRate(rate.Bytes))
 }
 
-// reasons lists those for dropping or for passing, the largest first.
 func (p *topPage) reasons(drops bool) string {
-	reasons := slices.DeleteFunc(slices.Sorted(maps.Keys(p.Reasons)), func(r control.Reason) bool { return r.Drops() != drops })
-	slices.SortStableFunc(reasons, func(a, b control.Reason) int { return cmp.Compare(p.Reasons[b].Packets, p.Reasons[a].Packets) })
-	return joinWords(reasons, func(r control.Reason) string { return string(r) + " " + formatCount(p.Reasons[r].Packets) })
+	return describeReasons(p.Reasons, func(r traffic.Rate) float64 { return r.Packets }, drops)
 }
 
 // amount is a rate in the unit on show.

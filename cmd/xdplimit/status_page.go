@@ -1,0 +1,160 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/xdplimit/xdplimit/control"
+	"github.com/xdplimit/xdplimit/policy"
+)
+
+// statusPage prints a report for people. Empty fields are left out.
+type statusPage struct {
+	*statusReport
+	out    io.Writer
+	colour palette
+}
+
+func (p *statusPage) print() {
+	for _, i := range p.Interfaces {
+		fmt.Fprintf(p.out, "%s %s, %s\n", p.colour.bold("interface:"), p.colour.green(safeText(i.Name)), safeText(describeXDP(i)))
+	}
+	p.printTally(p.Tally)
+	p.printPolicy()
+	for i := range p.Policy.Rules {
+		p.printRule(&p.Policy.Rules[i], p.Rules[i].Tally)
+	}
+	for _, advice := range p.Advice {
+		fmt.Fprintf(p.out, "\n%s\n", p.colour.yellow(wrap(safeText(advice), 80)))
+	}
+}
+
+func (p *statusPage) heading(kind, name string) {
+	fmt.Fprintf(p.out, "\n%s %s\n", p.colour.bold(kind+":"), p.colour.green(safeText(name)))
+}
+
+func (p *statusPage) field(name, value string) {
+	if value != "" {
+		fmt.Fprintf(p.out, "  %s %s\n", p.colour.bold(name+":"), value)
+	}
+}
+
+func (p *statusPage) printPolicy() {
+	p.heading("policy", describeOrigin(p.Status))
+	p.field("mode", p.describeMode(p.Mode))
+	p.printLimits("capacity", "", p.Policy.Capacity)
+	p.field("allow", safeText(p.Policy.Allow.String()))
+	p.field("deny", safeText(p.Policy.Deny.String()))
+	if p.Bans != (control.BanCounts{}) {
+		p.field("bans", fmt.Sprintf("%s by hand, %s automatic", formatCount(p.Bans.ByHand), formatCount(p.Bans.Automatic)))
+	}
+}
+
+func (p *statusPage) printRule(rule *policy.Rule, tally control.Tally) {
+	p.heading("rule", rule.Name)
+	p.field("matches", safeText(rule.Conditions()))
+	switch {
+	case rule.Priority.ShedBy(p.Shed) && !rule.Drop:
+		p.field("priority", string(rule.Priority)+", "+p.colour.red("shed"))
+	case rule.Priority != policy.Normal:
+		p.field("priority", string(rule.Priority))
+	}
+	p.field("mode", p.describeMode(rule.Mode))
+	if rule.Drop {
+		p.field("action", "drop")
+	}
+	p.printLimits("limit", rule.Name, rule.Limits)
+	if rule.Ban != nil {
+		p.field("ban", rule.Ban.String())
+	}
+	p.printTally(tally)
+}
+
+func (p *statusPage) describeMode(mode policy.Mode) string {
+	if mode == policy.Observe {
+		return p.colour.yellow("observe, so drops are only counted")
+	}
+	return string(mode)
+}
+
+func (p *statusPage) printLimits(name, rule string, limits []policy.Limit) {
+	for i, id := range policy.LimitIDs(rule, limits) {
+		text := limits[i].String()
+		if slices.Contains(p.Overloaded, id) {
+			text += ", " + p.colour.red("overloaded")
+		}
+		p.field(name, text)
+	}
+}
+
+func (p *statusPage) printTally(t control.Tally) {
+	packets := func(c control.Count) float64 { return float64(c.Packets) }
+	passes, drops := describeReasons(t.Reasons, packets, false), describeReasons(t.Reasons, packets, true)
+	if t.Reasons["within"].Packets == t.Passed.Packets-t.Observed.Packets {
+		passes = "" // it would say nothing
+	}
+	p.field("passed", describeCount(t.Passed)+inBrackets(passes))
+	switch {
+	case t.Observed.Packets == 0:
+		p.field("dropped", describeCount(t.Dropped)+inBrackets(drops))
+	case t.Dropped.Packets == 0:
+		p.field("would have dropped", describeCount(t.Observed)+inBrackets(drops))
+	default: // a reason's count holds both
+		p.field("dropped", describeCount(t.Dropped))
+		p.field("would have dropped", describeCount(t.Observed))
+		p.field("both, by reason", drops)
+	}
+}
+
+func inBrackets(text string) string {
+	if text == "" {
+		return ""
+	}
+	return " (" + text + ")"
+}
+
+func describeCount(c control.Count) string {
+	if c.Packets == 0 {
+		return "nothing"
+	}
+	return plural(c.Packets, "packet") + ", " + formatBytes(c.Bytes)
+}
+
+// describeReasons lists the reasons for dropping or for passing, the largest first.
+func describeReasons[T any](amounts map[control.Reason]T, packets func(T) float64, drops bool) string {
+	of := func(r control.Reason) float64 { return packets(amounts[r]) }
+	reasons := slices.DeleteFunc(slices.Sorted(maps.Keys(amounts)), func(r control.Reason) bool { return r.Drops() != drops })
+	slices.SortStableFunc(reasons, func(a, b control.Reason) int { return cmp.Compare(of(b), of(a)) })
+	return joinWords(reasons, func(r control.Reason) string { return string(r) + " " + formatCount(of(r)) })
+}
+
+func describeXDP(i control.Interface) string {
+	switch {
+	case i.Gone:
+		return "gone"
+	case i.Reason != "":
+		return fmt.Sprintf("%s XDP, which is slower: %s", i.XDP, i.Reason)
+	}
+	return string(i.XDP) + " XDP"
+}
+
+func describeOrigin(s *control.Status) string {
+	text := s.Origin.Name
+	switch s.Origin.Kind {
+	case "":
+		return "from flags"
+	case control.FromFlags:
+		text = "from flags"
+	case control.FromFleet:
+		text = "from fleet " + text
+	}
+	text += ", applied " + formatSpan(time.Since(s.Origin.Time)) + " ago"
+	if s.Drifted {
+		text += ", changed by hand since"
+	}
+	return text
+}
