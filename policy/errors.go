@@ -3,7 +3,6 @@ package policy
 import (
 	"errors"
 	"fmt"
-	"slices"
 	"strconv"
 	"strings"
 )
@@ -51,28 +50,23 @@ func oneOf[T ~string](words []T) string {
 	return out.String()
 }
 
-// nearest returns the word that the fewest edits make of text.
-func nearest(text string, words []string) string {
-	const longest = 64
-	text = strings.ToLower(text[:min(len(text), longest)])
-	return slices.MinFunc(words, func(a, b string) int {
-		return editDistance(text, strings.ToLower(a)) - editDistance(text, strings.ToLower(b))
-	})
+// keyError is an error under a key of a policy file. They nest as keys do,
+// which is how the parser finds the line.
+type keyError struct {
+	key string
+	err error
 }
 
-// editDistance counts insertions and deletions only, which keeps a word near
-// its abbreviations and its swapped letters.
-func editDistance(a, b string) int {
-	common := make([]int, len(b)+1)
-	for i := range len(a) {
-		diagonal := 0
-		for j := range len(b) {
-			longest := max(common[j], common[j+1])
-			if a[i] == b[j] {
-				longest = diagonal + 1
-			}
-			diagonal, common[j+1] = common[j+1], longest
-		}
+func (e *keyError) Error() string { return e.err.Error() }
+func (e *keyError) Unwrap() error { return e.err }
+
+func under(key string, err error) error {
+	if err == nil {
+		return nil
 	}
-	return len(a) + len(b) - 2*common[len(b)]
+	return &keyError{key, err}
+}
+
+func keyErrorf(key, format string, args ...any) error {
+	return under(key, fmt.Errorf(format, args...))
 }

@@ -3,7 +3,6 @@ package policy
 import (
 	"encoding/json"
 	"slices"
-	"strings"
 )
 
 // Clone returns a copy that shares only the immutable entries of lists.
@@ -54,14 +53,4 @@ func (p *Policy) digest() string {
 	}
 	stored, _ := json.Marshal(canonical) // plain data always marshals
 	return digest(stored)
-}
-
-// Rule returns the rule of that name in any letter case, or nil.
-func (p *Policy) Rule(name string) *Rule {
-	for i := range p.Rules {
-		if strings.EqualFold(p.Rules[i].Name, name) {
-			return &p.Rules[i]
-		}
-	}
-	return nil
 }

@@ -15,12 +15,18 @@ type section struct {
 }
 
 var (
-	topSection   = section{"at the top level", "rules: [...]", []string{"mode", "admin_ports", "allow", "deny", "capacity", "rules"}}
-	ruleSection  = section{"in a rule", "- name: web", []string{"name", "protocol", "ports", "source_ports", "from", "to", "syn", "priority", "mode", "action", "limits", "ban"}}
-	limitSection = section{"in a limit, under \"limits:\"", "{rate: 1000/s}", []string{"rate", "per", "burst", "algorithm", "slices", "queue", "sources", "ipv4_prefix", "ipv6_prefix", "fleet"}}
-	banSection   = section{"under \"ban:\"", "{after: 5000, within: 10s, for: 10m}", []string{"after", "within", "for"}}
-	partSection  = section{"in an item of allow, deny, from or to", "- file: drop.txt", []string{"file", "entries"}}
-	sections     = []section{topSection, ruleSection, limitSection, banSection, partSection}
+	topSection = section{"at the top level", "rules: [...]", []string{
+		"mode", "admin_ports", "allow", "deny", "capacity", "rules",
+	}}
+	ruleSection = section{"in a rule", "- name: web", []string{
+		"name", "protocol", "ports", "source_ports", "from", "to", "syn", "priority", "mode", "action", "limits", "ban",
+	}}
+	limitSection = section{"in a limit, under \"limits:\"", "{rate: 1000/s}", []string{
+		"rate", "per", "burst", "algorithm", "slices", "queue", "sources", "ipv4_prefix", "ipv6_prefix", "fleet",
+	}}
+	banSection  = section{"under \"ban:\"", "{after: 5000, within: 10s, for: 10m}", []string{"after", "within", "for"}}
+	partSection = section{"in an item of allow, deny, from or to", "- file: drop.txt", []string{"file", "entries"}}
+	sections    = []section{topSection, ruleSection, limitSection, banSection, partSection}
 )
 
 // synonyms are words of other tools that are too far from ours for nearest.

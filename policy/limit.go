@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"cmp"
 	"fmt"
 	"math/bits"
 	"time"
@@ -79,14 +80,14 @@ func (r Rate) In(d time.Duration) uint64 {
 
 // EffectiveBurst returns the depth of a token bucket.
 func (l *Limit) EffectiveBurst() uint64 {
-	return orDefault(l.Burst, min(l.Rate.Count, MaxBurst))
+	return cmp.Or(l.Burst, min(l.Rate.Count, MaxBurst))
 }
 
 // EffectiveSlices returns into how many slices a sliding window is cut.
-func (l *Limit) EffectiveSlices() int { return orDefault(l.Slices, DefaultSlices) }
+func (l *Limit) EffectiveSlices() int { return cmp.Or(l.Slices, DefaultSlices) }
 
 // EffectiveSources returns how many sources the limit's table is sized for.
-func (l *Limit) EffectiveSources() int { return orDefault(l.Sources, DefaultSources) }
+func (l *Limit) EffectiveSources() int { return cmp.Or(l.Sources, DefaultSources) }
 
 // EffectiveQueue returns how many units may wait in a leaky bucket.
 func (l *Limit) EffectiveQueue() uint64 {
@@ -101,19 +102,12 @@ func (l *Limit) EffectiveQueue() uint64 {
 func (l *Limit) EffectivePrefixes() (ipv4, ipv6 int) {
 	switch l.Per {
 	case PerSource:
-		return orDefault(l.IPv4Prefix, 32), orDefault(l.IPv6Prefix, 64)
+		return cmp.Or(l.IPv4Prefix, 32), cmp.Or(l.IPv6Prefix, 64)
 	case PerSubnet:
-		return orDefault(l.IPv4Prefix, 24), orDefault(l.IPv6Prefix, 48)
+		return cmp.Or(l.IPv4Prefix, 24), cmp.Or(l.IPv6Prefix, 48)
 	default:
 		return 0, 0
 	}
-}
-
-func orDefault[T int | uint64](value, fallback T) T {
-	if value == 0 {
-		return fallback
-	}
-	return value
 }
 
 // LimitID is what a limit is known by, wherever its rule moves.

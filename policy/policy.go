@@ -5,7 +5,10 @@
 // its field names and meanings never change.
 package policy
 
-import "time"
+import (
+	"strings"
+	"time"
+)
 
 // The stated limits of a policy.
 const (
@@ -69,6 +72,16 @@ func (r *Rule) MatchedProtocols() []int {
 		return []int{TCP}
 	case len(r.Ports) > 0 || len(r.SourcePorts) > 0:
 		return []int{TCP, UDP}
+	}
+	return nil
+}
+
+// Rule returns the rule of that name in any letter case, or nil.
+func (p *Policy) Rule(name string) *Rule {
+	for i := range p.Rules {
+		if strings.EqualFold(p.Rules[i].Name, name) {
+			return &p.Rules[i]
+		}
 	}
 	return nil
 }
