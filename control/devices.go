@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 
@@ -43,12 +42,13 @@ func prepareBPFFS(dir string) error {
 	if dir == "" {
 		return probe.BPFFS(loader.DefaultBPFFS, false, true)
 	}
-	if _, err := os.Stat(dir); err != nil && probe.BPFFS(filepath.Dir(filepath.Clean(dir)), true, false) == nil {
-		if err := os.Mkdir(dir, 0o700); err != nil && !errors.Is(err, fs.ErrExist) {
-			return err
-		}
+	if err := probe.BPFFS(dir, true, true); err != nil {
+		return err
 	}
-	return probe.BPFFS(dir, true, true)
+	if err := os.Mkdir(dir, 0o700); !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	return nil
 }
 
 func findDevice(name string) (netlink.Link, error) {

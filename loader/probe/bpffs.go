@@ -28,6 +28,9 @@ var descriptor = regexp.MustCompile(`^/proc/\d+/fd/\d+(/|$)`)
 // found mountable.
 func BPFFS(dir string, explicit, mount bool) error {
 	device, err := bpffsDevice(dir)
+	if _, missing := os.Stat(dir); explicit && errors.Is(missing, fs.ErrNotExist) {
+		device, err = bpffsDevice(filepath.Dir(filepath.Clean(dir))) // attach will make it
+	}
 	switch {
 	case err != nil:
 		return err
