@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/xdplimit/xdplimit/internal/redisbed"
+	"github.com/xdplimit/xdplimit/internal/testbed"
 	"github.com/xdplimit/xdplimit/policy"
 )
 
@@ -194,7 +195,7 @@ func BenchmarkFleet(b *testing.B) {
 
 func simulate(b *testing.B, per policy.Per, hosts int, crowd bool) {
 	server := redisbed.Start(b, "tcp-backlog 4096")
-	p := parse(b, fmt.Sprintf("rules: [{name: all, limits: [{per: %s, rate: %d/s, fleet: true}]}]", per, simRate))
+	p := testbed.Policy(b, fmt.Sprintf("rules: [{name: all, limits: [{per: %s, rate: %d/s, fleet: true}]}]", per, simRate))
 	length := time.Duration(len(simPhases)) * simPhase
 	s := &simulation{per: per, crowd: crowd, hosts: hosts, start: time.Now(), admitted: make([]atomic.Int64, length/simBin)}
 	ctx, cancel := context.WithTimeout(b.Context(), length)

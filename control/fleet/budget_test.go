@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/xdplimit/xdplimit/internal/testbed"
 	"github.com/xdplimit/xdplimit/policy"
 )
 
@@ -17,7 +18,7 @@ type clocked struct {
 
 func newClocked(t *testing.T, hosts int, text string) *clocked {
 	c := &clocked{now: time.Unix(1e9, 0), budget: budget{counted: []int{hosts}}}
-	c.follow(parse(t, text))
+	c.follow(testbed.Policy(t, text))
 	c.tick()
 	c.tick()
 	return c
@@ -185,11 +186,11 @@ func TestANewPolicyKeepsWhatItLeavesAlone(t *testing.T) {
 	c.count(flow{rule: "r", admitted: true, packets: 100})
 	c.tick()
 
-	c.follow(parse(t, rule+"deny: [192.0.2.1]"))
+	c.follow(testbed.Policy(t, rule+"deny: [192.0.2.1]"))
 	if c.common[0].demand() == 0 || len(c.sources.heavy) != 1 {
 		t.Error("a new deny list wiped the estimates")
 	}
-	c.follow(parse(t, "rules: [{name: r, limits: [{rate: 100/s}]}]"))
+	c.follow(testbed.Policy(t, "rules: [{name: r, limits: [{rate: 100/s}]}]"))
 	if len(c.common) != 0 || len(c.sources.heavy) != 0 || c.sources.wanted() {
 		t.Error("limits without fleet: true are still shared")
 	}

@@ -99,7 +99,7 @@ func TestTheFirstHostBackInAnEmptiedRedisTakesOnlyItsPart(t *testing.T) {
 	f, server := newFleet(t)
 	settle(t, f, 1, 5, 5, 5)
 	var b budget
-	b.follow(parse(t, "capacity: [{rate: 1000/s, fleet: true}]"))
+	b.follow(testbed.Policy(t, "capacity: [{rate: 1000/s, fleet: true}]"))
 	b.common[0].offered.rate = 5
 	trade := func() grant {
 		granted, _, err := b.trade(t.Context(), f, "0", nil)

@@ -7,7 +7,6 @@ import (
 
 	"github.com/xdplimit/xdplimit/internal/redisbed"
 	"github.com/xdplimit/xdplimit/internal/testbed"
-	"github.com/xdplimit/xdplimit/policy"
 )
 
 func dial(t testing.TB, url, name string) *Fleet {
@@ -23,13 +22,6 @@ func newFleet(t testing.TB) (*Fleet, *redisbed.Server) {
 	t.Helper()
 	server := redisbed.Start(t)
 	return dial(t, server.URL(), DefaultName), server
-}
-
-func parse(t testing.TB, text string) *policy.Policy {
-	t.Helper()
-	p, err := policy.Parse([]byte(text), "policy.yaml", t.TempDir())
-	testbed.Check(t, err)
-	return p
 }
 
 func near(t testing.TB, what string, got, want, tolerance float64) {

@@ -30,7 +30,7 @@ func useEverything(t *testing.T, f *Fleet) error {
 	if _, err := f.exchange(ctx, request{host: "a", report: []byte("{}"), common: []claim{{"b", 1}}}); err != nil {
 		return err
 	}
-	if _, err := f.Apply(ctx, parse(t, "deny: [203.0.113.0/24]"), Options{ConfirmWithin: time.Minute}); err != nil {
+	if _, err := f.Apply(ctx, testbed.Policy(t, "deny: [203.0.113.0/24]"), Options{ConfirmWithin: time.Minute}); err != nil {
 		return err
 	}
 	if _, err := f.Confirm(ctx, true); err != nil {

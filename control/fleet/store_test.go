@@ -15,7 +15,7 @@ import (
 
 func publish(t *testing.T, f *Fleet, text string) *storedPolicy {
 	t.Helper()
-	_, err := f.Apply(t.Context(), parse(t, text), Options{})
+	_, err := f.Apply(t.Context(), testbed.Policy(t, text), Options{})
 	testbed.Check(t, err)
 	return settled(t, f)
 }
@@ -40,8 +40,8 @@ func TestADamagedListIsDiscardedUnlessTheHostHasIt(t *testing.T) {
 	stored := publish(t, f, text)
 	testbed.Check(t, fetch(t, f, stored, policy.New()))
 
-	server.Do("HSET", f.prefix+"policy", pieceName(parse(t, text).Deny[0].Addresses.Digest, 0), "garbage")
-	testbed.Check(t, fetch(t, f, stored, parse(t, text)))
+	server.Do("HSET", f.prefix+"policy", pieceName(testbed.Policy(t, text).Deny[0].Addresses.Digest, 0), "garbage")
+	testbed.Check(t, fetch(t, f, stored, testbed.Policy(t, text)))
 	wantError(t, fetch(t, f, stored, policy.New()), "damaged")
 	if settled(t, f) != nil {
 		t.Error("the damaged policy stays in the way of a good copy")
@@ -182,7 +182,7 @@ func TestALateHostNeedsFewCallsForManyBans(t *testing.T) {
 }
 
 func FuzzDecodePolicy(f *testing.F) {
-	seed, _ := json.Marshal(body{Format: format, Policy: parse(f, "deny: [192.0.2.1]\nrules: [{name: r, limits: [{rate: 1/s, fleet: true}]}]")})
+	seed, _ := json.Marshal(body{Format: format, Policy: testbed.Policy(f, "deny: [192.0.2.1]\nrules: [{name: r, limits: [{rate: 1/s, fleet: true}]}]")})
 	f.Add(seed)
 	f.Add([]byte(`{"format":1}`))
 	f.Add([]byte(`{"format":1,"policy":{"mode":"enforce","deny":[{}]}}`))

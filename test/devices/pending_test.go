@@ -15,7 +15,7 @@ func (r *rig) leavesQueueChangesPending(t *testing.T) {
 	testbed.Check(t, r.apply(t, "capacity: [{rate: 1k/s}]"))
 	for _, text := range []string{queuePolicy, "capacity: [{rate: 2k/s}]"} {
 		r.server.In(t, func() error {
-			_, err := r.limiter.Apply(parse(t, text), control.Options{ConfirmWithin: time.Hour})
+			_, err := r.limiter.Apply(testbed.Policy(t, text), control.Options{ConfirmWithin: time.Hour})
 			return err
 		})
 	}

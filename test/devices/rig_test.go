@@ -12,7 +12,6 @@ import (
 	"github.com/xdplimit/xdplimit/internal/testbed"
 	"github.com/xdplimit/xdplimit/loader"
 	"github.com/xdplimit/xdplimit/loader/queue"
-	"github.com/xdplimit/xdplimit/policy"
 )
 
 var modes = []control.XDPMode{loader.Native, loader.Generic}
@@ -59,18 +58,11 @@ func newRig(t *testing.T) *rig {
 
 func (r *rig) hosts() []*testbed.Host { return []*testbed.Host{r.server, r.client} }
 
-func parse(t *testing.T, text string) *policy.Policy {
-	t.Helper()
-	p, err := policy.Parse([]byte(text), "policy.yaml", "")
-	testbed.Check(t, err)
-	return p
-}
-
 // tryAttach puts the limiter on an interface, with the policy of these tests, until the test ends.
 func (r *rig) tryAttach(t *testing.T, name string, mode control.XDPMode) (attached control.Interface, err error) {
 	t.Helper()
 	err = r.server.Do(func() error {
-		a := control.Attachment{Interfaces: []string{name}, XDP: mode, Edit: control.Replace(parse(t, queuePolicy))}
+		a := control.Attachment{Interfaces: []string{name}, XDP: mode, Edit: control.Replace(testbed.Policy(t, queuePolicy))}
 		limiter, outcome, err := control.Attach(r.server.BPFFS, a)
 		if err != nil {
 			return err
@@ -109,7 +101,7 @@ func (r *rig) detach(name string) {
 func (r *rig) apply(t *testing.T, text string) error {
 	t.Helper()
 	return r.server.Do(func() error {
-		_, err := r.limiter.Apply(parse(t, text), control.Options{})
+		_, err := r.limiter.Apply(testbed.Policy(t, text), control.Options{})
 		return err
 	})
 }

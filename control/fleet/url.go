@@ -1,0 +1,75 @@
+package fleet
+
+import (
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"maps"
+	"net/url"
+	"os"
+	"slices"
+	"strings"
+)
+
+// labelOf keeps what tells one database from another, and no credentials.
+func labelOf(u *url.URL) string {
+	query := u.Query()
+	maps.DeleteFunc(query, func(name string, _ []string) bool { return name != "master_name" && name != "db" })
+	return (&url.URL{Scheme: u.Scheme, Host: u.Host, Path: u.Path, RawQuery: query.Encode()}).String()
+}
+
+// parseURL quotes nothing of a bad URL, since any part of it may be a password.
+func parseURL(raw string) (*url.URL, error) {
+	u, err := url.Parse(raw)
+	if err == nil {
+		_, err = url.ParseQuery(u.RawQuery)
+	}
+	switch {
+	case err == nil && !slices.Contains([]string{"redis", "rediss", "unix"}, u.Scheme), !strings.Contains(raw, "://"):
+		return nil, errors.New("must start with redis://, rediss:// or unix://, as in redis://10.0.0.5:6379")
+	case err != nil, u.Fragment != "", u.Host != "" && strings.Contains(u.EscapedPath()+u.RawQuery, "@"):
+		return nil, errors.New("cannot be read: write redis://USER:PASSWORD@HOST:PORT, with / ? # @ % ; in a password as %2F %3F %23 %40 %25 %3B")
+	case u.Scheme == "unix" && u.Host != "":
+		return nil, errors.New("must give a socket's whole path, as in unix:///run/redis/redis.sock")
+	case u.Scheme != "unix" && u.Hostname() == "":
+		return nil, errors.New("names no host: write it as in redis://10.0.0.5:6379")
+	}
+	return u, nil
+}
+
+// takeTLS removes from query the options that name certificates, which the library lacks.
+func takeTLS(scheme string, query url.Values) (*tls.Config, error) {
+	ca, cert, key := take(query, "ca_file"), take(query, "cert_file"), take(query, "key_file")
+	skipVerify := take(query, "skip_verify")
+	if scheme != "rediss" {
+		if ca+cert+key+skipVerify != "" {
+			return nil, errors.New("has TLS options but no TLS: start it with rediss://")
+		}
+		return nil, nil
+	}
+	config := &tls.Config{MinVersion: tls.VersionTLS12, InsecureSkipVerify: skipVerify == "true"} // on request only
+	if ca != "" {
+		pem, err := os.ReadFile(ca)
+		if err != nil {
+			return nil, fmt.Errorf("has a bad ca_file: %w", err)
+		}
+		config.RootCAs = x509.NewCertPool()
+		if !config.RootCAs.AppendCertsFromPEM(pem) {
+			return nil, fmt.Errorf("has a bad ca_file: %q holds no PEM certificate", ca)
+		}
+	}
+	if cert+key != "" {
+		pair, err := tls.LoadX509KeyPair(cert, key)
+		if err != nil {
+			return nil, fmt.Errorf("needs a matching cert_file and key_file: %w", err)
+		}
+		config.Certificates = []tls.Certificate{pair}
+	}
+	return config, nil
+}
+
+func take(query url.Values, name string) string {
+	defer query.Del(name)
+	return query.Get(name)
+}
