@@ -48,7 +48,8 @@ func examineLimiter(bpffs string) (*Status, probe.Finding) {
 	case errors.Is(err, ErrNotAttached):
 		return nil, probe.Judge("limiter", nil, probe.OK, "not attached")
 	case errors.Is(err, fs.ErrPermission), err != nil && probe.Privileges() != nil:
-		return nil, probe.Judge("limiter", &probe.Fault{Problem: "its state cannot be read", Remedy: "run doctor with sudo"}, probe.Warning, "")
+		return nil, probe.Judge("limiter",
+			&probe.Fault{Problem: "its state cannot be read", Remedy: "run doctor with sudo"}, probe.Warning, "")
 	case err != nil:
 		return nil, probe.Judge("limiter", err, probe.Problem, "")
 	}
@@ -87,7 +88,8 @@ func devicesToExamine(name string, status *Status) ([]netlink.Link, error) {
 	// With this filter and no destination, the kernel's many other routes are not kept in memory.
 	routes, _ := netlink.RouteListFiltered(netlink.FAMILY_ALL, &netlink.Route{}, netlink.RT_FILTER_DST)
 	chosen := slices.DeleteFunc(slices.Clone(all), func(d netlink.Link) bool {
-		return modeOn(d, status) == "" && !slices.ContainsFunc(routes, func(r netlink.Route) bool { return r.LinkIndex == d.Attrs().Index })
+		return modeOn(d, status) == "" &&
+			!slices.ContainsFunc(routes, func(r netlink.Route) bool { return r.LinkIndex == d.Attrs().Index })
 	})
 	if len(chosen) > 0 {
 		return chosen, nil

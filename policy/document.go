@@ -66,7 +66,8 @@ func parseDocument(text string) (*node, error) {
 			continue
 		}
 		if root.kind != nothing {
-			return nil, lineErrorf(doc.Body.GetToken().Position.Line, "a second YAML document starts here: remove the \"---\" above it")
+			return nil, lineErrorf(doc.Body.GetToken().Position.Line,
+				"a second YAML document starts here: remove the \"---\" above it")
 		}
 		if root, err = (anchors{}).convert(doc.Body); err != nil {
 			return nil, err

@@ -132,7 +132,8 @@ func (r *Rule) settings() []setting {
 	}
 	ban := ""
 	if r.Ban != nil {
-		ban = fmt.Sprintf("{after: %d, within: %s, for: %s}", r.Ban.After, FormatDuration(r.Ban.Within), FormatDuration(r.Ban.For))
+		ban = fmt.Sprintf("{after: %d, within: %s, for: %s}",
+			r.Ban.After, FormatDuration(r.Ban.Within), FormatDuration(r.Ban.For))
 	}
 	return []setting{
 		{"protocol", protocols},

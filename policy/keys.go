@@ -83,7 +83,8 @@ func (s *section) unknownKey(written string) error {
 	}
 	for _, other := range sections {
 		if key, ok := other.find(written); ok {
-			return fmt.Errorf("key %q belongs %s: move it there, or check its indentation (the nearest key here is %q)", key, other.place, closest)
+			return fmt.Errorf("key %q belongs %s: move it there, or check its indentation (the nearest key here is %q)",
+				key, other.place, closest)
 		}
 	}
 	if isAddress(written + ":") {

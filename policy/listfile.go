@@ -220,7 +220,8 @@ func (l *listReader) row(raw, line string) (err error) {
 func (l *listReader) jsonLine(line string) error {
 	var record struct{ Type, CIDR, IP, Prefix, Network, Address string }
 	if json.Unmarshal([]byte(line), &record) != nil {
-		return fmt.Errorf("%s is not a line of JSON with an address: write an object a line, like {\"cidr\": \"192.0.2.0/24\"}", quote(line))
+		return fmt.Errorf("%s is not a line of JSON with an address: write an object a line, like {\"cidr\": \"192.0.2.0/24\"}",
+			quote(line))
 	}
 	for _, text := range []string{record.CIDR, record.Network, record.IP, record.Address, record.Prefix} {
 		if text != "" {

@@ -47,7 +47,8 @@ func appendLine(entries []netipx.IPRange, line string) ([]netipx.IPRange, error)
 	if _, ok := span.Prefix(); ok {
 		return append(entries, span), nil
 	}
-	return nil, fmt.Errorf("%s could be two addresses or a range: write them on two lines, or as %s-%s", quote(line), first, second)
+	return nil, fmt.Errorf("%s could be two addresses or a range: write them on two lines, or as %s-%s",
+		quote(line), first, second)
 }
 
 func isSingle(r netipx.IPRange) bool { return r.From() == r.To() }

@@ -113,7 +113,8 @@ func (t *table) entry(row string) (netipx.IPRange, error) {
 	cells := splitCells(row, t.delimiter)
 	t.inQuotes = endsInQuotes(row, t.delimiter)
 	if t.column >= len(cells) || cells[t.column] == "" {
-		return netipx.IPRange{}, fmt.Errorf("%s has nothing in column %d, where the other rows have their address: fill it in, or remove the row", quote(row), t.column+1)
+		return netipx.IPRange{}, fmt.Errorf("%s has nothing in column %d, where the other rows have their address: fill it in, or remove the row",
+			quote(row), t.column+1)
 	}
 	text := strings.TrimSpace(withoutComment(cells[t.column]))
 	if t.joiner != "" && t.second < len(cells) && cells[t.second] != "" && !strings.Contains(text, "/") {

@@ -62,7 +62,8 @@ func saysNothing(text string) bool {
 // of this process's descriptors cannot.
 func isRegular(path string) bool {
 	info, err := os.Stat(path)
-	isDescriptor := path == Stdin || path == "/dev/stdin" || strings.HasPrefix(path, "/dev/fd/") || strings.HasPrefix(path, "/proc/self/")
+	isDescriptor := path == Stdin || path == "/dev/stdin" || strings.HasPrefix(path, "/dev/fd/") ||
+		strings.HasPrefix(path, "/proc/self/")
 	return err == nil && info.Mode().IsRegular() && !isDescriptor
 }
 

@@ -35,9 +35,11 @@ func screenText(text string) error {
 		case strings.Contains(line, "\x00"):
 			return lineErrorf(number, "%w", errNotText)
 		case seen.keys > mostKeys:
-			return lineErrorf(number, "the policy is too large: keep at most %d rules, with %d limits each", MaxRules, MaxLimitsPerRule)
+			return lineErrorf(number, "the policy is too large: keep at most %d rules, with %d limits each",
+				MaxRules, MaxLimitsPerRule)
 		case seen.marks > 4*mostKeys+seen.digits:
-			return lineErrorf(number, "there are more brackets, items and lines here than a policy can have: check that this is the right file")
+			return lineErrorf(number,
+				"there are more brackets, items and lines here than a policy can have: check that this is the right file")
 		}
 	}
 	return nil
@@ -169,7 +171,8 @@ func (n *nesting) endItem(t *token.Token) error {
 	}
 	if word := t.Prev; inMap && word.Indicator == token.NotIndicator && word.Prev != nil &&
 		(word.Prev.Type == token.CollectEntryType || word.Prev.Type == token.MappingStartType) {
-		return fmt.Errorf("%s stands alone between braces: write \"key: value\", numbers with no comma, and lists in brackets", quote(word.Value))
+		return fmt.Errorf("%s stands alone between braces: write \"key: value\", numbers with no comma, and lists in brackets",
+			quote(word.Value))
 	}
 	return nil
 }
@@ -219,5 +222,6 @@ func syntaxError(text string, err yaml.Error) error {
 	if strings.Contains(line, "\t") {
 		remedy = "indent with spaces, not tabs"
 	}
-	return lineErrorf(number, "%s is not valid YAML (%s): %s", quote(strings.Trim(line, " ")), strings.Trim(quote(err.GetMessage()), `"`), remedy)
+	return lineErrorf(number, "%s is not valid YAML (%s): %s",
+		quote(strings.Trim(line, " ")), strings.Trim(quote(err.GetMessage()), `"`), remedy)
 }

@@ -24,7 +24,8 @@ type Settings struct {
 
 // NamesLimit reports whether the settings say anything of a rule's limit.
 func (s *Settings) NamesLimit() bool {
-	return s.Rate != Rate{} || s.Burst != nil || s.Algorithm != "" || s.Slices != 0 || s.Queue != nil || s.Sources != 0 || s.Remove
+	return s.Rate != Rate{} || s.Burst != nil || s.Algorithm != "" || s.Slices != 0 || s.Queue != nil ||
+		s.Sources != 0 || s.Remove
 }
 
 // IsZero reports whether the settings would change nothing in any policy.
@@ -82,10 +83,12 @@ func (p *Policy) ruleToSet(name string) (*Rule, error) {
 		for _, r := range p.Rules {
 			names = append(names, r.Name)
 		}
-		return nil, Invalidf("no rule is named %s: the nearest is %q; a new rule comes from a policy file", quote(name), nearest(name, names))
+		return nil, Invalidf("no rule is named %s: the nearest is %q; a new rule comes from a policy file",
+			quote(name), nearest(name, names))
 	}
 	if i := slices.IndexFunc(p.Rules, func(r Rule) bool { return r.MatchesEverything() }); i >= 0 {
-		return nil, Invalidf("no rule is named %q, and %q already matches everything: run \"xdplimit set %s\" with these flags", name, p.Rules[i].Name, p.Rules[i].Name)
+		return nil, Invalidf("no rule is named %q, and %q already matches everything: run \"xdplimit set %s\" with these flags",
+			name, p.Rules[i].Name, p.Rules[i].Name)
 	}
 	p.Rules = append(p.Rules, Rule{Name: DefaultRule, Priority: Normal})
 	return &p.Rules[len(p.Rules)-1], nil
@@ -186,7 +189,8 @@ func (l *Limit) checkUnit(key string, amount *Amount) error {
 	if amount == nil || amount.Unit == "" || l.Rate.Unit == "" || amount.Unit == l.Rate.Unit {
 		return nil
 	}
-	return keyErrorf(key, "%s %s is in %s, but rate %s is in %s: write both in %[5]s", key, amount, amount.Unit, l.Rate, l.Rate.Unit)
+	return keyErrorf(key, "%s %s is in %s, but rate %s is in %s: write both in %[5]s",
+		key, amount, amount.Unit, l.Rate, l.Rate.Unit)
 }
 
 // Describe makes the policy say what the settings do, as attach does with its
@@ -198,7 +202,8 @@ func (p *Policy) Describe(s Settings) error {
 			return Invalidf("the limit has no rate: add --rate, as in --rate 1000/s")
 		}
 		if i := slices.IndexFunc(p.Rules, func(r Rule) bool { return !r.fitsFlags() }); i >= 0 {
-			return Invalidf("these flags would discard the live rule %q: attach with no flags to keep the policy, and change it with \"xdplimit set\" or \"xdplimit apply\"", p.Rules[i].Name)
+			return Invalidf("these flags would discard the live rule %q: attach with no flags to keep the policy, and change it with \"xdplimit set\" or \"xdplimit apply\"",
+				p.Rules[i].Name)
 		}
 		p.Rules, p.Mode = nil, Enforce
 	}

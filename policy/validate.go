@@ -45,7 +45,8 @@ func (p *Policy) Validate() error {
 func (p *Policy) checkCapacity() error {
 	for i, l := range p.Capacity {
 		if l.Algorithm != TokenBucket {
-			return under(strconv.Itoa(i), keyErrorf("algorithm", "capacity is always a token bucket: remove algorithm %s", quote(string(l.Algorithm))))
+			return under(strconv.Itoa(i), keyErrorf("algorithm",
+				"capacity is always a token bucket: remove algorithm %s", quote(string(l.Algorithm))))
 		}
 	}
 	if err := checkLimits(p.Capacity, []Per{PerHost}); err != nil {
@@ -71,7 +72,8 @@ func (p *Policy) checkRule(r *Rule) error {
 	case r.Name == "":
 		return errors.New("a rule has no name: give it one, as in \"name: web\"")
 	case !namePattern.MatchString(r.Name):
-		return keyErrorf("name", "name %s will not do: use up to 63 letters, digits, dots, hyphens and underscores, a letter or digit first", quote(r.Name))
+		return keyErrorf("name",
+			"name %s will not do: use up to 63 letters, digits, dots, hyphens and underscores, a letter or digit first", quote(r.Name))
 	case p.Rule(r.Name) != r:
 		return keyErrorf("name", "two rules are named %q: rename one", r.Name)
 	}
@@ -127,7 +129,8 @@ func (r *Rule) checkBan() error {
 	case ban.Within < time.Millisecond || ban.Within > day:
 		return keyErrorf("within", "within %s is out of range: write from 1ms to 1d", FormatDuration(ban.Within))
 	case ban.For < time.Millisecond || ban.For > MaxBanTime:
-		return keyErrorf("for", "for %s is out of range: write from 1ms to %s", FormatDuration(ban.For), FormatDuration(MaxBanTime))
+		return keyErrorf("for", "for %s is out of range: write from 1ms to %s",
+			FormatDuration(ban.For), FormatDuration(MaxBanTime))
 	case !slices.ContainsFunc(r.Limits, func(l Limit) bool { return l.Per == PerSource }):
 		return errors.New("ban counts the drops of per-source limits, and there is none: add one, or remove the ban")
 	}

@@ -48,7 +48,8 @@ func (l *Limit) checkOptions() error {
 		{"queue", l.Queue != nil, LeakyBucket},
 	} {
 		if option.given && l.Algorithm != option.of {
-			return keyErrorf(option.key, "%s belongs to %s, not %s: remove it, or change the algorithm", option.key, option.of, l.Algorithm)
+			return keyErrorf(option.key, "%s belongs to %s, not %s: remove it, or change the algorithm",
+				option.key, option.of, l.Algorithm)
 		}
 	}
 	return nil
@@ -66,9 +67,11 @@ func (l *Limit) checkSizes() error {
 	case cuts < fewestSlices || cuts > mostSlices:
 		return keyErrorf("slices", "slices %d is out of range: write from %d to %d", cuts, fewestSlices, mostSlices)
 	case l.Algorithm == SlidingWindow && l.Rate.Period < time.Duration(cuts)*time.Millisecond:
-		return keyErrorf("slices", "%d slices of %s are each under 1ms: use fewer, or a longer period", cuts, FormatDuration(l.Rate.Period))
+		return keyErrorf("slices", "%d slices of %s are each under 1ms: use fewer, or a longer period",
+			cuts, FormatDuration(l.Rate.Period))
 	case l.Queue != nil && *l.Queue > l.Rate.In(longestWait):
-		return keyErrorf("queue", "queue %s holds more than ten seconds at %s: write at most %s", l.amount(*l.Queue), l.Rate, l.amount(l.Rate.In(longestWait)))
+		return keyErrorf("queue", "queue %s holds more than ten seconds at %s: write at most %s",
+			l.amount(*l.Queue), l.Rate, l.amount(l.Rate.In(longestWait)))
 	}
 	return nil
 }

@@ -20,7 +20,8 @@ func advise(s *control.Status) []string {
 			advice = append(advice, fmt.Sprintf(format, args...))
 		}
 	}
-	add(s.Outdated, `The running program is not the best that this binary has: "xdplimit attach %s" upgrades it in place.`, probe.Word(s.Interfaces[0].Name))
+	add(s.Outdated, `The running program is not the best that this binary has: "xdplimit attach %s" upgrades it in place.`,
+		probe.Word(s.Interfaces[0].Name))
 	for _, i := range s.Interfaces {
 		add(i.Gone, `%s was deleted or moved: when it is back, run "xdplimit attach %s".`, i.Name, probe.Word(i.Name))
 	}
@@ -31,9 +32,11 @@ func advise(s *control.Status) []string {
 		`About %s packets a second pass from sources that each send little. If that is a flood, it is spread too thin for per-source limits: `+
 			`run "xdplimit set --capacity RATE" with what this host can serve, and known clients go first.`,
 		formatCount(s.Newcomers))
-	add(s.Queue.Leaks(), `%s that should have waited in the queue passed at once: "xdplimit doctor" says why.`, plural(s.Queue.Skipped, "packet"))
+	add(s.Queue.Leaks(), `%s that should have waited in the queue passed at once: "xdplimit doctor" says why.`,
+		plural(s.Queue.Skipped, "packet"))
 	add(s.Shed != "", `Shedding has switched off %s: "xdplimit shed off" ends that.`, describeShed(s.Policy, s.Shed))
 	add(!s.UndoneAt.IsZero(), "The last change was not confirmed, and was undone %s ago.", formatSpan(time.Since(s.UndoneAt)))
-	add(!s.ConfirmBy.IsZero(), `The last change will be undone in %s, unless you run "xdplimit confirm".`, formatSpan(time.Until(s.ConfirmBy)))
+	add(!s.ConfirmBy.IsZero(), `The last change will be undone in %s, unless you run "xdplimit confirm".`,
+		formatSpan(time.Until(s.ConfirmBy)))
 	return advice
 }

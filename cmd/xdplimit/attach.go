@@ -76,7 +76,8 @@ func xdpFlag(cmd *cobra.Command, mode *control.XDPMode) {
 		}
 		return "", policy.Invalidf("%q is unknown: write auto, native or generic", text)
 	}
-	parsedVar(cmd.Flags(), mode, parse, "xdp", "`MODE` is native (in the driver), generic (slower), or auto for the best that works (default)")
+	parsedVar(cmd.Flags(), mode, parse, "xdp",
+		"`MODE` is native (in the driver), generic (slower), or auto for the best that works (default)")
 	completeWords(cmd, "xdp", words...)
 }
 

@@ -84,7 +84,8 @@ func banLengthFlag(cmd *cobra.Command) *time.Duration {
 		}
 		return d, nil
 	}
-	parsedVar(cmd.Flags(), &length, parse, "for", "ban for `TIME`, such as 30s, 2h or 7d; a number is seconds, and -1 no end (default 10m)")
+	parsedVar(cmd.Flags(), &length, parse, "for",
+		"ban for `TIME`, such as 30s, 2h or 7d; a number is seconds, and -1 no end (default 10m)")
 	return &length
 }
 

@@ -32,7 +32,8 @@ type change struct {
 
 func changeFlags(cmd *cobra.Command) *change {
 	c := &change{cmd: cmd, changes: []policy.Change{}}
-	durationVar(cmd.Flags(), &c.ConfirmWithin, "confirm-within", "undo the change unless \"xdplimit confirm\" follows within `TIME`")
+	durationVar(cmd.Flags(), &c.ConfirmWithin, "confirm-within",
+		"undo the change unless \"xdplimit confirm\" follows within `TIME`")
 	cmd.Flags().BoolVar(&c.DryRun, "dry-run", false, "check and print the change, but do not make it")
 	forceFlag(cmd, &c.Force)
 	c.json = jsonFlag(cmd)
@@ -129,7 +130,8 @@ func (c *change) remind(o *control.Outcome) {
 	case o.Pending > 0:
 		say(c.cmd, "Run \"xdplimit confirm\" within %s, or the change is undone.", formatSpan(o.Pending))
 	case o.Changed && o.After.Mode == policy.Observe:
-		say(c.cmd, "The mode is observe, so drops are only counted%s. \"xdplimit set --mode enforce\" makes them.", exceptEnforcing(o.After))
+		say(c.cmd, "The mode is observe, so drops are only counted%s. \"xdplimit set --mode enforce\" makes them.",
+			exceptEnforcing(o.After))
 	}
 }
 

@@ -46,7 +46,8 @@ func printFleet(out io.Writer, s *fleet.Status) {
 	fmt.Fprintf(out, "%s %s, %s\n", colour.bold("fleet:"), safeText(s.Fleet), plural(len(s.Hosts), "host"))
 	fmt.Fprintln(out, "  policy:", cmp.Or(s.Policy, "none, so each host has its own"))
 	if p := s.Pending; p != nil {
-		fmt.Fprintln(out, colour.yellow(fmt.Sprintf("  pending: %s, undone in %s without \"xdplimit fleet confirm\"", p.Policy, formatSeconds(p.SecondsLeft))))
+		fmt.Fprintln(out, colour.yellow(fmt.Sprintf("  pending: %s, undone in %s without \"xdplimit fleet confirm\"",
+			p.Policy, formatSeconds(p.SecondsLeft))))
 	}
 	if s.Bans > 0 {
 		fmt.Fprintln(out, "  bans:", formatCount(s.Bans))

@@ -31,8 +31,10 @@ func limitFlags(cmd *cobra.Command, s *policy.Settings) {
 	flags := cmd.Flags()
 	flags.SortFlags = false
 	parsedVar(flags, &s.Rate, onlyRate, "rate", "limit each source to `RATE`, such as 1000/s, 10/min or 10Mbit/s")
-	parsedVar(flags, &s.Burst, amount, "burst", "let a token bucket admit `AMOUNT` at once, such as 200 or 64KiB (default the rate's count)")
-	parsedVar(flags, &s.Algorithm, policy.ParseAlgorithm, "algorithm", "`NAME` is token-bucket (default), fixed-window, sliding-window or leaky-bucket")
+	parsedVar(flags, &s.Burst, amount, "burst",
+		"let a token bucket admit `AMOUNT` at once, such as 200 or 64KiB (default the rate's count)")
+	parsedVar(flags, &s.Algorithm, policy.ParseAlgorithm, "algorithm",
+		"`NAME` is token-bucket (default), fixed-window, sliding-window or leaky-bucket")
 	parsedVar(flags, &s.Slices, policy.ParseCount, "slices", "cut a sliding window into `N` slices, 2 to 60 (default 10)")
 	parsedVar(flags, &s.Queue, amount, "queue", "let `AMOUNT` wait in a leaky bucket (default a second's worth)")
 	parsedVar(flags, &s.Sources, policy.ParseCount, "sources", "size the table for `N` active sources (default 100k)")

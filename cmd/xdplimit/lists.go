@@ -15,7 +15,8 @@ import (
 
 func init() {
 	register(groupBlock, func() *cobra.Command {
-		return newListCommand("allow", "Let sources past every limit, ban and deny entry", func(p *policy.Policy) *policy.List { return &p.Allow })
+		return newListCommand("allow", "Let sources past every limit, ban and deny entry",
+			func(p *policy.Policy) *policy.List { return &p.Allow })
 	})
 	register(groupBlock, func() *cobra.Command {
 		return newListCommand("deny", "Drop all that sources send", func(p *policy.Policy) *policy.List { return &p.Deny })
@@ -137,7 +138,8 @@ func noteAllowed(cmd *cobra.Command, p *policy.Policy, entries []netipx.IPRange)
 	for _, entry := range entries[:min(len(entries), mostChecked)] {
 		allowed, err := p.Allow.Find(entry.From())
 		if err == nil && allowed != nil && allowed.Range.Contains(entry.To()) {
-			say(cmd, "%s still passes, since it is on the allow list: \"xdplimit allow --remove %[1]s\" takes it off.", policy.FormatRange(entry))
+			say(cmd, "%s still passes, since it is on the allow list: \"xdplimit allow --remove %[1]s\" takes it off.",
+				policy.FormatRange(entry))
 		}
 	}
 }

@@ -41,7 +41,8 @@ With no policy and no limit it drops nothing, and says how fast sources send.`,
 	}
 	f := &replayFlags{source: policyFlags(cmd)}
 	cmd.Flags().StringSliceVar(&f.local, "local", nil, "leave out the packets from `CIDR`, the capturing host; may be repeated")
-	cmd.Flags().StringVar(&f.verdicts, "verdicts", "", "write a line for each packet to `FILE`, or - for those alone on the standard output")
+	cmd.Flags().StringVar(&f.verdicts, "verdicts", "",
+		"write a line for each packet to `FILE`, or - for those alone on the standard output")
 	f.asJSON = jsonFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error { return f.run(cmd, args[0]) }
 	return cmd
@@ -162,7 +163,8 @@ func (v *verdictFile) write(number uint64, verdict control.Verdict) error {
 	if verdict.Drop {
 		word = "drop"
 	}
-	_, err := fmt.Fprintf(v.lines, "%d\t%s\t%s\t%s\t%d\n", number, word, verdict.Reason, cmp.Or(verdict.Rule, "-"), verdict.Delay.Nanoseconds())
+	_, err := fmt.Fprintf(v.lines, "%d\t%s\t%s\t%s\t%d\n",
+		number, word, verdict.Reason, cmp.Or(verdict.Rule, "-"), verdict.Delay.Nanoseconds())
 	return err
 }
 

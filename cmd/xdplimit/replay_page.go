@@ -47,7 +47,8 @@ func describeCapture(c *replay.Capture) string {
 	if c.Packets == 0 {
 		return "no packets"
 	}
-	return fmt.Sprintf("%s over %s, from %s", plural(c.Packets, "packet"), formatDelay(c.Last.Sub(c.First)), c.First.Local().Format(time.DateTime+" MST"))
+	return fmt.Sprintf("%s over %s, from %s",
+		plural(c.Packets, "packet"), formatDelay(c.Last.Sub(c.First)), c.First.Local().Format(time.DateTime+" MST"))
 }
 
 func (p *replayPage) printTimeline() {
@@ -69,7 +70,8 @@ func (p *replayPage) printTimeline() {
 	if p.report.Observed.Packets > 0 {
 		draw("observed", t.Observed, p.colour.yellow)
 	}
-	fmt.Fprintf(p.out, "%*s%s\n", graphMargin, "", spread("0s", formatDelay(t.Step*time.Duration(len(t.Passed))), barWidth*len(t.Passed)))
+	fmt.Fprintf(p.out, "%*s%s\n", graphMargin, "",
+		spread("0s", formatDelay(t.Step*time.Duration(len(t.Passed))), barWidth*len(t.Passed)))
 }
 
 func (p *replayPage) printFigures(rule replay.Rule) {
@@ -79,7 +81,8 @@ func (p *replayPage) printFigures(rule replay.Rule) {
 	}
 	p.printTally(rule.Tally)
 	if q := rule.Queued; q != nil {
-		p.field("queued", plural(q.Packets, "packet")+"; "+describeSpread(q.Delay, func(ns uint64) string { return formatDelay(time.Duration(ns)) }))
+		p.field("queued", plural(q.Packets,
+			"packet")+"; "+describeSpread(q.Delay, func(ns uint64) string { return formatDelay(time.Duration(ns)) }))
 	}
 	s := rule.PerSource
 	sources := formatCount(s.Sources)
@@ -110,9 +113,11 @@ func noteOddities(cmd *cobra.Command, r *replay.Report) {
 			plural(c.OutOfOrder, "packet"), formatDelay(c.StepBack))
 	}
 	if lost := r.Capture.LostPorts; lost > 0 {
-		say(cmd, `The capture cut off the ports of %s, so rules on ports cannot match them. "tcpdump -s 128" keeps enough.`, plural(lost, "packet"))
+		say(cmd, `The capture cut off the ports of %s, so rules on ports cannot match them. "tcpdump -s 128" keeps enough.`,
+			plural(lost, "packet"))
 	}
 	if r.SharedBuckets > 0 {
-		say(cmd, `A table was full, so %s shared a bucket with another source. If those were real clients, raise "sources".`, plural(r.SharedBuckets, "packet"))
+		say(cmd, `A table was full, so %s shared a bucket with another source. If those were real clients, raise "sources".`,
+			plural(r.SharedBuckets, "packet"))
 	}
 }

@@ -27,7 +27,8 @@ own; without, it is the policy's.`,
 	}
 	var s policy.Settings
 	limitFlags(cmd, &s)
-	parsedVar(cmd.Flags(), &s.Per, policy.ParsePer, "per", "pick the limit per `SCOPE`: source (default), subnet, rule or capacity")
+	parsedVar(cmd.Flags(), &s.Per, policy.ParsePer, "per",
+		"pick the limit per `SCOPE`: source (default), subnet, rule or capacity")
 	completeWords(cmd, "per", "source", "subnet", "rule", "capacity")
 	cmd.Flags().BoolVar(&s.Remove, "remove", false, "remove the limit")
 	c := changeFlags(cmd)
@@ -50,7 +51,8 @@ own; without, it is the policy's.`,
 func noteOwnModes(cmd *cobra.Command, p *policy.Policy) {
 	for _, rule := range p.Rules {
 		if p.ModeOf(&rule) != p.Mode {
-			say(cmd, "Rule %s keeps its own mode, %s: \"xdplimit set %[1]s --mode %[3]s\" changes that.", rule.Name, rule.Mode, p.Mode)
+			say(cmd, "Rule %s keeps its own mode, %s: \"xdplimit set %[1]s --mode %[3]s\" changes that.",
+				rule.Name, rule.Mode, p.Mode)
 		}
 	}
 }

@@ -214,7 +214,8 @@ func (p *topPage) talkerPanels(most, width int) []string {
 func (p *topPage) samplingNote() string {
 	switch s := p.Sampling; {
 	case s.Lost > 0:
-		return fmt.Sprintf("Saw 1 packet in %s, and lost %s of those.", formatCount(math.Round(10*s.OneIn)/10), formatShare(s.Lost, 1))
+		return fmt.Sprintf("Saw 1 packet in %s, and lost %s of those.",
+			formatCount(math.Round(10*s.OneIn)/10), formatShare(s.Lost, 1))
 	case s.OneIn > 1:
 		return fmt.Sprintf("Saw 1 packet in %s: light sources are missed.", formatCount(math.Ceil(s.OneIn)))
 	}

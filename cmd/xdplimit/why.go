@@ -54,8 +54,10 @@ func questionFlags(cmd *cobra.Command) *why.Question {
 	q, flags := &why.Question{}, cmd.Flags()
 	flags.SortFlags = false
 	parsedVar(flags, &q.Port, parseOnePort, "port", "ask about destination port `N` (default one that no rule names)")
-	parsedVar(flags, &q.Protocols, policy.ParseProtocol, "protocol", "`P` is tcp, udp, icmp or a number (default what the port's rule names, or udp)")
-	parsedVar(flags, &q.SourcePort, parseOnePort, "source-port", "ask about source port `N`, as for a packet of an open connection")
+	parsedVar(flags, &q.Protocols, policy.ParseProtocol, "protocol",
+		"`P` is tcp, udp, icmp or a number (default what the port's rule names, or udp)")
+	parsedVar(flags, &q.SourcePort, parseOnePort, "source-port",
+		"ask about source port `N`, as for a packet of an open connection")
 	parsedVar(flags, &q.Destination, parseOneAddress, "to", "ask about destination `ADDR` (default the interface's own)")
 	parsedVar(flags, &q.Length, parseFrameLength, "length", "ask about a frame of `N` bytes (default 100)")
 	flags.BoolFunc("syn", "ask about a TCP connection attempt (the default for tcp, unless --source-port is given)", func(text string) error {

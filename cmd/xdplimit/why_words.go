@@ -39,7 +39,8 @@ func describePacket(p *why.Packet) string {
 	if p.Protocol != policy.TCP && p.Protocol != policy.UDP {
 		return fmt.Sprintf("%s from %s to %s", name, p.Source, p.Destination)
 	}
-	return fmt.Sprintf("%s from %s to %s", name, netip.AddrPortFrom(p.Source, p.SourcePort), netip.AddrPortFrom(p.Destination, p.Port))
+	return fmt.Sprintf("%s from %s to %s",
+		name, netip.AddrPortFrom(p.Source, p.SourcePort), netip.AddrPortFrom(p.Destination, p.Port))
 }
 
 // explainAnswer says what decides, and then what to do about it.
@@ -53,9 +54,12 @@ func explainAnswer(a *why.Answer) (sentences []string) {
 	add(true, "%s", cause)
 	if a.Reason.Drops() && len(a.Limits) > 0 {
 		limit := a.Limits[0].Limit
-		add(a.Offered > 0, "The source is sending about %s a second, and %s of them find no room.", plural(a.Offered, "packet"), formatShare(a.Refused, 1))
-		add(a.Offered == 0 && a.Refused < 1, "That comes and goes: it was so for %s of the last tenth of a second.", formatShare(a.Refused, 1))
-		add(limit.Per != policy.PerSource && limit.Algorithm == policy.TokenBucket && rankWords[a.Rank] != "", "%s", rankWords[a.Rank])
+		add(a.Offered > 0, "The source is sending about %s a second, and %s of them find no room.",
+			plural(a.Offered, "packet"), formatShare(a.Refused, 1))
+		add(a.Offered == 0 && a.Refused < 1, "That comes and goes: it was so for %s of the last tenth of a second.",
+			formatShare(a.Refused, 1))
+		add(limit.Per != policy.PerSource && limit.Algorithm == policy.TokenBucket && rankWords[a.Rank] != "", "%s",
+			rankWords[a.Rank])
 	}
 	add(a.Delay > 0, "It would wait %s in the leaky bucket's queue.", formatDelay(a.Delay))
 	add(a.Observed, "Observe mode only counts this drop, so the packet passes.")
@@ -86,14 +90,16 @@ func causeAndRemedy(a *why.Answer) (cause, remedy string) {
 	case maps.Action:
 		return describeMatch(a) + ", and drops all that it matches.", fmt.Sprintf(`To exempt the source, run "xdplimit allow %s".`, source)
 	case maps.Shed:
-		return fmt.Sprintf("%s, and traffic at or below %s priority is shed.", describeMatch(a), a.Status.Shed), `To end that, run "xdplimit shed off".`
+		return fmt.Sprintf("%s, and traffic at or below %s priority is shed.",
+			describeMatch(a), a.Status.Shed), `To end that, run "xdplimit shed off".`
 	case maps.Within:
 		return describeMatch(a) + describeRoom(a), ""
 	}
 	if len(a.Limits) == 0 {
 		return "The policy changed while it was being asked.", "Ask again."
 	}
-	return describeFullLimit(a), fmt.Sprintf(`To raise it, run "%s". To exempt the source, run "xdplimit allow %s".`, setCommandFor(a.Limits[0].LimitID), source)
+	return describeFullLimit(a), fmt.Sprintf(`To raise it, run "%s". To exempt the source, run "xdplimit allow %s".`,
+		setCommandFor(a.Limits[0].LimitID), source)
 }
 
 func describeEntry(a *why.Answer) string {
@@ -117,10 +123,12 @@ func describeBan(a *why.Answer) string {
 	}
 	until := "with no end"
 	if !a.Ban.Until.IsZero() {
-		until = fmt.Sprintf("until %s, which is in %s", a.Ban.Until.Format(time.DateTime+" MST"), formatSpan(time.Until(a.Ban.Until)))
+		until = fmt.Sprintf("until %s, which is in %s",
+			a.Ban.Until.Format(time.DateTime+" MST"), formatSpan(time.Until(a.Ban.Until)))
 	}
 	if rule := a.Status.Policy.Rule(a.Rule); rule != nil && rule.Ban != nil {
-		return fmt.Sprintf("Rule %s has banned %s %s. It bans a source %s.", a.Rule, describeSource(a.Ban.Source), until, rule.Ban)
+		return fmt.Sprintf("Rule %s has banned %s %s. It bans a source %s.",
+			a.Rule, describeSource(a.Ban.Source), until, rule.Ban)
 	}
 	return fmt.Sprintf("%s is banned from the whole host %s.", describeSource(a.Ban.Source), until)
 }

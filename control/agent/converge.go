@@ -105,7 +105,8 @@ func reword(err error) error {
 		return fmt.Errorf("%w: reload the agent once it is confirmed or undone", control.ErrPending)
 	}
 	if refusal, ok := errors.AsType[*lifeline.Refusal](err); ok {
-		return fmt.Errorf("refused: %s: put %s on the allow list, or start the agent with --force", refusal.Harm(), refusal.Lifeline.Peer.Addr())
+		return fmt.Errorf("refused: %s: put %s on the allow list, or start the agent with --force",
+			refusal.Harm(), refusal.Lifeline.Peer.Addr())
 	}
 	return err
 }

@@ -97,7 +97,8 @@ func (m *membership) stats() (stats fleet.Stats) {
 
 func (m *membership) collectors() []prometheus.Collector {
 	return []prometheus.Collector{
-		metrics.Gauge("fleet_last_exchange_age_seconds", "Time since the last exchange with Redis or, before the first, since the agent started.",
+		metrics.Gauge("fleet_last_exchange_age_seconds",
+			"Time since the last exchange with Redis or, before the first, since the agent started.",
 			func() float64 { return time.Since(m.stats().LastExchange).Seconds() }),
 		metrics.Counter("fleet_exchange_failures_total", "Exchanges with Redis that failed.",
 			func() float64 { return float64(m.stats().Failures) }),

@@ -79,7 +79,8 @@ func (a *agent) registry() *prometheus.Registry {
 	registry.MustRegister(
 		metrics.NewCollector(a.BPFFS),
 		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
-		metrics.Flag("agent_healthy", "Whether all interfaces that should be filtered are.", func() bool { return a.health.Load().ok }),
+		metrics.Flag("agent_healthy", "Whether all interfaces that should be filtered are.",
+			func() bool { return a.health.Load().ok }),
 		metrics.Flag("agent_file_applied", "Whether the last attempt to apply the policy file succeeded.", a.fileApplied.Load),
 	)
 	if a.Fleet != nil {

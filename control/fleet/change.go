@@ -152,7 +152,8 @@ func banSources(prefixes []netip.Prefix) ([]netip.Prefix, error) {
 	sources, err := control.BanSources(prefixes)
 	slices.SortFunc(sources, netip.Prefix.Compare)
 	if sources = slices.Compact(sources); len(sources) > MaxBans {
-		return nil, policy.Invalidf("%d sources are too many for a fleet: give at most %d, or deny them in the policy", len(sources), MaxBans)
+		return nil, policy.Invalidf("%d sources are too many for a fleet: give at most %d, or deny them in the policy",
+			len(sources), MaxBans)
 	}
 	return sources, err
 }

@@ -23,7 +23,8 @@ func (r *Refusal) Error() string {
 // Harm says what would cut off what, without the remedy.
 func (r *Refusal) Harm() string {
 	if r.NewLogin {
-		return fmt.Sprintf("%s would cut off new SSH logins from %s address %s", r.Cause, r.Lifeline.whose(), r.Lifeline.Peer.Addr())
+		return fmt.Sprintf("%s would cut off new SSH logins from %s address %s",
+			r.Cause, r.Lifeline.whose(), r.Lifeline.Peer.Addr())
 	}
 	return fmt.Sprintf("%s would cut off %s", r.Cause, r.Lifeline)
 }

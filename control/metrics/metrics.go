@@ -34,14 +34,19 @@ func define(name, help string, labels ...string) metric {
 
 var (
 	attached          = define("attached", "Whether this network namespace has a limiter.")
-	interfaceFiltered = define("interface_filtered", "Whether an interface is being filtered, with its XDP mode.", "interface", "xdp")
+	interfaceFiltered = define("interface_filtered", "Whether an interface is being filtered, with its XDP mode.",
+		"interface", "xdp")
 
-	packets         = define("packets_total", "Packets by the rule that they met, their verdict and the reason for it.", "rule", "verdict", "reason")
-	bytes           = define("bytes_total", "Bytes by the rule that they met, their verdict and the reason for it.", "rule", "verdict", "reason")
+	packets = define("packets_total", "Packets by the rule that they met, their verdict and the reason for it.",
+		"rule", "verdict", "reason")
+	bytes = define("bytes_total", "Bytes by the rule that they met, their verdict and the reason for it.",
+		"rule", "verdict", "reason")
 	observedPackets = define("observed_packets_total", "Packets that passed only because of observe mode.", "rule")
 
-	overload      = define("overload", "Whether a rule's shared bucket, or capacity, refused a packet in the last second.", "rule", "per")
-	limitRate     = define("limit_rate", "The lowest rate that a rule or capacity allows, in units a second.", "rule", "per", "unit")
+	overload = define("overload",
+		"Whether a rule's shared bucket, or capacity, refused a packet in the last second.", "rule", "per")
+	limitRate = define("limit_rate", "The lowest rate that a rule or capacity allows, in units a second.", "rule",
+		"per", "unit")
 	tableFull     = define("table_full_packets_total", "Packets whose source found no free bucket, and shared one.")
 	newcomers     = define("newcomers_per_second", "Packets a second admitted from sources that had no bucket.")
 	bans          = define("bans", "Bans that hold, by kind.", "kind")

@@ -60,7 +60,8 @@ func etherTypeOfFamily(data []byte) layers.EthernetType {
 func (r *record) toEthernet(buffer []byte) (packet, error) {
 	kind, known := links[r.link]
 	if !known {
-		return packet{}, fmt.Errorf("link type %d (%v) is not one that replay reads: capture on an Ethernet, raw or loopback interface, or with tcpdump -i any", int(r.link), r.link)
+		return packet{}, fmt.Errorf("link type %d (%v) is not one that replay reads: capture on an Ethernet, raw or loopback interface, or with tcpdump -i any",
+			int(r.link), r.link)
 	}
 	p := packet{time: r.Timestamp, length: ethernetHeader + max(r.Length-kind.header, 0)}
 	p.frame = buffer[:min(p.length, frameHead)]
@@ -71,7 +72,8 @@ func (r *record) toEthernet(buffer []byte) (packet, error) {
 		binary.BigEndian.PutUint16(p.frame[addressBytes:], uint16(kind.etherType(r.data)))
 	}
 	if !p.inspect(kept) {
-		return packet{}, fmt.Errorf("only its first %d bytes were kept, too few to hold its source address: capture again with tcpdump -s 128", len(r.data))
+		return packet{}, fmt.Errorf("only its first %d bytes were kept, too few to hold its source address: capture again with tcpdump -s 128",
+			len(r.data))
 	}
 	return p, nil
 }

@@ -106,7 +106,8 @@ func (n nic) modeFindings(mode string) []Finding {
 	}
 	var findings []Finding
 	for _, fault := range obstacles {
-		findings = append(findings, Judge("xdp", &Fault{"generic mode, which is slower; " + fault.Problem, fault.Remedy}, Warning, ""))
+		findings = append(findings, Judge("xdp",
+			&Fault{"generic mode, which is slower; " + fault.Problem, fault.Remedy}, Warning, ""))
 	}
 	if n.gro {
 		findings = append(findings, Judge("offloads", &Fault{

@@ -37,7 +37,8 @@ func Occupant(link netlink.Link) error {
 		if place := placeInTheWay(link, other); place != "" {
 			return &Fault{
 				fmt.Sprintf("%s already has %s", place, describeProgram(xdp.ProgId)),
-				"detach it with the tool that attached it; " + Run("bpftool net show dev %s", Word(other.Attrs().Name)) + " to see it",
+				"detach it with the tool that attached it; " + Run("bpftool net show dev %s",
+					Word(other.Attrs().Name)) + " to see it",
 			}
 		}
 	}
@@ -72,7 +73,8 @@ func Overlap(ifindexes []int) error {
 		for _, upper := range above(lower, links) {
 			if listed(upper) {
 				return &Fault{
-					fmt.Sprintf("%s receives through %s, so its packets would be charged twice", upper.Attrs().Name, lower.Attrs().Name),
+					fmt.Sprintf("%s receives through %s, so its packets would be charged twice",
+						upper.Attrs().Name, lower.Attrs().Name),
 					"attach only one of them; " + lower.Attrs().Name + " covers both",
 				}
 			}
