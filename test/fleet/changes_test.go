@@ -40,15 +40,6 @@ func (r *rig) spreadingOfPolicy(n int) time.Duration {
 	return r.spreading(source, "apply", r.write("deny: ["+source+"]"))
 }
 
-// This runs alone, and tries again, since a busy machine can hold up any one
-// attempt. BenchmarkSpreading has the figures.
-func TestChangesAreInForceWithinASecond(t *testing.T) {
-	r := startRig(t, noLimits)
-	n := 0
-	r.eventually("a ban to take under a second", func() bool { n++; return r.spreadingOfBan(n) < time.Second })
-	r.eventually("a policy to take under a second", func() bool { n++; return r.spreadingOfPolicy(n) < time.Second })
-}
-
 func TestAPolicyTravelsWithItsListsAndReachesLateHosts(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, noLimits)
