@@ -6,6 +6,8 @@
 /* How many packets a jiffy have their socket looked up on the off chance. See reply.h. */
 #define PROBES_PER_JIFFY 16
 
+#define PACKETS_PER_READING 8
+
 /* What shortcut.h needs, as of this jiffy. */
 struct shortcut {
 	__u32 ports_below; /* 0 while there is no shortcut */
@@ -17,8 +19,9 @@ struct shortcut {
 
 struct cpu {
 	__u64 jiffies;
-	__u64 now; /* when this CPU first saw that jiffy */
-	__u32 probes;
+	__u64 now; /* as last read, which was in that jiffy */
+	__u16 probes;
+	__u16 packets; /* counted only to pace finer_time */
 
 	/* One packet in stride is sampled; none if it is 0. */
 	__u32 stride;
@@ -76,4 +79,15 @@ INLINE void read_clock(struct cpu *cpu)
 		cpu->newcomers = 0;
 		cpu->second = second;
 	}
+}
+
+/*
+ * A shared bucket that refilled once a jiffy would give all its tokens to the
+ * jiffy's first packets. It needs no exact time, only one that keeps moving.
+ */
+INLINE __u64 finer_time(struct cpu *cpu, __u32 features)
+{
+	if (features & USES_FINE_CLOCK || ++cpu->packets % PACKETS_PER_READING == 0)
+		cpu->now = bpf_ktime_get_ns();
+	return cpu->now;
 }

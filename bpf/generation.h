@@ -125,7 +125,8 @@ enum feature {
 	USES_SOURCE_LISTS = 1 << 2,
 	USES_CONDITIONS = 1 << 3,
 	USES_QUEUE = 1 << 4,
-	HAS_SHORTCUT = 1 << 5, /* the first rule is plain, enforced and matches everything */
+	USES_RANKS = 1 << 5,
+	HAS_SHORTCUT = 1 << 6, /* the first rule is plain, enforced and matches everything */
 };
 
 struct generation {

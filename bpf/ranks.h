@@ -190,8 +190,10 @@ GLOBAL int remember(const struct hashed_table *ranks, const struct packet *p)
 		store_memory(&m, standing, now_ms);
 
 	summary = summary_of(ranks, memory_hash(ranks, p));
+	if (!summary || (standing < RETURNING && !SHARED(*summary)))
+		return 0;
 	fresh = summarise(line, now_ms);
-	if (summary && SHARED(*summary) != fresh)
+	if (SHARED(*summary) != fresh)
 		SHARED(*summary) = fresh;
 	return 0;
 }

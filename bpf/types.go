@@ -86,7 +86,8 @@ type CPU struct {
 	_                structs.HostLayout
 	Jiffies          uint64
 	Now              uint64
-	Probes           uint32
+	Probes           uint16
+	Packets          uint16
 	Stride           uint32
 	Random           uint64
 	SamplingSince    uint64
@@ -302,7 +303,8 @@ const (
 	UsesSourceLists = 4
 	UsesConditions  = 8
 	UsesQueue       = 16
-	HasShortcut     = 32
+	UsesRanks       = 32
+	HasShortcut     = 64
 )
 
 // enum generation_key

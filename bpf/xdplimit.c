@@ -83,7 +83,7 @@ INLINE void decide(struct xdp_md *ctx, struct cpu *cpu, struct generation *gen, 
 }
 
 /* Gives the packet its time, and returns the generation that judges it. */
-INLINE struct generation *begin(struct xdp_md *ctx, const struct cpu *cpu, struct packet *p)
+INLINE struct generation *begin(struct xdp_md *ctx, struct cpu *cpu, struct packet *p)
 {
 	struct trial *trial = trial_of(ctx);
 	struct generation *gen;
@@ -92,8 +92,8 @@ INLINE struct generation *begin(struct xdp_md *ctx, const struct cpu *cpu, struc
 	if (UNLIKELY(trial))
 		begin_trial(trial, p);
 	gen = generation_at(p->now);
-	if (gen && UNLIKELY(gen->features & USES_FINE_CLOCK) && !(p->flags & IS_TRIAL))
-		p->now = bpf_ktime_get_ns();
+	if (gen && gen->features & (USES_FINE_CLOCK | USES_RANKS) && !(p->flags & IS_TRIAL))
+		p->now = finer_time(cpu, gen->features);
 	return gen;
 }
 

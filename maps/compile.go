@@ -153,7 +153,8 @@ func (c *compiler) limit(index int, t tiers) {
 	if isRanked(l) {
 		t.spread(out)
 	}
-	c.feature(bpf.UsesFineClock, l.Algorithm != policy.TokenBucket || isRanked(l) || l.EffectiveBurst() < l.Rate.In(coarseBurst))
+	c.feature(bpf.UsesFineClock, l.Algorithm != policy.TokenBucket || l.EffectiveBurst() < l.Rate.In(coarseBurst))
+	c.feature(bpf.UsesRanks, isRanked(l))
 }
 
 // setClock starts a limit's clock where the one before it stood, so that what

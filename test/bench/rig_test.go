@@ -2,6 +2,7 @@ package bench
 
 import (
 	"fmt"
+	"math"
 	"math/rand/v2"
 	"net/netip"
 	"runtime"
@@ -23,11 +24,12 @@ import (
 )
 
 const (
-	rounds    = 11
-	roundTime = 60 * time.Millisecond
-	warmUp    = 1_000_000 // packets: enough to fill the LRU baseline
-	spoofed   = 1 << 24
-	perSource = "rules: [{name: default, limits: [{rate: 1000/s}]}]"
+	maxAttempts = 50
+	rounds      = 21
+	roundTime   = 60 * time.Millisecond
+	warmUp      = 1_000_000 // packets: enough to fill the LRU baseline
+	spoofed     = 1 << 24
+	perSource   = "rules: [{name: default, limits: [{rate: 1000/s}]}]"
 )
 
 // load is the traffic of a measurement.
@@ -109,6 +111,23 @@ func (r *rig) limiter(p *policy.Policy) *ebpf.Program { return r.attach(p).progr
 // run sends packets from each of the load's CPUs at once, and returns the
 // nanoseconds that one took a CPU.
 func (r *rig) run(s subject, packets int) float64 {
+	for range maxAttempts {
+		runs := r.attempt(s, packets)
+		var total uint64
+		for _, run := range runs {
+			total += run.Ended - run.Started
+		}
+		each := float64(total) / float64(len(runs))
+		// A CPU that ran after the other would be timed with no contention.
+		if apart := float64(runs[0].Started) - float64(runs[len(runs)-1].Started); math.Abs(apart) < each/2 {
+			return each / float64(packets)
+		}
+	}
+	r.tb.Fatal("the CPUs never ran at the same time")
+	return 0
+}
+
+func (r *rig) attempt(s subject, packets int) []rigRun {
 	runs := make([]rigRun, ebpf.MustPossibleCPU())
 	for cpu := range runs {
 		runs[cpu] = rigRun{Random: rand.Uint64(), SourceMask: uint64(s.load.sources - 1), Packets: uint64(packets), Left: uint64(2 * packets)}
@@ -126,11 +145,7 @@ func (r *rig) run(s subject, packets int) float64 {
 	testbed.Check(r.tb, group.Wait())
 
 	testbed.Check(r.tb, r.Runs.Lookup(uint32(0), &runs))
-	var total uint64
-	for _, run := range runs[:s.load.cpus] {
-		total += run.Ended - run.Started
-	}
-	return float64(total) / float64(packets*s.load.cpus)
+	return runs[:s.load.cpus]
 }
 
 func (r *rig) drive(cpu int, frame []byte, repeat int) error {
@@ -166,10 +181,11 @@ func ownCPU(cpu int) error {
 func (r *rig) measure(subjects ...subject) []float64 {
 	packets, samples := make([]int, len(subjects)), make([][]float64, len(subjects))
 	for i, s := range subjects {
-		packets[i] = int(float64(roundTime) / r.run(s, warmUp/s.load.cpus))
+		packets[i] = int(float64(roundTime) / r.run(s, warmUp))
 	}
 	for range rounds {
-		for i, s := range subjects {
+		for _, i := range rand.Perm(len(subjects)) { // so that none always follows the same other
+			s := subjects[i]
 			run := func() { samples[i] = append(samples[i], r.run(s, packets[i])) }
 			if s.around != nil {
 				s.around(run)
