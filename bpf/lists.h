@@ -2,10 +2,10 @@
  * Address lists. All the lists that a source, or a destination, is looked up
  * in are merged into one table:
  *
- *  - a Bloom filter, which clears 99% of unlisted addresses with one word;
+ *  - a Bloom filter, which clears nearly all unlisted addresses with one word;
  *  - bounds, the sorted addresses at which membership changes, each naming the
  *    listing that holds from there on;
- *  - for IPv4, a directory of the bounds in each block of addresses;
+ *  - for IPv4, a directory of the bounds in each filter word's block of addresses;
  *  - the listings, a line each. The first is empty.
  */
 #pragma once
@@ -16,8 +16,7 @@ enum list_layout {
 	LISTED_ALLOW = 1 << 0,
 	LISTED_DENY = 1 << 1,
 
-	DIRECTORY_SHIFT = 2, /* a block spans 2^2 words of the filter */
-	IPV6_LEVELS = 4,     /* the filter hashes prefixes of 16, 32, 48 and 64 bits */
+	IPV6_LEVELS = 4, /* the filter hashes prefixes of 16, 32, 48 and 64 bits */
 	IPV6_BOUND_WORDS = 4,
 };
 
@@ -75,7 +74,7 @@ INLINE bool may_be_listed(const struct list_index *index, __u64 hi, bool ipv6)
 /* An IPv4 bound is address << 32 | listing; a directory entry is first << 32 | count. */
 INLINE __u32 search_ipv4(void *table, const struct list_index *index, __u64 address)
 {
-	__u64 block = address >> (64 - index->ipv4_filter_bits + DIRECTORY_SHIFT);
+	__u64 block = address >> (64 - index->ipv4_filter_bits);
 	__u64 entry = read_word(table, index->ipv4_directory + block);
 	__u64 first = index->ipv4_bounds + (entry >> 32), count = (__u32)entry;
 

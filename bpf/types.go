@@ -335,7 +335,6 @@ const (
 const (
 	ListedAllow    = 1
 	ListedDeny     = 2
-	DirectoryShift = 2
 	IPv6Levels     = 4
 	IPv6BoundWords = 4
 )

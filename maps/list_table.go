@@ -7,10 +7,11 @@ import (
 	"github.com/xdplimit/xdplimit/bpf"
 )
 
-// A filter has a word for every two to four keys, so that under 1% of unlisted
-// addresses go on to a search.
+// A filter has a word for every four to eight keys, and then some 3% of unlisted
+// addresses go on to a search. A sparser one costs more in cache misses than it
+// saves, except for IPv6, whose search is long.
 const (
-	keysPerWordBits  = 2
+	keysPerWordBits  = 3
 	minFilterBits    = 10
 	maxCellsPerRange = 16
 	// Wide ranges fill only their own words, so more than this would gain nothing.
@@ -85,7 +86,7 @@ func (merged *mergedLists) layOut() (index bpf.ListIndex, lines uint32) {
 		index.IPv4FilterBits = filterBits(max(addresses, min(addresses+subnets, maxSubnetKeys)))
 		index.IPv4HasSubnets = uint32(flag(1, subnets > 0))
 		place(1 << index.IPv4FilterBits)
-		index.IPv4Directory = place(1 << (index.IPv4FilterBits - bpf.DirectoryShift))
+		index.IPv4Directory = place(1 << index.IPv4FilterBits)
 		index.IPv4Bounds = place(len(merged.ipv4))
 	}
 	if merged.ipv6 != nil {
@@ -94,7 +95,7 @@ func (merged *mergedLists) layOut() (index bpf.ListIndex, lines uint32) {
 			index.IPv6Levels |= 1 << level
 			cells++
 		}
-		index.IPv6FilterBits, index.IPv6Count = filterBits(cells), uint32(len(merged.ipv6))
+		index.IPv6FilterBits, index.IPv6Count = filterBits(2*cells), uint32(len(merged.ipv6))
 		index.IPv6Filter = place(1 << index.IPv6FilterBits)
 		index.IPv6Bounds = place(len(merged.ipv6) * bpf.IPv6BoundWords)
 	}
@@ -129,7 +130,6 @@ func writeIPv4(words []uint64, index bpf.ListIndex, bounds []bound) {
 		words[int(index.IPv4Bounds)+i] = b.at.Hi | uint64(b.listing)
 	}
 	// A block's bounds run from the one that covers its start.
-	shift += bpf.DirectoryShift
 	last := 0
 	for block := range uint64(1) << (64 - shift) {
 		if last+1 < len(bounds) && bounds[last+1].at.Hi == block<<shift {
