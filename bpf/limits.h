@@ -38,19 +38,17 @@ INLINE bool ask(struct xdp_md *ctx, const struct generation *gen, const struct r
  * charged at once. A packet that observe mode would have dropped goes on to
  * use the limits that are enforced, and no others.
  */
-GLOBAL int apply_limits(struct xdp_md *ctx, const struct generation *gen, const struct rule *rule,
-			struct packet *p, struct verdict *v)
+INLINE void apply_limits(struct xdp_md *ctx, const struct generation *gen, const struct rule *rule,
+			 struct packet *p, struct verdict *v)
 {
 	__u64 count, uncharged;
 	bool charges;
 
-	if (!gen || !rule || !p || !v)
-		return 0;
 	charges = !(p->flags & IS_DRY);
 	count = v->fate == FATE_PASS ? rule->limit_count : rule->enforced_count;
 	uncharged = count - 1;
 	if (!count)
-		return 0;
+		return;
 	if (rule->flags & RULE_RANKED)
 		assign_tier(&gen->ranks, p);
 
@@ -69,7 +67,6 @@ GLOBAL int apply_limits(struct xdp_md *ctx, const struct generation *gen, const 
 	if (v->fate == FATE_PASS && rule->flags & RULE_RANKED && charges)
 		note_admission(&gen->ranks, p);
 	v->queued = v->queued && v->fate != FATE_DROP && rule->flags & RULE_QUEUES;
-	return 0;
 }
 
 /* A lone per-source token bucket, the commonest limit, without a call. */

@@ -27,10 +27,11 @@ struct listing {
 	__u64 flags;
 };
 
-/* A key sets three bits of one word of a filter. */
+/* A key sets four bits of one word of a filter. */
 INLINE bool word_has(__u64 word, __u64 hash)
 {
-	return word >> (hash >> 58) & word >> (hash >> 52 & 63) & word >> (hash >> 46 & 63) & 1;
+	return word >> (hash >> 58) & word >> (hash >> 52 & 63) & word >> (hash >> 46 & 63) &
+	       word >> (hash >> 8 & 63) & 1;
 }
 
 /* The top of the address picks the word, which holds both its addresses and its /24s. */

@@ -32,13 +32,11 @@ INLINE void narrow_by_list(struct rule_set *set, const struct rule_set *unlisted
 		set->words[i] &= unlisted->words[i] | listing->rules.words[i];
 }
 
-GLOBAL int match_rule(const struct generation *gen, const struct packet *p, __u32 source_listing)
+INLINE __u32 match_rule(const struct generation *gen, const struct packet *p, __u32 source_listing)
 {
 	struct rule_set set;
 	__u32 listing;
 
-	if (!gen || !p)
-		return 0;
 	set = gen->if_protocol[p->protocol];
 	if (!(p->flags & IS_SYN))
 		narrow(&set, &gen->if_not_syn);

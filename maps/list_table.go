@@ -72,7 +72,9 @@ func filterBits(keys int) uint32 {
 }
 
 // keyBits returns the bits that word_has of lists.h tests.
-func keyBits(hash uint64) uint64 { return 1<<(hash>>58) | 1<<(hash>>52&63) | 1<<(hash>>46&63) }
+func keyBits(hash uint64) uint64 {
+	return 1<<(hash>>58) | 1<<(hash>>52&63) | 1<<(hash>>46&63) | 1<<(hash>>8&63)
+}
 
 // layOut places the parts that lists.h describes, each at the start of a line.
 func (merged *mergedLists) layOut() (index bpf.ListIndex, lines uint32) {
