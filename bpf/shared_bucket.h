@@ -10,7 +10,8 @@
 #include "bucket.h"
 
 enum shared_layout {
-	REFUSED_AT_WORD = 1
+	REFUSED_AT_WORD = 1,
+	LINES_PER_CPU = 8, /* apart, since a CPU fetches the neighbours of a line too */
 };
 
 INLINE bool is_overloaded(const struct limit *limit, const struct bucket *b, __u64 now)
@@ -56,7 +57,8 @@ INLINE __u64 allowance_of(const struct limit *limit, const struct packet *p, boo
 INLINE enum answer charge_in_batches(const struct limit *limit, const struct bucket *b, __u64 cost,
 				     __u64 allowance)
 {
-	__u64 *advance = line_at(limit->table.slot, 1 + bpf_get_smp_processor_id());
+	__u64 *advance =
+		line_at(limit->table.slot, (1 + bpf_get_smp_processor_id()) * LINES_PER_CPU);
 	__u64 batch = advance && b->debt + cost + limit->batch <= allowance ? limit->batch : 0;
 	enum answer answer;
 

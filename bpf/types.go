@@ -413,6 +413,7 @@ const (
 // enum shared_layout
 const (
 	RefusedAtWord = 1
+	LinesPerCPU   = 8
 )
 
 // enum sliding_layout

@@ -51,7 +51,7 @@ func hashedLines(_ policy.Limit, hashed uint32) uint32 { return hashed }
 
 func tokenBucketLines(l policy.Limit, hashed uint32) uint32 {
 	if isSingle(l) {
-		return hashed + uint32(ebpf.MustPossibleCPU())
+		return uint32(1+ebpf.MustPossibleCPU()) * bpf.LinesPerCPU
 	}
 	return hashed
 }

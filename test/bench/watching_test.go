@@ -1,7 +1,6 @@
 package bench
 
 import (
-	"fmt"
 	"os/exec"
 	"path/filepath"
 	"testing"
@@ -62,15 +61,12 @@ func watched(b *testing.B, l *control.Limiter) func(run func()) {
 }
 
 // BenchmarkSampling is the cost of sampling, unwatched and watched, against a
-// program that has none. All three work on the same maps.
+// program that has none. All three work on the same maps. One source is the
+// fastest flood, of whose cost sampling is the largest part.
 func BenchmarkSampling(b *testing.B) {
-	for _, sources := range []int{1, spoofed} {
-		b.Run(fmt.Sprint("sources=", sources), func(b *testing.B) {
-			r, l := newRig(b), load{sources: sources, cpus: 1}
-			a := r.attach(parse(b, perSource))
-			ns := r.measure(subject{program: withoutSampling(b, a.maps), load: l}, subject{program: a.program, load: l},
-				subject{program: a.program, load: l, around: watched(b, a.Limiter)})
-			report(b, ns[0], "none-ns", 100*(ns[1]/ns[0]-1), "%-unwatched", 100*(ns[2]/ns[0]-1), "%-watched")
-		})
-	}
+	r, l := newRig(b), load{sources: 1, cpus: 1}
+	a := r.attach(parse(b, perSource))
+	ns := r.measure(subject{program: withoutSampling(b, a.maps), load: l}, subject{program: a.program, load: l},
+		subject{program: a.program, load: l, around: watched(b, a.Limiter)})
+	report(b, ns[0], "none-ns", 100*(ns[1]/ns[0]-1), "%-unwatched", 100*(ns[2]/ns[0]-1), "%-watched")
 }
