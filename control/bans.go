@@ -81,8 +81,7 @@ func (l *Limiter) Unban(prefixes []netip.Prefix) error {
 	})
 }
 
-// EachBan visits the bans that hold, in no order and in constant memory. A
-// million take about a tenth of a second.
+// EachBan visits the bans that hold, in no order and in constant memory.
 func (l *Limiter) EachBan(visit func(Ban)) error {
 	live, err := l.live()
 	if err != nil {

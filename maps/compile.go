@@ -37,8 +37,9 @@ func compile(g *Generation, rows map[string]Row, clock Clock, at uint64, earlier
 	c.conditions()
 	c.ports()
 
+	hostTiers := capacityTiers(p)
 	for i := range p.Capacity {
-		c.limit(i, capacityTiers(p))
+		c.limit(i, hostTiers)
 	}
 	next := len(p.Capacity)
 	for i := range p.Rules {
@@ -70,8 +71,9 @@ func flag(bit uint8, set bool) uint8 {
 // rule compiles a rule whose limits begin at an index.
 func (c *compiler) rule(r *policy.Rule, first int, row uint16) bpf.Rule {
 	out := bpf.Rule{Priority: uint8(r.Priority.Level()), Row: row}
+	ownTiers := ruleTiers(c.Policy, r)
 	for i, l := range r.Limits {
-		c.limit(first+i, ruleTiers(c.Policy, r))
+		c.limit(first+i, ownTiers)
 		c.out.Limits[first+i].Flags |= flag(bpf.FeedsBans, r.Ban != nil && l.Per == policy.PerSource)
 	}
 	for n, step := range c.order(r, first) {
