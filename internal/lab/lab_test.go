@@ -11,6 +11,7 @@ import (
 
 	"github.com/cilium/ebpf"
 	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
 
 	"github.com/xdplimit/xdplimit/internal/frame"
 	"github.com/xdplimit/xdplimit/internal/lab"
@@ -134,4 +135,19 @@ func TestPinsGoWithTheLab(t *testing.T) {
 	}
 	testbed.Check(t, l.Close())
 	testbed.Eventually(t, "the map to be freed", func() bool { return !exists() })
+}
+
+// The kernel finishes adding an IPv6 address in the background, later when it is busy.
+func TestAnAddressIsUsableAtOnce(t *testing.T) {
+	server, _ := testbed.Pair(t)
+	address := netip.MustParseAddr("2001:db8:1::")
+	for range 500 {
+		address = address.Next()
+		testbed.Check(t, server.AddAddress(lab.Interface, netip.PrefixFrom(address, 64)))
+		routes, err := server.Netlink.RouteGet(address.AsSlice())
+		testbed.Check(t, err)
+		if routes[0].Type != unix.RTN_LOCAL {
+			t.Fatalf("packets to %s are not delivered yet", address)
+		}
+	}
 }

@@ -116,7 +116,11 @@ func (n *Namespace) AddAddress(link string, address netip.Prefix) error {
 	if err := n.Netlink.AddrAdd(named(link), &netlink.Addr{IPNet: subnet, Flags: unix.IFA_F_NODAD}); err != nil {
 		return fmt.Errorf("add %s to %s: %w", address, link, err)
 	}
-	return nil
+	// The kernel installs an IPv6 address's own route in the background, and drops packets until then.
+	return await("the route of "+address.String(), func() (bool, error) {
+		routes, err := n.Netlink.RouteGet(subnet.IP)
+		return err == nil && routes[0].Type == unix.RTN_LOCAL, err
+	})
 }
 
 // SetGateway routes all of the gateway's family through it.

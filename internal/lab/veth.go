@@ -34,14 +34,20 @@ func (n *Namespace) raise(link string) error {
 // awaitCarrier waits for the kernel to notice the carrier, which it does in the background. Until
 // then the link discards what is sent.
 func (n *Namespace) awaitCarrier(name string) error {
-	const patience = 10 * time.Second
-	for start := time.Now(); time.Since(start) < patience; time.Sleep(time.Millisecond) {
+	return await("the carrier of "+name, func() (bool, error) {
 		link, err := n.Netlink.LinkByName(name)
-		if err != nil || link.Attrs().OperState == netlink.OperUp {
+		return err == nil && link.Attrs().OperState == netlink.OperUp, err
+	})
+}
+
+func await(what string, ready func() (bool, error)) error {
+	const patience = 30 * time.Second
+	for start := time.Now(); time.Since(start) < patience; time.Sleep(time.Millisecond) {
+		if done, err := ready(); done || err != nil {
 			return err
 		}
 	}
-	return fmt.Errorf("%s has no carrier after %s", name, patience)
+	return fmt.Errorf("waited %s for %s", patience, what)
 }
 
 // disableChecksumOffload makes a veth carry what a wire would. With the offload it hands its peer

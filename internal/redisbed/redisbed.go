@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"strconv"
 	"strings"
 	"syscall"
@@ -30,6 +31,7 @@ type Server struct {
 	t       testing.TB
 	command func() (cmd *exec.Cmd, start func() error)
 	cmd     *exec.Cmd
+	ended   chan struct{} // closed with the test
 }
 
 // Start runs a server in this process's namespace. Without a "port" among the
@@ -40,10 +42,23 @@ func Start(t testing.TB, config ...string) *Server {
 	s.command = func() (*exec.Cmd, func() error) {
 		cmd := exec.Command("redis-server", args...)
 		cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
-		return cmd, cmd.Start
+		return cmd, func() error { return startOnHeldThread(cmd, s.ended) }
 	}
 	s.Restart()
 	return s
+}
+
+// startOnHeldThread keeps the starting thread to itself until release. The parent-death signal comes
+// when that thread ends, and Go ends any thread that a goroutine leaves locked.
+func startOnHeldThread(cmd *exec.Cmd, release <-chan struct{}) error {
+	started := make(chan error)
+	go func() {
+		runtime.LockOSThread()
+		defer runtime.UnlockOSThread()
+		started <- cmd.Start()
+		<-release
+	}()
+	return <-started
 }
 
 // StartIn runs a server in a throwaway namespace, open to its neighbours.
@@ -62,11 +77,12 @@ func prepare(t testing.TB, config []string) (*Server, []string) {
 	logging.Disable()
 	dir, err := os.MkdirTemp("", "redis") // a test's own is too long a path for a socket
 	testbed.Check(t, err)
-	s := &Server{t: t, Socket: filepath.Join(dir, "socket")}
+	s := &Server{t: t, Socket: filepath.Join(dir, "socket"), ended: make(chan struct{})}
 	s.Admin = redis.NewClient(&redis.Options{Network: "unix", Addr: s.Socket, MaxRetries: 1, DialerRetries: 1})
 	t.Cleanup(func() {
 		s.Admin.Close()
 		s.Kill()
+		close(s.ended)
 		if log, _ := os.ReadFile(filepath.Join(dir, "log")); t.Failed() {
 			lines := bytes.Split(bytes.TrimSpace(log), []byte("\n"))
 			t.Logf("the last word of redis-server: %s", lines[len(lines)-1])
