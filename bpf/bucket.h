@@ -125,6 +125,15 @@ INLINE bool find_bucket(const struct limit *limit, __u64 hash, __u64 clock, stru
 	return true;
 }
 
+/*
+ * In a full table strangers may run an inherited debt up to only half of the
+ * burst. A forged flood thus leaves the other half to sources with a rank.
+ */
+INLINE __u64 own_allowance(const struct limit *limit, const struct packet *p, bool is_owner)
+{
+	return p->flags & IS_STRANGER && !is_owner ? limit->burst / 2 : limit->burst;
+}
+
 /* An unused bucket takes any packet, or one bigger than the burst could never pass. */
 INLINE bool fits(__u64 debt, __u64 cost, __u64 allowance)
 {

@@ -40,6 +40,7 @@ struct exports {
 	enum share_layout share_layout;
 	enum shared_layout shared_layout;
 	enum sliding_layout sliding_layout;
+	enum standing standing;
 	enum table_layout table_layout;
 	enum tier tier;
 	enum trial_magic trial_magic;

@@ -34,7 +34,7 @@ INLINE bool open_bucket(const struct limit *limit, const struct packet *p, struc
 			   b);
 }
 
-/* A bucket with one allowance for everybody. */
+/* A bucket that keeps nothing back from its owner. */
 GLOBAL int meter_bucket(const struct limit *limit, struct packet *p, struct verdict *v,
 			__u32 charge)
 {
@@ -44,7 +44,7 @@ GLOBAL int meter_bucket(const struct limit *limit, struct packet *p, struct verd
 	if (!limit || !p || !v || !open_bucket(limit, p, &b, &cost))
 		return ANSWER_ROOM;
 	note_newcomer(limit, &b, p);
-	allowance = limit->burst;
+	allowance = own_allowance(limit, p, is_own(&b));
 	if (limit->algorithm == LEAKY_BUCKET) {
 		/* Its burst is what may wait ahead, and its debt is how long that takes. */
 		allowance += cost;
@@ -67,7 +67,7 @@ GLOBAL int meter_shared_bucket(struct xdp_md *ctx, const struct limit *limit, st
 	if (!limit || !p || !open_bucket(limit, p, &b, &cost))
 		return ANSWER_ROOM;
 	note_newcomer(limit, &b, p);
-	overloaded = is_overloaded(limit, &b, p->now);
+	overloaded = is_overloaded(limit, &b, p);
 	if (overloaded)
 		p->flags |= MET_OVERLOAD;
 	allowance = allowance_of(limit, p, overloaded);
@@ -76,7 +76,7 @@ GLOBAL int meter_shared_bucket(struct xdp_md *ctx, const struct limit *limit, st
 	if (!fits(b.debt, cost, allowance)) {
 		if (!(p->flags & IS_DRY)) {
 			forgive_excess(limit, &b);
-			note_refusal(limit, &b, p->now);
+			note_refusal(limit, &b, p);
 		}
 		return ANSWER_REFUSED;
 	}

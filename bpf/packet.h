@@ -28,6 +28,7 @@ enum packet_flag {
 	MET_OVERLOAD = 1 << 10,
 	MET_FULL_TABLE = 1 << 11,
 	IS_NEWCOMER = 1 << 12,
+	IS_STRANGER = 1 << 13,
 };
 
 struct packet {

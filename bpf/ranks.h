@@ -12,12 +12,11 @@
 #define ADMIN_PER_SECOND 1000
 
 /* A memory is a word: a 28-bit tag, a standing, and a time in milliseconds. */
-#define MEMORY_TAG_SHIFT 36
-#define CALM_MEMORY_MS (15 * 60 * 1000)
-#define OVERLOAD_MEMORY_MS (60 * 1000)
-
 enum rank_layout {
-	SUMMARIES_PER_LINE = 32
+	MEMORY_TAG_SHIFT = 36,
+	CALM_MEMORY_MS = 15 * 60 * 1000,
+	OVERLOAD_MEMORY_MS = 60 * 1000,
+	SUMMARIES_PER_LINE = 32,
 };
 
 /* Half a standing is its worth, when one memory must make room for another. */
@@ -229,6 +228,8 @@ INLINE void assign_tier(const struct hashed_table *ranks, struct packet *p)
 	if (summary && (SHARED(*summary) & bits) == bits)
 		rank = remembered_rank(ranks, p);
 	p->tier = admin_has_room(p, SECOND / 2) ? TIER_ADMIN : p->priority * RANKS + rank;
+	if (rank == RANK_STRANGER && p->tier != TIER_ADMIN)
+		p->flags |= IS_STRANGER;
 }
 
 /* Raises the tier if the connection is established. Only worth asking after a refusal. */

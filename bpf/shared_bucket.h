@@ -4,6 +4,7 @@
  *
  * A single bucket's line also holds the time of its last refusal, and a line
  * for each CPU follows, with the tokens that the CPU has taken in advance.
+ * Subnets' lines are full, so a word for each line follows them with that time.
  */
 #pragma once
 
@@ -14,24 +15,41 @@ enum shared_layout {
 	LINES_PER_CPU = 8, /* apart, since a CPU fetches the neighbours of a line too */
 };
 
-INLINE bool is_overloaded(const struct limit *limit, const struct bucket *b, __u64 now)
+INLINE __u64 *last_refusal(const struct limit *limit, const struct bucket *b,
+			   const struct packet *p)
 {
-	__u64 refused_at;
+	struct line *times;
+	__u64 index;
 
-	/* A subnet's one word has no room for a time, so its debt stands in. */
-	if (!(limit->flags & IS_SINGLE))
-		return b->debt > limit->allowances[0] / 2;
-	refused_at = SHARED(b->line->words[REFUSED_AT_WORD]);
-	return refused_at && now < refused_at + SECOND;
+	if (limit->flags & IS_SINGLE)
+		return &b->line->words[REFUSED_AT_WORD];
+	index = line_index(&limit->table, bucket_hash(limit, p));
+	times = line_at(limit->table.slot, limit->table.lines + index / LINE_WORDS);
+	if (!times)
+		return NULL;
+	OPAQUE(index); /* or the sum is made before the test, which the verifier refuses */
+	return &times->words[index % LINE_WORDS];
+}
+
+INLINE bool is_overloaded(const struct limit *limit, const struct bucket *b, const struct packet *p)
+{
+	__u64 *word, refused_at;
+
+	/* Spares the forged subnets of a flood a second visit to memory. */
+	if (!is_own(b) && !b->debt)
+		return false;
+	word = last_refusal(limit, b, p);
+	refused_at = word ? SHARED(*word) : 0;
+	return refused_at && p->now < refused_at + SECOND;
 }
 
 /* Written once a millisecond, so that CPUs that drop can share the line. */
-INLINE void note_refusal(const struct limit *limit, const struct bucket *b, __u64 now)
+INLINE void note_refusal(const struct limit *limit, const struct bucket *b, const struct packet *p)
 {
-	__u64 *refused_at = &b->line->words[REFUSED_AT_WORD];
+	__u64 *word = last_refusal(limit, b, p);
 
-	if (limit->flags & IS_SINGLE && now > SHARED(*refused_at) + MILLISECOND)
-		SHARED(*refused_at) = now;
+	if (word && p->now > SHARED(*word) + MILLISECOND)
+		SHARED(*word) = p->now;
 }
 
 /*

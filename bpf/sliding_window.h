@@ -159,7 +159,7 @@ GLOBAL int meter_sliding_window(const struct limit *limit, struct packet *p, __u
 	read_entry(limit, &w, e, behind, &next);
 
 	cost = cost_of(limit, p);
-	if (next.total - next.floor + cost > limit->burst)
+	if (!fits(next.total - next.floor, cost, own_allowance(limit, p, (seen & TAG_MASK) == tag)))
 		return window_refusal(limit, heads, w.slice);
 	if (!charge)
 		return ANSWER_ROOM;

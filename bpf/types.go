@@ -354,6 +354,7 @@ const (
 	MetOverload   = 1024
 	MetFullTable  = 2048
 	IsNewcomer    = 4096
+	IsStranger    = 8192
 )
 
 // enum queue_layout
@@ -364,6 +365,9 @@ const (
 
 // enum rank_layout
 const (
+	MemoryTagShift   = 36
+	CalmMemoryMs     = 900000
+	OverloadMemoryMs = 60000
 	SummariesPerLine = 32
 )
 
@@ -419,6 +423,17 @@ const (
 // enum sliding_layout
 const (
 	EntryHeaderWords = 3
+)
+
+// enum standing
+const (
+	Forgotten        = 0
+	SeenInCalm       = 2
+	SeenInOneSecond  = 3
+	SeenInTwoSeconds = 4
+	Returning        = 6
+	ReturningInCalm  = 7
+	Known            = 8
 )
 
 // enum table_layout

@@ -49,9 +49,13 @@ func thisRate(l policy.Limit) string {
 
 func hashedLines(_ policy.Limit, hashed uint32) uint32 { return hashed }
 
+// tokenBucketLines includes what shared_bucket.h keeps beside the buckets.
 func tokenBucketLines(l policy.Limit, hashed uint32) uint32 {
-	if isSingle(l) {
+	switch {
+	case isSingle(l):
 		return uint32(1+ebpf.MustPossibleCPU()) * bpf.LinesPerCPU
+	case isRanked(l):
+		return hashed + linesFor(int(hashed))
 	}
 	return hashed
 }

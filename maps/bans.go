@@ -97,7 +97,8 @@ func (m *Maps) EachBan(g *Generation, visit func(Ban)) error {
 		}))
 }
 
-// IsBanned reports whether a ban made by hand covers an address.
+// IsBanned reports whether a ban made by hand covers an address. If bans cannot be read it
+// says no, which leaves the guard protecting the address.
 func (m *Maps) IsBanned(addr netip.Addr) bool {
 	banned, err := m.openBans()
 	if err != nil || banned == nil {

@@ -1,7 +1,6 @@
 package maps
 
 import (
-	"fmt"
 	"hash/fnv"
 	"math/rand/v2"
 	"slices"
@@ -106,16 +105,6 @@ func (p *planner) seed(key string) uint64 {
 func (p *planner) planBans(key string, sources int) {
 	if lines := uint32(2*sources/bpf.OffendersPerLine + 1); !p.reuse(key, "") {
 		p.create(key, Table{Lines: lines, Hashed: lines, Seed: p.seed(key)}, nil)
-	}
-}
-
-// planRanks allows 1.5 known sources a line, which overflows for 2 in 100,000
-// and leaves most of the table to those on their way to a rank.
-func (p *planner) planRanks(sources int) {
-	hashed := uint32(sources*2/3 + 1)
-	if shape := fmt.Sprint(hashed); !p.reuse(ranksKey, shape) {
-		lines := hashed + hashed/bpf.SummariesPerLine + 1
-		p.create(ranksKey, Table{Shape: shape, Lines: lines, Hashed: hashed, Seed: p.seed(ranksKey)}, nil)
 	}
 }
 

@@ -272,3 +272,61 @@ func TestLimitOnSYNsLeavesTheOpenConnectionAlone(t *testing.T) {
 	b.expectPassed(tcp(client4, 443, frame.ACK), 100, 100)
 	b.expectPassed(tcp(client4, 443, frame.SYN|frame.ACK), 100, 100)
 }
+
+func TestSubnetIsOverloadedForASecondAfterARefusal(t *testing.T) {
+	b := newBox(t)
+	neighbour := udp(address("198.51.100.8"), 53)
+	for _, c := range []struct {
+		limit   string
+		packets int // from a neighbour, so long before each of the client's
+		before  time.Duration
+		rank    string
+	}{
+		{"rate: 1000/s, burst: 20", 30, 900 * time.Millisecond, "stranger"}, // though full again
+		{"rate: 1000/s, burst: 20", 30, 1100 * time.Millisecond, "known"},
+		{"rate: 100/s", 45, 0, "known"}, // deep in debt, but never refusing
+	} {
+		b.start(limited("{per: subnet, " + c.limit + "}"))
+		for range 2 {
+			b.offer(neighbour, c.packets, 0)
+			b.wait(c.before)
+			b.expect(udp(client4, 53), maps.Within)
+			b.wait(time.Second)
+		}
+		b.expectRank(udp(client4, 53), c.rank)
+	}
+}
+
+// The rate is so low that the flood fills the table long before it reaches capacity.
+func TestKnownClientsGetThroughAFullTable(t *testing.T) {
+	b := newBox(t)
+	for _, algorithm := range []string{"token-bucket", "fixed-window", "sliding-window"} {
+		b.start("capacity: [{rate: 100k/s}]\n" + limited("{rate: 30/min, sources: 20, algorithm: "+algorithm+"}"))
+		known := from(5, 1, 53)
+		b.play(10*time.Second, known)
+		flood := spoofed(sized(2000, 300), udp(client4, 53))
+		b.play(30*time.Second, flood, known)
+		known.expectKept(t, algorithm+": known clients")
+		if flood.passed*2 > flood.sent {
+			t.Errorf("%s: %d of %d forged packets passed, so the table was not full", algorithm, flood.passed, flood.sent)
+		}
+	}
+}
+
+// Raising sources is what status advises in the midst of a flood.
+func TestKnownSourcesOutlastAChangeOfSources(t *testing.T) {
+	b := newBox(t)
+	const count = 200
+	sizedFor := func(sources int) string {
+		return "capacity: [{rate: 1M/s}]\n" + limited(fmt.Sprintf("{rate: 1k/s, sources: %d}", sources))
+	}
+	b.start(sizedFor(1000))
+	b.play(2*time.Second, from(count, count, 53))
+	for group, sources := range []int{30_000, 29_999, 700} {
+		b.apply(sizedFor(sources))
+		for n := range count {
+			b.expectRank(from(count, count, 53).packet(n), "known")
+			b.expectRank(udp(nth(flooders, group*count+n), 53), "stranger")
+		}
+	}
+}
