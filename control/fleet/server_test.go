@@ -204,7 +204,7 @@ func startCluster(t *testing.T) (nodes []node) {
 	for i := range 4 {
 		n := node{port: redisbed.FreePort(t), bus: redisbed.FreePort(t)}
 		n.Server = redisbed.Start(t, "port "+n.port, "cluster-enabled yes", "cluster-port "+n.bus,
-			"user limiter on >hunter2 "+permissions+" +cluster|slots", "cluster-node-timeout 1500", "cluster-replica-validity-factor 0", "repl-diskless-sync-delay 0")
+			"user limiter on >hunter2 "+permissions+" +cluster|slots", "cluster-replica-validity-factor 0", "repl-diskless-sync-delay 0")
 		n.Do("CLUSTER", "SET-CONFIG-EPOCH", i+1)
 		if i < 3 {
 			n.Do("CLUSTER", "ADDSLOTSRANGE", i*16384/3, (i+1)*16384/3-1)
@@ -243,6 +243,9 @@ func TestCluster(t *testing.T) {
 		return err == nil
 	}
 	testbed.Eventually(t, "an exchange", exchanges)
+	for _, n := range nodes { // not sooner, or a busy machine would fail over by itself
+		n.Do("CONFIG", "SET", "cluster-node-timeout", 1500)
+	}
 	nodes[0].Freeze()
 	testbed.Eventually(t, "an exchange with the frozen master's successor", exchanges)
 }

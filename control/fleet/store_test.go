@@ -119,6 +119,22 @@ func TestAHostReadsOnlyNewBans(t *testing.T) {
 	read(at, 0, true)
 }
 
+func TestTheLossOfAnyKeyOfBansMakesHostsRestoreThem(t *testing.T) {
+	f, server := newFleet(t)
+	for _, key := range []string{"bans", "banlog", "banexpiry", "banendings"} {
+		_, err := f.Ban(t.Context(), manySources(0, 3), time.Hour, Options{})
+		testbed.Check(t, err)
+		before, err := f.readBans(t.Context(), cursor{})
+		testbed.Check(t, err)
+		server.Do("DEL", f.prefix+key)
+		after, err := f.readBans(t.Context(), before.next)
+		testbed.Check(t, err)
+		if !after.whole || len(after.bans) != 0 {
+			t.Errorf("the loss of %s goes unnoticed", key)
+		}
+	}
+}
+
 func TestBansAreNeverShortenedAndSurviveRestoring(t *testing.T) {
 	f, server := newFleet(t)
 	sources := sourcesOf("203.0.113.1", "2001:db8::", "203.0.113.3")

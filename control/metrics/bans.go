@@ -1,8 +1,11 @@
 package metrics
 
 import (
+	"runtime"
 	"sync"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/xdplimit/xdplimit/control"
 )
@@ -20,13 +23,22 @@ func (c *banCensus) count(limiter *control.Limiter) (control.BanCounts, error) {
 	const restPerWalk = 200
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	start := time.Now()
-	if start.Before(c.stale) {
+	if time.Now().Before(c.stale) {
 		return c.last, nil
 	}
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	start := threadTime()
 	n, err := limiter.CountBans()
 	if err == nil {
-		c.last, c.stale = n, start.Add(min(restPerWalk*time.Since(start), time.Minute))
+		c.last, c.stale = n, time.Now().Add(min(restPerWalk*(threadTime()-start), time.Minute))
 	}
 	return n, err
+}
+
+// threadTime leaves out waiting for a CPU, which is long under a flood, just when bans change.
+func threadTime() time.Duration {
+	var used unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_THREAD_CPUTIME_ID, &used) // every Linux has this clock
+	return time.Duration(used.Nano())
 }

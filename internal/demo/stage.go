@@ -18,9 +18,9 @@ const (
 	ClientRate = 100
 	Duration   = 2 * time.Second
 
-	// calm is how long the client has the server to itself first: enough to become a known source.
-	calm = 1500 * time.Millisecond
-	port = 53
+	// calmPackets are sent while the client has the server to itself: enough to become a known source.
+	calmPackets = ClientRate * 3 / 2
+	port        = 53
 )
 
 // Stage is a server, a client and a flooder on one switch.
@@ -74,7 +74,8 @@ func (s *Stage) Play(ctx context.Context, act Act, scene Scene) (_ Result, err e
 		defer func() { err = errors.Join(err, s.detach()) }()
 	}
 	if act.Forged {
-		if _, err := s.client.Flood(ctx, s.traffic(s.client, ClientRate, calm)); err != nil {
+		calm := lab.Flood{Packet: s.client.UDP(s.server, port), Rate: ClientRate, Count: calmPackets}
+		if _, err := s.client.Flood(ctx, calm); err != nil {
 			return Result{}, err
 		}
 	}

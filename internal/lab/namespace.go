@@ -35,7 +35,7 @@ var settings = map[string]string{
 func (l *Lab) Namespace() (*Namespace, error) {
 	n := &Namespace{handle: netns.None(), jobs: make(chan func())}
 	l.closers = append(l.closers, n.close)
-	go n.reside()
+	go n.reside(func() {})
 	if err := n.onResidentThread(n.create); err != nil {
 		return nil, fmt.Errorf("make a network namespace: %w", err)
 	}
@@ -44,13 +44,15 @@ func (l *Lab) Namespace() (*Namespace, error) {
 
 // reside runs the jobs on a thread of their own. It never unlocks, so the thread ends with it, and
 // the processes that the thread started get their parent-death signal.
-func (n *Namespace) reside() {
+func (n *Namespace) reside(settled func()) {
 	runtime.LockOSThread()
+	settled()
 	if unix.Gettid() == unix.Getpid() {
 		// The main thread cannot end, and /proc/self shows its namespace as the whole process's.
 		// Hold it until another thread has taken the work.
-		go n.reside()
-		_ = n.onResidentThread(func() error { return nil })
+		taken := make(chan struct{})
+		go n.reside(func() { close(taken) })
+		<-taken
 		runtime.UnlockOSThread()
 		return
 	}

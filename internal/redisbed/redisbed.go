@@ -17,6 +17,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 	"github.com/redis/go-redis/v9/logging"
+	"golang.org/x/sys/unix"
 
 	"github.com/xdplimit/xdplimit/internal/lab"
 	"github.com/xdplimit/xdplimit/internal/testbed"
@@ -147,11 +148,25 @@ func (s *Server) Info(name string) float64 {
 	return n
 }
 
-// FreePort returns a TCP port that nothing on loopback listens on.
+// Calls returns how often a command has been run.
+func (s *Server) Calls(command string) (calls float64) {
+	s.t.Helper()
+	_, rest, _ := strings.Cut(s.Do("INFO", "commandstats"), "cmdstat_"+command+":calls=")
+	_, err := fmt.Sscanf(rest, "%f,", &calls)
+	testbed.Check(s.t, err)
+	return calls
+}
+
+// FreePort keeps a TCP port of loopback for the length of a test. Its socket is bound but does not
+// listen, so the kernel gives the port to nobody else, while a server that asks for it gets it.
 func FreePort(t testing.TB) string {
 	t.Helper()
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 	testbed.Check(t, err)
-	defer listener.Close()
-	return strconv.Itoa(listener.Addr().(*net.TCPAddr).Port)
+	t.Cleanup(func() { unix.Close(fd) })
+	testbed.Check(t, unix.Bind(fd, &unix.SockaddrInet4{Addr: [4]byte{127, 0, 0, 1}}))
+	testbed.Check(t, unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_REUSEADDR, 1))
+	address, err := unix.Getsockname(fd)
+	testbed.Check(t, err)
+	return strconv.Itoa(address.(*unix.SockaddrInet4).Port)
 }

@@ -159,9 +159,9 @@ func TestWholeFrameIsChargedAndCounted(t *testing.T) {
 	for i, length := range []int{60, 125, 1500, 9000} {
 		for _, source := range []int{4 * i, 4*i + 3} {
 			data := ofLength(udp(nth(clients, source), 53), length).Bytes()
-			before := host.counters().Passed
+			before := host.counters().Rules[0].Passed
 			host.repeat(data, 1600)
-			after, want := host.counters().Passed, uint64(90000/len(data))
+			after, want := host.counters().Rules[0].Passed, uint64(90000/len(data))
 			if after.Packets-before.Packets != want || after.Bytes-before.Bytes != want*uint64(len(data)) {
 				t.Errorf("frames of %d bytes took the count from %+v to %+v, want %d more packets", len(data), before, after, want)
 			}

@@ -33,11 +33,11 @@ func packetsFor(t *testing.T, host *testbed.Host, reason string) uint64 {
 
 // overload sends 20,000 packets a second from forged sources until the test
 // ends, and returns once the server's capacity is refusing them.
-func overload(t *testing.T, server, flooder *testbed.Host, packets ...frame.Packet) {
+func overload(t *testing.T, server, flooder *testbed.Host, rate int, packets ...frame.Packet) {
 	t.Helper()
 	for _, packet := range packets {
 		flooder.StartFlood(t, lab.Flood{
-			Packet: flooder.Address(server.Host, packet), Sources: lab.Forged4, Rate: 20_000 / len(packets), For: time.Minute,
+			Packet: flooder.Address(server.Host, packet), Sources: lab.Forged4, Rate: rate / len(packets), For: time.Minute,
 		})
 	}
 	testbed.Eventually(t, "the overload", func() bool { return packetsFor(t, server, "capacity") > 1000 })

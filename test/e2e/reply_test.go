@@ -79,7 +79,7 @@ func TestOwnAnswersSurviveOverloadShedAndBan(t *testing.T) {
 	serveEcho(t, upstream, 53)
 	serveBytes(t, upstream, 6379, 1<<20)
 	host.Run(t, "attach", "eth0", "--capacity", "20/s")
-	overload(t, host, flooder, frame.UDP(flooder.IPv4, host.IPv4, 9000))
+	overload(t, host, flooder, 2000, frame.UDP(flooder.IPv4, host.IPv4, 9000))
 
 	for _, change := range [][]string{{"status"}, {"shed", "normal"}, {"ban", upstream.IPv4.String(), upstream.IPv6.String(), "--for", "1m"}} {
 		host.Run(t, change...)

@@ -16,7 +16,7 @@ func TestSSHSessionSurvivesSpoofedFloodAndShed(t *testing.T) {
 	session.mustRun(t, server.xdplimit(t, "attach eth0 --rate 1000/s --capacity 200/s"))
 
 	// Much of the flood aims at the SSH port itself, and some poses as established.
-	overload(t, server.Host, flooder,
+	overload(t, server.Host, flooder, 20_000,
 		frame.UDP(flooder.IPv4, server.IPv4, 53),
 		frame.TCP(flooder.IPv4, server.IPv4, 22, frame.SYN),
 		frame.TCP(flooder.IPv4, server.IPv4, 22, frame.ACK))
@@ -39,7 +39,7 @@ func TestSSHLoginDuringUDPFlood(t *testing.T) {
 	server.Run(t, "attach", "eth0", "--policy", policyFileOf(t, `
 capacity: [{rate: 200/s}]
 rules: [{name: dns, protocol: udp, ports: [53], priority: high}]`))
-	overload(t, server.Host, flooder, frame.UDP(flooder.IPv4, server.IPv4, 53))
+	overload(t, server.Host, flooder, 20_000, frame.UDP(flooder.IPv4, server.IPv4, 53))
 
 	server.logIn(t, operator, server.IPv4, 22)
 	server.Run(t, "shed", "normal")
@@ -144,7 +144,7 @@ func TestSSHSessionComesBackUnconfirmed(t *testing.T) {
 	server.Run(t, "attach", "eth0", "--rate", "1000/s")
 	session := server.logIn(t, operator, server.IPv4, 22)
 
-	session.mustRun(t, server.xdplimit(t, "deny 192.0.2.2 --force --confirm-within 1s"))
+	session.mustRun(t, server.xdplimit(t, "deny 192.0.2.2 --force --confirm-within 5s"))
 	session.mustRun(t, "true")
 	if packetsFor(t, host, "deny") == 0 {
 		t.Error("the session was never cut off")

@@ -29,7 +29,7 @@ func TestUnconfirmedChangeIsUndoneWithNoProcessAlive(t *testing.T) {
 			server.Run(t, "attach", "eth0", "--rate", "1000/s")
 			before := server.Run(t, "policy")
 
-			server.Run(t, append(change, "--confirm-within", "3s")...)
+			server.Run(t, append(change, "--confirm-within", "8s")...)
 			if reachable() {
 				t.Fatal("the change is not in force")
 			}
@@ -51,8 +51,8 @@ func TestConfirmedChangeOutlastsItsDeadline(t *testing.T) {
 	reachable := reachability(t, server, client)
 	server.Run(t, "attach", "eth0", "--rate", "1000/s")
 
-	server.Run(t, "deny", "192.0.2.2", "--confirm-within", "3s")
-	deadline := time.After(3 * time.Second)
+	server.Run(t, "deny", "192.0.2.2", "--confirm-within", "8s")
+	deadline := time.After(8 * time.Second)
 	server.Run(t, "confirm")
 	<-deadline
 	if reachable() || !strings.Contains(server.Run(t, "policy"), "192.0.2.2") {

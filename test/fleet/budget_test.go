@@ -1,18 +1,12 @@
 package fleet_test
 
 import (
-	"context"
-	"io"
 	"math"
-	"net"
-	"net/http"
 	"net/netip"
-	"strings"
 	"testing"
 	"time"
 
 	"github.com/xdplimit/xdplimit/internal/lab"
-	"github.com/xdplimit/xdplimit/internal/testbed"
 )
 
 const third = 1.0 / 3
@@ -73,15 +67,19 @@ func TestTheBudgetFollowsTheLoad(t *testing.T) {
 func TestForgedSourcesCostRedisNothing(t *testing.T) {
 	t.Parallel()
 	r := startRig(t, perSource)
-	bytesToRedis := func() float64 {
-		before := r.redis.Info("total_net_input_bytes")
+	// Bytes are taken by the call, since a busy machine misses rounds.
+	traffic := func() (bytesPerCall, callsPerSecond float64) {
+		start := time.Now()
+		r.redis.Do("CONFIG", "RESETSTAT")
 		time.Sleep(3 * time.Second)
-		return r.redis.Info("total_net_input_bytes") - before
+		calls := r.redis.Calls("evalsha")
+		return r.redis.Info("total_net_input_bytes") / calls, calls / time.Since(start).Seconds()
 	}
-	idle := bytesToRedis()
+	idle, _ := traffic()
 	r.offerFrom(lab.Forged4, 20, 20, 20)
-	if flooded := bytesToRedis(); flooded > 1.25*idle {
-		t.Errorf("Redis was sent %.0f bytes under a forged flood, and %.0f without", flooded, idle)
+	const rounds = 3 * 4 // a second, of three hosts
+	if flooded, calls := traffic(); flooded > 1.25*idle || calls > 1.25*rounds {
+		t.Errorf("under a forged flood Redis got %.1f calls a second of %.0f bytes; without one they have %.0f", calls, flooded, idle)
 	}
 }
 
@@ -99,18 +97,10 @@ func TestStatusAndMetricsShowTheExchange(t *testing.T) {
 	})
 	r.run(0, "rule app: 300/s", "status")
 
-	var conn net.Conn
-	r.servers[0].In(t, func() (err error) { conn, err = net.Dial("tcp", "127.0.0.1:9100"); return err })
-	client := http.Client{Transport: &http.Transport{DialContext: func(context.Context, string, string) (net.Conn, error) { return conn, nil }}}
-	defer client.CloseIdleConnections()
-	response, err := client.Get("http://127.0.0.1:9100/metrics")
-	testbed.Check(t, err)
-	defer response.Body.Close()
-	metrics, err := io.ReadAll(response.Body)
-	testbed.Check(t, err)
-	for _, want := range []string{"\nxdplimit_fleet_last_exchange_age_seconds ", "\nxdplimit_fleet_hosts 3\n"} {
-		if !strings.Contains(string(metrics), want) {
-			t.Errorf("the metrics lack %q", want)
-		}
+	if age := r.servers[0].metric("fleet_last_exchange_age_seconds"); age <= 0 || age > fallBack.Seconds() {
+		t.Errorf("the last exchange is said to be %g s old", age)
+	}
+	if hosts := r.servers[0].metric("fleet_hosts"); hosts != 3 {
+		t.Errorf("the metrics count %g hosts", hosts)
 	}
 }

@@ -3,9 +3,12 @@
 package fleet_test
 
 import (
+	"context"
 	"flag"
 	"fmt"
-	"math"
+	"io"
+	"net"
+	"net/http"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -27,6 +30,8 @@ const (
 	limit    = 300 // packets a second
 	password = "hunter2"
 
+	metricsAddress = "127.0.0.1:9100"
+
 	noLimits  = "rules: []"
 	perRule   = "rules: [{name: app, protocol: udp, ports: [9000], limits: [{per: rule, rate: 300/s, fleet: true}]}]\n"
 	perSource = "rules: [{name: app, protocol: udp, ports: [9000], limits: [{per: source, rate: 300/s, fleet: true}]}]\n"
@@ -37,6 +42,7 @@ func TestMain(m *testing.M) {
 	if err := flag.Set("test.parallel", "8"); err != nil {
 		panic(err)
 	}
+	go watchForStalls()
 	os.Exit(m.Run())
 }
 
@@ -99,7 +105,7 @@ func (r *rig) launch(servers ...*server) {
 	for _, s := range servers {
 		log, err := os.Create(s.logFile)
 		testbed.Check(r.t, err)
-		s.agent = s.Xdplimit(r.t, "agent", lab.Interface, "--policy", s.policyFile, "--listen", "127.0.0.1:9100")
+		s.agent = s.Xdplimit(r.t, "agent", lab.Interface, "--policy", s.policyFile, "--listen", metricsAddress)
 		s.agent.Env = append(s.agent.Env, "XDPLIMIT_REDIS="+r.url)
 		s.agent.Stderr = log
 		testbed.Check(r.t, s.agent.Start())
@@ -107,14 +113,38 @@ func (r *rig) launch(servers ...*server) {
 	}
 }
 
-// start launches agents, and waits until each has exchanged.
+// start launches agents, and waits until each has exchanged and heard of the others.
 func (r *rig) start(servers ...*server) {
 	r.t.Helper()
 	r.launch(servers...)
 	for _, s := range servers {
 		r.eventually("an agent to join", func() bool { return strings.Contains(s.log(), "joined the fleet") })
 	}
-	time.Sleep(600 * time.Millisecond) // two rounds, for each to hear of the others
+	for _, s := range servers {
+		r.eventually("an agent to hear of the others", func() bool { return s.metric("fleet_hosts") >= float64(len(servers)) })
+	}
+}
+
+// metric scrapes the agent.
+func (s *server) metric(name string) float64 {
+	t := s.rig.t
+	t.Helper()
+	dial := func(_ context.Context, network, address string) (conn net.Conn, err error) {
+		err = s.Do(func() error { conn, err = net.Dial(network, address); return err })
+		return conn, err
+	}
+	client := http.Client{Transport: &http.Transport{DialContext: dial, DisableKeepAlives: true}}
+	response, err := client.Get("http://" + metricsAddress + "/metrics")
+	testbed.Check(t, err)
+	defer response.Body.Close()
+	page, err := io.ReadAll(response.Body)
+	testbed.Check(t, err)
+	_, rest, _ := strings.Cut(string(page), "\nxdplimit_"+name+" ")
+	var value float64
+	if _, err := fmt.Sscan(rest, &value); err != nil {
+		t.Fatalf("the metrics lack %s", name)
+	}
+	return value
 }
 
 func (s *server) kill() {
@@ -217,70 +247,4 @@ func (r *rig) status() (status fleet.Status) {
 	r.t.Helper()
 	r.operator.JSON(r.t, &status, "fleet", "status", "--redis", r.url)
 	return status
-}
-
-// offer sends each server so many times the limit, in place of what it was sent.
-func (r *rig) offer(multiples ...float64) {
-	r.offerFrom(netip.Prefix{}, multiples...)
-}
-
-func (r *rig) offerFrom(sources netip.Prefix, multiples ...float64) {
-	old := r.floods
-	r.floods = nil
-	for i, multiple := range multiples {
-		if multiple > 0 {
-			flood := lab.Flood{Packet: r.client.UDP(r.servers[i].Host.Host, port), Sources: sources, Rate: int(multiple * limit), For: 2 * time.Minute}
-			r.floods = append(r.floods, r.client.StartFlood(r.t, flood))
-		}
-	}
-	for _, flood := range old {
-		flood.Stop()
-	}
-}
-
-// rates are what each server admits, as multiples of the limit.
-type rates []float64
-
-func (rs rates) total() (total float64) {
-	for _, rate := range rs {
-		total += rate
-	}
-	return total
-}
-
-// near allows each server a tenth of what it should admit, and a little for rounding.
-func (rs rates) near(want ...float64) bool {
-	return slices.EqualFunc(rs, want, func(got, want float64) bool { return math.Abs(got-want) <= want/10+0.01 })
-}
-
-func (r *rig) measure(length time.Duration) rates {
-	return onEach(r, func(s *server) float64 {
-		s.sink.Take()
-		start := time.Now()
-		time.Sleep(length)
-		return float64(s.sink.Take().Total()) / limit / time.Since(start).Seconds()
-	})
-}
-
-// wantRates measures for three seconds.
-func (r *rig) wantRates(when string, want ...float64) {
-	r.t.Helper()
-	if got := r.measure(3 * time.Second); !got.near(want...) {
-		r.t.Fatalf("%s the servers admit %.2f of the limit, want %.2f", when, got, want)
-	}
-}
-
-// settles waits until the servers have these rates for two seconds.
-func (r *rig) settles(when string, within time.Duration, want ...float64) {
-	r.t.Helper()
-	for start := time.Now(); ; {
-		late := time.Since(start) > within
-		got := r.measure(2 * time.Second)
-		if got.near(want...) {
-			return
-		}
-		if late {
-			r.t.Fatalf("%s after %s the servers admit %.2f of the limit, want %.2f", within, when, got, want)
-		}
-	}
 }

@@ -81,6 +81,7 @@ func (s *scene) spend(packet frame.Packet, count int, reason control.Reason) {
 
 func newSceneOfEveryReason(t *testing.T) *scene {
 	s := newScene(t)
+	testbed.Check(t, s.client.Set("ipv6/conf/eth0/disable_ipv6", "1")) // or its multicast reports count as control
 	s.save("drop.txt", "203.0.113.0/24\n")
 	return s.attach(everyReason)
 }

@@ -26,10 +26,16 @@ local function start_anew()
   position, first_position = now_us, whole(now_us)
 end
 
+-- is_whole finds a key that was evicted or overwritten.
+local function is_whole(last)
+  local entries = call('HLEN', bans) - 1
+  return call('ZCOUNT', log, 1, last) == entries and call('ZCARD', expiry) == entries and call('ZCARD', endings) == entries
+end
+
 local function open()
   local last, first = string.match(call('HGET', bans, 'head') or '', '^(%d+) (%d+)$')
   position, first_position = stamp_of(last), first
-  if position == 0 or call('ZCOUNT', log, 1, last) ~= call('HLEN', bans) - 1 then
+  if position == 0 or not is_whole(last) then
     start_anew()
   end
   local expired = call('ZRANGEBYSCORE', expiry, '-inf', whole(now_us), 'LIMIT', 0, MOST_SWEPT)
