@@ -3,6 +3,7 @@ package control
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"slices"
 
 	"github.com/vishvananda/netlink"
@@ -65,6 +66,9 @@ func (l *Limiter) attachRunning(devices []netlink.Link, a Attachment) (*Outcome,
 
 // attachFirst leaves nothing behind if it fails, or is a dry run.
 func (l *Limiter) attachFirst(devices []netlink.Link, a Attachment) (outcome *Outcome, err error) {
+	if elsewhere := PinnedElsewhere(); elsewhere != nil {
+		return nil, fmt.Errorf("a namespace has one limiter, and %w", elsewhere)
+	}
 	if l.maps, err = l.folder.Create(); err == nil {
 		outcome, err = l.attach(nil, devices, a)
 	}
@@ -104,6 +108,9 @@ func (l *Limiter) attach(live *maps.Live, devices []netlink.Link, a Attachment) 
 		return outcome, l.carryOut(c, nil)
 	}
 	if outcome.Upgraded, err = l.link(c, &s, mode); err != nil {
+		return nil, err
+	}
+	if err := l.noteApplied(c); err != nil {
 		return nil, err
 	}
 	all, err := l.folder.Interfaces()

@@ -75,7 +75,10 @@ func (l *Limiter) change(edit func(*maps.Setting) error, o Options) (outcome *Ou
 			return err
 		}
 		outcome = c.outcome()
-		return l.carryOut(c, indexes)
+		if err := l.carryOut(c, indexes); err != nil {
+			return err
+		}
+		return l.noteApplied(c)
 	})
 	return outcome, err
 }

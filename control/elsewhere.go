@@ -1,6 +1,8 @@
 package control
 
 import (
+	"fmt"
+
 	"github.com/cilium/ebpf"
 
 	"github.com/xdplimit/xdplimit/loader/probe"
@@ -9,16 +11,17 @@ import (
 // programName is what the kernel calls the XDP program.
 const programName = "xdplimit"
 
-// FilteredInterface names an interface that runs the limiter's program, wherever
-// its state is pinned. It returns "" if there is none, or it may not look.
-func FilteredInterface() string {
+// PinnedElsewhere is for when no state was found. It names an interface that runs the
+// limiter's program even so, and returns nil if there is none, or it may not look.
+func PinnedElsewhere() error {
 	links, _ := probe.Links()
 	for _, link := range links {
 		if xdp := link.Attrs().Xdp; xdp != nil && xdp.Attached && isOwnProgram(xdp.ProgId) {
-			return link.Attrs().Name
+			return fmt.Errorf("a limiter pinned elsewhere filters %s: "+
+				"give the --bpffs that it was attached with (sudo drops XDPLIMIT_BPFFS)", link.Attrs().Name)
 		}
 	}
-	return ""
+	return nil
 }
 
 func isOwnProgram(id uint32) bool {

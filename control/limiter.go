@@ -115,7 +115,11 @@ const notePrefix = "note_"
 
 // WriteNote keeps a small value, as JSON, for as long as the limiter exists.
 func (l *Limiter) WriteNote(name string, value any) error {
-	return l.locked(func() error { return maps.PutJSON(l.folder.Pins, notePrefix+name, value) })
+	return l.locked(func() error { return l.putNote(name, value) })
+}
+
+func (l *Limiter) putNote(name string, value any) error {
+	return maps.PutJSON(l.folder.Pins, notePrefix+name, value)
 }
 
 // ReadNote reads a note. The error for an absent one is fs.ErrNotExist.

@@ -18,10 +18,14 @@ type Status struct {
 	Drifted bool            `json:"drifted"` // edited since it was taken from its origin
 	Shed    policy.Priority `json:"shed,omitempty"`
 
+	// DiffersFrom is the agent's file, if that last gave another policy than the live one.
+	DiffersFrom string `json:"differs_from,omitempty"`
+
 	ConfirmBy time.Time `json:"confirm_by,omitzero"` // when a pending change will be undone
 	UndoneAt  time.Time `json:"undone_at,omitzero"`  // when the last change was, for want of confirming
 
 	Overloaded []policy.LimitID `json:"overloaded,omitempty"` // rule and capacity token buckets
+	Shares     []LiveShare      `json:"fleet_shares,omitempty"`
 
 	Conntrack bool `json:"conntrack"` // replies to containers behind NAT are recognised
 	Outdated  bool `json:"outdated"`  // attaching again would load a better program
@@ -45,6 +49,7 @@ func (l *Limiter) status() (*Status, error) {
 		Conntrack: build.Conntrack, Outdated: build.Outdated(),
 	}
 	s.Drifted = s.Origin.Hash != "" && s.Hash != s.Origin.Hash
+	s.DiffersFrom = l.differsFrom(s)
 	if live.Pending > 0 {
 		s.ConfirmBy = l.maps.Date(live.Manifest.Deadline)
 	} else if live.Undone() {
@@ -52,6 +57,9 @@ func (l *Limiter) status() (*Status, error) {
 	}
 	if s.Overloaded, err = l.maps.Overloaded(live.Generation); err != nil {
 		return nil, l.folder.Damaged(err)
+	}
+	if s.Shares, err = l.maps.LiveShares(live.Generation); err != nil {
+		return nil, err
 	}
 	if s.Interfaces, err = l.folder.Interfaces(); err == nil && len(s.Interfaces) == 0 {
 		err = ErrNotAttached

@@ -15,6 +15,8 @@ type (
 	Interest = maps.Interest
 	// Interface is one that the limiter was attached to.
 	Interface = loader.Interface
+	// LiveShare is the part of a fleet limit that this host has now.
+	LiveShare = maps.LiveShare
 	// Origin says where a policy was last taken from as a whole.
 	Origin = maps.Origin
 	// Reason names the decision that settled a packet.

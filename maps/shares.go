@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"time"
 
+	"github.com/cilium/ebpf"
 	"golang.org/x/sys/unix"
 
 	"github.com/xdplimit/xdplimit/bpf"
@@ -54,6 +55,33 @@ func (m *Maps) SetShares(g *Generation, shares []Share) error {
 		}
 	}
 	return nil
+}
+
+// LiveShare is the part of a fleet's rule or capacity limit that this host has now.
+type LiveShare struct {
+	Limit    policy.LimitID `json:"limit"`
+	Fraction float64        `json:"share"`
+	Lapsed   bool           `json:"lapsed"` // the fleet has given none lately, so this is the fallback
+}
+
+// LiveShares reads them as cost_in_fleet of shares.h does.
+func (m *Maps) LiveShares(g *Generation) (shares []LiveShare, err error) {
+	for i, l := range allLimits(g.Policy) {
+		if !l.Fleet || !isSingle(l) {
+			continue
+		}
+		share := bpf.Share{MultiplierAfter: bpf.WholeShare}
+		err := m.Shares.Lookup(&bpf.ShareKey{Limit: g.Tables[g.Limits[i].key()].ID}, &share)
+		if err != nil && !errors.Is(err, ebpf.ErrKeyNotExist) {
+			return nil, err
+		}
+		lapsed := m.clock.Now() >= share.Until
+		if lapsed {
+			share.Multiplier = share.MultiplierAfter
+		}
+		shares = append(shares, LiveShare{g.Limits[i].ID, bpf.WholeShare / float64(share.Multiplier), lapsed})
+	}
+	return shares, nil
 }
 
 // sweepShares now and then removes the shares that no longer change anything.

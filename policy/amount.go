@@ -22,6 +22,9 @@ const (
 
 var quantityPattern = regexp.MustCompile(`(?i)^(` + numberPattern + `)([kmgt]i?)?([a-z]*)$`)
 
+// thousandsPattern is how much of the world writes a thousand: 1.000.
+var thousandsPattern = regexp.MustCompile(`^[1-9][0-9]{0,2}\.[0-9]{2}0$`)
+
 var multipliers = map[string]int64{
 	"": 1, "k": 1e3, "m": 1e6, "g": 1e9, "t": 1e12,
 	"ki": 1 << 10, "mi": 1 << 20, "gi": 1 << 30, "ti": 1 << 40,
@@ -30,6 +33,7 @@ var multipliers = map[string]int64{
 var (
 	errNoQuantity  = errors.New("not a quantity")
 	errBitsOrBytes = errors.New("bits or bytes")
+	errThousands   = errors.New("has a dot that could mark thousands or a fraction: leave out the dot, or the last zeros")
 )
 
 // quantity is a number with its multiplier and unit worked in.
@@ -46,6 +50,9 @@ func parseQuantity(text string) (quantity, error) {
 	}
 	q := quantity{value: scaled(match[1], multipliers[strings.ToLower(match[2])])}
 	word := match[3]
+	if match[2] == "" && thousandsPattern.MatchString(match[1]) {
+		return q, errThousands
+	}
 	if word == "b" || word == "BPS" {
 		return q, errBitsOrBytes
 	}
@@ -105,6 +112,9 @@ func ParseAmount(text string) (Amount, error) {
 	if errors.Is(err, errBitsOrBytes) {
 		bits, bytes := spellings(compact)
 		return Amount{}, Invalidf("%s could mean bits or bytes: write %s or %s", quote(text), bits, bytes)
+	}
+	if errors.Is(err, errThousands) {
+		return Amount{}, Invalidf("%s %w", quote(text), err)
 	}
 	if err != nil || q.perSecond {
 		return Amount{}, Invalidf("%s is not a count or a size: write it like 200, 5k or 64KiB", quote(text))

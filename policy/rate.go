@@ -45,6 +45,9 @@ func parseRate(text string) (Rate, error) {
 	if errors.Is(err, errNoQuantity) || hasPeriod && q.perSecond {
 		return Rate{}, errNoRate
 	}
+	if errors.Is(err, errThousands) {
+		return Rate{}, err
+	}
 	period := time.Second
 	if hasPeriod {
 		var ok bool

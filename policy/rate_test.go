@@ -54,6 +54,8 @@ func TestBadRates(t *testing.T) {
 		"-5/s":                     "is not a rate",
 		"fast":                     "is not a rate",
 		"1,000/s":                  "is not a rate",
+		"10.000/s":                 "could mark thousands",
+		"1.500":                    "could mark thousands",
 		"1e3":                      "is not a rate",
 		"10pps/s":                  "is not a rate",
 		"10/":                      "no period",
@@ -83,7 +85,7 @@ func TestAmounts(t *testing.T) {
 			t.Errorf("ParseAmount(%q) = %#v, %v; want %#v", text, got, err, want)
 		}
 	}
-	for text, want := range map[string]string{"64kb": "write 64kbit or 64kB", "1.5": "whole number", "5pps": "not a count", "5/s": "not a count"} {
+	for text, want := range map[string]string{"2.000": "could mark thousands", "64kb": "write 64kbit or 64kB", "1.5": "whole number", "5pps": "not a count", "5/s": "not a count"} {
 		_, err := ParseAmount(text)
 		wantInvalid(t, err, want)
 	}

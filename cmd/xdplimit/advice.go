@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/xdplimit/xdplimit/control"
@@ -34,6 +35,11 @@ func advise(s *control.Status) []string {
 		formatCount(s.Newcomers))
 	add(s.Queue.Leaks(), `%s that should have waited in the queue passed at once: "xdplimit doctor" says why.`,
 		plural(s.Queue.Skipped, "packet"))
+	add(slices.ContainsFunc(s.Shares, func(share control.LiveShare) bool { return share.Lapsed }),
+		"The fleet is giving this host no share, so its limits have fallen back. See that the agent runs with --redis, and read its log.")
+	add(s.DiffersFrom != "" && s.ConfirmBy.IsZero(),
+		`This is not the policy that %s last gave, and a reload or a reboot applies that file. To keep this one, save what "xdplimit policy" prints there, and reload.`,
+		s.DiffersFrom)
 	add(s.Shed != "", `Shedding has switched off %s: "xdplimit shed off" ends that.`, describeShed(s.Policy, s.Shed))
 	add(!s.UndoneAt.IsZero(), "The last change was not confirmed, and was undone %s ago.", formatSpan(time.Since(s.UndoneAt)))
 	add(!s.ConfirmBy.IsZero(), `The last change will be undone in %s, unless you run "xdplimit confirm".`,

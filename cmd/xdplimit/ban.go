@@ -41,6 +41,7 @@ never shortened, and outlasts "apply". For a wider prefix, use "deny".`,
 			fmt.Fprintf(cmd.OutOrStdout(), "%s: banned %s\n", describeSources(sources), describeBanLength(*length))
 			if p, err := l.Policy(); err == nil {
 				noteAllowed(cmd, p, entries)
+				noteObserving(cmd, p)
 			}
 			return nil
 		})
@@ -64,7 +65,7 @@ func newUnbanCommand() *cobra.Command {
 			if err := l.Unban(sources); err != nil {
 				return err
 			}
-			_, err := fmt.Fprintf(cmd.OutOrStdout(), "%s: not banned\n", describeSources(sources))
+			_, err := fmt.Fprintf(cmd.OutOrStdout(), "%s: no longer banned\n", describeSources(sources))
 			return err
 		})
 	}

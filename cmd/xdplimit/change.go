@@ -129,9 +129,14 @@ func (c *change) remind(o *control.Outcome) {
 		say(c.cmd, "This was a dry run: nothing has changed.")
 	case o.Pending > 0:
 		say(c.cmd, "Run \"xdplimit confirm\" within %s, or the change is undone.", formatSpan(o.Pending))
-	case o.Changed && o.After.Mode == policy.Observe:
-		say(c.cmd, "The mode is observe, so drops are only counted%s. \"xdplimit set --mode enforce\" makes them.",
-			exceptEnforcing(o.After))
+	case o.Changed:
+		noteObserving(c.cmd, o.After)
+	}
+}
+
+func noteObserving(cmd *cobra.Command, p *policy.Policy) {
+	if p.Mode == policy.Observe {
+		say(cmd, "The mode is observe, so drops are only counted%s. \"xdplimit set --mode enforce\" makes them.", exceptEnforcing(p))
 	}
 }
 

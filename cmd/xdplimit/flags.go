@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"os"
 	"strings"
 	"time"
@@ -70,12 +71,25 @@ func readEnvironment(cmd *cobra.Command) (err error) {
 				continue
 			}
 			flag.Changed = true
-			if bad := flag.Value.Set(text); bad != nil {
+			if bad := setFlag(flag, text); bad != nil {
 				err = policy.Invalidf("%s: %w", variable, bad)
 			}
 		}
 	})
 	return err
+}
+
+func setFlag(flag *pflag.Flag, text string) error {
+	if flag.Value.Type() != "bool" {
+		return flag.Value.Set(text)
+	}
+	switch strings.ToLower(text) {
+	case "on", "yes", "true", "1":
+		return flag.Value.Set("true")
+	case "off", "no", "false", "0":
+		return flag.Value.Set("false")
+	}
+	return fmt.Errorf("%q is unknown: write on or off", text)
 }
 
 // takes checks the number of a command's arguments, and shows its usage line

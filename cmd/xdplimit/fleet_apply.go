@@ -16,7 +16,8 @@ import (
 // fleetChangeJSON is what --json prints of a change to a fleet.
 type fleetChangeJSON struct {
 	changeJSON
-	Hosts *fleet.Outcome `json:"hosts,omitempty"`
+	Drifted []string       `json:"drifted,omitempty"` // hosts that had a policy of their own, which this replaces
+	Hosts   *fleet.Outcome `json:"hosts,omitempty"`
 }
 
 func newFleetApplyCommand() *cobra.Command {
@@ -47,6 +48,10 @@ func applyToFleet(ctx context.Context, f *fleet.Fleet, p *policy.Policy, c *chan
 	result := fleetChangeJSON{changeJSON: changeJSON{
 		Changed: !p.Equal(before), Changes: policy.Diff(before, p), DryRun: c.DryRun, Hash: p.Hash(), ConfirmWithin: c.ConfirmWithin.Seconds(),
 	}}
+	if result.Drifted, err = driftedHosts(ctx, f, p); err != nil {
+		return err
+	}
+	result.Changed = result.Changed || len(result.Drifted) > 0
 	deadline := time.Now().Add(c.ConfirmWithin)
 	if !c.DryRun {
 		sent, err := f.Apply(ctx, p, fleet.Options{Force: c.Force, ConfirmWithin: c.ConfirmWithin})
@@ -73,10 +78,27 @@ func applyToFleet(ctx context.Context, f *fleet.Fleet, p *policy.Policy, c *chan
 	return errors.Join(err, judgeOutcome(c.cmd, f, result.Hosts))
 }
 
+func driftedHosts(ctx context.Context, f *fleet.Fleet, p *policy.Policy) (names []string, err error) {
+	status, err := f.Status(ctx)
+	if err != nil {
+		return nil, err
+	}
+	hash := p.Hash()
+	for _, h := range status.Hosts {
+		if h.Drifted && !h.Silent && h.Policy != hash {
+			names = append(names, h.Name)
+		}
+	}
+	return names, nil
+}
+
 func printFleetChange(cmd *cobra.Command, result fleetChangeJSON) {
 	out := cmd.OutOrStdout()
 	for _, change := range result.Changes {
 		fmt.Fprintln(out, safeText(change.String()))
+	}
+	if len(result.Drifted) > 0 {
+		fmt.Fprintln(out, safeText("replaces what had drifted on "+nameHosts(result.Drifted)))
 	}
 	if !result.Changed {
 		fmt.Fprintln(out, "no change to the fleet's policy")

@@ -43,7 +43,7 @@ func newFleetUnbanCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return changeFleet(cmd, *asJSON, describeSources(sources)+": not banned", func(ctx context.Context, f *fleet.Fleet) (*fleet.Change, error) {
+		return changeFleet(cmd, *asJSON, describeSources(sources)+": no longer banned", func(ctx context.Context, f *fleet.Fleet) (*fleet.Change, error) {
 			return f.Unban(ctx, sources)
 		})
 	}

@@ -4,6 +4,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -35,8 +36,10 @@ func main() {
 func execute(root *cobra.Command) int {
 	started := false
 	beforeEachRun(root, func() { started = true })
+	stdout := &checkedFile{File: os.Stdout}
+	root.SetOut(stdout)
 	cmd, err := root.ExecuteC()
-	if err == nil {
+	if err = cmp.Or(err, stdout.err); err == nil {
 		return 0
 	}
 	if !started && !policy.IsInvalid(err) {
@@ -51,9 +54,8 @@ func execute(root *cobra.Command) int {
 // describeError does not claim that nothing is attached while packets are filtered.
 func describeError(err error) string {
 	if errors.Is(err, control.ErrNotAttached) {
-		if name := control.FilteredInterface(); name != "" {
-			return fmt.Sprintf("nothing is attached here, but a limiter pinned elsewhere filters %s: "+
-				"give the --bpffs that it was attached with (sudo drops XDPLIMIT_BPFFS)", name)
+		if elsewhere := control.PinnedElsewhere(); elsewhere != nil {
+			return "nothing is attached here, but " + elsewhere.Error()
 		}
 	}
 	return err.Error()

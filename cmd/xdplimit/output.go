@@ -48,8 +48,22 @@ func safeText(text string) string {
 	return out.String()
 }
 
+// checkedFile keeps the error of a write, so that pages need not check each line.
+type checkedFile struct {
+	*os.File
+	err error
+}
+
+func (f *checkedFile) Write(data []byte) (int, error) {
+	n, err := f.File.Write(data)
+	if err != nil {
+		f.err = err
+	}
+	return n, err
+}
+
 func isTerminal(w io.Writer) bool {
-	file, ok := w.(*os.File)
+	file, ok := w.(interface{ Fd() uintptr })
 	return ok && term.IsTerminal(int(file.Fd()))
 }
 

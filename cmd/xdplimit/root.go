@@ -66,6 +66,7 @@ Exit status: 0 done, 1 failed, 2 wrong usage or invalid input, 3 nothing attache
 		root.AddCommand(cmd)
 	}
 	refuseUnknownCommands(root)
+	refuseUnknownTopics(root)
 	return root
 }
 
@@ -92,5 +93,18 @@ func refuseUnknownCommands(parent *cobra.Command) {
 	}
 	for _, sub := range parent.Commands() {
 		refuseUnknownCommands(sub)
+	}
+}
+
+// refuseUnknownTopics does the same for "help COMMAND".
+func refuseUnknownTopics(root *cobra.Command) {
+	root.InitDefaultHelpCmd()
+	help, _, _ := root.Find([]string{"help"})
+	help.Args = func(_ *cobra.Command, args []string) error {
+		topic, rest, err := root.Find(args)
+		if err != nil || !topic.HasSubCommands() {
+			return err
+		}
+		return topic.ValidateArgs(rest)
 	}
 }

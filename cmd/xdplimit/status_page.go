@@ -84,6 +84,9 @@ func (p *statusPage) describeMode(mode policy.Mode) string {
 func (p *statusPage) printLimits(name, rule string, limits []policy.Limit) {
 	for i, id := range policy.LimitIDs(rule, limits) {
 		text := limits[i].String()
+		if at := slices.IndexFunc(p.Shares, func(s control.LiveShare) bool { return s.Limit == id }); at >= 0 {
+			text += fmt.Sprintf(", %.3g%% of it here", 100*p.Shares[at].Fraction)
+		}
 		if slices.Contains(p.Overloaded, id) {
 			text += ", " + p.colour.red("overloaded")
 		}

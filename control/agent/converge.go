@@ -36,7 +36,10 @@ func (a *agent) converge(ctx context.Context, when occasion) error {
 		return err
 	}
 	a.membership.recordRedis(ctx, a.limiter)
-	if a.PolicyFile != "" && (when == always || a.fileChanged(status.Origin)) {
+	if err := a.claimFile(); err != nil {
+		a.Log.Error("cannot note which policy file is the agent's", "error", err)
+	}
+	if a.PolicyFile != "" && (when == always || a.fileChanged()) {
 		err := a.applyFile()
 		a.fileApplied.Store(err == nil)
 		if err != nil {

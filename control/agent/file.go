@@ -13,18 +13,9 @@ import (
 	"github.com/xdplimit/xdplimit/policy"
 )
 
-// fileNote names the limiter's note of what the agent last applied.
-const fileNote = "agent_file"
-
-type applied struct {
-	Path   string `json:"path"`
-	Digest string `json:"digest"` // of the file alone: its lists are read only when it is applied
-	Hash   string `json:"hash"`   // of the policy that it gave
-}
-
 type policyFile struct {
-	applied
-	policy *policy.Policy
+	path, digest string
+	policy       *policy.Policy
 }
 
 // readPolicyFile takes the digest first, so that an edit meanwhile counts as a change.
@@ -37,7 +28,7 @@ func readPolicyFile(path string) (*policyFile, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &policyFile{applied{path, digest, p.Hash()}, p}, nil
+	return &policyFile{path, digest, p}, nil
 }
 
 // digestOf is empty for a file that cannot be read; loading it will say why.
@@ -55,19 +46,27 @@ func digestOf(path string) string {
 }
 
 func (f *policyFile) remember(limiter *control.Limiter) error {
-	return limiter.WriteNote(fileNote, f.applied)
+	return limiter.EditApplied(func(applied *control.Applied) {
+		*applied = control.Applied{Path: f.path, Hash: f.policy.Hash(), Agents: true, Digest: f.digest}
+	})
 }
 
-// fileChanged reports whether the policy file has changed since it was last
-// applied, by the agent or by hand.
-func (a *agent) fileChanged(origin control.Origin) bool {
-	var last applied
-	_ = a.limiter.ReadNote(fileNote, &last) // with no note, the agent has applied nothing
-	if origin.Kind == control.FromFile && origin.Name == a.PolicyFile && origin.Hash != last.Hash {
-		var info unix.Stat_t
-		return unix.Stat(a.PolicyFile, &info) != nil || time.Unix(info.Ctim.Unix()).After(origin.Time)
+// claimFile says whether the last file applied is this agent's, for it may have been told another.
+func (a *agent) claimFile() error {
+	return a.limiter.EditApplied(func(applied *control.Applied) {
+		applied.Agents = a.PolicyFile != "" && applied.Path == a.PolicyFile
+	})
+}
+
+// fileChanged reports whether the policy file has changed since it was last applied, by the
+// agent or by hand. So a restart does not bring back a change that was undone.
+func (a *agent) fileChanged() bool {
+	last := a.limiter.Applied()
+	var info unix.Stat_t
+	if last.Path != a.PolicyFile || unix.Stat(a.PolicyFile, &info) != nil {
+		return true
 	}
-	return last.Path != a.PolicyFile || last.Digest != digestOf(a.PolicyFile)
+	return time.Unix(info.Ctim.Unix()).After(last.Time) && (last.Digest == "" || last.Digest != digestOf(a.PolicyFile))
 }
 
 func (a *agent) fileOptions() control.Options {

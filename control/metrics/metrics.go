@@ -53,7 +53,7 @@ var (
 	automaticBans = define("automatic_bans_total", "Bans that rules have made.")
 
 	policyInfo    = define("policy_info", "The live policy's hash, mode and origin.", "hash", "mode", "origin")
-	policyDrifted = define("policy_drifted", "Whether the live policy was edited since it was taken from its origin.")
+	policyDrifted = define("policy_drifted", "Whether the live policy was edited since it was taken from its origin, or is not the agent's file's.")
 	policyPending = define("policy_unconfirmed", "Whether a change will be undone unless it is confirmed.")
 	shed          = define("shed", "Whether a priority is switched off.", "priority")
 )
@@ -140,7 +140,7 @@ func (s scrape) interfaces(interfaces []control.Interface) {
 
 func (s scrape) policy(status *control.Status) {
 	s.put(policyInfo, 1, status.Hash, string(status.Mode), status.Origin.Kind)
-	s.flag(policyDrifted, status.Drifted)
+	s.flag(policyDrifted, status.Drifted || status.DiffersFrom != "")
 	s.flag(policyPending, !status.ConfirmBy.IsZero())
 	for _, priority := range []policy.Priority{policy.Low, policy.Normal} {
 		s.flag(shed, priority.ShedBy(status.Shed), string(priority))

@@ -11,9 +11,10 @@ import (
 // running, unused says that its program does not ask.
 func Conntrack(unused bool) Finding {
 	const unseen = "replies to containers behind NAT are not recognised"
+	const untracked = "answers to UDP sockets that are not connected are limited like other traffic"
 	most, err := sysctl("netfilter/nf_conntrack_max")
 	if err != nil {
-		return Judge("conntrack", nil, OK, "not loaded; only containers behind NAT need it")
+		return Judge("conntrack", nil, OK, "not loaded: "+untracked)
 	}
 	count, _ := sysctl("netfilter/nf_conntrack_count")
 	switch {
@@ -26,6 +27,9 @@ func Conntrack(unused bool) Finding {
 			fmt.Sprintf("its table holds %d of %d connections, and drops new ones when full", count, most),
 			Run("sysctl net.netfilter.nf_conntrack_max=%d", 2*most),
 		}
+	}
+	if count == 0 {
+		return Judge("conntrack", err, Warning, "loaded, but tracking nothing: "+untracked)
 	}
 	return Judge("conntrack", err, Warning, fmt.Sprintf("%d of %d connections", count, most))
 }

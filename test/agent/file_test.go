@@ -46,6 +46,37 @@ func TestFileIsAppliedOnlyWhenDue(t *testing.T) {
 	wantInPolicy(t, host, "a restart after the file went back", "33/day")
 }
 
+func TestRestartDoesNotBringBackAFileThatWasUndone(t *testing.T) {
+	t.Parallel()
+	host, _ := testbed.Pair(t)
+	file := policyFile(t, admitting(11))
+	agent := startAgent(t, host, "eth0", "--policy", file)
+
+	writeFile(t, file, admitting(22))
+	host.Run(t, "apply", file, "--confirm-within", "1s")
+	testbed.Eventually(t, "status to say that the file holds what was undone", func() bool {
+		return strings.Contains(host.Run(t, "status", "--json"), "not the policy that "+file)
+	})
+	host.Run(t, "apply", policyFile(t, admitting(33)))
+	agent.stop(syscall.SIGTERM)
+	startAgent(t, host, "eth0", "--policy", file)
+	wantInPolicy(t, host, "a restart", "33/day")
+}
+
+func TestAnyPolicyButTheFilesHasDrifted(t *testing.T) {
+	t.Parallel()
+	host, _ := testbed.Pair(t)
+	file := policyFile(t, "rules: [{name: default, limits: [{rate: 11}]}]")
+	host.Run(t, "attach", "eth0", "--policy", file)
+	agent := startAgent(t, host, "eth0", "--policy", file)
+	for _, change := range [][]string{{"attach", "eth0", "--rate", "7"}, {"apply", policyFile(t, admitting(22))}} {
+		host.Run(t, change...)
+		agent.awaitMetric("xdplimit_policy_drifted", 1)
+		host.Run(t, "apply", file)
+		agent.awaitMetric("xdplimit_policy_drifted", 0)
+	}
+}
+
 func TestListsAreReadOnReloadAndNotOnRestart(t *testing.T) {
 	t.Parallel()
 	host, client := testbed.Pair(t)

@@ -89,6 +89,22 @@ func TestCommandsNeedALimiter(t *testing.T) {
 	}
 	r.refuse("attach eth0", 3, "--rate")
 	r.refuse("set --rate 0", 2, "is zero")
+	r.refuse("help atach", 2, `the nearest is "attach"`)
+	r.run("help fleet ban", "Ban IPv4 addresses")
+}
+
+func TestOutputThatCannotBeWrittenFailsTheCommand(t *testing.T) {
+	r := newRig(t)
+	r.run("attach eth0 --rate 5/s")
+	full, err := os.OpenFile("/dev/full", os.O_WRONLY, 0)
+	testbed.Check(t, err)
+	defer full.Close()
+	for _, line := range []string{"status", "policy", "why 192.0.2.9", "doctor"} {
+		cmd := r.server.Xdplimit(t, strings.Fields(line)...)
+		if cmd.Stdout = full; cmd.Run() == nil {
+			t.Errorf("%s succeeds with a full disk", line)
+		}
+	}
 }
 
 // occupy puts somebody else's XDP program on a link.
@@ -170,6 +186,9 @@ func TestStateInAFolderOfItsOwn(t *testing.T) {
 	r.run("attach eth0 --rate 5/day" + folder)
 	r.wantAdmitted(5, "198.51.100.1", 53)
 	r.refuse("detach", 3, "pinned elsewhere filters eth0", "--bpffs")
+	r.server.Exec(t, "ip link add eth1 type veth peer name peer1")
+	r.refuse("attach eth0 --rate 5/day", 1, "pinned elsewhere filters eth0", "--bpffs")
+	r.refuse("attach eth1 --rate 5/day", 1, "one limiter")
 	r.run("detach" + folder)
 	r.refuse("detach", 3, "nothing is attached: start with")
 }

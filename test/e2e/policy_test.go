@@ -151,7 +151,10 @@ func TestBans(t *testing.T) {
 	r.refuse("ban 198.51.100.0/24", 2, "deny")
 	r.refuse("ban 198.51.100.1 --for 0", 2, "--for")
 	r.refuse("ban 198.51.100.1 --for 99999d", 2, "at most 36500d", "-1 is no end")
-	r.run("ban 198.51.100.1 --for 36500d")
+	r.run("set --mode observe")
+	if said := r.try("ban 198.51.100.1 --for 36500d").Stderr; !strings.Contains(said, "only counted") {
+		t.Errorf("a ban that drops nothing says %q", said)
+	}
 	r.run("bans --json", `"until": "21`)
 }
 

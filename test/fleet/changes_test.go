@@ -92,7 +92,8 @@ func TestARestartNeitherUndoesNorRepeatsAChange(t *testing.T) {
 		t.Errorf("want one of three hosts drifted: %+v", hosts)
 	}
 
-	r.run(0, "on 3 hosts", "apply", file)
+	r.run(0, `"changed": true`, "apply", file, "--dry-run", "--json")
+	r.run(0, "replaces what had drifted", "apply", file)
 	r.wantHeard("203.0.113.5", everywhere...)
 }
 

@@ -38,6 +38,9 @@ func TestWithoutRedis(t *testing.T) {
 			r := loadedRig(startRig(t, c.policy))
 			c.fail(r.redis)
 			r.settles("Redis failed", fallBack, c.fallback, 0.1, 0.1)
+			if shares := r.servers[0].status().Shares; c.policy == perRule && !(shares[0].Lapsed && (rates{shares[0].Fraction}).near(third)) {
+				t.Errorf("status does not show the fallback: %+v", shares)
+			}
 			c.restore(r.redis)
 			r.settles("Redis came back", recovery, 0.8, 0.1, 0.1)
 			if warnings := strings.Count(r.servers[0].log(), "no exchange with Redis"); warnings != 1 {
