@@ -2,7 +2,8 @@
  * Address lists. All the lists that a source, or a destination, is looked up
  * in are merged into one table:
  *
- *  - a Bloom filter, which clears nearly all unlisted addresses with one word;
+ *  - a Bloom filter, which clears nearly all unlisted addresses with one word,
+ *    and a second for the rest: one of twice the size would miss the cache more;
  *  - bounds, the sorted addresses at which membership changes, each naming the
  *    listing that holds from there on;
  *  - for IPv4, a directory of the bounds in each filter word's block of addresses;
@@ -16,6 +17,7 @@ enum list_layout {
 	LISTED_ALLOW = 1 << 0,
 	LISTED_DENY = 1 << 1,
 
+	LIST_FILTERS = 2,
 	IPV6_LEVELS = 4, /* the filter hashes prefixes of 16, 32, 48 and 64 bits */
 	IPV6_BOUND_WORDS = 4,
 };
@@ -34,17 +36,26 @@ INLINE bool word_has(__u64 word, __u64 hash)
 	       word >> (hash >> 8 & 63) & 1;
 }
 
-/* The top of the address picks the word, which holds both its addresses and its /24s. */
-INLINE bool ipv4_filter_has(void *table, const struct list_index *index, __u64 address)
+INLINE __u64 filter_hash(__u64 key, __u32 filter)
 {
-	__u64 word = read_word(table, address >> (64 - index->ipv4_filter_bits));
-
-	return word_has(word, mix(address)) ||
-	       (index->ipv4_has_subnets && word_has(word, mix(address >> 40)));
+	return filter ? mix(mix(key)) : mix(key);
 }
 
-INLINE bool ipv6_filter_has(void *table, const struct list_index *index, __u64 hi)
+/* The top of the address picks the word, which holds both its addresses and its /24s. */
+INLINE bool ipv4_filter_has(void *table, const struct list_index *index, __u32 filter,
+			    __u64 address)
 {
+	__u32 bits = index->ipv4_filter_bits;
+	__u64 word = read_word(table, (filter << bits) + (address >> (64 - bits)));
+
+	return word_has(word, filter_hash(address, filter)) ||
+	       (index->ipv4_has_subnets && word_has(word, filter_hash(address >> 40, filter)));
+}
+
+INLINE bool ipv6_filter_has(void *table, const struct list_index *index, __u32 filter, __u64 hi)
+{
+	__u32 bits = index->ipv6_filter_bits;
+
 #pragma unroll
 	for (int level = 0; level < IPV6_LEVELS; level++) {
 		__u64 hash;
@@ -52,12 +63,19 @@ INLINE bool ipv6_filter_has(void *table, const struct list_index *index, __u64 h
 
 		if (!(index->ipv6_levels >> level & 1))
 			continue;
-		hash = mix((hi >> (48 - 16 * level)) + level);
-		word = (__u32)(hash >> 14) >> (32 - index->ipv6_filter_bits);
+		hash = filter_hash((hi >> (48 - 16 * level)) + level, filter);
+		word = (filter << bits) + ((__u32)(hash >> 14) >> (32 - bits));
 		if (word_has(read_word(table, index->ipv6_filter + word), hash))
 			return true;
 	}
 	return false;
+}
+
+INLINE bool filter_has(void *table, const struct list_index *index, __u32 filter, __u64 hi,
+		       bool ipv6)
+{
+	return ipv6 ? ipv6_filter_has(table, index, filter, hi)
+		    : ipv4_filter_has(table, index, filter, hi);
 }
 
 INLINE bool may_be_listed(const struct list_index *index, __u64 hi, bool ipv6)
@@ -69,7 +87,8 @@ INLINE bool may_be_listed(const struct list_index *index, __u64 hi, bool ipv6)
 	/* Missing only on a shortcut that has outlived its generation. */
 	if (UNLIKELY(!(table = table_at(index->slot))))
 		return true;
-	return ipv6 ? ipv6_filter_has(table, index, hi) : ipv4_filter_has(table, index, hi);
+	return UNLIKELY(filter_has(table, index, 0, hi, ipv6)) &&
+	       filter_has(table, index, 1, hi, ipv6);
 }
 
 /* An IPv4 bound is address << 32 | listing; a directory entry is first << 32 | count. */

@@ -335,6 +335,7 @@ const (
 const (
 	ListedAllow    = 1
 	ListedDeny     = 2
+	ListFilters    = 2
 	IPv6Levels     = 4
 	IPv6BoundWords = 4
 )

@@ -8,8 +8,7 @@ import (
 )
 
 // A filter has a word for every four to eight keys, and then some 3% of unlisted
-// addresses go on to a search. A sparser one costs more in cache misses than it
-// saves, except for IPv6, whose search is long.
+// addresses get past it. A sparser one costs more in cache misses than it saves.
 const (
 	keysPerWordBits  = 3
 	minFilterBits    = 10
@@ -87,7 +86,7 @@ func (merged *mergedLists) layOut() (index bpf.ListIndex, lines uint32) {
 		addresses, subnets := countIPv4Keys(merged.ipv4)
 		index.IPv4FilterBits = filterBits(max(addresses, min(addresses+subnets, maxSubnetKeys)))
 		index.IPv4HasSubnets = uint32(flag(1, subnets > 0))
-		place(1 << index.IPv4FilterBits)
+		place(bpf.ListFilters << index.IPv4FilterBits)
 		index.IPv4Directory = place(1 << index.IPv4FilterBits)
 		index.IPv4Bounds = place(len(merged.ipv4))
 	}
@@ -97,8 +96,8 @@ func (merged *mergedLists) layOut() (index bpf.ListIndex, lines uint32) {
 			index.IPv6Levels |= 1 << level
 			cells++
 		}
-		index.IPv6FilterBits, index.IPv6Count = filterBits(2*cells), uint32(len(merged.ipv6))
-		index.IPv6Filter = place(1 << index.IPv6FilterBits)
+		index.IPv6FilterBits, index.IPv6Count = filterBits(cells), uint32(len(merged.ipv6))
+		index.IPv6Filter = place(bpf.ListFilters << index.IPv6FilterBits)
 		index.IPv6Bounds = place(len(merged.ipv6) * bpf.IPv6BoundWords)
 	}
 	index.Listings = place(len(merged.listings) * bpf.LineWords)
@@ -117,15 +116,21 @@ func (merged *mergedLists) write(words []uint64, index bpf.ListIndex) {
 
 func writeIPv4(words []uint64, index bpf.ListIndex, bounds []bound) {
 	shift := 64 - index.IPv4FilterBits
+	add := func(address, key uint64) {
+		for filter := range uint64(bpf.ListFilters) {
+			key = mix(key)
+			words[filter<<index.IPv4FilterBits+address>>shift] |= keyBits(key)
+		}
+	}
 	for first, last := range listed(bounds) {
 		if isSubnets(first, last) {
 			for subnet := first >> 40; subnet <= last>>40; subnet++ {
-				words[subnet<<40>>shift] |= keyBits(mix(subnet))
+				add(subnet<<40, subnet)
 			}
 			continue
 		}
 		for address := first >> 32; address <= last>>32; address++ {
-			words[address<<32>>shift] |= keyBits(mix(address << 32))
+			add(address<<32, address<<32)
 		}
 	}
 	for i, b := range bounds {
@@ -147,8 +152,11 @@ func writeIPv4(words []uint64, index bpf.ListIndex, bounds []bound) {
 
 func writeIPv6(words []uint64, index bpf.ListIndex, bounds []bound) {
 	for level, prefix := range ipv6Cells(bounds) {
-		hash := mix(prefix + uint64(level))
-		words[index.IPv6Filter+uint32(hash>>14)>>(32-index.IPv6FilterBits)] |= keyBits(hash)
+		hash, bits := prefix+uint64(level), index.IPv6FilterBits
+		for filter := range uint32(bpf.ListFilters) {
+			hash = mix(hash)
+			words[index.IPv6Filter+filter<<bits+uint32(hash>>14)>>(32-bits)] |= keyBits(hash)
+		}
 	}
 	for i, b := range bounds {
 		copy(words[int(index.IPv6Bounds)+i*bpf.IPv6BoundWords:], []uint64{b.at.Hi, b.at.Lo, uint64(b.listing)})
