@@ -77,7 +77,7 @@ func (l *Limiter) stopQueueing() error {
 		return err
 	}
 	defer m.Close()
-	if live, err := m.Live(); err != nil || !maps.Queues(live.Policy) {
+	if live, err := m.Live(); err != nil || !live.MayQueue() {
 		return err
 	}
 	return commitSetting(m, maps.Setting{Policy: policy.New(), Draining: true}, 0)
@@ -93,7 +93,7 @@ func (l *Limiter) release(interfaces []Interface) (err error) {
 	}
 	defer l.Close()
 	live, liveErr := l.maps.Live()
-	if liveErr != nil || !maps.Queues(live.Policy) && (live.Pending == 0 || !maps.Queues(live.Manifest.Fallback.Policy)) {
+	if liveErr != nil || !live.MayQueue() {
 		return err
 	}
 	rest, restErr := l.indexes()

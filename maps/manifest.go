@@ -123,6 +123,11 @@ type Live struct {
 // Undone reports that a change ran out of time, and its fallback is in force.
 func (l *Live) Undone() bool { return l.Generation == l.Manifest.Fallback }
 
+// MayQueue reports whether packets can have to wait, now or once a pending change is undone.
+func (l *Live) MayQueue() bool {
+	return Queues(l.Policy) || l.Pending > 0 && Queues(l.Manifest.Fallback.Policy)
+}
+
 // Live returns what is in force now.
 func (m *Maps) Live() (*Live, error) {
 	manifest, err := m.Manifest()
