@@ -74,17 +74,19 @@ func (r *rig) bursts(t *testing.T, rule string, senders ...*sender) {
 	wantNear(t, gap.Seconds()*1000, "ms, the median gap", func() float64 {
 		defer time.Sleep(gap) // for the bucket to empty
 		arrivals := r.burst(t, rule, in, senders)
-		if len(arrivals) > 65 {
-			return math.NaN() // sent too slowly to count as at once
+		if len(arrivals) == burstSize {
+			return math.NaN() // sent too slowly to overflow
 		}
 		return medianGap(arrivals).Seconds() * 1000
 	})
 }
 
-// burst sends 80 datagrams at once, the senders taking turns.
+const burstSize = 80
+
+// burst sends its datagrams at once, the senders taking turns.
 func (r *rig) burst(t *testing.T, rule string, in receiver, senders []*sender) []arrival {
 	t.Helper()
-	const sent, room = 80, 51
+	const sent, room = burstSize, 51
 	verdicts, start := r.count(t, rule), time.Now()
 	for i := range sent {
 		senders[i%len(senders)].send(t, 1)
