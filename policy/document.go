@@ -46,7 +46,7 @@ func lineErrorf(line int, format string, args ...any) error {
 }
 
 func parseDocument(text string) (*node, error) {
-	compacted := compact(text)
+	compacted := cutKeyless(compact(text))
 	if err := screenText(compacted); err != nil {
 		return nil, err
 	}

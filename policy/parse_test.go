@@ -300,6 +300,7 @@ func excessive() map[string]string {
 		"more keys than":             numbered(30_000, "k%d: 1\n"),
 		"item of this list is empty": strings.Repeat("-\n", 50_000),
 		"one YAML document":          strings.Repeat("---\na\n", 30_000),
+		"stands where keys should":   strings.Repeat("198.51.100.200\n", 1_000_000),
 		"unknown key":                strings.Repeat("k", 1<<20) + ":\n" + strings.Repeat("- a\n", 10_000),
 	}
 }
@@ -326,6 +327,12 @@ func BenchmarkRefuseExcessiveInput(b *testing.B) {
 				}
 			}
 		})
+	}
+}
+
+func TestAPolicyMayOpenWithManyComments(t *testing.T) {
+	if p := mustParse(t, "---\n"+strings.Repeat("# a remark\n", 10_000)+"rules: [{name: a}]"); len(p.Rules) != 1 {
+		t.Errorf("got %d rules", len(p.Rules))
 	}
 }
 

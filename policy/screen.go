@@ -45,6 +45,22 @@ func screenText(text string) error {
 	return nil
 }
 
+// cutKeyless keeps only the start of a long text that opens with no key, such as a list of
+// addresses. That cannot be a policy, and its start is enough to say what is wrong.
+func cutKeyless(text string) string {
+	const enough, preamble = 4 << 10, 32 // bytes, and words such as "---" that may come before a key
+	start := len(text) - len(strings.TrimLeft(text, " \t\n"))
+	head := text[:min(start+enough, len(text))]
+	var seen census
+	for line := range strings.Lines(head) {
+		seen.count(line)
+	}
+	if seen.keys > 0 || strings.Contains(head, "{") || len(strings.Fields(head)) <= preamble {
+		return text
+	}
+	return head
+}
+
 // census counts keys, digits, and the marks at which a token may start.
 type census struct{ keys, digits, marks int }
 
