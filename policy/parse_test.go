@@ -292,7 +292,7 @@ func excessive() map[string]string {
 		"keep at most 256 rules":     "rules:\n" + numbered(100_000, "- {name: r%d, ports: 1}\n"),
 		"more brackets":              strings.Repeat("[", n),
 		"more brackets, items":       "deny: [" + strings.Repeat("a,", n) + "]",
-		"items and lines":            strings.Repeat("\"a\"\n", 1<<20),
+		"items and lines":            "deny:\n" + strings.Repeat("\"a\"\n", 1<<20),
 		"stands alone":               "{" + strings.Repeat("a,", 100_000) + "}",
 		"YAML tag":                   "deny:\n" + strings.Repeat("- !a\n", 30_000),
 		"nested more than":           strings.Repeat("[", 100_000),
@@ -300,7 +300,7 @@ func excessive() map[string]string {
 		"more keys than":             numbered(30_000, "k%d: 1\n"),
 		"item of this list is empty": strings.Repeat("-\n", 50_000),
 		"one YAML document":          strings.Repeat("---\na\n", 30_000),
-		"stands where keys should":   strings.Repeat("198.51.100.200\n", 1_000_000),
+		"stands where keys should":   strings.Repeat("198.51.100.200\n", 500_000),
 		"unknown key":                strings.Repeat("k", 1<<20) + ":\n" + strings.Repeat("- a\n", 10_000),
 	}
 }

@@ -142,6 +142,9 @@ func containerBehindNAT(t *testing.T, host *testbed.Host) *lab.Namespace {
 func TestRepliesToAContainerBehindNAT(t *testing.T) {
 	host, mirror := testbed.Pair(t)
 	container := containerBehindNAT(t, host)
+	published, err := container.Sink(40000) // first, or an outgoing socket might take the port
+	testbed.Check(t, err)
+	defer published.Close()
 	serveBytes(t, mirror, 443, largeFile)
 	serveEcho(t, mirror, 53)
 	host.Run(t, "attach", "eth0", "--policy", policyFileOf(t, hairTrigger))
@@ -153,9 +156,6 @@ func TestRepliesToAContainerBehindNAT(t *testing.T) {
 	wantOnlyReplies(t, host, mirror)
 
 	// A port that the container publishes is tracked too, in the other direction, and stays limited.
-	published, err := container.Sink(40000)
-	testbed.Check(t, err)
-	defer published.Close()
 	mirror.Blast(t, lab.Flood{Packet: mirror.UDP(host.Host, 40000), Count: 500})
 	if got := published.Take().Total(); got == 0 || got > 100 {
 		t.Errorf("%d of 500 packets reached a published port under a limit of 10/s", got)
