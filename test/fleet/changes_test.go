@@ -93,7 +93,8 @@ func TestARestartNeitherUndoesNorRepeatsAChange(t *testing.T) {
 	}
 
 	r.run(0, `"changed": true`, "apply", file, "--dry-run", "--json")
-	r.run(0, "replaces what had drifted", "apply", file)
+	r.run(0, "replaces what had drifted", "apply", file, "--dry-run")
+	r.run(0, "on 3 hosts", "apply", file)
 	r.wantHeard("203.0.113.5", everywhere...)
 }
 
