@@ -2,9 +2,6 @@
 package agent
 
 import (
-	"context"
-	"io"
-	"net"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -12,7 +9,6 @@ import (
 	"strings"
 	"syscall"
 	"testing"
-	"time"
 
 	"github.com/xdplimit/xdplimit/internal/lab"
 	"github.com/xdplimit/xdplimit/internal/testbed"
@@ -72,29 +68,9 @@ func (s *service) awaitLog(text string) {
 
 const agentURL = "http://127.0.0.1:9842"
 
-// request asks a server in the host's namespace. The status is 0 if none answers.
-func request(t testing.TB, host *testbed.Host, method, url string) (status int, body string) {
-	t.Helper()
-	dial := func(_ context.Context, network, address string) (conn net.Conn, err error) {
-		err = host.Do(func() error { conn, err = net.Dial(network, address); return err })
-		return conn, err
-	}
-	client := http.Client{Transport: &http.Transport{DialContext: dial, DisableKeepAlives: true}, Timeout: 20 * time.Second}
-	question, err := http.NewRequestWithContext(t.Context(), method, url, nil)
-	testbed.Check(t, err)
-	answer, err := client.Do(question)
-	if err != nil {
-		return 0, err.Error()
-	}
-	defer answer.Body.Close()
-	text, err := io.ReadAll(answer.Body)
-	testbed.Check(t, err)
-	return answer.StatusCode, string(text)
-}
-
 func (s *service) metrics() string {
 	s.t.Helper()
-	status, body := request(s.t, s.host, http.MethodGet, agentURL+"/metrics")
+	status, body := s.host.Request(s.t, http.MethodGet, agentURL+"/metrics")
 	if status != http.StatusOK {
 		s.t.Fatalf("/metrics: status %d: %s", status, body)
 	}
@@ -122,7 +98,7 @@ func (s *service) awaitMetric(series string, want float64) {
 func (s *service) awaitHealth(want int, text string) {
 	s.t.Helper()
 	testbed.Eventually(s.t, "/healthz to say "+text, func() bool {
-		status, body := request(s.t, s.host, http.MethodGet, agentURL+"/healthz")
+		status, body := s.host.Request(s.t, http.MethodGet, agentURL+"/healthz")
 		return status == want && strings.TrimSpace(body) == text
 	})
 }

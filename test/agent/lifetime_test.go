@@ -183,7 +183,7 @@ func TestAsAServiceOfSystemd(t *testing.T) {
 	if got := delivered(t, host, client); got != 10 {
 		t.Errorf("%d packets passed a limit of 10 once the agent was ready", got)
 	}
-	if status, _ := request(t, host, http.MethodGet, agentURL+"/healthz"); status != 0 {
+	if status, _ := host.Request(t, http.MethodGet, agentURL+"/healthz"); status != 0 {
 		t.Error("the agent listens, though told not to")
 	}
 	awaitState("WATCHDOG=1")

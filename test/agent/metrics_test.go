@@ -73,7 +73,7 @@ func TestServerIsReadOnlyAndOnLoopback(t *testing.T) {
 		{host, http.MethodGet, agentURL + "/debug/pprof/", http.StatusNotFound},
 		{client, http.MethodGet, "http://192.0.2.1:9842/metrics", 0},
 	} {
-		if status, body := request(t, c.from, c.method, c.url); status != c.want {
+		if status, body := c.from.Request(t, c.method, c.url); status != c.want {
 			t.Errorf("%s %s: status %d, want %d: %s", c.method, c.url, status, c.want, body)
 		}
 	}

@@ -69,7 +69,7 @@ func startPrometheus(t *testing.T, host *testbed.Host, targets ...string) {
 
 func hasData(t *testing.T, host *testbed.Host, query string) bool {
 	t.Helper()
-	status, body := request(t, host, http.MethodGet, "http://127.0.0.1:9090/api/v1/query?query="+url.QueryEscape(query))
+	status, body := host.Request(t, http.MethodGet, "http://127.0.0.1:9090/api/v1/query?query="+url.QueryEscape(query))
 	if status == http.StatusBadRequest {
 		t.Fatalf("%s: %s", query, body)
 	}

@@ -3,11 +3,8 @@
 package fleet_test
 
 import (
-	"context"
 	"flag"
 	"fmt"
-	"io"
-	"net"
 	"net/http"
 	"net/netip"
 	"os"
@@ -129,20 +126,11 @@ func (r *rig) start(servers ...*server) {
 func (s *server) metric(name string) float64 {
 	t := s.rig.t
 	t.Helper()
-	dial := func(_ context.Context, network, address string) (conn net.Conn, err error) {
-		err = s.Do(func() error { conn, err = net.Dial(network, address); return err })
-		return conn, err
-	}
-	client := http.Client{Transport: &http.Transport{DialContext: dial, DisableKeepAlives: true}}
-	response, err := client.Get("http://" + metricsAddress + "/metrics")
-	testbed.Check(t, err)
-	defer response.Body.Close()
-	page, err := io.ReadAll(response.Body)
-	testbed.Check(t, err)
-	_, rest, _ := strings.Cut(string(page), "\nxdplimit_"+name+" ")
+	_, page := s.Request(t, http.MethodGet, "http://"+metricsAddress+"/metrics")
+	_, rest, _ := strings.Cut(page, "\nxdplimit_"+name+" ")
 	var value float64
 	if _, err := fmt.Sscan(rest, &value); err != nil {
-		t.Fatalf("the metrics lack %s", name)
+		t.Fatalf("the metrics lack %s:\n%s", name, page)
 	}
 	return value
 }
