@@ -39,7 +39,7 @@ func (l *Limiter) noteApplied(c *proposal) error {
 	if c.DryRun || c.Origin == nil || c.Origin.Kind != FromFile {
 		return nil
 	}
-	last, applied := l.Applied(), Applied{Path: c.Origin.Name, Hash: c.after.Policy.Hash(), Time: time.Now()}
+	last, applied := l.Applied(), Applied{Path: c.Origin.Name, Hash: c.after.Origin.Hash, Time: time.Now()}
 	switch {
 	case last.Path == applied.Path:
 		if applied.Agents = last.Agents; last.Hash == applied.Hash {

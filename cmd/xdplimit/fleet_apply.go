@@ -48,7 +48,7 @@ func applyToFleet(ctx context.Context, f *fleet.Fleet, p *policy.Policy, c *chan
 	result := fleetChangeJSON{changeJSON: changeJSON{
 		Changed: !p.Equal(before), Changes: policy.Diff(before, p), DryRun: c.DryRun, Hash: p.Hash(), ConfirmWithin: c.ConfirmWithin.Seconds(),
 	}}
-	if result.Drifted, err = driftedHosts(ctx, f, p); err != nil {
+	if result.Drifted, err = driftedHosts(ctx, f, result.Hash); err != nil {
 		return err
 	}
 	result.Changed = result.Changed || len(result.Drifted) > 0
@@ -78,12 +78,11 @@ func applyToFleet(ctx context.Context, f *fleet.Fleet, p *policy.Policy, c *chan
 	return errors.Join(err, judgeOutcome(c.cmd, f, result.Hosts))
 }
 
-func driftedHosts(ctx context.Context, f *fleet.Fleet, p *policy.Policy) (names []string, err error) {
+func driftedHosts(ctx context.Context, f *fleet.Fleet, hash string) (names []string, err error) {
 	status, err := f.Status(ctx)
 	if err != nil {
 		return nil, err
 	}
-	hash := p.Hash()
 	for _, h := range status.Hosts {
 		if h.Drifted && !h.Silent && h.Policy != hash {
 			names = append(names, h.Name)
