@@ -33,18 +33,24 @@ func (p *planner) carryRanks(t, old Table) {
 	t.Seed = old.Seed
 	p.create(ranksKey, t, func(to []uint64) error {
 		return p.maps.withTable(old, func(from []uint64) error {
-			nowMs := uint32(p.maps.clock.Now() / uint64(time.Millisecond))
-			for i := range int(old.Hashed) * bpf.LineWords {
-				if memory := atomic.LoadUint64(&from[i]); hasRank(memory, nowMs) {
-					first, last := overlappingLines(uint64(i/bpf.LineWords), old, t)
-					for line := first; line <= last; line++ {
-						addMemory(to, t, line, memory)
-					}
-				}
-			}
+			copyMemories(to, from, t, old, p.maps.clock.Now())
 			return nil
 		})
 	})
+}
+
+func copyMemories(to, from []uint64, t, old Table, now uint64) {
+	nowMs := uint32(now / uint64(time.Millisecond))
+	for i := range int(old.Hashed) * bpf.LineWords {
+		memory := atomic.LoadUint64(&from[i])
+		if !hasRank(memory, nowMs) {
+			continue
+		}
+		first, last := overlappingLines(uint64(i/bpf.LineWords), old, t)
+		for line := first; line <= last; line++ {
+			addMemory(to, t, line, memory)
+		}
+	}
 }
 
 // hasRank reads a memory of ranks.h.

@@ -106,12 +106,12 @@ func (s *Stage) detach() error {
 	})
 }
 
-func (s *Stage) traffic(from *lab.Host, rate int, d time.Duration) lab.Flood {
-	return lab.Flood{Packet: from.UDP(s.server, port), Rate: rate, For: d}
+func (s *Stage) traffic(from *lab.Host, rate int) lab.Flood {
+	return lab.Flood{Packet: from.UDP(s.server, port), Rate: rate, For: Duration}
 }
 
 func (s *Stage) flood(ctx context.Context, forged bool) (result Result, err error) {
-	flood := s.traffic(s.flooder, FloodRate, Duration)
+	flood := s.traffic(s.flooder, FloodRate)
 	if forged {
 		flood.Sources = lab.Forged4
 	}
@@ -122,7 +122,7 @@ func (s *Stage) flood(ctx context.Context, forged bool) (result Result, err erro
 		return err
 	})
 	senders.Go(func() (err error) {
-		result.Client.Sent, err = s.client.Flood(ctx, s.traffic(s.client, ClientRate, Duration))
+		result.Client.Sent, err = s.client.Flood(ctx, s.traffic(s.client, ClientRate))
 		return err
 	})
 	err = errors.Join(senders.Wait(), ctx.Err())
