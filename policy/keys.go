@@ -24,9 +24,8 @@ var (
 	limitSection = section{"in a limit, under \"limits:\"", "{rate: 1000/s}", []string{
 		"rate", "per", "burst", "algorithm", "slices", "queue", "sources", "ipv4_prefix", "ipv6_prefix", "fleet",
 	}}
-	banSection  = section{"under \"ban:\"", "{after: 5000, within: 10s, for: 10m}", []string{"after", "within", "for"}}
-	partSection = section{"in an item of allow, deny, from or to", "- file: drop.txt", []string{"file", "entries"}}
-	sections    = []section{topSection, ruleSection, limitSection, banSection, partSection}
+	banSection = section{"under \"ban:\"", "{after: 5000, within: 10s, for: 10m}", []string{"after", "within", "for"}}
+	sections   = []section{topSection, ruleSection, limitSection, banSection, partSection}
 )
 
 // synonyms are words of other tools that are too far from ours for nearest.

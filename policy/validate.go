@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"path/filepath"
 	"regexp"
 	"slices"
 	"strconv"
@@ -15,8 +14,7 @@ import (
 const MaxBanTime = 365 * day
 
 var (
-	namePattern   = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$`)
-	digestPattern = regexp.MustCompile(`^[0-9a-f]{32}$`)
+	namePattern = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$`)
 )
 
 // Validate checks a policy from any origin, stored JSON included. It fetches
@@ -149,30 +147,6 @@ func checkPorts(key string, ranges []PortRange) error {
 		if r.First > r.Last {
 			return keyErrorf(key, "%s %s runs backwards: write %d-%d", key, r, r.Last, r.First)
 		}
-	}
-	return nil
-}
-
-func checkList(key string, list List) error {
-	for _, part := range list {
-		a := part.Addresses
-		switch {
-		case a == nil || a.Count < 1 || !digestPattern.MatchString(a.Digest):
-			return keyErrorf(key, "%s has a part with no entries: apply the policy again", key)
-		case a.Count > MaxListEntries:
-			return under(key, errTooManyEntries)
-		case part.File != "" && !filepath.IsAbs(part.File):
-			return keyErrorf(key, "%s names the file %s by a relative path: apply the policy again", key, quote(part.File))
-		}
-	}
-	return nil
-}
-
-var errTooManyEntries = errors.New("lists may hold 4 million entries in all, and these have more: merge addresses into prefixes, or drop a list")
-
-func (p *Policy) checkListEntries() error {
-	if slices.Concat(p.Lists()...).Count() > MaxListEntries {
-		return errTooManyEntries
 	}
 	return nil
 }

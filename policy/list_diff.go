@@ -1,0 +1,50 @@
+package policy
+
+import (
+	"fmt"
+	"slices"
+
+	"go4.org/netipx"
+)
+
+func (d *diff) list(subject string, before, after List) {
+	for _, part := range before {
+		if after.index(part.File) < 0 {
+			d.value(subject, part.String(), "")
+		}
+	}
+	for _, part := range after {
+		if i := before.index(part.File); i < 0 {
+			d.value(subject, "", part.String())
+		} else if before[i].Addresses.Digest != part.Addresses.Digest {
+			d.part(subject, before[i], part)
+		}
+	}
+}
+
+// part names the entries that came and went, if there are few enough to compare.
+func (d *diff) part(subject string, before, after Part) {
+	const mostCompared = 100_000
+	subject += when(after.File != "", " file "+after.File)
+	if max(before.Addresses.Count, after.Addresses.Count) <= mostCompared {
+		was, beforeErr := List{before}.Entries()
+		is, afterErr := List{after}.Entries()
+		if beforeErr == nil && afterErr == nil {
+			d.value(subject, nameEntries(missingFrom(is, was)), "")
+			d.value(subject, "", nameEntries(missingFrom(was, is)))
+			return
+		}
+	}
+	counted := func(p Part) string {
+		return fmt.Sprintf("%s (%.8s)", countEntriesInWords(p.Addresses.Count), p.Addresses.Digest)
+	}
+	d.value(subject, counted(before), counted(after))
+}
+
+// missingFrom returns those of entries that are not in sorted.
+func missingFrom(sorted, entries []netipx.IPRange) []netipx.IPRange {
+	return slices.DeleteFunc(slices.Clone(entries), func(entry netipx.IPRange) bool {
+		_, found := slices.BinarySearchFunc(sorted, entry, compareEntries)
+		return found
+	})
+}
