@@ -43,6 +43,7 @@ Stopping or killing the agent changes nothing for packets.`,
   xdplimit agent eth0 --redis redis://10.0.0.5:6379 --fleet edge`,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			config.BPFFS, config.Interfaces, config.Log = bpffsDir(cmd), agentInterfaces(args), agentLog(cmd.ErrOrStderr())
+			config.StateDir = stateDir(cmd)
 			return runAgent(cmd, config, f)
 		},
 	}

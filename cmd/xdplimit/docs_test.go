@@ -155,7 +155,7 @@ func parseCommand(line string) (*cobra.Command, []string, error) {
 func (r *reader) run(line string) {
 	shell := r.host.Command("bash", "-o", "pipefail", "-c", `sudo() { "$@"; }; `+line)
 	shell.Dir = r.dir
-	shell.Env = append(testbed.Environ(), "XDPLIMIT_BPFFS="+r.host.BPFFS, "PATH="+r.dir+":"+os.Getenv("PATH"), "HOME="+r.dir)
+	shell.Env = append(r.host.Environ(), "PATH="+r.dir+":"+os.Getenv("PATH"), "HOME="+r.dir)
 	result := testbed.Finish(r.t, shell)
 	ok := result.Status == 0
 	if want := expectedStatus.FindStringSubmatch(line); want != nil {

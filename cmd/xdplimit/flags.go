@@ -19,6 +19,11 @@ func bpffsDir(cmd *cobra.Command) string {
 	return cmd.Flag("bpffs").Value.String()
 }
 
+// stateDir returns --state-dir. The folder may not exist yet.
+func stateDir(cmd *cobra.Command) string {
+	return cmd.Flag("state-dir").Value.String()
+}
+
 // jsonFlag adds --json to a command.
 func jsonFlag(cmd *cobra.Command) *bool {
 	return cmd.Flags().Bool("json", false, "print JSON")

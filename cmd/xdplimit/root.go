@@ -57,7 +57,8 @@ Exit status: 0 done, 1 failed, 2 wrong usage or invalid input, 3 nothing attache
 	}
 	root.SetFlagErrorFunc(flagError)
 	root.PersistentFlags().String("bpffs", "", "pin state in `DIR`, a BPF file system (default /sys/fs/bpf)")
-	fromEnvironment(root.PersistentFlags(), "bpffs")
+	root.PersistentFlags().String("state-dir", "/var/lib/xdplimit", "keep incidents and copies of lists in `DIR`")
+	fromEnvironment(root.PersistentFlags(), "bpffs", "state-dir")
 	showStatus(root)
 	root.AddGroup(groups...)
 	for _, r := range registered {

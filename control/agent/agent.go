@@ -22,6 +22,7 @@ import (
 // Config says what an agent does. It works in the process's network namespace.
 type Config struct {
 	BPFFS      string
+	StateDir   string   // for what outlives a reboot; it may not exist yet
 	Interfaces []string // with none, it follows what is attached by hand
 	XDP        control.XDPMode
 	PolicyFile string // absolute; with none, a new limiter only counts

@@ -60,20 +60,27 @@ var build = sync.OnceValues(func() (string, error) {
 })
 
 // Environ is this process's environment without what would steer xdplimit: the developer's own SSH
-// session, settings and service manager.
+// session, settings and service manager. Its state folder cannot be made, so a command that is
+// given no other never touches the machine's own.
 func Environ() []string {
-	return slices.DeleteFunc(os.Environ(), func(entry string) bool {
+	inherited := slices.DeleteFunc(os.Environ(), func(entry string) bool {
 		return slices.ContainsFunc([]string{"SSH_", "SUDO_", "XDPLIMIT_", "NOTIFY_SOCKET="}, func(prefix string) bool {
 			return strings.HasPrefix(entry, prefix)
 		})
 	})
+	return append(inherited, "XDPLIMIT_STATE_DIR="+filepath.Join(os.DevNull, "xdplimit"))
 }
 
-// Xdplimit prepares a command on the host, with the host's BPF file system. Append to its Env.
+// Environ is the environment of a command on the host: it names the host's BPF file system and state folder.
+func (h *Host) Environ() []string {
+	return append(Environ(), "XDPLIMIT_BPFFS="+h.BPFFS, "XDPLIMIT_STATE_DIR="+h.StateDir)
+}
+
+// Xdplimit prepares a command on the host, with the host's environment. Append to its Env.
 func (h *Host) Xdplimit(t testing.TB, args ...string) *lab.Cmd {
 	t.Helper()
 	cmd := h.Command(Binary(t), args...)
-	cmd.Env = append(Environ(), "XDPLIMIT_BPFFS="+h.BPFFS)
+	cmd.Env = h.Environ()
 	return cmd
 }
 

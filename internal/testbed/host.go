@@ -8,10 +8,11 @@ import (
 	"github.com/xdplimit/xdplimit/internal/lab"
 )
 
-// Host is a host of a lab, with a BPF file system of its own.
+// Host is a host of a lab, with a BPF file system and a state folder of its own.
 type Host struct {
 	*lab.Host
-	BPFFS string
+	BPFFS    string
+	StateDir string
 }
 
 // Pair returns two hosts whose eth0 are the ends of a veth pair: 192.0.2.1 and 192.0.2.2.
@@ -19,7 +20,7 @@ func Pair(t testing.TB) (server, client *Host) {
 	t.Helper()
 	a, b, err := Lab(t).Pair()
 	Check(t, err)
-	return &Host{a, BPFFS(t)}, &Host{b, BPFFS(t)}
+	return &Host{a, BPFFS(t), t.TempDir()}, &Host{b, BPFFS(t), t.TempDir()}
 }
 
 // Switch returns hosts whose eth0 share a bridge: 192.0.2.1 and up.
@@ -29,7 +30,7 @@ func Switch(t testing.TB, count int) []*Host {
 	Check(t, err)
 	hosts := make([]*Host, count)
 	for i, host := range plugged {
-		hosts[i] = &Host{host, BPFFS(t)}
+		hosts[i] = &Host{host, BPFFS(t), t.TempDir()}
 	}
 	return hosts
 }

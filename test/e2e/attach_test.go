@@ -166,7 +166,7 @@ func TestErrorsLeaveWhatWasRunning(t *testing.T) {
 func (r *rig) unprivileged(line string) testbed.Result {
 	args := append([]string{"--bounding-set=-all", "--inh-caps=-all", testbed.Binary(r.t)}, strings.Fields(line)...)
 	cmd := r.server.Command("setpriv", args...)
-	cmd.Dir, cmd.Env = r.dir, append(testbed.Environ(), "XDPLIMIT_BPFFS="+r.server.BPFFS)
+	cmd.Dir, cmd.Env = r.dir, r.server.Environ()
 	return testbed.Finish(r.t, cmd)
 }
 

@@ -173,7 +173,7 @@ func TestDetachWorksOnAnotherLayoutAndOnDamage(t *testing.T) {
 func (r *rig) withCapabilities(capabilities []string, line string) testbed.Result {
 	bounds := "--bounding-set=-all,+" + strings.ToLower(strings.ReplaceAll(strings.Join(capabilities, ",+"), "CAP_", ""))
 	cmd := r.server.Command("setpriv", append([]string{bounds, "--inh-caps=-all", testbed.Binary(r.t)}, strings.Fields(line)...)...)
-	cmd.Dir, cmd.Env = r.dir, append(testbed.Environ(), "XDPLIMIT_BPFFS="+r.server.BPFFS)
+	cmd.Dir, cmd.Env = r.dir, r.server.Environ()
 	return testbed.Finish(r.t, cmd)
 }
 

@@ -19,7 +19,7 @@ import (
 func (r *rig) killAfter(changes int, line string) (killed bool) {
 	r.t.Helper()
 	cmd := exec.Command(testbed.Binary(r.t), strings.Fields(line)...)
-	cmd.Dir, cmd.Env = r.dir, append(testbed.Environ(), "XDPLIMIT_BPFFS="+r.server.BPFFS)
+	cmd.Dir, cmd.Env = r.dir, r.server.Environ()
 	cmd.SysProcAttr = &syscall.SysProcAttr{Ptrace: true, Setpgid: true}
 	// In keeps to one thread, as a tracer must.
 	r.server.In(r.t, func() error {

@@ -98,7 +98,7 @@ type terminal struct {
 func (s *scene) openTerminal(command string) terminal {
 	term := terminal{s, s.path("tmux")}
 	server := s.server.Command("tmux", "-uD", "-f", "/dev/null", "-S", term.socket)
-	server.Env = append(testbed.Environ(), "XDPLIMIT_BPFFS="+s.server.BPFFS, "SHELL=/bin/sh")
+	server.Env = append(s.server.Environ(), "SHELL=/bin/sh")
 	testbed.Check(s.t, server.Start())
 	testbed.Eventually(s.t, "tmux to listen", func() bool { return s.server.Command("tmux", "-NS", term.socket, "list-sessions").Run() == nil })
 	term.tmux("new-session", "-dx80", "-y24", testbed.Binary(s.t)+" "+command+`; echo "exit status $?"; read _`)
