@@ -21,7 +21,8 @@ export CGO_ENABLED := 0
 SUDO    := $(if $(filter 0,$(shell id -u)),,sudo)
 # Only the test binaries run as root, so Go's caches stay the user's.
 # go test takes quotes only around a whole word.
-AS_ROOT := $(SUDO) env 'PATH=$(PATH):/usr/sbin:/sbin' 'XDPLIMIT_TEST_BINARY=$(CURDIR)/bin/xdplimit'
+AS_ROOT := $(SUDO) env 'PATH=$(PATH):/usr/sbin:/sbin' 'XDPLIMIT_TEST_BINARY=$(CURDIR)/bin/xdplimit' \
+           'XDPLIMIT_TEST_RELEASED=$$(scripts/released)'
 GO_TEST := go test -count=1 -exec "$(AS_ROOT)"
 
 C_FILES = $(shell find . -name '*.[ch]' -not -path './.*')

@@ -34,13 +34,17 @@ func Binary(t testing.TB) string {
 	return path
 }
 
+func checkout() (string, error) {
+	module, err := exec.Command("go", "env", "GOMOD").Output()
+	return filepath.Dir(string(bytes.TrimSpace(module))), err
+}
+
 // build keeps the binary in the checkout's cache, where Go links it again only after a change.
 var build = sync.OnceValues(func() (string, error) {
-	module, err := exec.Command("go", "env", "GOMOD").Output()
+	root, err := checkout()
 	if err != nil {
 		return "", err
 	}
-	root := filepath.Dir(string(bytes.TrimSpace(module)))
 	// The tests of several packages run at once, and must not replace the file under each other.
 	lock, err := os.Open(root)
 	if err != nil {
@@ -79,7 +83,11 @@ func (h *Host) Environ() []string {
 // Xdplimit prepares a command on the host, with the host's environment. Append to its Env.
 func (h *Host) Xdplimit(t testing.TB, args ...string) *lab.Cmd {
 	t.Helper()
-	cmd := h.Command(Binary(t), args...)
+	return h.command(Binary(t), args)
+}
+
+func (h *Host) command(binary string, args []string) *lab.Cmd {
+	cmd := h.Command(binary, args...)
 	cmd.Env = h.Environ()
 	return cmd
 }
@@ -110,9 +118,14 @@ func (h *Host) Try(t testing.TB, args ...string) Result {
 // Run runs xdplimit on the host and returns its standard output. It ends the test if xdplimit fails.
 func (h *Host) Run(t testing.TB, args ...string) string {
 	t.Helper()
-	result := h.Try(t, args...)
+	return succeed(t, h.Xdplimit(t, args...))
+}
+
+func succeed(t testing.TB, cmd *lab.Cmd) string {
+	t.Helper()
+	result := Finish(t, cmd)
 	if result.Status != 0 {
-		t.Fatalf("xdplimit %s: exit status %d\n%s%s", strings.Join(args, " "), result.Status, result.Stdout, result.Stderr)
+		t.Fatalf("xdplimit %s: exit status %d\n%s%s", strings.Join(cmd.Args[1:], " "), result.Status, result.Stdout, result.Stderr)
 	}
 	return result.Stdout
 }
