@@ -17,6 +17,7 @@ import (
 
 	"github.com/xdplimit/xdplimit/control/agent"
 	"github.com/xdplimit/xdplimit/control/fleet"
+	"github.com/xdplimit/xdplimit/control/page"
 	"github.com/xdplimit/xdplimit/policy"
 )
 
@@ -111,7 +112,7 @@ func listenForMetrics(address string) (net.Listener, error) {
 
 // agentLog leaves the time to the journal, under systemd.
 func agentLog(w io.Writer) *slog.Logger {
-	journal := os.Getenv("JOURNAL_STREAM") != "" && !isTerminal(w)
+	journal := os.Getenv("JOURNAL_STREAM") != "" && !page.IsTerminal(w)
 	return slog.New(slog.NewTextHandler(w, &slog.HandlerOptions{ReplaceAttr: func(_ []string, a slog.Attr) slog.Attr {
 		if journal && a.Key == slog.TimeKey {
 			return slog.Attr{}

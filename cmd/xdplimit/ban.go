@@ -9,6 +9,7 @@ import (
 	"go4.org/netipx"
 
 	"github.com/xdplimit/xdplimit/control"
+	"github.com/xdplimit/xdplimit/control/page"
 	"github.com/xdplimit/xdplimit/policy"
 )
 
@@ -126,9 +127,9 @@ func readBanSources(args, files []string) ([]netipx.IPRange, []netip.Prefix, err
 func describeSources(sources []netip.Prefix) string {
 	const mostNamed = 5
 	if len(sources) > mostNamed {
-		return plural(len(sources), "source")
+		return page.Plural(len(sources), "source")
 	}
-	return joinWords(sources, describeSource)
+	return page.Join(sources, describeSource)
 }
 
 func describeSource(source netip.Prefix) string {

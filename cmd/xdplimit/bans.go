@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/xdplimit/xdplimit/control"
+	"github.com/xdplimit/xdplimit/control/page"
 )
 
 func init() { register(groupBlock, newBansCommand) }
@@ -31,7 +32,7 @@ func newBansCommand() *cobra.Command {
 				return nil
 			}
 			out := bufio.NewWriter(cmd.OutOrStdout())
-			printTable(out, "", banRows(bans))
+			page.Table(out, "", banRows(bans))
 			return out.Flush()
 		})
 	}
@@ -43,7 +44,7 @@ func banRows(bans []control.Ban) [][]string {
 	for _, ban := range bans {
 		ends, from := "never", "the host"
 		if !ban.Until.IsZero() {
-			ends = formatSpan(time.Until(ban.Until))
+			ends = page.Span(time.Until(ban.Until))
 		}
 		if ban.Rule != "" {
 			from = "rule " + ban.Rule

@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/xdplimit/xdplimit/control"
+	"github.com/xdplimit/xdplimit/control/page"
 	"github.com/xdplimit/xdplimit/control/traffic"
 	"github.com/xdplimit/xdplimit/policy"
 )
@@ -43,7 +44,7 @@ It takes every one at low rates, and a random sample of a flood.`,
 		switch {
 		case f.path == "":
 			return policy.Invalidf("there is nowhere to write: give -w FILE, or -w - for a pipe")
-		case f.path == "-" && isTerminal(cmd.OutOrStdout()):
+		case f.path == "-" && page.IsTerminal(cmd.OutOrStdout()):
 			return policy.Invalidf(`a terminal cannot show pcapng: give -w FILE, or add "| tcpdump -nr -"`)
 		}
 		return withLimiter(cmd, func(l *control.Limiter) error { return f.run(cmd, l) })
@@ -63,7 +64,7 @@ func (f *captureFlags) run(cmd *cobra.Command, l *control.Limiter) error {
 	if err != nil {
 		return err
 	}
-	say(cmd, "Capturing up to %s, for at most %s.", plural(f.count, "dropped packet"), policy.FormatDuration(f.length))
+	say(cmd, "Capturing up to %s, for at most %s.", page.Plural(f.count, "dropped packet"), policy.FormatDuration(f.length))
 	ctx, cancel := context.WithTimeout(ctx, f.length)
 	defer cancel()
 	done, err := capture.Write(ctx, out, uint64(f.count))
@@ -73,9 +74,9 @@ func (f *captureFlags) run(cmd *cobra.Command, l *control.Limiter) error {
 	case done.Packets == 0:
 		say(cmd, "Nothing was dropped.")
 	case done.StandFor > done.Packets:
-		say(cmd, "Wrote %s, picked at random from about %s.", plural(done.Packets, "packet"), formatCount(done.StandFor))
+		say(cmd, "Wrote %s, picked at random from about %s.", page.Plural(done.Packets, "packet"), page.Count(done.StandFor))
 	default:
-		say(cmd, "Wrote %s.", plural(done.Packets, "packet"))
+		say(cmd, "Wrote %s.", page.Plural(done.Packets, "packet"))
 	}
 	return nil
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/xdplimit/xdplimit/control"
+	"github.com/xdplimit/xdplimit/control/page"
 	"github.com/xdplimit/xdplimit/policy"
 )
 
@@ -101,21 +102,21 @@ func (c *change) report(o *control.Outcome) error {
 	if *c.json {
 		return printJSON(c.cmd, changeJSON{
 			Changed: changed, Changes: changes, DryRun: c.DryRun, Hash: o.After.Hash(), ConfirmWithin: o.Pending.Seconds(),
-			Interfaces: o.Interfaces, Upgraded: o.Upgraded, ShedRules: shedRules(o.After, o.ShedAfter),
+			Interfaces: o.Interfaces, Upgraded: o.Upgraded, ShedRules: page.ShedRules(o.After, o.ShedAfter),
 		})
 	}
 	out := c.cmd.OutOrStdout()
 	for _, i := range o.Interfaces {
-		fmt.Fprintln(out, safeText(i.Name+": attached, "+describeXDP(i)))
+		fmt.Fprintln(out, page.Safe(i.Name+": attached, "+page.XDP(i)))
 	}
 	if c.DryRun && len(o.Linked) > 0 {
-		fmt.Fprintln(out, safeText(strings.Join(o.Linked, ", ")+": would be attached"))
+		fmt.Fprintln(out, page.Safe(strings.Join(o.Linked, ", ")+": would be attached"))
 	}
 	if o.Upgraded {
 		fmt.Fprintln(out, "program: upgraded in place")
 	}
 	for _, change := range changes {
-		fmt.Fprintln(out, safeText(change.String()))
+		fmt.Fprintln(out, page.Safe(change.String()))
 	}
 	if !changed && len(o.Interfaces) == 0 {
 		fmt.Fprintln(out, "no change")
@@ -128,7 +129,7 @@ func (c *change) remind(o *control.Outcome) {
 	case c.DryRun:
 		say(c.cmd, "This was a dry run: nothing has changed.")
 	case o.Pending > 0:
-		say(c.cmd, "Run \"xdplimit confirm\" within %s, or the change is undone.", formatSpan(o.Pending))
+		say(c.cmd, "Run \"xdplimit confirm\" within %s, or the change is undone.", page.Span(o.Pending))
 	case o.Changed:
 		noteObserving(c.cmd, o.After)
 	}

@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/xdplimit/xdplimit/control"
+	"github.com/xdplimit/xdplimit/control/page"
 	"github.com/xdplimit/xdplimit/policy"
 )
 
@@ -42,7 +43,7 @@ needs no privileges and no running limiter. "-" is the standard input.`,
 			return printJSON(cmd, found)
 		}
 		_, err = fmt.Fprintf(cmd.OutOrStdout(), "%s is valid: %s, %s, %s of kernel memory\n",
-			safeText(args[0]), plural(found.Rules, "rule"), plural(found.ListEntries, "list entry"), formatBytes(found.Memory))
+			page.Safe(args[0]), page.Plural(found.Rules, "rule"), page.Plural(found.ListEntries, "list entry"), page.Bytes(found.Memory))
 		return err
 	}
 	return cmd

@@ -9,6 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/xdplimit/xdplimit/control/page"
 	"github.com/xdplimit/xdplimit/internal/demo"
 )
 
@@ -45,12 +46,12 @@ func runDemo(ctx context.Context, out io.Writer) error {
 		return err
 	}
 	defer stage.Close()
-	colours := paletteFor(out)
+	colours := page.PaletteFor(out)
 	fmt.Fprintf(out, "A server, a client and a flooder, in throwaway network namespaces. In each row\n"+
 		"the client sends %d packets a second and the flooder up to %s, for %s.\n",
-		demo.ClientRate, formatCount(demo.FloodRate), demo.Duration)
+		demo.ClientRate, page.Count(demo.FloodRate), demo.Duration)
 	for i, act := range demo.Script {
-		fmt.Fprintf(out, "\n%s\n\n", colours.bold(fmt.Sprintf("%d. %s", i+1, act.Title)))
+		fmt.Fprintf(out, "\n%s\n\n", colours.Bold(fmt.Sprintf("%d. %s", i+1, act.Title)))
 		fmt.Fprintf(out, "%30s%-26s%s\n", "", "flood that got through", "client that got through")
 		for _, scene := range act.Scenes {
 			result, err := stage.Play(ctx, act, scene)
@@ -66,14 +67,14 @@ func runDemo(ctx context.Context, out io.Writer) error {
 	return nil
 }
 
-func printScene(out io.Writer, colours palette, scene demo.Scene, result demo.Result) {
+func printScene(out io.Writer, colours page.Palette, scene demo.Scene, result demo.Result) {
 	cell := func(tally demo.Tally, wanted bool) string {
 		percent := 100 * float64(tally.Received) / float64(max(tally.Sent, 1))
 		text := fmt.Sprintf("%5.1f%% %6d of %-6d", percent, tally.Received, tally.Sent)
 		if (percent > 50) == wanted {
-			return colours.green(text)
+			return colours.Green(text)
 		}
-		return colours.red(text)
+		return colours.Red(text)
 	}
 	fmt.Fprintf(out, "   %-27s%s   %s\n", scene.Name, cell(result.Flood, false), cell(result.Client, true))
 }

@@ -6,6 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/xdplimit/xdplimit/control"
+	"github.com/xdplimit/xdplimit/control/page"
 )
 
 func init() { register(groupStart, newDetachCommand) }
@@ -23,7 +24,7 @@ the policy, bans and counters. It works on damaged state too.`,
 				return err
 			}
 			for _, i := range detached {
-				fmt.Fprintln(cmd.OutOrStdout(), safeText(i.Name)+": detached")
+				fmt.Fprintln(cmd.OutOrStdout(), page.Safe(i.Name)+": detached")
 			}
 			return nil
 		},

@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/xdplimit/xdplimit/control"
+	"github.com/xdplimit/xdplimit/control/page"
 	"github.com/xdplimit/xdplimit/loader/probe"
 )
 
@@ -54,18 +55,18 @@ type doctorReport struct {
 }
 
 func printFindings(out io.Writer, findings []probe.Finding) {
-	colour := paletteFor(out)
-	paint := map[probe.Level]func(string) string{probe.OK: colour.green, probe.Warning: colour.yellow, probe.Problem: colour.red}
-	fmt.Fprintln(out, colour.bold("host"))
+	colour := page.PaletteFor(out)
+	paint := map[probe.Level]func(string) string{probe.OK: colour.Green, probe.Warning: colour.Yellow, probe.Problem: colour.Red}
+	fmt.Fprintln(out, colour.Bold("host"))
 	heading := ""
 	for _, f := range findings {
 		if f.Interface != heading {
 			heading = f.Interface
-			fmt.Fprintf(out, "\n%s\n", colour.bold(safeText(heading)))
+			fmt.Fprintf(out, "\n%s\n", colour.Bold(page.Safe(heading)))
 		}
-		fmt.Fprintf(out, "  %s  %-12s  %s\n", paint[f.Level](fmt.Sprintf("%-7s", f.Level)), f.Check, oneLine(f.Detail))
+		fmt.Fprintf(out, "  %s  %-12s  %s\n", paint[f.Level](fmt.Sprintf("%-7s", f.Level)), f.Check, page.OneLine(f.Detail))
 		if f.Remedy != "" {
-			fmt.Fprintf(out, "  %-7s  %-12s  %s\n", "", "", colour.bold(oneLine(f.Remedy)))
+			fmt.Fprintf(out, "  %-7s  %-12s  %s\n", "", "", colour.Bold(page.OneLine(f.Remedy)))
 		}
 	}
 }

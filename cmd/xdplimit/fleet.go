@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/xdplimit/xdplimit/control/fleet"
+	"github.com/xdplimit/xdplimit/control/page"
 	"github.com/xdplimit/xdplimit/policy"
 )
 
@@ -83,9 +84,9 @@ func changeFleet(cmd *cobra.Command, asJSON bool, done string, send func(context
 
 func countApplied(o *fleet.Outcome) string {
 	if len(o.Applied) == o.Hosts() {
-		return plural(o.Hosts(), "host")
+		return page.Plural(o.Hosts(), "host")
 	}
-	return fmt.Sprintf("%d of %s", len(o.Applied), plural(o.Hosts(), "host"))
+	return fmt.Sprintf("%d of %s", len(o.Applied), page.Plural(o.Hosts(), "host"))
 }
 
 // judgeOutcome names the hosts that lack a change, and fails unless they are only silent.

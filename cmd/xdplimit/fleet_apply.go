@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/xdplimit/xdplimit/control/fleet"
+	"github.com/xdplimit/xdplimit/control/page"
 	"github.com/xdplimit/xdplimit/policy"
 )
 
@@ -73,7 +74,7 @@ func applyToFleet(ctx context.Context, f *fleet.Fleet, p *policy.Policy, c *chan
 		say(c.cmd, "This was a dry run: nothing has changed, and no host was asked.")
 		return err
 	case c.ConfirmWithin > 0:
-		say(c.cmd, "Run \"xdplimit fleet confirm\" within %s, or the change is undone.", formatSpan(time.Until(deadline)))
+		say(c.cmd, "Run \"xdplimit fleet confirm\" within %s, or the change is undone.", page.Span(time.Until(deadline)))
 	}
 	return errors.Join(err, judgeOutcome(c.cmd, f, result.Hosts))
 }
@@ -94,10 +95,10 @@ func driftedHosts(ctx context.Context, f *fleet.Fleet, hash string) (names []str
 func printFleetChange(cmd *cobra.Command, result fleetChangeJSON) {
 	out := cmd.OutOrStdout()
 	for _, change := range result.Changes {
-		fmt.Fprintln(out, safeText(change.String()))
+		fmt.Fprintln(out, page.Safe(change.String()))
 	}
 	if len(result.Drifted) > 0 {
-		fmt.Fprintln(out, safeText("replaces what had drifted on "+nameHosts(result.Drifted)))
+		fmt.Fprintln(out, page.Safe("replaces what had drifted on "+nameHosts(result.Drifted)))
 	}
 	if !result.Changed {
 		fmt.Fprintln(out, "no change to the fleet's policy")

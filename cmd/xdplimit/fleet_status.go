@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/xdplimit/xdplimit/control/fleet"
+	"github.com/xdplimit/xdplimit/control/page"
 	"github.com/xdplimit/xdplimit/policy"
 )
 
@@ -42,32 +43,32 @@ heaviest sources.`,
 }
 
 func printFleet(out io.Writer, s *fleet.Status) {
-	colour := paletteFor(out)
-	fmt.Fprintf(out, "%s %s, %s\n", colour.bold("fleet:"), safeText(s.Fleet), plural(len(s.Hosts), "host"))
+	colour := page.PaletteFor(out)
+	fmt.Fprintf(out, "%s %s, %s\n", colour.Bold("fleet:"), page.Safe(s.Fleet), page.Plural(len(s.Hosts), "host"))
 	fmt.Fprintln(out, "  policy:", cmp.Or(s.Policy, "none, so each host has its own"))
 	if p := s.Pending; p != nil {
-		fmt.Fprintln(out, colour.yellow(fmt.Sprintf("  pending: %s, undone in %s without \"xdplimit fleet confirm\"",
+		fmt.Fprintln(out, colour.Yellow(fmt.Sprintf("  pending: %s, undone in %s without \"xdplimit fleet confirm\"",
 			p.Policy, formatSeconds(p.SecondsLeft))))
 	}
 	if s.Bans > 0 {
-		fmt.Fprintln(out, "  bans:", formatCount(s.Bans))
+		fmt.Fprintln(out, "  bans:", page.Count(s.Bans))
 	}
 	if len(s.Hosts) == 0 {
 		return
 	}
 	rows := [][]string{{"host", "heard", "policy", "state"}}
 	for _, h := range s.Hosts {
-		rows = append(rows, []string{safeText(h.Name), formatSeconds(h.Heard) + " ago", safeText(h.Policy), hostState(h)})
+		rows = append(rows, []string{page.Safe(h.Name), formatSeconds(h.Heard) + " ago", page.Safe(h.Policy), hostState(h)})
 	}
 	fmt.Fprintln(out)
-	printTable(out, "  ", rows)
+	page.Table(out, "  ", rows)
 	for _, b := range sharedBuckets(s.Hosts) {
 		b.print(out, colour)
 	}
 }
 
 func formatSeconds(seconds float64) string {
-	return formatSpan(time.Duration(seconds * float64(time.Second)))
+	return page.Span(time.Duration(seconds * float64(time.Second)))
 }
 
 func hostState(h fleet.Host) string {
@@ -75,7 +76,7 @@ func hostState(h fleet.Host) string {
 	case h.Silent:
 		return "silent"
 	case h.Refusal != "":
-		return "refused: " + oneLine(h.Refusal)
+		return "refused: " + page.OneLine(h.Refusal)
 	case h.Drifted:
 		return "drifted"
 	}
@@ -100,7 +101,7 @@ func sharedBuckets(hosts []fleet.Host) []*sharedBucket {
 			name := fleet.Share{Limit: s.Limit, Source: s.Source, Rate: s.Rate}
 			b := cmp.Or(byName[name], &sharedBucket{total: name})
 			b.total.Demand, b.total.Admitted = b.total.Demand+s.Demand, b.total.Admitted+s.Admitted
-			b.rows = append(b.rows, []string{safeText(h.Name), b.rate(s.Demand), b.rate(s.Admitted), formatCount(100*s.Fraction) + "%"})
+			b.rows = append(b.rows, []string{page.Safe(h.Name), b.rate(s.Demand), b.rate(s.Admitted), page.Count(100*s.Fraction) + "%"})
 			byName[name] = b
 		}
 	}
@@ -120,9 +121,9 @@ func sharedBuckets(hosts []fleet.Host) []*sharedBucket {
 
 func (b *sharedBucket) rate(perSecond float64) string {
 	if b.total.Limit.Unit == policy.Bytes {
-		return formatBitRate(perSecond)
+		return page.BitRate(perSecond)
 	}
-	return formatCount(perSecond) + "/s"
+	return page.Count(perSecond) + "/s"
 }
 
 func (b *sharedBucket) title() string {
@@ -133,12 +134,12 @@ func (b *sharedBucket) title() string {
 	if b.total.Source.IsValid() {
 		title += fmt.Sprintf(", %s %s", b.total.Limit.Per, describeSource(b.total.Source))
 	}
-	return safeText(title) + ": " + b.rate(b.total.Rate)
+	return page.Safe(title) + ": " + b.rate(b.total.Rate)
 }
 
-func (b *sharedBucket) print(out io.Writer, colour palette) {
-	fmt.Fprintf(out, "\n%s\n", colour.bold(b.title()))
-	printTable(out, "  ", slices.Concat(
+func (b *sharedBucket) print(out io.Writer, colour page.Palette) {
+	fmt.Fprintf(out, "\n%s\n", colour.Bold(b.title()))
+	page.Table(out, "  ", slices.Concat(
 		[][]string{{"host", "demand", "admitted", "share"}}, b.rows,
 		[][]string{{"all", b.rate(b.total.Demand), b.rate(b.total.Admitted)}},
 	))

@@ -1,6 +1,6 @@
 // Command xdplimit limits the rate of incoming traffic in the network driver.
 //
-// This package holds flags and printing only, in a file for each command.
+// This package holds flags and wiring only, in a file for each command.
 package main
 
 import (
@@ -15,6 +15,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/xdplimit/xdplimit/control"
+	"github.com/xdplimit/xdplimit/control/page"
 	"github.com/xdplimit/xdplimit/policy"
 )
 
@@ -46,7 +47,7 @@ func execute(root *cobra.Command) int {
 		err = policy.Invalidf("%w: see \"%s --help\"", err, cmd.CommandPath())
 	}
 	if !errors.Is(err, errReported) {
-		fmt.Fprintln(root.ErrOrStderr(), "xdplimit:", oneLine(describeError(err)))
+		fmt.Fprintln(root.ErrOrStderr(), "xdplimit:", page.OneLine(describeError(err)))
 	}
 	return exitStatus(err)
 }

@@ -7,6 +7,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/xdplimit/xdplimit/control/page"
 )
 
 // progress reads a file, and says how far it has come if that takes a while:
@@ -38,7 +40,7 @@ func (p *progress) stop() {
 func (p *progress) report(messages io.Writer) {
 	const clearLine = "\r\x1b[K"
 	every, format := 5*time.Second, "%s\n"
-	if isTerminal(messages) {
+	if page.IsTerminal(messages) {
 		every, format = 500*time.Millisecond, clearLine+"%s"
 		defer fmt.Fprint(messages, clearLine)
 	}
@@ -56,9 +58,9 @@ func (p *progress) describe(taken time.Duration) string {
 	read := p.read.Load()
 	info, err := p.file.Stat()
 	if err != nil || !info.Mode().IsRegular() || read == 0 || read > info.Size() {
-		return "Read " + formatBytes(read) + "."
+		return "Read " + page.Bytes(read) + "."
 	}
 	share := float64(read) / float64(info.Size())
 	left := time.Duration(float64(taken)/share) - taken
-	return fmt.Sprintf("Read %d%% of %s, about %s left.", int(100*share), formatBytes(info.Size()), formatSpan(left))
+	return fmt.Sprintf("Read %d%% of %s, about %s left.", int(100*share), page.Bytes(info.Size()), page.Span(left))
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/xdplimit/xdplimit/control"
+	"github.com/xdplimit/xdplimit/control/page"
 	"github.com/xdplimit/xdplimit/control/replay"
 	"github.com/xdplimit/xdplimit/policy"
 )
@@ -87,7 +88,7 @@ func (f *replayFlags) options() (o replay.Options, err error) {
 
 func openCapture(path string) (*os.File, error) {
 	if path == "-" {
-		if isTerminal(os.Stdin) {
+		if page.IsTerminal(os.Stdin) {
 			return nil, policy.Invalidf(`the standard input is a terminal: name a file, or pipe one in, as in "tcpdump -w - | xdplimit replay -"`)
 		}
 		return os.Stdin, nil
@@ -126,12 +127,16 @@ func (f *replayFlags) replay(cmd *cobra.Command, capture *os.File, o replay.Opti
 }
 
 func (f *replayFlags) print(cmd *cobra.Command, report *replay.Report) error {
-	defer noteOddities(cmd, report)
+	defer func() {
+		for _, note := range page.Oddities(report) {
+			say(cmd, "%s", note)
+		}
+	}()
 	switch {
 	case *f.asJSON:
 		return printJSON(cmd, report)
 	case f.verdicts != "-":
-		printReplay(cmd.OutOrStdout(), report)
+		page.Replay(cmd.OutOrStdout(), report)
 	}
 	return nil
 }

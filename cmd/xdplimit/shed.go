@@ -3,12 +3,12 @@ package main
 import (
 	"cmp"
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/xdplimit/xdplimit/control"
+	"github.com/xdplimit/xdplimit/control/page"
 	"github.com/xdplimit/xdplimit/policy"
 )
 
@@ -36,9 +36,9 @@ admin_ports still pass. Shedding outlasts "apply", until "shed off".`,
 				return err
 			}
 			if !*c.json && priority != "" {
-				fmt.Fprintln(cmd.OutOrStdout(), "switched off:", describeShed(outcome.After, priority))
+				fmt.Fprintln(cmd.OutOrStdout(), "switched off:", page.Shed(outcome.After, priority))
 			} else if !*c.json && outcome.Changed {
-				fmt.Fprintln(cmd.OutOrStdout(), "switched on:", describeShed(outcome.After, outcome.ShedBefore))
+				fmt.Fprintln(cmd.OutOrStdout(), "switched on:", page.Shed(outcome.After, outcome.ShedBefore))
 			}
 			return c.report(outcome)
 		})
@@ -47,20 +47,3 @@ admin_ports still pass. Shedding outlasts "apply", until "shed off".`,
 }
 
 func shedWord(priority policy.Priority) string { return cmp.Or(string(priority), "off") }
-
-func shedRules(p *policy.Policy, shed policy.Priority) (names []string) {
-	for _, rule := range p.Rules {
-		if rule.Priority.ShedBy(shed) && !rule.Drop {
-			names = append(names, rule.Name)
-		}
-	}
-	return names
-}
-
-func describeShed(p *policy.Policy, shed policy.Priority) string {
-	names := shedRules(p, shed)
-	if policy.Normal.ShedBy(shed) && !slices.ContainsFunc(p.Rules, func(r policy.Rule) bool { return r.MatchesEverything() }) {
-		names = append(names, "traffic that matches no rule")
-	}
-	return cmp.Or(strings.Join(names, ", "), fmt.Sprintf("nothing, since no rule has %s priority", shed))
-}

@@ -1,14 +1,13 @@
 package main
 
 import (
-	"fmt"
 	"os"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/xdplimit/xdplimit/control"
+	"github.com/xdplimit/xdplimit/control/page"
 	"github.com/xdplimit/xdplimit/control/traffic"
 	"github.com/xdplimit/xdplimit/policy"
 )
@@ -48,7 +47,7 @@ that and exits.`,
 }
 
 func (f *topFlags) run(cmd *cobra.Command, l *control.Limiter) error {
-	live := !f.once && !*f.asJSON && isTerminal(cmd.OutOrStdout()) && os.Getenv("TERM") != "dumb"
+	live := !f.once && !*f.asJSON && page.IsTerminal(cmd.OutOrStdout()) && os.Getenv("TERM") != "dumb"
 	if live {
 		f.rows = traffic.MaxTalkers
 	}
@@ -58,7 +57,7 @@ func (f *topFlags) run(cmd *cobra.Command, l *control.Limiter) error {
 	}
 	defer monitor.Close()
 	if live {
-		return showLive(cmd, monitor)
+		return page.LiveTop(cmd.Context(), cmd.OutOrStdout(), monitor)
 	}
 	snapshot, err := monitor.Window(cmd.Context())
 	switch {
@@ -67,9 +66,8 @@ func (f *topFlags) run(cmd *cobra.Command, l *control.Limiter) error {
 	case *f.asJSON:
 		return printJSON(cmd, snapshot)
 	}
-	page := topPage{Snapshot: snapshot, colour: paletteFor(cmd.OutOrStdout())}
-	_, err = fmt.Fprintln(cmd.OutOrStdout(), strings.Join(page.whole(), "\n"))
-	return err
+	page.Top(cmd.OutOrStdout(), snapshot)
+	return nil
 }
 
 func parseWindow(text string) (time.Duration, error) {

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/xdplimit/xdplimit/control/page"
 	"github.com/xdplimit/xdplimit/control/traffic"
 	"github.com/xdplimit/xdplimit/control/why"
 	"github.com/xdplimit/xdplimit/maps"
@@ -14,16 +15,16 @@ import (
 )
 
 func printAnswer(out io.Writer, a *why.Answer) {
-	colour := paletteFor(out)
-	paint := colour.green
+	colour := page.PaletteFor(out)
+	paint := colour.Green
 	if a.Verdict == "drop" {
-		paint = colour.red
+		paint = colour.Red
 	} else if a.Observed {
-		paint = colour.yellow
+		paint = colour.Yellow
 	}
 	fmt.Fprintf(out, "%s %s\n", paint(fmt.Sprintf("%s (%s):", a.Verdict, a.Reason)), describePacket(&a.Packet))
 	for _, sentence := range explainAnswer(a) {
-		fmt.Fprintln(out, "  "+strings.ReplaceAll(wrap(safeText(sentence), 78), "\n", "\n  "))
+		fmt.Fprintln(out, "  "+strings.ReplaceAll(page.Wrap(page.Safe(sentence), 78), "\n", "\n  "))
 	}
 	for _, other := range a.Elsewhere {
 		fmt.Fprintln(out, "\nUnder rule "+other.Rule+":")
@@ -55,13 +56,13 @@ func explainAnswer(a *why.Answer) (sentences []string) {
 	if a.Reason.Drops() && len(a.Limits) > 0 {
 		limit := a.Limits[0].Limit
 		add(a.Offered > 0, "The source is sending about %s a second, and %s of them find no room.",
-			plural(a.Offered, "packet"), formatShare(a.Refused, 1))
+			page.Plural(a.Offered, "packet"), page.Share(a.Refused, 1))
 		add(a.Offered == 0 && a.Refused < 1, "That comes and goes: it was so for %s of the last tenth of a second.",
-			formatShare(a.Refused, 1))
+			page.Share(a.Refused, 1))
 		add(limit.Per != policy.PerSource && limit.Algorithm == policy.TokenBucket && rankWords[a.Rank] != "", "%s",
 			rankWords[a.Rank])
 	}
-	add(a.Delay > 0, "It would wait %s in the leaky bucket's queue.", formatDelay(a.Delay))
+	add(a.Delay > 0, "It would wait %s in the leaky bucket's queue.", page.Delay(a.Delay))
 	add(a.Observed, "Observe mode only counts this drop, so the packet passes.")
 	add(remedy != "", "%s", remedy)
 	return sentences
@@ -124,7 +125,7 @@ func describeBan(a *why.Answer) string {
 	until := "with no end"
 	if !a.Ban.Until.IsZero() {
 		until = fmt.Sprintf("until %s, which is in %s",
-			a.Ban.Until.Format(time.DateTime+" MST"), formatSpan(time.Until(a.Ban.Until)))
+			a.Ban.Until.Format(time.DateTime+" MST"), page.Span(time.Until(a.Ban.Until)))
 	}
 	if rule := a.Status.Policy.Rule(a.Rule); rule != nil && rule.Ban != nil {
 		return fmt.Sprintf("Rule %s has banned %s %s. It bans a source %s.",

@@ -1,8 +1,9 @@
-package main
+package page
 
 import (
 	"cmp"
 	"fmt"
+	"io"
 	"math"
 	"slices"
 	"strings"
@@ -19,8 +20,14 @@ import (
 type topPage struct {
 	*traffic.Snapshot
 	history []traffic.Verdicts // a second each
-	colour  palette
+	colour  Palette
 	bits    bool // rather than packets, in the graphs and the rules
+}
+
+// Top prints one snapshot.
+func Top(out io.Writer, s *traffic.Snapshot) {
+	p := topPage{Snapshot: s, colour: PaletteFor(out)}
+	fmt.Fprintln(out, strings.Join(p.whole(), "\n"))
 }
 
 // whole leaves nothing out, and has no graph.
@@ -55,24 +62,24 @@ func (p *topPage) screen(width, height int, keys string) []string {
 }
 
 func (p *topPage) summary() []string {
-	title := p.colour.bold("xdplimit") + " on " + joinWords(p.Interfaces, func(i control.Interface) string {
+	title := p.colour.Bold("xdplimit") + " on " + Join(p.Interfaces, func(i control.Interface) string {
 		if i.Gone {
-			return safeText(i.Name) + " (gone)"
+			return Safe(i.Name) + " (gone)"
 		}
-		return fmt.Sprintf("%s (%s)", safeText(i.Name), i.XDP)
+		return fmt.Sprintf("%s (%s)", Safe(i.Name), i.XDP)
 	})
 	if p.Mode == policy.Observe {
-		title += "  " + p.colour.yellow("observe mode")
+		title += "  " + p.colour.Yellow("observe mode")
 	}
 	if p.Shed != "" {
-		title += "  " + p.colour.red("shedding "+string(p.Shed))
+		title += "  " + p.colour.Red("shedding "+string(p.Shed))
 	}
 	if len(p.Overloaded) > 0 {
-		title += "  " + p.colour.red("overloaded: "+joinWords(p.Overloaded, func(id policy.LimitID) string { return cmp.Or(id.Rule, "capacity") }))
+		title += "  " + p.colour.Red("overloaded: "+Join(p.Overloaded, func(id policy.LimitID) string { return cmp.Or(id.Rule, "capacity") }))
 	}
 	title += fmt.Sprintf("  %.0fs to %s", p.Seconds, p.Time.Format(time.TimeOnly))
-	passed, dropped := verdictLine(p.colour.green("passed  "), p.Passed)+p.reasons(false), verdictLine(p.colour.red("dropped "), p.Dropped)
-	switch observed := verdictLine(p.colour.yellow("observed"), p.Observed); {
+	passed, dropped := verdictLine(p.colour.Green("passed  "), p.Passed)+p.reasons(false), verdictLine(p.colour.Red("dropped "), p.Dropped)
+	switch observed := verdictLine(p.colour.Yellow("observed"), p.Observed); {
 	case p.Observed.Packets == 0:
 		return []string{title, passed, dropped + p.reasons(true)}
 	case p.Dropped.Packets == 0:
@@ -83,7 +90,7 @@ func (p *topPage) summary() []string {
 }
 
 func verdictLine(name string, rate traffic.Rate) string {
-	return fmt.Sprintf("%s %6s/s %12s   ", name, formatCount(rate.Packets), formatBitRate(rate.Bytes))
+	return fmt.Sprintf("%s %6s/s %12s   ", name, Count(rate.Packets), BitRate(rate.Bytes))
 }
 
 func (p *topPage) reasons(drops bool) string {
@@ -107,11 +114,11 @@ func (p *topPage) graphs(rows, width int) []string {
 		passed[at] = p.amount(v.Passed.Packets, v.Passed.Bytes)
 		refused[at] = p.amount(v.Dropped.Packets+v.Observed.Packets, v.Dropped.Bytes+v.Observed.Bytes)
 	}
-	name, paint := "dropped", p.colour.red
+	name, paint := "dropped", p.colour.Red
 	if p.Observed.Packets > 0 && p.Dropped.Packets == 0 {
-		name, paint = "observed", p.colour.yellow
+		name, paint = "observed", p.colour.Yellow
 	}
-	return slices.Concat(drawGraph("passed", passed, rows, 1, p.colour.green), drawGraph(name, refused, rows, 1, paint))
+	return slices.Concat(drawGraph("passed", passed, rows, 1, p.colour.Green), drawGraph(name, refused, rows, 1, paint))
 }
 
 // ruleTable keeps the policy's order unless some rules must be left out.
@@ -129,14 +136,14 @@ func (p *topPage) ruleTable(most, width int) []string {
 	}
 	rows := [][]string{{title, "PASS" + unit, "DROP" + unit, "SOURCES", "EACH: MEDIAN", "P99", "PEAK"}}
 	for _, rule := range rules {
-		dropped := formatCount(p.amount(rule.Dropped.Packets, rule.Dropped.Bytes))
+		dropped := Count(p.amount(rule.Dropped.Packets, rule.Dropped.Bytes))
 		if rule.Observed.Packets > rule.Dropped.Packets {
-			dropped = "(" + formatCount(p.amount(rule.Observed.Packets, rule.Observed.Bytes)) + ")"
+			dropped = "(" + Count(p.amount(rule.Observed.Packets, rule.Observed.Bytes)) + ")"
 		}
 		name := shorten(rule.Name, max(width-60, 12))
-		rows = append(rows, append([]string{name, formatCount(p.amount(rule.Passed.Packets, rule.Passed.Bytes)), dropped}, p.perSourceCells(rule.PerSource)...))
+		rows = append(rows, append([]string{name, Count(p.amount(rule.Passed.Packets, rule.Passed.Bytes)), dropped}, p.perSourceCells(rule.PerSource)...))
 	}
-	return p.columns(rows)
+	return p.colour.Figures(rows)
 }
 
 // perSourceCells marks what a sample cannot vouch for.
@@ -146,7 +153,7 @@ func (p *topPage) perSourceCells(s *traffic.PerSource) []string {
 	}
 	const enoughSamples = 16
 	cell := func(packets, bytes uint64) string {
-		text := formatCount(p.amount(float64(packets), float64(bytes)))
+		text := Count(p.amount(float64(packets), float64(bytes)))
 		switch {
 		case s.PacketsOneIn == 1:
 			return text
@@ -155,7 +162,7 @@ func (p *topPage) perSourceCells(s *traffic.PerSource) []string {
 		}
 		return "~" + text
 	}
-	sources := formatCount(s.Sources)
+	sources := Count(s.Sources)
 	if s.PacketsOneIn > 1 {
 		sources = "≥" + sources
 	} else if s.SourcesOneIn > 1 {
@@ -184,10 +191,10 @@ func (p *topPage) talkerTable(list talkerList, most, columns int) []string {
 	rows := [][]string{[]string{list.title, unit, "DROP", "BITS", "MARGIN"}[:columns]}
 	for _, t := range list.talkers[:min(most, len(list.talkers))] {
 		rows = append(rows, []string{
-			t.Name, formatCount(p.amount(t.Packets, t.Bytes)), formatShare(t.Dropped, t.Packets), formatBitRate(t.Bytes), "±" + formatShare(t.Margin, t.Packets),
+			t.Name, Count(p.amount(t.Packets, t.Bytes)), Share(t.Dropped, t.Packets), BitRate(t.Bytes), "±" + Share(t.Margin, t.Packets),
 		}[:columns])
 	}
-	lines := p.columns(rows)
+	lines := p.colour.Figures(rows)
 	if len(list.talkers) == 0 && p.Sampling.OneIn > 1 {
 		lines = append(lines, "none stands out")
 	}
@@ -215,39 +222,11 @@ func (p *topPage) samplingNote() string {
 	switch s := p.Sampling; {
 	case s.Lost > 0:
 		return fmt.Sprintf("Saw 1 packet in %s, and lost %s of those.",
-			formatCount(math.Round(10*s.OneIn)/10), formatShare(s.Lost, 1))
+			Count(math.Round(10*s.OneIn)/10), Share(s.Lost, 1))
 	case s.OneIn > 1:
-		return fmt.Sprintf("Saw 1 packet in %s: light sources are missed.", formatCount(math.Ceil(s.OneIn)))
+		return fmt.Sprintf("Saw 1 packet in %s: light sources are missed.", Count(math.Ceil(s.OneIn)))
 	}
 	return "Saw every packet."
-}
-
-// columns has a heading, names on the left and figures on the right.
-func (p *topPage) columns(rows [][]string) []string {
-	widths := make([]int, len(rows[0]))
-	for _, row := range rows {
-		for i, cell := range row {
-			widths[i] = max(widths[i], lipgloss.Width(cell))
-		}
-	}
-	lines := make([]string, len(rows))
-	for n, row := range rows {
-		lines[n] = fmt.Sprintf("%-*s", widths[0], row[0])
-		for i := 1; i < len(row); i++ {
-			lines[n] += fmt.Sprintf("  %*s", widths[i], row[i])
-		}
-	}
-	lines[0] = p.colour.bold(lines[0])
-	return lines
-}
-
-// formatShare keeps 0% and 100% for none and all.
-func formatShare(part, whole float64) string {
-	percent := math.Round(100 * part / whole)
-	if part > 0 && part < whole {
-		percent = min(max(percent, 1), 99)
-	}
-	return fmt.Sprintf("%.0f%%", percent)
 }
 
 // shorten is for rules' names, which are ASCII.

@@ -1,4 +1,4 @@
-package main
+package page
 
 import (
 	"fmt"
@@ -28,21 +28,21 @@ func advise(s *control.Status) []string {
 	}
 	add(s.SharedBuckets > 0,
 		`A table has been full, so %s shared a bucket with another source. Limits still held. If those were real clients, raise "sources", as in "xdplimit set --sources 1M".`,
-		plural(s.SharedBuckets, "packet"))
+		Plural(s.SharedBuckets, "packet"))
 	add(s.Newcomers >= thinFlood && len(s.Policy.Capacity) == 0 && len(s.Overloaded) == 0,
 		`About %s packets a second pass from sources that each send little. If that is a flood, it is spread too thin for per-source limits: `+
 			`run "xdplimit set --capacity RATE" with what this host can serve, and known clients go first.`,
-		formatCount(s.Newcomers))
+		Count(s.Newcomers))
 	add(s.Queue.Leaks(), `%s that should have waited in the queue passed at once: "xdplimit doctor" says why.`,
-		plural(s.Queue.Skipped, "packet"))
+		Plural(s.Queue.Skipped, "packet"))
 	add(slices.ContainsFunc(s.Shares, func(share control.LiveShare) bool { return share.Lapsed }),
 		"The fleet is giving this host no share, so its limits have fallen back. See that the agent runs with --redis, and read its log.")
 	add(s.DiffersFrom != "" && s.ConfirmBy.IsZero(),
 		`This is not the policy that %s last gave, and a reload or a reboot applies that file. To keep this one, save what "xdplimit policy" prints there, and reload.`,
 		s.DiffersFrom)
-	add(s.Shed != "", `Shedding has switched off %s: "xdplimit shed off" ends that.`, describeShed(s.Policy, s.Shed))
-	add(!s.UndoneAt.IsZero(), "The last change was not confirmed, and was undone %s ago.", formatSpan(time.Since(s.UndoneAt)))
+	add(s.Shed != "", `Shedding has switched off %s: "xdplimit shed off" ends that.`, Shed(s.Policy, s.Shed))
+	add(!s.UndoneAt.IsZero(), "The last change was not confirmed, and was undone %s ago.", Span(time.Since(s.UndoneAt)))
 	add(!s.ConfirmBy.IsZero(), `The last change will be undone in %s, unless you run "xdplimit confirm".`,
-		formatSpan(time.Until(s.ConfirmBy)))
+		Span(time.Until(s.ConfirmBy)))
 	return advice
 }

@@ -1,7 +1,8 @@
-package main
+package page
 
 import (
 	"fmt"
+	"math"
 	"strconv"
 	"strings"
 	"time"
@@ -11,21 +12,21 @@ type number interface {
 	~int | ~int64 | ~uint32 | ~uint64 | ~float64
 }
 
-// formatCount prints a count to three digits: 950, 12.3k, 4.56M.
-func formatCount[N number](n N) string {
+// Count prints a count to three digits: 950, 12.3k, 4.56M.
+func Count[N number](n N) string {
 	if n < 9999 && n >= 100 {
 		return fmt.Sprintf("%.0f", float64(n))
 	}
 	return scale(float64(n), 1000, "", "k", "M", "G", "T", "P")
 }
 
-// formatBytes prints a size to three digits: 540 B, 12.3 MiB.
-func formatBytes[N number](n N) string {
+// Bytes prints a size to three digits: 540 B, 12.3 MiB.
+func Bytes[N number](n N) string {
 	return scale(float64(n), 1024, " B", " KiB", " MiB", " GiB", " TiB", " PiB")
 }
 
-// formatBitRate prints bytes a second as bits: 12.3 Mbit/s.
-func formatBitRate(bytesPerSecond float64) string {
+// BitRate prints bytes a second as bits: 12.3 Mbit/s.
+func BitRate(bytesPerSecond float64) string {
 	return scale(8*bytesPerSecond, 1000, " bit/s", " kbit/s", " Mbit/s", " Gbit/s", " Tbit/s")
 }
 
@@ -44,8 +45,8 @@ func scale(value, step float64, suffixes ...string) string {
 	return strings.TrimSuffix(strings.TrimRight(text, "0"), ".") + suffixes[0]
 }
 
-// formatSpan prints a length of time in its two largest units: 45s, 9m58s, 3d4h.
-func formatSpan(d time.Duration) string {
+// Span prints a length of time in its two largest units: 45s, 9m58s, 3d4h.
+func Span(d time.Duration) string {
 	const minute, hour, day = 60, 60 * 60, 24 * 60 * 60
 	pair := func(big int64, bigUnit string, small int64, smallUnit string) string {
 		if small == 0 {
@@ -65,13 +66,30 @@ func formatSpan(d time.Duration) string {
 	}
 }
 
-// plural prints a count with its noun: 1 rule, 12.3k rules.
-func plural[N number](n N, noun string) string {
+// Plural prints a count with its noun: 1 rule, 12.3k rules.
+func Plural[N number](n N, noun string) string {
 	if n == 1 {
 		return "1 " + noun
 	}
 	if stem, ok := strings.CutSuffix(noun, "y"); ok {
 		noun = stem + "ie"
 	}
-	return formatCount(n) + " " + noun + "s"
+	return Count(n) + " " + noun + "s"
+}
+
+// Delay prints a time that may be far below a second: 250µs, 1.5s, 9m58s.
+func Delay(d time.Duration) string {
+	if d >= time.Minute || d == 0 {
+		return Span(d)
+	}
+	return scale(float64(d), 1000, "ns", "µs", "ms", "s")
+}
+
+// Share prints a percentage. It keeps 0% and 100% for none and all.
+func Share(part, whole float64) string {
+	percent := math.Round(100 * part / whole)
+	if part > 0 && part < whole {
+		percent = min(max(percent, 1), 99)
+	}
+	return fmt.Sprintf("%.0f%%", percent)
 }

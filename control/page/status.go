@@ -1,4 +1,4 @@
-package main
+package page
 
 import (
 	"cmp"
@@ -14,14 +14,16 @@ import (
 
 // statusPage prints a report for people. Empty fields are left out.
 type statusPage struct {
-	*statusReport
+	*StatusReport
 	out    io.Writer
-	colour palette
+	colour Palette
 }
 
-func (p *statusPage) print() {
+// Status prints a report.
+func Status(out io.Writer, r *StatusReport) {
+	p := &statusPage{r, out, PaletteFor(out)}
 	for _, i := range p.Interfaces {
-		fmt.Fprintf(p.out, "%s %s, %s\n", p.colour.bold("interface:"), p.colour.green(safeText(i.Name)), safeText(describeXDP(i)))
+		fmt.Fprintf(p.out, "%s %s, %s\n", p.colour.Bold("interface:"), p.colour.Green(Safe(i.Name)), Safe(XDP(i)))
 	}
 	p.printTally(p.Tally)
 	p.printPolicy()
@@ -29,17 +31,17 @@ func (p *statusPage) print() {
 		p.printRule(&p.Policy.Rules[i], p.Rules[i].Tally)
 	}
 	for _, advice := range p.Advice {
-		fmt.Fprintf(p.out, "\n%s\n", p.colour.yellow(wrap(safeText(advice), 80)))
+		fmt.Fprintf(p.out, "\n%s\n", p.colour.Yellow(Wrap(Safe(advice), 80)))
 	}
 }
 
 func (p *statusPage) heading(kind, name string) {
-	fmt.Fprintf(p.out, "\n%s %s\n", p.colour.bold(kind+":"), p.colour.green(safeText(name)))
+	fmt.Fprintf(p.out, "\n%s %s\n", p.colour.Bold(kind+":"), p.colour.Green(Safe(name)))
 }
 
 func (p *statusPage) field(name, value string) {
 	if value != "" {
-		fmt.Fprintf(p.out, "  %s %s\n", p.colour.bold(name+":"), value)
+		fmt.Fprintf(p.out, "  %s %s\n", p.colour.Bold(name+":"), value)
 	}
 }
 
@@ -47,19 +49,19 @@ func (p *statusPage) printPolicy() {
 	p.heading("policy", describeOrigin(p.Status))
 	p.field("mode", p.describeMode(p.Mode))
 	p.printLimits("capacity", "", p.Policy.Capacity)
-	p.field("allow", safeText(p.Policy.Allow.String()))
-	p.field("deny", safeText(p.Policy.Deny.String()))
+	p.field("allow", Safe(p.Policy.Allow.String()))
+	p.field("deny", Safe(p.Policy.Deny.String()))
 	if p.Bans != (control.BanCounts{}) {
-		p.field("bans", fmt.Sprintf("%s by hand, %s automatic", formatCount(p.Bans.ByHand), formatCount(p.Bans.Automatic)))
+		p.field("bans", fmt.Sprintf("%s by hand, %s automatic", Count(p.Bans.ByHand), Count(p.Bans.Automatic)))
 	}
 }
 
 func (p *statusPage) printRule(rule *policy.Rule, tally control.Tally) {
 	p.heading("rule", rule.Name)
-	p.field("matches", safeText(rule.Conditions()))
+	p.field("matches", Safe(rule.Conditions()))
 	switch {
 	case rule.Priority.ShedBy(p.Shed) && !rule.Drop:
-		p.field("priority", string(rule.Priority)+", "+p.colour.red("shed"))
+		p.field("priority", string(rule.Priority)+", "+p.colour.Red("shed"))
 	case rule.Priority != policy.Normal:
 		p.field("priority", string(rule.Priority))
 	}
@@ -76,7 +78,7 @@ func (p *statusPage) printRule(rule *policy.Rule, tally control.Tally) {
 
 func (p *statusPage) describeMode(mode policy.Mode) string {
 	if mode == policy.Observe {
-		return p.colour.yellow("observe, so drops are only counted")
+		return p.colour.Yellow("observe, so drops are only counted")
 	}
 	return string(mode)
 }
@@ -88,7 +90,7 @@ func (p *statusPage) printLimits(name, rule string, limits []policy.Limit) {
 			text += fmt.Sprintf(", %.3g%% of it here", 100*p.Shares[at].Fraction)
 		}
 		if slices.Contains(p.Overloaded, id) {
-			text += ", " + p.colour.red("overloaded")
+			text += ", " + p.colour.Red("overloaded")
 		}
 		p.field(name, text)
 	}
@@ -124,7 +126,7 @@ func describeCount(c control.Count) string {
 	if c.Packets == 0 {
 		return "nothing"
 	}
-	return plural(c.Packets, "packet") + ", " + formatBytes(c.Bytes)
+	return Plural(c.Packets, "packet") + ", " + Bytes(c.Bytes)
 }
 
 // describeReasons lists the reasons for dropping or for passing, the largest first.
@@ -132,10 +134,11 @@ func describeReasons[T any](amounts map[control.Reason]T, packets func(T) float6
 	of := func(r control.Reason) float64 { return packets(amounts[r]) }
 	reasons := slices.DeleteFunc(slices.Sorted(maps.Keys(amounts)), func(r control.Reason) bool { return r.Drops() != drops })
 	slices.SortStableFunc(reasons, func(a, b control.Reason) int { return cmp.Compare(of(b), of(a)) })
-	return joinWords(reasons, func(r control.Reason) string { return string(r) + " " + formatCount(of(r)) })
+	return Join(reasons, func(r control.Reason) string { return string(r) + " " + Count(of(r)) })
 }
 
-func describeXDP(i control.Interface) string {
+// XDP says how an interface is attached.
+func XDP(i control.Interface) string {
 	switch {
 	case i.Gone:
 		return "gone"
@@ -155,7 +158,7 @@ func describeOrigin(s *control.Status) string {
 	case control.FromFleet:
 		text = "from fleet " + text
 	}
-	text += ", applied " + formatSpan(time.Since(s.Origin.Time)) + " ago"
+	text += ", applied " + Span(time.Since(s.Origin.Time)) + " ago"
 	if s.Drifted {
 		text += ", changed by hand since"
 	}

@@ -1,4 +1,4 @@
-package main
+package page
 
 import (
 	"fmt"
@@ -64,7 +64,7 @@ func TestTopPutsReasonsBesideTheirVerdict(t *testing.T) {
 }
 
 func TestAGraphShowsAnythingAboveZero(t *testing.T) {
-	got := strings.Join(drawGraph("passed", []float64{1000, 0, 1, 750}, 2, 1, palette(false).green), "\n")
+	got := strings.Join(drawGraph("passed", []float64{1000, 0, 1, 750}, 2, 1, Palette(false).Green), "\n")
 	const want = "passed    1000┤█  ▄\n" +
 		"              │█ ▁█"
 	if got != want {

@@ -1,14 +1,14 @@
-package main
+package page
 
 import (
 	"context"
 	"errors"
+	"io"
 	"strings"
 	"sync"
 	"sync/atomic"
 
 	tea "charm.land/bubbletea/v2"
-	"github.com/spf13/cobra"
 
 	"github.com/xdplimit/xdplimit/control/traffic"
 )
@@ -26,10 +26,11 @@ type liveTop struct {
 	err           error
 }
 
-func showLive(cmd *cobra.Command, monitor *traffic.Monitor) error {
-	view := &liveTop{shown: topPage{colour: paletteFor(cmd.OutOrStdout())}}
-	program := tea.NewProgram(view, tea.WithOutput(cmd.OutOrStdout()), tea.WithFPS(10))
-	ctx, cancel := context.WithCancel(cmd.Context())
+// LiveTop fills the terminal with a monitor's snapshots until the user quits.
+func LiveTop(ctx context.Context, out io.Writer, monitor *traffic.Monitor) error {
+	view := &liveTop{shown: topPage{colour: PaletteFor(out)}}
+	program := tea.NewProgram(view, tea.WithOutput(out), tea.WithFPS(10))
+	ctx, cancel := context.WithCancel(ctx)
 	var watching sync.WaitGroup
 	defer watching.Wait()
 	defer cancel()

@@ -1,4 +1,4 @@
-package main
+package page
 
 import (
 	"fmt"
@@ -30,7 +30,7 @@ func drawGraph(name string, values []float64, rows, barWidth int, paint func(str
 		}
 		margin := fmt.Sprintf("%*s│", graphMargin-1, "")
 		if row == 0 {
-			margin = spread(name, formatCount(top), graphMargin-1) + "┤"
+			margin = spread(name, Count(top), graphMargin-1) + "┤"
 		}
 		lines[row] = margin + paint(strings.TrimRight(bars.String(), " "))
 	}

@@ -1,0 +1,49 @@
+package page
+
+import (
+	"github.com/xdplimit/xdplimit/control"
+	"github.com/xdplimit/xdplimit/policy"
+)
+
+// StatusReport is all that status prints.
+type StatusReport struct {
+	*control.Status
+	Limits []LimitReport     `json:"limits"`
+	Bans   control.BanCounts `json:"bans"`
+	Advice []string          `json:"advice"`
+}
+
+// LimitReport is a limit with its rate and burst worked out.
+type LimitReport struct {
+	policy.LimitID
+	Algorithm policy.Algorithm `json:"algorithm"`
+	Rate      string           `json:"rate"`
+	PerSecond float64          `json:"per_second"`
+	Burst     uint64           `json:"burst,omitempty"`
+}
+
+// ReadStatus gathers a report.
+func ReadStatus(l *control.Limiter) (*StatusReport, error) {
+	status, err := l.Status()
+	if err != nil {
+		return nil, err
+	}
+	r := &StatusReport{Status: status, Limits: []LimitReport{}, Advice: advise(status)}
+	r.addLimits("", status.Policy.Capacity)
+	for _, rule := range status.Policy.Rules {
+		r.addLimits(rule.Name, rule.Limits)
+	}
+	r.Bans, err = l.CountBans()
+	return r, err
+}
+
+func (r *StatusReport) addLimits(rule string, limits []policy.Limit) {
+	for i, id := range policy.LimitIDs(rule, limits) {
+		l := &limits[i]
+		report := LimitReport{LimitID: id, Algorithm: l.Algorithm, Rate: l.Rate.String(), PerSecond: l.Rate.PerSecond()}
+		if l.Algorithm == policy.TokenBucket {
+			report.Burst = l.EffectiveBurst()
+		}
+		r.Limits = append(r.Limits, report)
+	}
+}
