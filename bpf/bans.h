@@ -1,42 +1,9 @@
-/* Bans: by hand for the whole host, and automatic for one rule. Both expire by the clock. */
+/* Automatic bans, which cover one rule and expire by the clock. */
 #pragma once
 
 #include "cpu.h"
 #include "generation.h"
-
-/* From a source to the time its ban ends. The slot is empty while there are none. */
-struct {
-	__uint(type, BPF_MAP_TYPE_ARRAY_OF_MAPS);
-	__uint(max_entries, 1);
-	__type(key, __u32);
-	__array(
-		values, struct {
-			__uint(type, BPF_MAP_TYPE_HASH);
-			__uint(max_entries, 1);
-			__uint(map_flags, BPF_F_NO_PREALLOC);
-			__uint(key_size, sizeof(__u64));
-			__uint(value_size, sizeof(__u64));
-		});
-} bans SEC(".maps");
-
-INLINE void *banned_sources(void)
-{
-	__u32 key = 0;
-
-	return bpf_map_lookup_elem(&bans, &key);
-}
-
-INLINE bool is_banned(const struct packet *p)
-{
-	void *banned = banned_sources();
-	__u64 source, *until;
-
-	if (LIKELY(!banned))
-		return false;
-	source = source_of(p);
-	until = bpf_map_lookup_elem(banned, &source);
-	return until && p->now < *until;
-}
+#include "host_bans.h"
 
 /*
  * An entry of a rule's ban table. It holds the whole source, since a ban must

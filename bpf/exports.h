@@ -3,6 +3,7 @@
 
 #include "control.h"
 #include "counters.h"
+#include "host_bans.h"
 #include "limits.h"
 #include "lists.h"
 #include "queue.h"
@@ -10,6 +11,9 @@
 #include "trial.h"
 
 struct exports {
+	struct ban_entry ban_entry;
+	struct ban_filter ban_filter;
+	struct ban_key ban_key;
 	struct cpu cpu;
 	struct generation generation;
 	struct lease lease;
@@ -22,6 +26,7 @@ struct exports {
 	struct trial trial;
 
 	enum algorithm algorithm;
+	enum ban_hash ban_hash;
 	enum ban_layout ban_layout;
 	enum counter_layout counter_layout;
 	enum dhcp_port dhcp_port;
@@ -29,6 +34,7 @@ struct exports {
 	enum feature feature;
 	enum generation_key generation_key;
 	enum generation_layout generation_layout;
+	enum host_ban_layout host_ban_layout;
 	enum limit_flag limit_flag;
 	enum list_layout list_layout;
 	enum packet_flag packet_flag;

@@ -16,6 +16,7 @@ import (
 //
 // Used for safe lookups in a Collection or CollectionSpec.
 const (
+	objectMapBanFilter         = "ban_filter"
 	objectMapBans              = "bans"
 	objectMapBudgets           = "budgets"
 	objectMapCounters          = "counters"
@@ -81,6 +82,7 @@ type objectProgramSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type objectMapSpecs struct {
+	BanFilter         *ebpf.MapSpec `ebpf:"ban_filter"`
 	Bans              *ebpf.MapSpec `ebpf:"bans"`
 	Budgets           *ebpf.MapSpec `ebpf:"budgets"`
 	Counters          *ebpf.MapSpec `ebpf:"counters"`
@@ -120,6 +122,7 @@ func (o *objectObjects) Close() error {
 //
 // It can be passed to loadObjectObjects or ebpf.CollectionSpec.LoadAndAssign.
 type objectMaps struct {
+	BanFilter         *ebpf.Map `ebpf:"ban_filter"`
 	Bans              *ebpf.Map `ebpf:"bans"`
 	Budgets           *ebpf.Map `ebpf:"budgets"`
 	Counters          *ebpf.Map `ebpf:"counters"`
@@ -134,6 +137,7 @@ type objectMaps struct {
 
 func (m *objectMaps) Close() error {
 	return _ObjectClose(
+		m.BanFilter,
 		m.Bans,
 		m.Budgets,
 		m.Counters,

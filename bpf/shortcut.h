@@ -27,7 +27,7 @@ GLOBAL int prepare_shortcut(struct cpu *cpu)
 	s = &cpu->shortcut;
 	s->ports_below = 0;
 	gen = generation_at(cpu->now);
-	if (!gen || !(gen->features & HAS_SHORTCUT) || banned_sources())
+	if (!gen || !(gen->features & HAS_SHORTCUT))
 		return 0;
 	s->sources = gen->sources;
 	s->limit = gen->limits[0];
@@ -47,7 +47,8 @@ INLINE int finish_shortcut(struct cpu *cpu, struct packet *p)
 		return NO_SHORTCUT;
 	if (UNLIKELY(cpu->probes || p->source_port < FIRST_UNPRIVILEGED_PORT) && can_be_reply(p))
 		return NO_SHORTCUT;
-	if (UNLIKELY(may_be_listed(&s->sources, p->from.hi, p->flags & IS_IPV6)))
+	if (UNLIKELY(may_be_listed(&s->sources, p->from.hi, p->flags & IS_IPV6) ||
+		     may_be_banned(p)))
 		return NO_SHORTCUT;
 	answer = meter_plain_bucket(&s->limit, p, s->clock);
 	v.row = s->row;

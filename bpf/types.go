@@ -4,6 +4,40 @@ package bpf
 
 import "structs"
 
+// struct ban_entry
+type BanEntry struct {
+	_     structs.HostLayout
+	Until uint64
+	Tag   [40]uint8
+}
+
+// struct ban_filter
+type BanFilter struct {
+	_       structs.HostLayout
+	Until   uint64
+	HasWide uint32
+	Entries uint32
+	Lengths [2][3]uint64
+	Narrow  [8192]uint64
+	Wide    [2][1024]uint64
+}
+
+// struct address
+type Address struct {
+	_  structs.HostLayout
+	Hi uint64
+	Lo uint64
+}
+
+// struct ban_key
+type BanKey struct {
+	_      structs.HostLayout
+	Prefix Address
+	Length uint16
+	IPv6   uint16
+	Place  uint32
+}
+
 // struct list_index
 type ListIndex struct {
 	_              structs.HostLayout
@@ -33,13 +67,6 @@ type Ratio struct {
 	_        structs.HostLayout
 	Whole    uint64
 	Fraction uint64
-}
-
-// struct address
-type Address struct {
-	_  structs.HostLayout
-	Hi uint64
-	Lo uint64
 }
 
 // struct limit
@@ -266,6 +293,11 @@ const (
 	LeakyBucket   = 3
 )
 
+// enum ban_hash
+const (
+	BanMultiplier = 11400714819323198485
+)
+
 // enum ban_layout
 const (
 	OffendersPerLine = 4
@@ -320,6 +352,13 @@ const (
 	MaxRuleLimits = 12
 	MaxLimits     = 1542
 	TagBits       = 16
+)
+
+// enum host_ban_layout
+const (
+	BanTagBytes   = 40
+	NarrowBanBits = 19
+	WideBanBits   = 16
 )
 
 // enum limit_flag

@@ -77,7 +77,8 @@ func (l *Limiter) Unban(prefixes []netip.Prefix) error {
 		if err != nil {
 			return err
 		}
-		return l.maps.Unban(live.Generation, sources)
+		_, err = l.maps.LiftBans(live.Generation, sources, "")
+		return err
 	})
 }
 

@@ -3,6 +3,7 @@ package maps
 import (
 	"encoding/binary"
 	"net/netip"
+	"slices"
 
 	"github.com/xdplimit/xdplimit/bpf"
 )
@@ -34,14 +35,7 @@ func prefixMask(bits int) bpf.Address {
 
 const ipv4Source = 0xffffffff << 32
 
-// toSource is source_of of packet.h.
-func toSource(addr netip.Addr) uint64 {
-	if addr.Is4() {
-		return ipv4Source | toAddress(addr).Hi>>32
-	}
-	return toAddress(addr).Hi
-}
-
+// fromSource undoes source_of of packet.h.
 func fromSource(source uint64) netip.Prefix {
 	if source&ipv4Source == ipv4Source {
 		return netip.PrefixFrom(fromAddress(bpf.Address{Hi: source << 32}, false), 32)
@@ -49,5 +43,19 @@ func fromSource(source uint64) netip.Prefix {
 	return netip.PrefixFrom(fromAddress(bpf.Address{Hi: source}, true), 64)
 }
 
-// SourceOf returns the source that an address belongs to: itself, or its /64.
-func SourceOf(addr netip.Addr) netip.Prefix { return fromSource(toSource(addr)) }
+// In these networks one /64 holds many unrelated hosts: IPv4 clients behind a
+// translator, or all neighbours on a link.
+var sharedNetworks = []netip.Prefix{
+	netip.MustParsePrefix("64:ff9b::/96"), netip.MustParsePrefix("64:ff9b:1::/48"),
+	netip.MustParsePrefix("::ffff:0:0/96"), netip.MustParsePrefix("fe80::/10"),
+}
+
+// SourceOf returns the source that an address belongs to. That is the /64 of
+// most IPv6 addresses, and otherwise the address itself.
+func SourceOf(addr netip.Addr) netip.Prefix {
+	addr = addr.WithZone("")
+	if addr.Is4() || slices.ContainsFunc(sharedNetworks, func(n netip.Prefix) bool { return n.Contains(addr) }) {
+		return netip.PrefixFrom(addr, addr.BitLen())
+	}
+	return netip.PrefixFrom(addr, 64).Masked()
+}

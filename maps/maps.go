@@ -63,7 +63,7 @@ func Open(store Store, clock Clock) (*Maps, error) {
 
 func (m *Maps) fields() map[string]**ebpf.Map {
 	return map[string]**ebpf.Map{
-		"bans": &m.Bans, "budgets": &m.Budgets, "counters": &m.Counters, "cpus": &m.Cpus,
+		"ban_filter": &m.BanFilter, "bans": &m.Bans, "budgets": &m.Budgets, "counters": &m.Counters, "cpus": &m.Cpus,
 		"generic_interfaces": &m.GenericInterfaces, "leases": &m.Leases, "rings": &m.Rings,
 		"root": &m.Root, "shares": &m.Shares, "tables": &m.Tables,
 	}

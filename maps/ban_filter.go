@@ -1,0 +1,73 @@
+package maps
+
+import (
+	"net/netip"
+
+	"github.com/xdplimit/xdplimit/bpf"
+)
+
+// banFilter is struct ban_filter of host_bans.h.
+type banFilter struct{ bpf.BanFilter }
+
+func (m *Maps) readBanFilter() (*banFilter, error) {
+	f := &banFilter{}
+	return f, m.BanFilter.Lookup(uint32(0), &f.BanFilter)
+}
+
+// writeBanFilter is not atomic, and need not be: the bits of a ban that holds
+// are set in the old filter and in the new.
+func (m *Maps) writeBanFilter(f *banFilter) error {
+	return m.BanFilter.Put(uint32(0), &f.BanFilter)
+}
+
+// add makes may_be_banned true for every address of a ban.
+func (f *banFilter) add(key bpf.BanKey, until uint64) {
+	f.Until = max(f.Until, until)
+	setBanBit(f.Lengths[key.IPv6][:], uint64(128-key.Length))
+	if key.Length >= 32<<key.IPv6 { // within an IPv4 address or an IPv6 /64
+		setBanBit(f.Narrow[:], key.Prefix.Hi*bpf.BanMultiplier>>(64-bpf.NarrowBanBits))
+		return
+	}
+	f.HasWide = 1
+	const shift = 64 - bpf.WideBanBits
+	first, last := key.Prefix.Hi, key.Prefix.Hi|^prefixMask(int(key.Length)).Hi
+	switch wide := f.Wide[key.IPv6][:]; {
+	case key.IPv6 == 0:
+		for bit := first >> shift; bit <= last>>shift; bit++ {
+			setBanBit(wide, bit)
+		}
+	case key.Length > 32-bpf.WideBanBits:
+		for network := first >> 32; network <= last>>32; network++ {
+			setBanBit(wide, network*bpf.BanMultiplier>>shift)
+		}
+	default: // it has as many /32s as the filter has bits
+		for i := range wide {
+			wide[i] = ^uint64(0)
+		}
+	}
+}
+
+func setBanBit(words []uint64, bit uint64) { words[bit/64] |= 1 << (bit % 64) }
+
+// hasLength reports whether a ban in the family of addr may have a prefix of that length.
+func (f *banFilter) hasLength(addr netip.Addr, length int) bool {
+	bit := 128 - length
+	return f.Lengths[banFamily(addr)][bit/64]>>(bit%64)&1 != 0
+}
+
+// hasLonger reports whether a ban may lie strictly inside the prefix.
+func (f *banFilter) hasLonger(prefix netip.Prefix) bool {
+	for length := prefix.Bits() + 1; length <= prefix.Addr().BitLen(); length++ {
+		if f.hasLength(prefix.Addr(), length) {
+			return true
+		}
+	}
+	return false
+}
+
+func banFamily(addr netip.Addr) uint16 {
+	if addr.Is4() {
+		return 0
+	}
+	return 1
+}
