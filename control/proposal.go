@@ -45,7 +45,7 @@ func (l *Limiter) prepare(live *maps.Live, edit func(*maps.Setting) error, o Opt
 	if live != nil {
 		c.after = maps.Setting{Policy: before.Policy.Clone(), Shed: before.Shed, Origin: before.Origin}
 	}
-	if err := edit(&c.after); err != nil {
+	if err := editWithoutEnded(&c.after, edit); err != nil {
 		return nil, err
 	}
 	if err := c.after.Policy.Validate(); err != nil {
@@ -68,6 +68,18 @@ func (l *Limiter) prepare(live *maps.Live, edit func(*maps.Setting) error, o Opt
 	var err error
 	c.draft, err = l.maps.Draft(c.after)
 	return c, err
+}
+
+// editWithoutEnded removes the rules that have ended, but only along with a real change.
+func editWithoutEnded(s *maps.Setting, edit func(*maps.Setting) error) error {
+	whole, shed := s.Policy.Clone(), s.Shed
+	s.Policy.Prune(time.Now())
+	pruned := s.Policy.Clone()
+	err := edit(s)
+	if err == nil && s.Shed == shed && s.Policy.Equal(pruned) && len(whole.Rules) != len(pruned.Rules) {
+		s.Policy.Rules = whole.Rules
+	}
+	return err
 }
 
 // takeOrigin records where the policy comes from, and reports whether that is news.

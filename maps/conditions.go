@@ -26,7 +26,7 @@ func (c *compiler) conditions() {
 		include(&out.IfUnlistedSource, i, len(r.From) == 0)
 		include(&out.IfUnlistedDestination, i, len(r.To) == 0)
 		include(&out.IfNoPorts, i, len(r.Ports) == 0 && len(r.SourcePorts) == 0)
-		include(&out.IfNotSYN, i, !r.SYN)
+		include(&out.IfNotSYN, i, r.SYN == nil || !*r.SYN)
 		protocols := r.MatchedProtocols()
 		for protocol := range out.IfProtocol {
 			include(&out.IfProtocol[protocol], i, protocols == nil || slices.Contains(protocols, protocol))

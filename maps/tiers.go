@@ -18,12 +18,12 @@ func (t *tiers) add(p *policy.Policy, r *policy.Rule) {
 	tcp := protocols == nil || slices.Contains(protocols, policy.TCP)
 	first := r.Priority.Level() * bpf.Ranks
 	t[first+bpf.RankStranger], t[first+bpf.RankReturning], t[first+bpf.RankKnown] = true, true, true
-	if tcp && !r.SYN {
+	if tcp && (r.SYN == nil || !*r.SYN) {
 		t[first+bpf.RankEstablished] = true
 	}
 	if tcp && overlap(r.Ports, p.AdminPorts) {
 		t[bpf.TierAdmin] = true
-		t[bpf.TierAdminEstablished] = t[bpf.TierAdminEstablished] || !r.SYN
+		t[bpf.TierAdminEstablished] = t[bpf.TierAdminEstablished] || (r.SYN == nil || !*r.SYN)
 	}
 }
 

@@ -16,7 +16,8 @@ func (d *decoder) policy(n *node, p *Policy) error {
 		"admin_ports": adminPorts(p),
 		"allow":       d.list(&p.Allow),
 		"deny":        d.list(&p.Deny),
-		"capacity":    limits(&p.Capacity, PerHost),
+		"capacity":    capacity(p),
+		"signatures":  value(&p.SignaturesOff, ParseSignatures),
 		"rules": items(func(_ string, n *node) error {
 			if len(p.Rules) == MaxRules {
 				return fmt.Errorf("there are too many rules: keep at most %d", MaxRules)
@@ -27,34 +28,59 @@ func (d *decoder) policy(n *node, p *Policy) error {
 	})
 }
 
+func isAuto(n *node) bool { return n.kind == scalar && fold(n.text) == Auto }
+
 func adminPorts(p *Policy) field {
 	return func(key string, n *node) error {
-		if n.kind == nothing {
-			return errors.New("admin_ports has no value: write [22], or [] for none")
+		switch list := n.list(); {
+		case n.kind == nothing:
+			return errors.New("admin_ports has no value: write auto, ports such as [22], or [] for none")
+		case len(list) == 1 && isAuto(list[0]):
+			return nil
+		case slices.ContainsFunc(list, isAuto):
+			return errors.New("admin_ports has auto beside ports: write auto alone, or name every port")
 		}
 		p.AdminPorts = []PortRange{}
-		return values(&p.AdminPorts, ParsePortRange)(key, n)
+		err := values(&p.AdminPorts, ParsePortRange)(key, n)
+		p.OnlyPort22 = p.FindsAdminPorts()
+		return err
 	}
 }
 
-func (d *decoder) rule(n *node, r *Rule) error {
-	var protocols [][]int
-	err := ruleSection.decode(n, map[string]field{
-		"name":         value(&r.Name, verbatim),
-		"protocol":     condition(&protocols, values(&protocols, ParseProtocol)),
-		"ports":        condition(&r.Ports, values(&r.Ports, ParsePortRange)),
-		"source_ports": condition(&r.SourcePorts, values(&r.SourcePorts, ParsePortRange)),
-		"from":         condition(&r.From, d.list(&r.From)),
-		"to":           condition(&r.To, d.list(&r.To)),
-		"syn":          value(&r.SYN, parseBool),
-		"priority":     value(&r.Priority, ParsePriority),
-		"mode":         value(&r.Mode, ParseMode),
-		"action":       value(&r.Drop, parseAction),
-		"limits":       limits(&r.Limits, PerSource),
-		"ban":          ban(r),
+func capacity(p *Policy) field {
+	return items(func(key string, n *node) error {
+		if isAuto(n) {
+			p.AutoCapacity = true
+			return nil
+		}
+		return limits(&p.Capacity, PerHost)(key, n)
 	})
-	r.Protocols = slices.Concat(protocols...)
-	return err
+}
+
+func (d *decoder) rule(n *node, r *Rule) error {
+	fields := map[string]field{
+		"name":     value(&r.Name, verbatim),
+		"priority": value(&r.Priority, ParsePriority),
+		"mode":     value(&r.Mode, ParseMode),
+		"action":   value(&r.Drop, parseAction),
+		"limits":   limits(&r.Limits, PerSource),
+		"ban":      ban(r),
+		"until":    value(&r.Until, parseUntil),
+	}
+	for _, row := range r.table() {
+		fields[row.key] = d.condition(row)
+	}
+	return ruleSection.decode(n, fields)
+}
+
+// condition refuses an empty list, which would match everything and not nothing.
+func (d *decoder) condition(row condition) field {
+	return func(key string, n *node) error {
+		if err := row.decode(d)(key, n); err != nil || row.isSet() {
+			return err
+		}
+		return fmt.Errorf("%s is empty: give it a value, or remove the key to match everything", key)
+	}
 }
 
 func parseAction(text string) (drop bool, err error) {

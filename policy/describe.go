@@ -3,7 +3,6 @@ package policy
 import (
 	"cmp"
 	"fmt"
-	"slices"
 	"strings"
 )
 
@@ -32,27 +31,11 @@ func (b Ban) String() string {
 	return fmt.Sprintf("for %s after %d drops within %s", FormatDuration(b.For), b.After, FormatDuration(b.Within))
 }
 
-// Conditions describes in words what the rule matches: "udp port 53".
-func (r *Rule) Conditions() string {
-	conditions := slices.DeleteFunc([]string{
-		strings.Join(protocolNames(r.MatchedProtocols()), " and "),
-		when(r.SYN, "syn"),
-		when(len(r.From) > 0, "from "+r.From.String()),
-		when(len(r.SourcePorts) > 0, "source port "+joinPorts(r.SourcePorts)),
-		when(len(r.To) > 0, "to "+r.To.String()),
-		when(len(r.Ports) > 0, "port "+joinPorts(r.Ports)),
-	}, func(s string) bool { return s == "" })
-	if len(conditions) == 0 {
-		return "everything"
-	}
-	return strings.Join(conditions, " ")
-}
-
 // summary describes the whole rule on one line.
 func (r *Rule) summary() string {
 	var words []string
 	if !r.MatchesEverything() {
-		words = append(words, r.Conditions())
+		words = append(words, r.Describe())
 	}
 	if r.Priority != Normal {
 		words = append(words, string(r.Priority)+" priority")
@@ -68,6 +51,9 @@ func (r *Rule) summary() string {
 	}
 	if r.Ban != nil {
 		words = append(words, "ban "+r.Ban.String())
+	}
+	if !r.Until.IsZero() {
+		words = append(words, "until "+formatUntil(r.Until))
 	}
 	return cmp.Or(strings.Join(words, "; "), "a rule with no conditions and no limits")
 }

@@ -31,9 +31,11 @@ func Diff(before, after *Policy) []Change {
 	before = cmp.Or(before, New())
 	d := diff{}
 	d.value("mode", string(before.Mode), string(after.Mode))
-	d.value("admin_ports", bracketed(before.AdminPorts), bracketed(after.AdminPorts))
+	d.value("admin_ports", before.adminPortsText(), after.adminPortsText())
+	d.value("signatures", before.signaturesText(), after.signaturesText())
 	d.list("allow", before.Allow, after.Allow)
 	d.list("deny", before.Deny, after.Deny)
+	d.value("capacity", when(before.AutoCapacity, Auto), when(after.AutoCapacity, Auto))
 	d.limits("capacity", before.Capacity, after.Capacity)
 	d.rules(before.Rules, after.Rules)
 	if len(d) == 0 && !before.Equal(after) {
@@ -77,8 +79,8 @@ func (d *diff) rule(before, after *Rule) {
 	subject := "rule " + after.Name
 	d.list(subject+" from", before.From, after.From)
 	d.list(subject+" to", before.To, after.To)
-	was := before.settings()
-	for i, s := range after.settings() {
+	was := append(before.texts(), before.settings()...)
+	for i, s := range append(after.texts(), after.settings()...) {
 		unset := when(s.key == "priority", string(Normal))
 		d.value(subject+" "+s.key, cmp.Or(was[i].value, unset), cmp.Or(s.value, unset))
 	}

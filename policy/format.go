@@ -2,6 +2,7 @@ package policy
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"strconv"
@@ -15,10 +16,19 @@ import (
 // entries in force are printed beside its name.
 func (p *Policy) Format() ([]byte, error) {
 	var f formatter
-	f.printf("mode: %s\nadmin_ports: %s\n", p.Mode, bracketed(p.AdminPorts))
+	f.printf("mode: %s\nadmin_ports: %s\n", p.Mode, p.adminPortsText())
+	if p.SignaturesOff {
+		f.printf("signatures: \"off\"\n")
+	}
 	f.list("", "allow", p.Allow)
 	f.list("", "deny", p.Deny)
+	if p.AutoCapacity && len(p.Capacity) == 0 {
+		f.printf("capacity:\n")
+	}
 	f.limits("", "capacity", p.Capacity)
+	if p.AutoCapacity {
+		f.printf("  - %s\n", Auto)
+	}
 	if len(p.Rules) > 0 {
 		f.printf("rules:\n")
 	}
@@ -37,6 +47,28 @@ func (p *Policy) FormatJSON() (json.RawMessage, error) {
 	return yaml.YAMLToJSON(text)
 }
 
+// FormatJSON prints the conditions with the keys and values that a rule in a file has.
+func (c *Conditions) FormatJSON() (json.RawMessage, error) {
+	if c.MatchesEverything() {
+		return json.RawMessage("{}"), nil
+	}
+	var f formatter
+	f.conditions("", c)
+	if f.err != nil {
+		return nil, f.err
+	}
+	return yaml.YAMLToJSON(f.out.Bytes())
+}
+
+func (p *Policy) adminPortsText() string {
+	if p.FindsAdminPorts() {
+		return "[" + Auto + "]"
+	}
+	return bracketed(p.AdminPorts)
+}
+
+func (p *Policy) signaturesText() string { return cmp.Or(when(p.SignaturesOff, "off"), Auto) }
+
 type formatter struct {
 	out bytes.Buffer
 	err error
@@ -51,14 +83,23 @@ func (f *formatter) rule(r *Rule) {
 		name = strconv.Quote(name)
 	}
 	f.printf("  - name: %s\n", name)
-	f.list(indent, "from", r.From)
-	f.list(indent, "to", r.To)
-	for _, s := range r.settings() {
+	f.conditions(indent, &r.Conditions)
+	f.settings(indent, r.settings())
+	f.limits(indent, "limits", r.Limits)
+}
+
+func (f *formatter) conditions(indent string, c *Conditions) {
+	f.list(indent, "from", c.From)
+	f.list(indent, "to", c.To)
+	f.settings(indent, c.texts())
+}
+
+func (f *formatter) settings(indent string, settings []setting) {
+	for _, s := range settings {
 		if s.value != "" {
 			f.printf("%s%s: %s\n", indent, s.key, s.value)
 		}
 	}
-	f.limits(indent, "limits", r.Limits)
 }
 
 func (f *formatter) limits(indent, key string, limits []Limit) {
@@ -83,26 +124,31 @@ func (f *formatter) limits(indent, key string, limits []Limit) {
 // left out is empty.
 type setting struct{ key, value string }
 
-// settings returns all of a rule but its name, lists and limits.
-func (r *Rule) settings() []setting {
-	protocols := strings.Join(protocolNames(r.Protocols), ", ")
-	if strings.Contains(protocols, ",") {
-		protocols = "[" + protocols + "]"
+// texts returns every condition. Those of lists have no value.
+func (c *Conditions) texts() (texts []setting) {
+	for _, row := range c.table() {
+		s := setting{key: row.key}
+		if row.isSet() {
+			s.value = row.text()
+		}
+		texts = append(texts, s)
 	}
+	return texts
+}
+
+// settings returns all of a rule but its name, conditions and limits.
+func (r *Rule) settings() []setting {
 	ban := ""
 	if r.Ban != nil {
 		ban = fmt.Sprintf("{after: %d, within: %s, for: %s}",
 			r.Ban.After, FormatDuration(r.Ban.Within), FormatDuration(r.Ban.For))
 	}
 	return []setting{
-		{"protocol", protocols},
-		{"ports", when(len(r.Ports) > 0, bracketed(r.Ports))},
-		{"source_ports", when(len(r.SourcePorts) > 0, bracketed(r.SourcePorts))},
-		{"syn", when(r.SYN, "true")},
 		{"priority", when(r.Priority != Normal, string(r.Priority))},
 		{"mode", string(r.Mode)},
 		{"action", when(r.Drop, "drop")},
 		{"ban", ban},
+		{"until", when(!r.Until.IsZero(), strconv.Quote(formatUntil(r.Until)))},
 	}
 }
 

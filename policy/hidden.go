@@ -1,10 +1,11 @@
 package policy
 
 import (
-	"cmp"
+	"fmt"
 	"slices"
 	"sort"
 	"strconv"
+	"time"
 
 	"go4.org/netipx"
 )
@@ -14,54 +15,28 @@ import (
 type listCover func(outer, inner List) bool
 
 // checkHidden refuses a rule that can never match because an earlier one
-// takes all of its traffic.
+// takes all of its traffic. A rule with an end hides none for good.
 func (p *Policy) checkHidden(covers listCover) error {
-	merged := slices.Clone(p.Rules)
-	for i := range merged {
-		later := &merged[i]
-		later.Ports, later.SourcePorts = mergePorts(later.Ports), mergePorts(later.SourcePorts)
-		for _, earlier := range merged[:i] {
-			if earlier.hidesHeaders(later) && covers(earlier.From, later.From) && covers(earlier.To, later.To) {
-				return under("rules", keyErrorf(strconv.Itoa(i),
-					"rule %q can never match, because rule %q comes first and takes all of its traffic: move it up, or narrow %[2]q",
-					later.Name, earlier.Name))
+	now := time.Now()
+	matchers := make([]*Matcher, len(p.Rules))
+	for i := range p.Rules {
+		later := &p.Rules[i]
+		matchers[i] = later.Matcher()
+		for j := range p.Rules[:i] {
+			if earlier := &p.Rules[j]; earlier.Until.IsZero() && !later.HasEnded(now) && matchers[j].Covers(matchers[i]) &&
+				covers(earlier.From, later.From) && covers(earlier.To, later.To) {
+				return under("rules", under(strconv.Itoa(i), &hiddenError{later.Name, earlier.Name}))
 			}
 		}
 	}
 	return nil
 }
 
-func (r *Rule) hidesHeaders(later *Rule) bool {
-	return (!r.SYN || later.SYN) &&
-		coversProtocols(r.MatchedProtocols(), later.MatchedProtocols()) &&
-		coversPorts(r.Ports, later.Ports) && coversPorts(r.SourcePorts, later.SourcePorts)
-}
+type hiddenError struct{ hidden, by string }
 
-func coversProtocols(outer, inner []int) bool {
-	missing := func(protocol int) bool { return !slices.Contains(outer, protocol) }
-	return outer == nil || inner != nil && !slices.ContainsFunc(inner, missing)
-}
-
-// coversPorts takes merged ranges. Not even 0-65535 covers a rule that names
-// no ports, since that one matches later fragments too.
-func coversPorts(outer, inner []PortRange) bool {
-	missing := func(r PortRange) bool {
-		i := sort.Search(len(outer), func(i int) bool { return outer[i].Last >= r.Last })
-		return i == len(outer) || outer[i].First > r.First
-	}
-	return len(outer) == 0 || len(inner) > 0 && !slices.ContainsFunc(inner, missing)
-}
-
-func mergePorts(ranges []PortRange) []PortRange {
-	var merged []PortRange
-	for _, r := range slices.SortedFunc(slices.Values(ranges), func(a, b PortRange) int { return cmp.Compare(a.First, b.First) }) {
-		if last := len(merged) - 1; last >= 0 && int(r.First) <= int(merged[last].Last)+1 {
-			merged[last].Last = max(merged[last].Last, r.Last)
-		} else {
-			merged = append(merged, r)
-		}
-	}
-	return merged
+func (e *hiddenError) Error() string {
+	return fmt.Sprintf("rule %q can never match, because rule %q comes first and takes all of its traffic: move it up, or narrow %[2]q",
+		e.hidden, e.by)
 }
 
 // sameParts is the listCover that fetches nothing.

@@ -14,9 +14,7 @@ func (p *Policy) Clone() *Policy {
 	c.Rules = slices.Clone(p.Rules)
 	for i := range c.Rules {
 		r := &c.Rules[i]
-		r.Protocols = slices.Clone(r.Protocols)
-		r.Ports, r.SourcePorts = slices.Clone(r.Ports), slices.Clone(r.SourcePorts)
-		r.From, r.To = slices.Clone(r.From), slices.Clone(r.To)
+		r.Conditions = r.Conditions.Clone()
 		r.Limits = cloneLimits(r.Limits)
 		if r.Ban != nil {
 			r.Ban = new(*r.Ban)

@@ -16,16 +16,16 @@ type section struct {
 
 var (
 	topSection = section{"at the top level", "rules: [...]", []string{
-		"mode", "admin_ports", "allow", "deny", "capacity", "rules",
+		"mode", "admin_ports", "allow", "deny", "capacity", "signatures", "rules",
 	}}
-	ruleSection = section{"in a rule", "- name: web", []string{
-		"name", "protocol", "ports", "source_ports", "from", "to", "syn", "priority", "mode", "action", "limits", "ban",
-	}}
+	ruleSection = section{"in a rule", "- name: web", slices.Concat(
+		[]string{"name"}, conditionKeys(), []string{"priority", "mode", "action", "limits", "ban", "until"},
+	)}
 	limitSection = section{"in a limit, under \"limits:\"", "{rate: 1000/s}", []string{
 		"rate", "per", "burst", "algorithm", "slices", "queue", "sources", "ipv4_prefix", "ipv6_prefix", "fleet",
 	}}
 	banSection = section{"under \"ban:\"", "{after: 5000, within: 10s, for: 10m}", []string{"after", "within", "for"}}
-	sections   = []section{topSection, ruleSection, limitSection, banSection, partSection}
+	sections   = []section{topSection, ruleSection, limitSection, banSection, payloadSection, partSection}
 )
 
 // synonyms are words of other tools that are too far from ours for nearest.
@@ -33,6 +33,7 @@ var synonyms = map[string]string{
 	"whitelist": "allow", "blacklist": "deny", "blocklist": "deny", "block": "deny",
 	"src": "from", "source": "from", "saddr": "from", "dst": "to", "destination": "to", "daddr": "to",
 	"sport": "source_ports", "duration": "for", "path": "file",
+	"dport": "ports", "len": "length", "size": "length", "hoplimit": "ttl", "flags": "tcp_flags", "frag": "fragment",
 }
 
 // field decodes the value of a key.
@@ -43,16 +44,16 @@ func (s *section) decode(n *node, fields map[string]field) error {
 	if n.kind != mapping {
 		return lineErrorf(n.line, "%s stands where keys should: write it like %q", n.describe(), s.example)
 	}
-	seen := map[string]int{}
+	seen := map[string]*node{}
 	for _, value := range n.items {
 		key, known := s.find(value.key)
 		switch {
 		case !known:
 			return &lineError{value.line, s.unknownKey(value.key)}
-		case seen[key] != 0:
-			return lineErrorf(value.line, "key %q is already on line %d: keep one of them", key, seen[key])
+		case seen[key] != nil:
+			return lineErrorf(value.line, "key %q is already on line %d: keep one of them", key, seen[key].line)
 		}
-		seen[key] = value.line
+		seen[key] = value
 		if err := fields[key](key, value); err != nil {
 			return at(value, err)
 		}
@@ -76,20 +77,21 @@ func (s *section) find(written string) (key string, ok bool) {
 }
 
 func (s *section) unknownKey(written string) error {
-	closest := nearest(written, s.keys)
+	hint := "write " + oneOf(s.keys)
 	if key, ok := s.find(synonyms[fold(written)]); ok {
-		closest = key
+		hint = fmt.Sprintf("the nearest is %q", key)
+	} else if key := nearest(written, s.keys); isNear(written, key) {
+		hint = fmt.Sprintf("the nearest is %q", key)
 	}
 	for _, other := range sections {
 		if key, ok := other.find(written); ok {
-			return fmt.Errorf("key %q belongs %s: move it there, or check its indentation (the nearest key here is %q)",
-				key, other.place, closest)
+			return fmt.Errorf("key %q belongs %s: move it there, or check its indentation (here, %s)", key, other.place, hint)
 		}
 	}
 	if isAddress(written + ":") {
 		return fmt.Errorf("YAML takes %s for a key, since it ends in a colon: put it in quotes", quote(written+":"))
 	}
-	return fmt.Errorf("unknown key %s: the nearest is %q", quote(written), closest)
+	return fmt.Errorf("unknown key %s: %s", quote(written), hint)
 }
 
 func (n *node) describe() string {
@@ -164,14 +166,4 @@ func values[T any](target *[]T, parse func(string) (T, error)) field {
 		}
 		return ignored, nil
 	}))
-}
-
-// condition refuses an empty list, which would match everything and not nothing.
-func condition[S ~[]T, T any](target *S, decode field) field {
-	return func(key string, n *node) error {
-		if err := decode(key, n); err != nil || len(*target) > 0 {
-			return err
-		}
-		return fmt.Errorf("%s is empty: give it a value, or remove the key to match everything", key)
-	}
 }

@@ -28,17 +28,6 @@ type Limit struct {
 	Fleet      bool      `json:"fleet,omitempty"`
 }
 
-// Per says who shares a bucket.
-type Per string
-
-// The scopes of a limit. PerHost is that of every capacity limit, and no other.
-const (
-	PerSource Per = "source"
-	PerSubnet Per = "subnet"
-	PerRule   Per = "rule"
-	PerHost   Per = "capacity"
-)
-
 // Algorithm says how a limit spreads its rate over time.
 type Algorithm string
 
@@ -97,17 +86,11 @@ func (l *Limit) EffectiveQueue() uint64 {
 	return l.Rate.In(time.Second)
 }
 
-// EffectivePrefixes returns how many leading bits of a source address pick its
+// EffectivePrefixes returns how many leading bits of an address pick its
 // bucket: none, for a limit with a single bucket.
 func (l *Limit) EffectivePrefixes() (ipv4, ipv6 int) {
-	switch l.Per {
-	case PerSource:
-		return cmp.Or(l.IPv4Prefix, 32), cmp.Or(l.IPv6Prefix, 64)
-	case PerSubnet:
-		return cmp.Or(l.IPv4Prefix, 24), cmp.Or(l.IPv6Prefix, 48)
-	default:
-		return 0, 0
-	}
+	scope := l.Per.Scope()
+	return cmp.Or(l.IPv4Prefix, scope.IPv4Prefix), cmp.Or(l.IPv6Prefix, scope.IPv6Prefix)
 }
 
 // LimitID is what a limit is known by, wherever its rule moves.

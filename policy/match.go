@@ -2,48 +2,124 @@ package policy
 
 import (
 	"net/netip"
-	"slices"
+	"time"
 )
 
 // Flow is what rules see of a packet.
 type Flow struct {
 	Source, Destination netip.Addr
 	Protocol            int
-	SourcePort, Port    uint16
-	SYN                 bool // a connection attempt
+	Length              uint16 // of the IP packet, header included
+	TTL                 uint8
+	Fragment            bool // any fragment, the first too
+
+	// Headless says that the rest is missing, as in a later fragment without its first.
+	Headless         bool
+	SourcePort, Port uint16
+	TCPFlags         uint8
+	ICMPType         uint8
+	Payload          []byte // after the TCP or UDP header; the first PayloadReach bytes will do
 }
 
-// Match returns the first rule that matches a flow, or nil.
+// IsAttempt reports whether the packet tries to open a TCP connection.
+func (f *Flow) IsAttempt() bool {
+	flags, ok := f.Value(FieldTCPFlags)
+	return ok && isAttempt(int(flags))
+}
+
+// Value returns a field of the packet, if it has that field.
+func (f *Flow) Value(field Field) (value uint16, ok bool) {
+	is := func(a, b int) bool { return !f.Headless && (f.Protocol == a || f.Protocol == b) }
+	switch field {
+	case FieldProtocol:
+		return uint16(f.Protocol), true
+	case FieldPort:
+		return f.Port, is(TCP, UDP)
+	case FieldSourcePort:
+		return f.SourcePort, is(TCP, UDP)
+	case FieldTCPFlags:
+		return uint16(int(f.TCPFlags) & field.Highest()), is(TCP, TCP)
+	case FieldLength:
+		return f.Length, true
+	case FieldTTL:
+		return uint16(f.TTL), true
+	case FieldICMPType:
+		if f.Protocol == ICMPv6 {
+			value = ICMPv6Types
+		}
+		return value + uint16(f.ICMPType), is(ICMP, ICMPv6)
+	default:
+		if f.Fragment {
+			value = 1
+		}
+		return value, true
+	}
+}
+
+// Match returns the first rule that matches a flow and has not ended, or nil.
 func (p *Policy) Match(flow Flow) (*Rule, error) {
+	now := time.Now()
 	for i := range p.Rules {
 		switch ok, err := p.Rules[i].Matches(flow); {
 		case err != nil:
 			return nil, err
-		case ok:
+		case ok && !p.Rules[i].HasEnded(now):
 			return &p.Rules[i], nil
 		}
 	}
 	return nil, nil
 }
 
-// Matches reports whether a flow meets every condition of the rule.
-func (r *Rule) Matches(flow Flow) (bool, error) {
-	protocols := r.MatchedProtocols()
-	if protocols != nil && !slices.Contains(protocols, flow.Protocol) ||
-		len(r.Ports) > 0 && !HasPort(r.Ports, flow.Port) ||
-		len(r.SourcePorts) > 0 && !HasPort(r.SourcePorts, flow.SourcePort) ||
-		r.SYN && !flow.SYN {
-		return false, nil
-	}
-	if ok, err := r.From.matches(flow.Source); !ok {
-		return false, err
-	}
-	return r.To.matches(flow.Destination)
+// Matches reports whether a flow meets every condition. Only a list that cannot
+// be fetched makes it fail. For many flows, Matcher is faster.
+func (c *Conditions) Matches(flow Flow) (bool, error) { return c.Matcher().Matches(&flow) }
+
+// Matcher is conditions made ready to be compared with many packets.
+type Matcher struct {
+	sets     [FieldCount][]PortRange
+	payload  *Payload
+	from, to List
 }
 
-// MatchesEverything reports whether the rule has no condition.
-func (r *Rule) MatchesEverything() bool {
-	return r.MatchedProtocols() == nil && len(r.From) == 0 && len(r.To) == 0
+// Matcher prepares the conditions as they are now.
+func (c *Conditions) Matcher() *Matcher {
+	return &Matcher{sets: c.acceptedSets(), payload: c.Payload, from: c.From, to: c.To}
+}
+
+// Matches is Conditions.Matches.
+func (m *Matcher) Matches(flow *Flow) (bool, error) {
+	for field, set := range m.sets {
+		if value, ok := flow.Value(Field(field)); set != nil && (!ok || !HasPort(set, value)) {
+			return false, nil
+		}
+	}
+	if m.payload != nil && (flow.Headless || !m.payload.Matches(flow.Payload)) {
+		return false, nil
+	}
+	if ok, err := m.from.matches(flow.Source); !ok {
+		return false, err
+	}
+	return m.to.matches(flow.Destination)
+}
+
+// Covers reports whether m matches every packet that inner does, leaving addresses aside.
+func (m *Matcher) Covers(inner *Matcher) bool {
+	for field, set := range m.sets {
+		if !coversPorts(set, inner.sets[field]) {
+			return false
+		}
+	}
+	return m.payload.covers(inner.payload)
+}
+
+// Overlaps reports whether some packet may match both, leaving addresses and payloads aside.
+func (m *Matcher) Overlaps(other *Matcher) bool {
+	for field, set := range m.sets {
+		if set != nil && other.sets[field] != nil && len(intersect(set, other.sets[field])) == 0 {
+			return false
+		}
+	}
+	return true
 }
 
 func (l List) matches(addr netip.Addr) (bool, error) {

@@ -14,6 +14,11 @@ func nearest(text string, words []string) string {
 	})
 }
 
+// isNear reports whether text looks like a mistyped word: three quarters of their letters agree.
+func isNear(text, word string) bool {
+	return len(text) <= 2*len(word) && 4*editDistance(fold(text), fold(word)) <= len(fold(text))+len(fold(word))
+}
+
 // editDistance counts insertions and deletions only, which keeps a word near
 // its abbreviations and its swapped letters.
 func editDistance(a, b string) int {

@@ -82,7 +82,7 @@ func TestParseEveryKey(t *testing.T) {
 		},
 		Rules: []Rule{
 			{
-				Name: "dns", Protocols: []int{UDP}, Ports: []PortRange{{53, 53}, {5300, 5310}}, Priority: High, Mode: Enforce,
+				Name: "dns", Conditions: Conditions{Protocols: []int{UDP}, Ports: []PortRange{{53, 53}, {5300, 5310}}}, Priority: High, Mode: Enforce,
 				Limits: []Limit{
 					{Per: PerSource, Algorithm: TokenBucket, Rate: Rate{100, Packets, time.Second}, Burst: 200, Sources: 1e6},
 					{Per: PerSubnet, Algorithm: TokenBucket, Rate: Rate{2000, Packets, time.Second}, IPv4Prefix: 20, IPv6Prefix: 40},
@@ -90,13 +90,15 @@ func TestParseEveryKey(t *testing.T) {
 				},
 				Ban: &Ban{After: 5000, Within: 10 * time.Second, For: 10 * time.Minute},
 			},
-			{Name: "ntp", SourcePorts: []PortRange{{123, 123}}, Priority: Normal, Drop: true},
+			{Name: "ntp", Conditions: Conditions{SourcePorts: []PortRange{{123, 123}}}, Priority: Normal, Drop: true},
 			{
-				Name: "ping", Protocols: []int{ICMP, ICMPv6}, Priority: Normal,
-				From: List{inline(t, "192.0.2.0/28", "2001:db8:0:1::/64")}, To: List{inline(t, "198.51.100.1")},
+				Name: "ping", Priority: Normal, Conditions: Conditions{
+					Protocols: []int{ICMP, ICMPv6},
+					From:      List{inline(t, "192.0.2.0/28", "2001:db8:0:1::/64")}, To: List{inline(t, "198.51.100.1")},
+				},
 			},
 			{
-				Name: "default", SYN: true, Priority: Normal,
+				Name: "default", Conditions: Conditions{SYN: new(true)}, Priority: Normal,
 				Limits: []Limit{{Per: PerSource, Algorithm: SlidingWindow, Rate: Rate{600, Packets, time.Minute}, Slices: 60}},
 			},
 		},
@@ -146,6 +148,7 @@ func TestOtherSpellingsOfAPolicy(t *testing.T) {
 		{"", "# nothing\n"},
 		{"", "%YAML 1.2\n---\nmode: enforce\nallow:\ndeny: []\nrules:\n"},
 		{"admin_ports: [22]", "admin_ports: [022]"},
+		{"", "admin_ports: Auto\nsignatures: auto"},
 		{"deny: [192.0.2.0/24]", "deny: [192.0.2.9/24, '::ffff:192.0.2.0/120', 192.0.2.0/255.255.255.0, 192.0.2.0 - 192.0.2.255]"},
 		{"allow: [192.0.2.1]\ndeny: [192.0.2.1, 192.0.2.2]", "allow: &office [192.0.2.1]\ndeny: [*office, 192.0.2.2]"},
 		{"capacity: [{rate: 5/s, burst: 9}, {rate: 6/s, burst: 9}]", "capacity:\n- &base {rate: 5/s, burst: 9}\n- <<: *base\n  rate: 6/s"},
@@ -204,9 +207,9 @@ func TestMistakes(t *testing.T) {
 		{rule("ports:"), 3, "ports is empty"},
 		{rule("ports: [70000]"), 3, `"70000" is not a port`},
 		{rule("ports: [90-80]"), 3, "write 80-90"},
-		{rule("protocol: quic"), 3, "write tcp, udp, icmp or a number"},
+		{rule("protocol: quic"), 3, "write tcp, udp, icmp, a name such as gre"},
 		{rule("protocol: [tcp, 6]"), 3, "named twice"},
-		{rule("ports: [1]", "protocol: icmp"), 4, "icmp has no ports"},
+		{rule("protocol: icmp", "ports: [1]"), 4, "icmp has no ports"},
 		{rule("protocol: udp", "syn: true"), 4, "udp has no syn"},
 		{rule("action: reject"), 3, "write drop"},
 		{rule("limits: [5/s]", "action: drop"), 4, "nothing to limit"},
@@ -217,7 +220,7 @@ func TestMistakes(t *testing.T) {
 		{limit("rate: 10mb/s"), 4, `rate "10mb/s" could mean bits or bytes: write 10Mbit/s or 10MB/s`},
 		{limit("{rate: 1,000/s}"), 4, `"000/s" stands alone`},
 		{limit("burst: 5"), 4, "has no rate"},
-		{limit("rate: 5", "per: host"), 5, "write source, subnet or rule"},
+		{limit("rate: 5", "per: host"), 5, "write source, subnet, destination or rule"},
 		{limit("rate: 5", "burst: 0"), 5, "burst 0"},
 		{limit("burst: 64KiB", "rate: 5"), 4, "burst 64KiB is in bytes, but rate 5/s is in packets"},
 		{limit("rate: 5", "burst: 2T"), 5, "2^40"},

@@ -6,6 +6,7 @@
 package policy
 
 import (
+	"slices"
 	"strings"
 	"time"
 )
@@ -31,6 +32,11 @@ type Policy struct {
 	Deny       List        `json:"deny,omitempty"`
 	Capacity   []Limit     `json:"capacity,omitempty"`
 	Rules      []Rule      `json:"rules,omitempty"`
+
+	// OnlyPort22 tells "admin_ports: [22]" from automatic admin ports, which are stored as that list.
+	OnlyPort22    bool `json:"only_port_22,omitempty"`
+	AutoCapacity  bool `json:"auto_capacity,omitempty"` // the agent finds a capacity, beside those in Capacity
+	SignaturesOff bool `json:"signatures_off,omitempty"`
 }
 
 // New returns the policy of an empty file: it limits nothing.
@@ -38,42 +44,22 @@ func New() *Policy {
 	return &Policy{Mode: Enforce, AdminPorts: []PortRange{{First: 22, Last: 22}}}
 }
 
-// Rule picks out some traffic and says how it is limited. An empty condition
-// matches everything.
-type Rule struct {
-	Name        string      `json:"name"`
-	Mode        Mode        `json:"mode,omitempty"` // empty follows the policy
-	Protocols   []int       `json:"protocols,omitempty"`
-	Ports       []PortRange `json:"ports,omitempty"`
-	SourcePorts []PortRange `json:"source_ports,omitempty"`
-	From        List        `json:"from,omitempty"`
-	To          List        `json:"to,omitempty"`
-	SYN         bool        `json:"syn,omitempty"`
-	Priority    Priority    `json:"priority"`
-	Drop        bool        `json:"drop,omitempty"`
-	Limits      []Limit     `json:"limits,omitempty"`
-	Ban         *Ban        `json:"ban,omitempty"`
+// FindsAdminPorts reports whether the admin ports are automatic: AdminPorts,
+// and those that SSH uses on the host.
+func (p *Policy) FindsAdminPorts() bool {
+	return !p.OnlyPort22 && slices.Equal(p.AdminPorts, New().AdminPorts)
 }
 
-// IP protocol numbers that a rule can name by word.
-const (
-	ICMP   = 1
-	TCP    = 6
-	UDP    = 17
-	ICMPv6 = 58
-)
-
-// MatchedProtocols returns the protocols that the rule matches, or nil for all.
-func (r *Rule) MatchedProtocols() []int {
-	switch {
-	case len(r.Protocols) > 0:
-		return r.Protocols
-	case r.SYN:
-		return []int{TCP}
-	case len(r.Ports) > 0 || len(r.SourcePorts) > 0:
-		return []int{TCP, UDP}
-	}
-	return nil
+// Rule picks out some traffic and says how it is limited.
+type Rule struct {
+	Name string `json:"name"`
+	Mode Mode   `json:"mode,omitempty"` // empty follows the policy
+	Conditions
+	Priority Priority  `json:"priority"`
+	Drop     bool      `json:"drop,omitempty"`
+	Limits   []Limit   `json:"limits,omitempty"`
+	Ban      *Ban      `json:"ban,omitempty"`
+	Until    time.Time `json:"until,omitzero"` // from then on it matches nothing
 }
 
 // Rule returns the rule of that name in any letter case, or nil.
@@ -94,7 +80,7 @@ func (p *Policy) ModeOf(r *Rule) Mode {
 	return p.Mode
 }
 
-// PortRange is the ports from First to Last, inclusive.
+// PortRange is the ports, or other numbers, from First to Last, inclusive.
 type PortRange struct {
 	First uint16 `json:"first"`
 	Last  uint16 `json:"last"`

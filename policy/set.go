@@ -18,24 +18,35 @@ type Settings struct {
 	Sources   int
 	Remove    bool // removes the limit that Per and the unit pick
 
-	Capacity []Rate
-	Mode     Mode // of Rule if one is named, else of the policy
+	Capacity      []Rate
+	AutoCapacity  bool // turns it on or, with Remove, off
+	SignaturesOff *bool
+	Mode          Mode // of Rule if one is named, else of the policy
 }
 
 // NamesLimit reports whether the settings say anything of a rule's limit.
 func (s *Settings) NamesLimit() bool {
 	return s.Rate != Rate{} || s.Burst != nil || s.Algorithm != "" || s.Slices != 0 || s.Queue != nil ||
-		s.Sources != 0 || s.Remove
+		s.Sources != 0 || s.Remove && !s.AutoCapacity
 }
 
 // IsZero reports whether the settings would change nothing in any policy.
 func (s *Settings) IsZero() bool {
-	return !s.NamesLimit() && len(s.Capacity) == 0 && s.Mode == ""
+	return !s.NamesLimit() && len(s.Capacity) == 0 && !s.AutoCapacity && s.SignaturesOff == nil && s.Mode == ""
 }
 
 // Set changes only what the settings name. The default rule, and any limit, is
 // added if it is not there. On an error the policy may be half changed.
 func (p *Policy) Set(s Settings) error {
+	if s.SignaturesOff != nil {
+		p.SignaturesOff = *s.SignaturesOff
+	}
+	if s.AutoCapacity || s.Remove && s.Per == PerHost && p.AutoCapacity && len(p.Capacity) == 0 {
+		p.AutoCapacity, s.Remove = !s.Remove, false
+		if !p.AutoCapacity && (s.NamesLimit() || len(s.Capacity) > 0) {
+			return Invalidf("--remove here ends the automatic capacity: give the other flags in a command of their own")
+		}
+	}
 	for _, rate := range s.Capacity {
 		if err := setLimit(&p.Capacity, Settings{Per: PerHost, Rate: rate}); err != nil {
 			return Invalidf("capacity %w", err)
@@ -86,7 +97,7 @@ func (p *Policy) ruleToSet(name string) (*Rule, error) {
 		return nil, Invalidf("no rule is named %s: the nearest is %q; a new rule comes from a policy file",
 			quote(name), nearest(name, names))
 	}
-	if i := slices.IndexFunc(p.Rules, func(r Rule) bool { return r.MatchesEverything() }); i >= 0 {
+	if i := slices.IndexFunc(p.Rules, func(r Rule) bool { return r.MatchesEverything() && r.Until.IsZero() }); i >= 0 {
 		return nil, Invalidf("no rule is named %q, and %q already matches everything: run \"xdplimit set %s\" with these flags",
 			name, p.Rules[i].Name, p.Rules[i].Name)
 	}
@@ -211,7 +222,7 @@ func (p *Policy) Describe(s Settings) error {
 }
 
 func (r *Rule) fitsFlags() bool {
-	plain := r.Name == DefaultRule && r.MatchesEverything() && r.Mode == "" && r.Priority == Normal && !r.Drop && r.Ban == nil
+	plain := r.Name == DefaultRule && r.MatchesEverything() && r.Mode == "" && r.Priority == Normal && !r.Drop && r.Ban == nil && r.Until.IsZero()
 	return plain && len(r.Limits) <= 1 && !slices.ContainsFunc(r.Limits, func(l Limit) bool {
 		return l.Per != PerSource || l.Fleet || l.IPv4Prefix != 0 || l.IPv6Prefix != 0
 	})

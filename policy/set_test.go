@@ -72,17 +72,17 @@ func TestDescribe(t *testing.T) {
 func TestMatch(t *testing.T) {
 	p := mustParse(t, everyKey)
 	in, out, host := netip.MustParseAddr("192.0.2.1"), netip.MustParseAddr("192.0.2.99"), netip.MustParseAddr("198.51.100.1")
-	for flow, want := range map[Flow]string{
+	for flow, want := range map[*Flow]string{
 		{Protocol: UDP, Port: 5310}:                      "dns",
 		{Protocol: UDP, Port: 53, SourcePort: 123}:       "dns",
 		{Protocol: TCP, Port: 53, SourcePort: 123}:       "ntp",
-		{Protocol: TCP, Port: 53, SYN: true}:             "default",
+		{Protocol: TCP, Port: 53, TCPFlags: FlagSYN}:     "default",
 		{Protocol: TCP, Port: 53}:                        "",
 		{Protocol: ICMP, Source: in, Destination: host}:  "ping",
 		{Protocol: ICMP, Source: out, Destination: host}: "",
 		{Protocol: ICMP, Source: in}:                     "",
 	} {
-		if got, err := p.Match(flow); err != nil || got != p.Rule(want) {
+		if got, err := p.Match(*flow); err != nil || got != p.Rule(want) {
 			t.Errorf("%+v matches %v, %v; want %q", flow, got, err, want)
 		}
 	}

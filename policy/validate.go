@@ -78,7 +78,8 @@ func (p *Policy) checkRule(r *Rule) error {
 	err := cmp.Or(
 		checkWord("mode", p.ModeOf(r), modes),
 		checkWord("priority", r.Priority, priorities),
-		r.checkConditions(),
+		r.Conditions.Validate(),
+		r.checkUntil(),
 		r.checkAction(),
 		under("limits", checkLimits(r.Limits, rulePers)),
 		under("ban", r.checkBan()),
@@ -87,26 +88,6 @@ func (p *Policy) checkRule(r *Rule) error {
 		return fmt.Errorf("rule %q: %w", r.Name, err)
 	}
 	return nil
-}
-
-func (r *Rule) checkConditions() error {
-	for i, protocol := range r.Protocols {
-		name := protocolNames(r.Protocols[i:])[0]
-		switch {
-		case protocol < 0 || protocol > 255:
-			return keyErrorf("protocol", "protocol %d is unknown: write a number from 0 to 255", protocol)
-		case slices.Contains(r.Protocols[:i], protocol):
-			return keyErrorf("protocol", "protocol %s is named twice: remove one", name)
-		case r.SYN && protocol != TCP:
-			return keyErrorf("syn", "protocol %s has no syn: remove syn, or write \"protocol: tcp\"", name)
-		case len(r.Ports)+len(r.SourcePorts) > 0 && protocol != TCP && protocol != UDP:
-			return keyErrorf("protocol", "protocol %s has no ports to match: remove them, or write tcp or udp", name)
-		}
-	}
-	return cmp.Or(
-		checkPorts("ports", r.Ports), checkPorts("source_ports", r.SourcePorts),
-		checkList("from", r.From), checkList("to", r.To),
-	)
 }
 
 func (r *Rule) checkAction() error {

@@ -87,8 +87,8 @@ func (l *Limit) checkPrefix(key string, bits, most int) error {
 	switch {
 	case bits < 0 || bits > most:
 		return keyErrorf(key, "%s %d is out of range: write from 1 to %d", key, bits, most)
-	case bits != 0 && l.Per != PerSource && l.Per != PerSubnet:
-		return keyErrorf(key, "%s means nothing to a limit with one bucket: remove it, or limit per source or subnet", key)
+	case bits != 0 && !l.Per.Scope().HasTable():
+		return keyErrorf(key, "%s means nothing to a limit with one bucket: remove it, or limit per source, subnet or destination", key)
 	}
 	return nil
 }

@@ -10,7 +10,6 @@ import (
 var (
 	modes      = []Mode{Enforce, Observe}
 	priorities = []Priority{High, Normal, Low}
-	rulePers   = []Per{PerSource, PerSubnet, PerRule}
 	algorithms = []Algorithm{TokenBucket, FixedWindow, SlidingWindow, LeakyBucket}
 )
 
@@ -19,11 +18,6 @@ func ParseMode(text string) (Mode, error) { return parseWord(text, modes) }
 
 // ParsePriority reads high, normal or low.
 func ParsePriority(text string) (Priority, error) { return parseWord(text, priorities) }
-
-// ParsePer reads source, subnet, rule or capacity.
-func ParsePer(text string) (Per, error) {
-	return parseWord(text, append(slices.Clip(rulePers), PerHost))
-}
 
 // ParseAlgorithm reads the name of an algorithm.
 func ParseAlgorithm(text string) (Algorithm, error) { return parseWord(text, algorithms) }
@@ -52,55 +46,41 @@ func parseBool(text string) (bool, error) {
 	return false, Invalidf("%s is neither true nor false: write one of them", quote(text))
 }
 
-// ParseProtocol reads a protocol's name or number. icmp is that of both
-// address families.
-func ParseProtocol(text string) ([]int, error) {
-	switch fold(text) {
-	case "tcp":
-		return []int{TCP}, nil
-	case "udp":
-		return []int{UDP}, nil
-	case "icmp":
-		return []int{ICMP, ICMPv6}, nil
-	case "icmpv6":
-		return []int{ICMPv6}, nil
+// ParseSignatures reads auto or off, and reports whether it is off.
+func ParseSignatures(text string) (off bool, err error) {
+	if on, err := parseBool(text); err == nil {
+		return !on, nil
 	}
-	number, err := strconv.ParseUint(strings.TrimSpace(text), 10, 8)
-	if err != nil {
-		return nil, Invalidf("%s is unknown: write tcp, udp, icmp or a number from 0 to 255", quote(text))
-	}
-	return []int{int(number)}, nil
+	_, err = parseWord(text, []string{Auto, "off"})
+	return false, err
 }
 
-func protocolNames(protocols []int) []string {
-	var names []string
-	for i := 0; i < len(protocols); i++ {
-		switch {
-		case protocols[i] == TCP:
-			names = append(names, "tcp")
-		case protocols[i] == UDP:
-			names = append(names, "udp")
-		case protocols[i] == ICMP && i+1 < len(protocols) && protocols[i+1] == ICMPv6:
-			names = append(names, "icmp")
-			i++
-		default:
-			names = append(names, strconv.Itoa(protocols[i]))
-		}
-	}
-	return names
-}
+// Auto is the value that leaves a setting to the limiter.
+const Auto = "auto"
 
 // ParsePortRange reads a port, or two with a hyphen between them.
 func ParsePortRange(text string) (PortRange, error) {
+	return parseNumbers(text, 16, "a port from 0 to 65535: write them like [53, 5300-5310]")
+}
+
+func parseLengths(text string) (PortRange, error) {
+	return parseNumbers(text, 16, "a length from 0 to 65535: write them like [60, 1400-1500]")
+}
+
+func parseTTLs(text string) (PortRange, error) {
+	return parseNumbers(text, 8, "a TTL from 0 to 255: write them like [1, 240-255]")
+}
+
+func parseNumbers(text string, bits int, wanted string) (PortRange, error) {
 	from, to, isRange := strings.Cut(strings.ReplaceAll(text, "–", "-"), "-")
 	if !isRange {
 		to = from
 	}
-	first, firstErr := strconv.ParseUint(strings.TrimSpace(from), 10, 16)
-	last, lastErr := strconv.ParseUint(strings.TrimSpace(to), 10, 16)
+	first, firstErr := strconv.ParseUint(strings.TrimSpace(from), 10, bits)
+	last, lastErr := strconv.ParseUint(strings.TrimSpace(to), 10, bits)
 	switch {
 	case firstErr != nil || lastErr != nil:
-		return PortRange{}, Invalidf("%s is not a port from 0 to 65535: write them like [53, 5300-5310]", quote(text))
+		return PortRange{}, Invalidf("%s is not %s", quote(text), wanted)
 	case first > last:
 		return PortRange{}, Invalidf("%s runs backwards: write %d-%d", quote(text), last, first)
 	}

@@ -22,6 +22,10 @@ func limitFlags(cmd *cobra.Command, s *policy.Settings) {
 		return policy.ParseRate(text)
 	}
 	oneMoreRate := func(text string) ([]policy.Rate, error) {
+		if strings.EqualFold(text, policy.Auto) {
+			s.AutoCapacity = true
+			return s.Capacity, nil
+		}
 		if slices.Contains([]string{"0", "off", "none", "unlimited"}, strings.ToLower(text)) {
 			return nil, policy.Invalidf("%q is not a rate: to have no capacity, run \"xdplimit set --per capacity --remove\"", text)
 		}
@@ -38,7 +42,7 @@ func limitFlags(cmd *cobra.Command, s *policy.Settings) {
 	parsedVar(flags, &s.Slices, policy.ParseCount, "slices", "cut a sliding window into `N` slices, 2 to 60 (default 10)")
 	parsedVar(flags, &s.Queue, amount, "queue", "let `AMOUNT` wait in a leaky bucket (default a second's worth)")
 	parsedVar(flags, &s.Sources, policy.ParseCount, "sources", "size the table for `N` active sources (default 100k)")
-	parsedVar(flags, &s.Capacity, oneMoreRate, "capacity", "limit the whole host to `RATE`; give it twice for packets and bytes")
+	parsedVar(flags, &s.Capacity, oneMoreRate, "capacity", "limit the whole host to `RATE`, or to what the agent finds with auto; repeat it for packets and bytes")
 	parsedVar(flags, &s.Mode, policy.ParseMode, "mode", "`MODE` is enforce, or observe to count drops without making them")
 	completeWords(cmd, "algorithm", "token-bucket", "fixed-window", "sliding-window", "leaky-bucket")
 	completeWords(cmd, "mode", "enforce", "observe")

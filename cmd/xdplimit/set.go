@@ -28,9 +28,11 @@ own; without, it is the policy's.`,
 	var s policy.Settings
 	limitFlags(cmd, &s)
 	parsedVar(cmd.Flags(), &s.Per, policy.ParsePer, "per",
-		"pick the limit per `SCOPE`: source (default), subnet, rule or capacity")
-	completeWords(cmd, "per", "source", "subnet", "rule", "capacity")
-	cmd.Flags().BoolVar(&s.Remove, "remove", false, "remove the limit")
+		"pick the limit per `SCOPE`: source (default), subnet, destination, rule or capacity")
+	completeWords(cmd, "per", "source", "subnet", "destination", "rule", "capacity")
+	cmd.Flags().BoolVar(&s.Remove, "remove", false, "remove the limit or, with --capacity auto, the automatic capacity")
+	parsedVar(cmd.Flags(), &s.SignaturesOff, parseSignatures, "signatures", "`HOW` floods' signatures are used: auto or off")
+	completeWords(cmd, "signatures", policy.Auto, "off")
 	c := changeFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if s.IsZero() {
@@ -46,6 +48,11 @@ own; without, it is the policy's.`,
 		return err
 	}
 	return cmd
+}
+
+func parseSignatures(text string) (*bool, error) {
+	off, err := policy.ParseSignatures(text)
+	return &off, err
 }
 
 func noteOwnModes(cmd *cobra.Command, p *policy.Policy) {

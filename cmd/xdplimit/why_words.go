@@ -136,7 +136,7 @@ func describeBan(a *why.Answer) string {
 
 func describeMatch(a *why.Answer) string {
 	if rule := a.Status.Policy.Rule(a.Rule); rule != nil {
-		return fmt.Sprintf("Rule %s matches (%s)", rule.Name, rule.Conditions())
+		return fmt.Sprintf("Rule %s matches (%s)", rule.Name, rule.Describe())
 	}
 	return "No rule matches"
 }

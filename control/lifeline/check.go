@@ -40,7 +40,7 @@ func Check(lifelines []Lifeline, before, after State) error {
 				return fmt.Errorf("lock-out guard: %w", err)
 			}
 			if cause != nil {
-				return &Refusal{Lifeline: l, Cause: cause.what, NewLogin: flow.SYN, Remedy: remedy(l, cause, before)}
+				return &Refusal{Lifeline: l, Cause: cause.what, NewLogin: flow.IsAttempt(), Remedy: remedy(l, cause, before)}
 			}
 		}
 	}
@@ -87,7 +87,7 @@ func (l Lifeline) flows() []policy.Flow {
 	switch {
 	case l.Kind == SSH:
 		login := flow
-		login.SYN = true
+		login.TCPFlags = policy.FlagSYN
 		return []policy.Flow{flow, login}
 	case l.Kind == Gateway && flow.Source.Is4():
 		flow.Protocol = policy.ICMP

@@ -80,7 +80,7 @@ func (s State) ruleCuts(kind Kind, flow policy.Flow, rule *policy.Rule) *cut {
 		return nil
 	case hostEnforced && rule.Priority.ShedBy(s.Shed) && !policy.HasPort(s.Policy.AdminPorts, flow.Port):
 		return &cut{what: "shedding " + name, mend: fmt.Sprintf("add %d to admin_ports", flow.Port)}
-	case flow.SYN: // a few logins a minute are plenty
+	case flow.IsAttempt(): // a few logins a minute are plenty
 		return nil
 	}
 	if rate := tooSlow(rule.Limits); enforced && rate != nil {

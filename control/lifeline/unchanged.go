@@ -23,7 +23,7 @@ func (s State) outline(kind Kind, flow policy.Flow) *policy.Policy {
 		listless.From, listless.To = nil, nil
 		if matches, _ := listless.Matches(flow); matches { // only a list can fail
 			drops := s.ruleCuts(kind, flow, &rule) != nil
-			outline.Rules = append(outline.Rules, policy.Rule{From: rule.From, To: rule.To, Drop: drops})
+			outline.Rules = append(outline.Rules, policy.Rule{Conditions: policy.Conditions{From: rule.From, To: rule.To}, Drop: drops})
 		}
 	}
 	unmatched := policy.Rule{Drop: s.ruleCuts(kind, flow, nil) != nil}

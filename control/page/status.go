@@ -58,7 +58,7 @@ func (p *statusPage) printPolicy() {
 
 func (p *statusPage) printRule(rule *policy.Rule, tally control.Tally) {
 	p.heading("rule", rule.Name)
-	p.field("matches", Safe(rule.Conditions()))
+	p.field("matches", Safe(rule.Describe()))
 	switch {
 	case rule.Priority.ShedBy(p.Shed) && !rule.Drop:
 		p.field("priority", string(rule.Priority)+", "+p.colour.Red("shed"))

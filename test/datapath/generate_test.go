@@ -93,7 +93,9 @@ func (g *generator) rule(name string, oneIn int) policy.Rule {
 	if g.oneIn(oneIn) {
 		r.To = g.list(4)
 	}
-	r.SYN = g.oneIn(3 * oneIn)
+	if g.oneIn(3 * oneIn) {
+		r.SYN = new(true)
+	}
 	return r
 }
 

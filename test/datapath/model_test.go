@@ -67,7 +67,7 @@ var noRule = &policy.Rule{Priority: policy.Normal}
 func (m *model) match(f facts) *policy.Rule {
 	for i := range m.Rules {
 		if r := &m.Rules[i]; (len(r.Protocols) == 0 || slices.Contains(r.Protocols, f.protocol)) &&
-			(!r.SYN || f.syn) &&
+			(r.SYN == nil || f.syn) &&
 			(len(r.Ports) == 0 || f.hasPorts && within(r.Ports, f.port)) &&
 			(len(r.SourcePorts) == 0 || f.hasPorts && within(r.SourcePorts, f.sourcePort)) &&
 			(len(r.From) == 0 || m.listed(r.From, f.from)) &&

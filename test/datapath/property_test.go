@@ -65,7 +65,7 @@ func TestFirstOf256RulesWins(t *testing.T) {
 		g, p := newGenerator(seed, 60, 30), policy.New()
 		for i := range policy.MaxRules {
 			r := g.rule(fmt.Sprint("rule", i), 3)
-			if len(r.Ports) > 0 || len(r.SourcePorts) > 0 || r.SYN {
+			if len(r.Ports) > 0 || len(r.SourcePorts) > 0 || r.SYN != nil {
 				r.Protocols = nil
 			}
 			// An address of its own keeps the rule from being hidden.
