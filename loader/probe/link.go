@@ -1,7 +1,6 @@
 package probe
 
 import (
-	"errors"
 	"fmt"
 	"slices"
 
@@ -83,6 +82,20 @@ func Overlap(ifindexes []int) error {
 	return nil
 }
 
+// ReceivingThrough returns these interfaces and all that their packets can go on to.
+func ReceivingThrough(ifindexes []int) ([]int, error) {
+	links, err := Links()
+	found := slices.Clone(ifindexes)
+	for _, lower := range links {
+		if slices.Contains(ifindexes, lower.Attrs().Index) {
+			for _, upper := range above(lower, links) {
+				found = append(found, upper.Attrs().Index)
+			}
+		}
+	}
+	return found, err
+}
+
 // above returns every device that link's packets can go on to. The kernel allows no cycle.
 func above(link netlink.Link, links []netlink.Link) []netlink.Link {
 	var found []netlink.Link
@@ -115,18 +128,4 @@ func describeProgram(id uint32) string {
 		}
 	}
 	return fmt.Sprintf("an XDP program (id %d)", id)
-}
-
-// Links lists the interfaces of this network namespace.
-func Links() ([]netlink.Link, error) {
-	const tries = 10 // the kernel gives up a listing when a device comes or goes during it
-	for try := 1; ; try++ {
-		links, err := netlink.LinkList()
-		if err == nil {
-			return links, nil
-		}
-		if try == tries || !errors.Is(err, netlink.ErrDumpInterrupted) {
-			return nil, fmt.Errorf("list interfaces: %w", err)
-		}
-	}
 }
