@@ -21,9 +21,6 @@ func (l *Limiter) lifelines(indexes []int, o Options) ([]lifeline.Lifeline, erro
 	if err := l.ReadNote(RedisNote, &redis); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
-	if o.Unattended {
-		return lifeline.FindUnattended(indexes, redis)
-	}
 	return lifeline.Find(indexes, redis)
 }
 

@@ -15,7 +15,7 @@ import (
 type listCover func(outer, inner List) bool
 
 // checkHidden refuses a rule that can never match because an earlier one
-// takes all of its traffic. A rule with an end hides none for good.
+// takes all of its traffic.
 func (p *Policy) checkHidden(covers listCover) error {
 	now := time.Now()
 	matchers := make([]*Matcher, len(p.Rules))
@@ -23,13 +23,20 @@ func (p *Policy) checkHidden(covers listCover) error {
 		later := &p.Rules[i]
 		matchers[i] = later.Matcher()
 		for j := range p.Rules[:i] {
-			if earlier := &p.Rules[j]; earlier.Until.IsZero() && !later.HasEnded(now) && matchers[j].Covers(matchers[i]) &&
+			if earlier := &p.Rules[j]; earlier.mayHide(later, now) && matchers[j].Covers(matchers[i]) &&
 				covers(earlier.From, later.From) && covers(earlier.To, later.To) {
 				return under("rules", under(strconv.Itoa(i), &hiddenError{later.Name, earlier.Name}))
 			}
 		}
 	}
 	return nil
+}
+
+// mayHide is false where it would do no lasting harm: one of the two rules
+// ends, or both drop alike.
+func (r *Rule) mayHide(later *Rule, now time.Time) bool {
+	dropAlike := r.Drop && later.Drop && (r.Mode == later.Mode || r.Mode == Enforce)
+	return r.Until.IsZero() && !later.HasEnded(now) && !dropAlike
 }
 
 type hiddenError struct{ hidden, by string }

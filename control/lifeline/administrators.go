@@ -1,9 +1,9 @@
 package lifeline
 
 import (
+	"maps"
 	"os/user"
 	"slices"
-	"strings"
 )
 
 // administratorGroups are those that distributions and clouds give sudo to.
@@ -11,26 +11,50 @@ var administratorGroups = []string{"sudo", "wheel", "admin", "google-sudoers"}
 
 // administratorSessions returns the open SSH sessions of root and of those who
 // may become root. Other users must not be able to hold a policy up by logging in.
-func administratorSessions() []Lifeline {
+func (h *host) administratorSessions() (found []Lifeline) {
 	groups := groupIDs(administratorGroups)
-	isAdministrator := func(p process) bool {
-		return p.user == "0" || slices.ContainsFunc(p.groups, func(id string) bool { return slices.Contains(groups, id) })
-	}
-	var found []Lifeline
-	for _, pid := range processIDs() {
-		shell := readProcess(pid)
-		if !isAdministrator(shell) || !isSSHServer(nameOf(shell.parent)) {
+	for _, id := range slices.Sorted(maps.Keys(h.processes)) {
+		shell := h.processes[id]
+		if !shell.parent.isSSHServer() || shell.isSSHServer() {
 			continue
 		}
-		if session, ok := parseSession(shell.getenv(sshVariable)); ok && !hasEnded(session) {
-			session.User = userName(shell.user)
+		if !shell.runsAsRoot() && !slices.ContainsFunc(shell.groups(), func(id string) bool { return slices.Contains(groups, id) }) {
+			continue
+		}
+		for _, session := range h.sessionsOf(shell) {
+			session.User = userName(shell.user())
 			found = append(found, session)
 		}
 	}
 	return found
 }
 
-func isSSHServer(name string) bool { return strings.HasPrefix(name, "sshd") || name == "dropbear" }
+// runsAsRoot reports whether the process or a descendant is root's, as after
+// "sudo -i" or "su". Those two are root's already while they ask for a password.
+func (p *process) runsAsRoot() bool {
+	asks := p.name == "sudo" || p.name == "su" || p.name == "unix_chkpwd"
+	return !asks && p.user() == rootUser || slices.ContainsFunc(p.children, (*process).runsAsRoot)
+}
+
+// sessionsOf returns the session of a child of sshd. If the shell has cleared its
+// environment, or that may not be read, it returns every connection that may be it.
+func (h *host) sessionsOf(shell *process) (found []Lifeline) {
+	if session, ok := parseSession(shell.getenv(sshVariable)); ok {
+		return slices.DeleteFunc([]Lifeline{session}, h.hasEnded)
+	}
+	if !shell.isLeader { // a helper of sshd, which runs before anybody has logged in
+		return nil
+	}
+	holds, _ := shell.parent.holds()
+	for _, port := range h.sshPorts() {
+		for _, s := range connectionsAt(port) {
+			if holds(s) {
+				found = append(found, Lifeline{Kind: SSH, Peer: s.peer, Local: s.local})
+			}
+		}
+	}
+	return found
+}
 
 func groupIDs(names []string) (ids []string) {
 	for _, name := range names {

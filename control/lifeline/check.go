@@ -10,10 +10,11 @@ import (
 
 // Refusal is the error for a change that would cut a lifeline off.
 type Refusal struct {
-	Lifeline Lifeline
-	Cause    string // the entry, rule or limit
-	NewLogin bool   // the session would live on, but nobody could log in from its address again
-	Remedy   string
+	Lifeline  Lifeline
+	Cause     string // the entry, rule or limit
+	NewLogin  bool   // the session would live on, but nobody could log in from its address again
+	Uncertain bool   // a rule looks at what the guard cannot know, such as the TTL
+	Remedy    string
 }
 
 func (r *Refusal) Error() string {
@@ -22,11 +23,15 @@ func (r *Refusal) Error() string {
 
 // Harm says what would cut off what, without the remedy.
 func (r *Refusal) Harm() string {
-	if r.NewLogin {
-		return fmt.Sprintf("%s would cut off new SSH logins from %s address %s",
-			r.Cause, r.Lifeline.whose(), r.Lifeline.Peer.Addr())
+	verb := "would"
+	if r.Uncertain {
+		verb = "may"
 	}
-	return fmt.Sprintf("%s would cut off %s", r.Cause, r.Lifeline)
+	if r.NewLogin {
+		return fmt.Sprintf("%s %s cut off new SSH logins from %s address %s",
+			r.Cause, verb, r.Lifeline.whose(), r.Lifeline.Peer.Addr())
+	}
+	return fmt.Sprintf("%s %s cut off %s", r.Cause, verb, r.Lifeline)
 }
 
 // Check returns a *Refusal if the state after a change cuts off a lifeline that
@@ -34,13 +39,13 @@ func (r *Refusal) Harm() string {
 // way of no later change. Before the first attach, before.Policy is nil.
 func Check(lifelines []Lifeline, before, after State) error {
 	for _, l := range lifelines {
-		for _, flow := range l.flows() {
-			cause, err := newCut(l.Kind, flow, before, after)
+		for _, t := range l.streams() {
+			cause, err := newCut(t, before, after)
 			if err != nil {
 				return fmt.Errorf("lock-out guard: %w", err)
 			}
 			if cause != nil {
-				return &Refusal{Lifeline: l, Cause: cause.what, NewLogin: flow.IsAttempt(), Remedy: remedy(l, cause, before)}
+				return &Refusal{Lifeline: l, Cause: cause.what, NewLogin: t.isLogin, Uncertain: cause.uncertain, Remedy: remedy(l, cause, before)}
 			}
 		}
 	}
@@ -55,7 +60,7 @@ func CheckBan(lifelines []Lifeline, state State, sources []netip.Prefix) error {
 	for _, l := range lifelines {
 		peer := l.Peer.Addr()
 		i := slices.IndexFunc(sources, func(source netip.Prefix) bool { return source.Contains(peer) })
-		if i < 0 || l.Kind == Redis { // replies pass before bans
+		if i < 0 {
 			continue
 		}
 		switch allowed, err := state.Policy.Allow.Find(peer); {
@@ -78,37 +83,26 @@ func sourceText(source netip.Prefix) string {
 	return source.String()
 }
 
-// flows returns the packets that must keep passing.
-func (l Lifeline) flows() []policy.Flow {
-	flow := policy.Flow{
-		Source: l.Peer.Addr(), Destination: l.Local.Addr(),
-		Protocol: policy.TCP, SourcePort: l.Peer.Port(), Port: l.Local.Port(),
-	}
-	switch {
-	case l.Kind == SSH:
-		login := flow
-		login.TCPFlags = policy.FlagSYN
-		return []policy.Flow{flow, login}
-	case l.Kind == Gateway && flow.Source.Is4():
-		flow.Protocol = policy.ICMP
-	case l.Kind == Gateway:
-		flow.Protocol = policy.ICMPv6
-	}
-	return []policy.Flow{flow}
-}
-
-func newCut(kind Kind, flow policy.Flow, before, after State) (*cut, error) {
-	if !mayNewlyCut(kind, flow, before, after) {
+// newCut returns what cuts a stream after a change and did not before, or nil.
+func newCut(t stream, before, after State) (*cut, error) {
+	// Outlines read no list, so changing a rate is as quick with a million entries as with none.
+	if before.outline(t).Equal(after.outline(t)) {
 		return nil, nil
 	}
-	cause, err := after.cuts(kind, flow)
-	if cause == nil {
+	cuts, err := after.cuts(t)
+	if len(cuts) == 0 {
 		return nil, err
 	}
-	if earlier, err := before.cuts(kind, flow); earlier != nil || err != nil {
+	earlier, err := before.cuts(t)
+	if err != nil {
 		return nil, err
 	}
-	return cause, nil
+	for _, c := range cuts {
+		if !slices.ContainsFunc(earlier, func(e cut) bool { return e.total || e.id == c.id }) {
+			return &c, nil
+		}
+	}
+	return nil, nil
 }
 
 func remedy(l Lifeline, cause *cut, before State) string {

@@ -68,6 +68,27 @@ func TestFirstPolicy(t *testing.T) {
 		{"rules: [{name: slow, limits: [{rate: 999B/s, per: rule}]}]", "too low to type through"},
 		{"rules: [{name: enough, limits: [{rate: 2/s}, {rate: 1kB/s}]}]", ""},
 		{"rules: [{name: logins, ports: [22], syn: true, limits: [{rate: 3/min}]}]", ""},
+		{"rules: [{name: logins, ports: [22], syn: true, limits: [{rate: 1/day}]}]", "too low to log in once a minute, would cut off new SSH logins"},
+		{"rules: [{name: logins, tcp_flags: syn, limits: [{rate: 1kB/h, per: rule}]}]", "too low to log in"},
+
+		{"rules: [{name: a, action: drop, ttl: 250}]", "may cut off your SSH session"},
+		{"rules: [{name: a, action: drop, ttl: 250, protocol: udp}]", ""},
+		{"rules: [{name: a, action: drop, length: 1400-1500}]", "may cut off your SSH session"},
+		{"rules: [{name: a, action: drop, length: 0-39}]", ""},
+		{"rules: [{name: a, action: drop, length: 1400-1500, syn: true}]", ""},
+		{"rules: [{name: a, action: drop, length: 60, syn: true}]", "may cut off new SSH logins"},
+		{"rules: [{name: a, action: drop, payload: 5353482d}]", "may cut off"},
+		{"rules: [{name: a, action: drop, tcp_flags: psh+ack}]", "may cut off"},
+		{"rules: [{name: a, action: drop, tcp_flags: [none, syn+fin, syn+ack, rst]}]", ""},
+		{"rules: [{name: a, action: drop, syn: false}]", "would cut off your SSH session"},
+		{"rules: [{name: a, action: drop, fragment: true}]", ""},
+		{"rules: [{name: a, action: drop, icmp_types: echo-request, from: 192.0.2.0/24}]", ""},
+		{"rules: [{name: a, action: drop, icmp_types: 3, from: 192.0.2.0/24}]", "the default gateway"},
+		{"rules: [{name: ssh, ports: 22, ttl: 60-64}, {name: closed, action: drop}]", `rule "closed"`},
+		{"rules: [{name: ssh, ports: 22, until: 2100-01-01T00:00:00Z}, {name: closed, action: drop}]", `rule "closed"`},
+		{"rules: [{name: closed, action: drop, until: 2100-01-01T00:00:00Z}]", `rule "closed"`},
+		{"rules: [{name: closed, action: drop, until: 2001-01-01T00:00:00Z}]", ""},
+
 		{"capacity: [{rate: 1/s}]", "the capacity of 1/s"},
 		{"{mode: observe, capacity: [{rate: 1/s}]}", ""},
 	} {
@@ -101,6 +122,13 @@ func TestShed(t *testing.T) {
 	}
 }
 
+func TestShedSparesPortsThatWereFound(t *testing.T) {
+	for text, want := range map[string]string{empty: "", "admin_ports: [22]": "add 2222 to admin_ports"} {
+		after := State{Policy: parse(t, text), Shed: policy.Normal, FoundPorts: []policy.PortRange{policy.Only(2222)}}
+		wantRefusal(t, Check([]Lifeline{oddPort}, State{}, after), want)
+	}
+}
+
 func TestOnlyNewCutsAreRefused(t *testing.T) {
 	const noLogins = "rules: [{name: closed, action: drop, syn: true}]"
 	for _, c := range []struct{ before, after, want string }{
@@ -108,6 +136,10 @@ func TestOnlyNewCutsAreRefused(t *testing.T) {
 		{"deny: [192.0.2.254]", "deny: [192.0.2.254, 10.0.0.5]", "Redis"},
 		{"{deny: [10.0.0.5], mode: observe}", "deny: [10.0.0.5]", "Redis"},
 		{"{deny: [10.0.0.0/8], allow: [10.0.0.5]}", "deny: [10.0.0.0/8]", "Redis"},
+		{"rules: [{name: a, ttl: 5, action: drop}]", "{deny: [198.51.100.7], rules: [{name: a, ttl: 5, action: drop}]}", "deny entry"},
+		{"rules: [{name: a, ttl: 5, action: drop}]", "rules: [{name: a, ttl: 5-64, action: drop}]", "may cut off"},
+		{"rules: [{name: a, ttl: 5, action: drop}]", "{deny: [203.0.113.1], rules: [{name: a, ttl: 5, action: drop}]}", ""},
+		{"rules: [{name: a, limits: [1/s]}]", "rules: [{name: a, action: drop}]", "your SSH session"},
 		{noLogins, "rules: [{name: closed, action: drop}]", "your SSH session"},
 		{noLogins, "{capacity: [{rate: 1k/s}], " + noLogins + "}", ""},
 	} {
@@ -122,7 +154,7 @@ func TestBanThatComesToBite(t *testing.T) {
 	after := State{Policy: parse(t, empty), Banned: banned}
 	for _, text := range []string{"mode: observe", "allow: [198.51.100.7]"} {
 		before := State{Policy: parse(t, text), Banned: banned}
-		wantRefusal(t, Check([]Lifeline{redis, session}, before, after), "xdplimit unban 198.51.100.7")
+		wantRefusal(t, Check([]Lifeline{session}, before, after), "xdplimit unban 198.51.100.7")
 	}
 }
 
@@ -132,7 +164,7 @@ func TestBan(t *testing.T) {
 		{empty, "198.51.100.7/32", "a ban of 198.51.100.7 would cut off your SSH session"},
 		{empty, "2001:db8:7::/64", "a ban of 2001:db8:7::/64 would cut off your SSH session"},
 		{empty, "192.0.2.254/32", "the default gateway"},
-		{empty, "10.0.0.5/32", ""},
+		{empty, "10.0.0.5/32", "the agent's Redis"},
 		{"allow: [198.51.100.0/24]", "198.51.100.7/32", ""},
 		{"mode: observe", "198.51.100.7/32", ""},
 	} {
@@ -166,7 +198,7 @@ func TestRetuningFetchesNoList(t *testing.T) {
 }
 
 func TestEqualOutlinesMeanEqualFates(t *testing.T) {
-	conditions := []string{"", "from: [198.51.100.0/24],", "from: [192.0.2.0/24],", "to: [192.0.2.9],", "syn: true,", "ports: [53],"}
+	conditions := []string{"", "from: [198.51.100.0/24],", "from: [192.0.2.0/24],", "to: [192.0.2.9],", "syn: true,", "ports: [53],", "ttl: 64,"}
 	effects := []string{"action: drop", "action: drop, mode: observe", "priority: low", "priority: high", "limits: [{rate: 1/s}]"}
 	states := rapid.Custom(func(t *rapid.T) State {
 		p := parse(t, rapid.SampledFrom([]string{empty, "mode: observe", "admin_ports: []", "capacity: [{rate: 1/s}]"}).Draw(t, "host"))
@@ -179,10 +211,10 @@ func TestEqualOutlinesMeanEqualFates(t *testing.T) {
 	for seed := range 1000 {
 		before, after := states.Example(2*seed), states.Example(2*seed+1)
 		for _, l := range lifelines {
-			for _, flow := range l.flows() {
-				was, _ := before.cuts(l.Kind, flow)
-				is, _ := after.cuts(l.Kind, flow)
-				if (was == nil) != (is == nil) && !mayNewlyCut(l.Kind, flow, before, after) {
+			for _, s := range l.streams() {
+				was, _ := before.cuts(s)
+				is, _ := after.cuts(s)
+				if len(was) != len(is) && before.outline(s).Equal(after.outline(s)) {
 					t.Fatalf("seed %d: %s went from %v to %v unnoticed", seed, l, was, is)
 				}
 			}

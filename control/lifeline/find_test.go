@@ -96,6 +96,35 @@ func TestFindSession(t *testing.T) {
 	}
 }
 
+func TestSessionOfUnknownOriginIsMinded(t *testing.T) {
+	const elsewhere = "route add default via 10.1.0.9;"
+	for name, c := range map[string]struct{ commands, want string }{
+		"on loopback, answered on another way": {elsewhere + "address add 10.9.9.9/32 dev lo", "198.51.100.7"},
+		"in a local prefix":                    {elsewhere + "route add local 10.9.9.0/24 dev lo", "198.51.100.7"},
+		"on a virtual switch's own port": {
+			"link add ovs-system up type bridge;link set eth0 master ovs-system;tuntap add br-ex mode tap;link set br-ex up;" +
+				"address add 10.9.9.9/24 dev br-ex;route add default via 10.9.9.1", "198.51.100.7",
+		},
+		"behind a veth in the same namespace": {
+			"link add br-ex up type veth peer name patch;link set patch up;address add 10.9.9.9/24 dev br-ex;route add default via 10.9.9.1",
+			"198.51.100.7",
+		},
+		"answered by a source's own table": {
+			elsewhere + "address add 10.9.9.9/32 dev eth1;rule add from 10.9.9.9 table 9;route add default via 192.0.2.9 table 9", "198.51.100.7",
+		},
+		"on a bridge of another interface": {
+			"link add br1 up type bridge;link set eth1 master br1;tuntap add guest mode tap;link set guest master br1;" +
+				"address add 10.9.9.9/24 dev br1;route add default via 10.9.9.1", "",
+		},
+		"in a tunnel": {"tuntap add tun0 mode tun;link set tun0 up;address add 10.9.9.9/24 dev tun0;route add default dev tun0", ""},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Setenv(sshVariable, "198.51.100.7 50000 10.9.9.9 22")
+			wantPeers(t, throughEth0(t, twoLinks(t, strings.Split(c.commands, ";")...), SSH), c.want)
+		})
+	}
+}
+
 func TestFindRedis(t *testing.T) {
 	servers := []netip.AddrPort{
 		end("127.0.0.1:6379"), end("[::1]:6379"), end("192.0.2.1:6379"), end("10.1.0.5:6379"),
@@ -118,7 +147,11 @@ func TestHasEnded(t *testing.T) {
 		defer accepted.Close()
 
 		ended := func(peer netip.AddrPort) (ended bool) {
-			server.In(t, func() error { ended = hasEnded(Lifeline{Peer: peer, Local: local}); return nil })
+			server.In(t, func() error {
+				h, err := readHost()
+				ended = h.hasEnded(Lifeline{Peer: peer, Local: local})
+				return err
+			})
 			return ended
 		}
 		peer := end(conn.LocalAddr().String())

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+
+	"github.com/vishvananda/netlink"
 )
 
 // Kind says what a lifeline is for.
@@ -18,7 +20,7 @@ const (
 	Redis
 )
 
-// Lifeline is traffic from Peer to Local. A gateway has no ports.
+// Lifeline is traffic from Peer to Local, as it is on the wire. A gateway has no ports.
 type Lifeline struct {
 	Kind  Kind
 	Peer  netip.AddrPort
@@ -45,35 +47,21 @@ func (l Lifeline) whose() string {
 	return l.User + "'s"
 }
 
-// Find returns the lifelines that arrive through the interfaces with the given
+// Find returns the lifelines that may arrive through the interfaces with the given
 // indexes, in the calling thread's network namespace. It asks the kernel for
-// single routes and sockets, and never for a whole table: those can be huge, and
-// a flood is when the guard is needed.
+// single routes and connections, because their tables can be huge, and a flood is
+// when the guard is needed.
 func Find(interfaces []int, redis []netip.AddrPort) ([]Lifeline, error) {
-	return find(interfaces, redis, sessions())
-}
-
-// FindUnattended is Find for a service. It cannot tell who asked for a change,
-// so it takes the SSH session of every administrator for the operator's.
-func FindUnattended(interfaces []int, redis []netip.AddrPort) ([]Lifeline, error) {
-	return find(interfaces, redis, append(sessions(), administratorSessions()...))
-}
-
-func find(interfaces []int, redis []netip.AddrPort, sessions []Lifeline) ([]Lifeline, error) {
-	filtered, err := findFiltered(interfaces)
+	h, err := readHost()
 	if err != nil {
 		return nil, fmt.Errorf("lock-out guard: %w", err)
 	}
-	var found []Lifeline
-	for _, session := range sessions {
-		if filtered.receives(session) {
-			found = append(found, session)
-		}
-	}
+	filtered := h.filtered(interfaces)
+	found := slices.DeleteFunc(h.sessions(), func(l Lifeline) bool { return !h.mayArrive(l, filtered) })
 	found = append(found, filtered.gateways()...)
 	for _, server := range redis {
-		if filtered.leadsTo(server.Addr()) {
-			found = append(found, Lifeline{Kind: Redis, Peer: onTheWire(server)})
+		if server = onTheWire(server); !h.isOwn(server.Addr()) && filtered.leadsTo(server.Addr(), netlink.RouteGetOptions{}) {
+			found = append(found, Lifeline{Kind: Redis, Peer: server})
 		}
 	}
 	return distinct(found), nil

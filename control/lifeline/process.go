@@ -4,50 +4,52 @@ import (
 	"os"
 	"strconv"
 	"strings"
+
+	"github.com/prometheus/procfs"
 )
 
-// process is what /proc says of a process. One that has ended, or that this user
-// may not inspect, reads as empty.
+// process is what /proc says of a process. What this user may not inspect, and
+// all of a process that has ended meanwhile, reads as empty.
 type process struct {
-	pid    int
-	parent int
-	name   string
-	user   string   // real, by number
-	groups []string // by number
+	procfs.Proc
+	name     string
+	isLeader bool // of a session, as the shell of a login is
+	parent   *process
+	children []*process
 }
 
-func readProcess(pid int) process {
-	p := process{pid: pid}
-	for line := range strings.Lines(readProc(pid, "status")) {
-		key, value, _ := strings.Cut(strings.TrimSpace(line), ":\t")
-		switch key {
-		case "Name":
-			p.name = value
-		case "PPid":
-			p.parent, _ = strconv.Atoi(value)
-		case "Uid":
-			p.user, _, _ = strings.Cut(value, "\t")
-		case "Groups":
-			p.groups = strings.Fields(value)
+// processTable holds every process by its ID.
+type processTable map[int]*process
+
+func readProcesses() (processTable, error) {
+	all, err := procfs.AllProcs()
+	if err != nil {
+		return nil, err
+	}
+	table, parents := processTable{}, map[*process]int{}
+	for _, proc := range all {
+		if stat, err := proc.Stat(); err == nil {
+			table[proc.PID] = &process{Proc: proc, name: stat.Comm, isLeader: stat.Session == stat.PID}
+			parents[table[proc.PID]] = stat.PPID
 		}
 	}
-	return p
+	for p, id := range parents {
+		// An ID that was reused during the listing could close a loop.
+		if parent := table[id]; parent != nil && !parent.descendsFrom(p) {
+			p.parent, parent.children = parent, append(parent.children, p)
+		}
+	}
+	return table, nil
 }
 
-// ancestry returns a process, its parent and so on.
-func ancestry(pid int) []process {
-	const deepest = 256 // IDs that are reused during the walk could form a loop
-	var family []process
-	for pid > 0 && len(family) < deepest {
-		p := readProcess(pid)
-		family, pid = append(family, p), p.parent
-	}
-	return family
+func (p *process) descendsFrom(ancestor *process) bool {
+	return p != nil && (p == ancestor || p.parent.descendsFrom(ancestor))
 }
 
 // getenv returns a variable as it was when the process started.
-func (p process) getenv(name string) string {
-	for entry := range strings.SplitSeq(readProc(p.pid, "environ"), "\x00") {
+func (p *process) getenv(name string) string {
+	entries, _ := p.Environ()
+	for _, entry := range entries {
 		if value, ok := strings.CutPrefix(entry, name+"="); ok {
 			return value
 		}
@@ -55,21 +57,34 @@ func (p process) getenv(name string) string {
 	return ""
 }
 
-func processIDs() []int {
-	entries, _ := os.ReadDir("/proc")
-	var pids []int
-	for _, entry := range entries {
-		if pid, err := strconv.Atoi(entry.Name()); err == nil {
-			pids = append(pids, pid)
-		}
+const rootUser = "0"
+
+// user returns the real user's number.
+func (p *process) user() string {
+	status, err := p.NewStatus()
+	if err != nil {
+		return ""
 	}
-	return pids
+	return strconv.FormatUint(status.UIDs[0], 10)
 }
 
-// nameOf is much quicker than readProcess.
-func nameOf(pid int) string { return strings.TrimSpace(readProc(pid, "comm")) }
+// groups returns the numbers of the supplementary groups, which procfs does not
+// parse. /etc/group would miss those that come from a directory service.
+func (p *process) groups() []string {
+	status, _ := os.ReadFile("/proc/" + strconv.Itoa(p.PID) + "/status")
+	_, rest, _ := strings.Cut(string(status), "\nGroups:")
+	line, _, _ := strings.Cut(rest, "\n")
+	return strings.Fields(line)
+}
 
-func readProc(pid int, file string) string {
-	data, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/" + file)
-	return string(data)
+// holds returns a test of whether a socket is the process's. If its descriptors
+// may not be read, any socket may be.
+func (p *process) holds() (test func(socket) bool, known bool) {
+	targets, err := p.FileDescriptorTargets()
+	held := map[string]bool{}
+	for _, target := range targets {
+		held[target] = true
+	}
+	known = !os.IsPermission(err) && (len(targets) == 0 || len(held) > 1 || !held[""])
+	return func(s socket) bool { return !known || held["socket:["+strconv.Itoa(int(s.inode))+"]"] }, known
 }

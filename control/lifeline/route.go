@@ -6,65 +6,67 @@ import (
 	"slices"
 
 	"github.com/vishvananda/netlink"
-	"golang.org/x/sys/unix"
 
 	"github.com/xdplimit/xdplimit/loader/probe"
 )
 
-// filtered holds the indexes of the interfaces whose packets meet the limiter.
+// filtered holds the indexes of the interfaces whose packets may have met the limiter.
 type filtered []int
 
-// findFiltered adds to the attached interfaces those stacked on them, since a
-// bond, bridge or VLAN hears only what the device below lets through.
-func findFiltered(attached []int) (filtered, error) {
-	links, err := probe.Links()
-	if err != nil {
-		return nil, err
-	}
-	above := map[int][]int{}
-	for _, link := range links {
-		attrs := link.Attrs()
-		if attrs.MasterIndex != 0 {
-			above[attrs.Index] = append(above[attrs.Index], attrs.MasterIndex)
-		}
-		// The parent of a veth is its other end, and one elsewhere has an index of another namespace.
-		if attrs.ParentIndex != 0 && attrs.NetNsID < 0 && link.Type() != "veth" {
-			above[attrs.ParentIndex] = append(above[attrs.ParentIndex], attrs.Index)
-		}
-	}
+// filtered returns the attached interfaces, those whose packets have no visible
+// origin, and all that are stacked on either.
+func (h *host) filtered(attached []int) filtered {
 	all := slices.Clone(attached)
-	for i := 0; i < len(all); i++ {
-		for _, upper := range above[all[i]] {
-			if !slices.Contains(all, upper) {
-				all = append(all, upper)
-			}
+	for _, link := range h.links {
+		if !slices.Contains(attached, link.Attrs().Index) && !hidesOrigin(link) {
+			continue
+		}
+		for _, reached := range append(probe.Above(link, h.links), link) {
+			all = append(all, reached.Attrs().Index)
 		}
 	}
-	return all, nil
+	slices.Sort(all)
+	return slices.Compact(all)
 }
 
-// receives reports whether a connection ends in this namespace and may arrive
-// filtered. Routing can be asymmetric, so the interface that holds the local
-// address counts as well as the one that leads to the peer.
-func (f filtered) receives(l Lifeline) bool {
-	local, ok := lookUp(l.Local.Addr(), 0)
-	if !ok || local.Type != unix.RTN_LOCAL {
+// hidesOrigin reports whether a device may get its packets from any interface, as
+// one of Open vSwitch does. An address on loopback or a dummy is reached through any.
+func hidesOrigin(link netlink.Link) bool {
+	switch attrs := link.Attrs(); {
+	case attrs.Flags&net.FlagLoopback != 0:
+		return true
+	case attrs.EncapType != "ether": // a tunnel, whose packets the limiter sees only wrapped
 		return false
+	case link.Type() == "veth" || link.Type() == "netkit":
+		return attrs.NetNsID < 0 // its other end is in this namespace
+	case link.Type() == "tuntap":
+		return attrs.MasterIndex == 0 // as a bridge's port it is a guest's
 	}
-	if peer, ok := lookUp(l.Peer.Addr(), 0); ok && peer.Type == unix.RTN_LOCAL {
-		return false
+	return !slices.Contains([]string{"device", "bond", "team", "bridge", "vlan", "macvlan", "macvtap", "ipvlan"}, link.Type())
+}
+
+// mayArrive is false only if a session surely comes in elsewhere. Routing can be
+// asymmetric, so both the interface that holds its local address and the one that
+// leads to its peer must be unfiltered.
+func (h *host) mayArrive(l Lifeline, f filtered) bool {
+	holders := h.holders(l.Local.Addr())
+	if len(holders) == 0 || slices.ContainsFunc(holders, func(index int) bool { return slices.Contains(f, index) }) {
+		return true
 	}
-	return slices.Contains(f, local.LinkIndex) || f.leadsTo(l.Peer.Addr())
+	if l.Peer.Addr().IsLinkLocalUnicast() {
+		return !l.Local.Addr().IsLinkLocalUnicast()
+	}
+	return f.leadsTo(l.Peer.Addr(), netlink.RouteGetOptions{SrcAddr: l.Local.Addr().AsSlice(), OifIndex: h.vrfOf(holders[0])})
 }
 
 // leadsTo reports whether the way to another host may be a filtered interface.
 // With no route at present, it may be.
-func (f filtered) leadsTo(peer netip.Addr) bool {
-	route, ok := lookUp(peer, 0)
+func (f filtered) leadsTo(peer netip.Addr, options netlink.RouteGetOptions) bool {
+	route, ok := lookUp(peer, options)
 	if !ok || peer.IsLinkLocalUnicast() {
 		return !peer.IsLoopback()
 	}
-	return route.Type != unix.RTN_LOCAL && len(f.hops(route)) > 0
+	return len(f.hops(route)) > 0
 }
 
 // unrouted are addresses that only a default route should cover, by family.
@@ -92,7 +94,7 @@ func (f filtered) gateways() []Lifeline {
 
 func defaultRoute(unrouted []string, index int) netlink.Route {
 	for _, address := range unrouted {
-		route, ok := lookUp(netip.MustParseAddr(address), index)
+		route, ok := lookUp(netip.MustParseAddr(address), netlink.RouteGetOptions{OifIndex: index})
 		if !ok {
 			continue
 		}
@@ -132,11 +134,11 @@ func portless(ip net.IP) netip.AddrPort {
 	return netip.AddrPortFrom(address.Unmap(), 0)
 }
 
-// lookUp returns the table's entry for an address, with all of its next hops,
-// among those through an interface unless index is 0. The kernel reports the
-// lack of a route as one of many errors.
-func lookUp(address netip.Addr, index int) (netlink.Route, bool) {
-	routes, err := netlink.RouteGetWithOptions(address.AsSlice(), &netlink.RouteGetOptions{OifIndex: index, FIBMatch: true})
+// lookUp returns the table's entry for an address, with all of its next hops.
+// The kernel reports the lack of a route as one of many errors.
+func lookUp(address netip.Addr, options netlink.RouteGetOptions) (netlink.Route, bool) {
+	options.FIBMatch = true
+	routes, err := netlink.RouteGetWithOptions(address.AsSlice(), &options)
 	if err != nil || len(routes) == 0 {
 		return netlink.Route{}, false
 	}

@@ -10,33 +10,53 @@ import (
 
 const sshVariable = "SSH_CONNECTION"
 
-// sessions returns the SSH sessions that this process was started from, in any
-// network namespace.
-func sessions() []Lifeline {
-	family := ancestry(os.Getpid())
-	own := nearestSession(family)
+// sessions returns the caller's SSH sessions and every administrator's, if they
+// come from another host into this network namespace. Their addresses are those
+// on the wire.
+func (h *host) sessions() (found []Lifeline) {
+	for _, session := range append(h.ownSessions(), h.administratorSessions()...) {
+		if !h.isOwn(session.Local.Addr()) || h.isOwn(session.Peer.Addr()) {
+			continue
+		}
+		session.Peer, session.Local = beforeNAT(session.Peer, session.Local)
+		if !slices.ContainsFunc(found, func(l Lifeline) bool { return l.Peer == session.Peer && l.Local == session.Local }) {
+			found = append(found, session)
+		}
+	}
+	return found
+}
+
+// ownSessions returns the SSH sessions that this process was started from.
+func (h *host) ownSessions() []Lifeline {
+	pane := h.processes[os.Getpid()]
+	own := nearestSession(pane)
 	if session, ok := parseSession(os.Getenv(sshVariable)); ok {
 		own = []Lifeline{session}
 	}
-	server := slices.IndexFunc(family, func(p process) bool { return isMultiplexer(p.name) })
-	if server < 1 {
+	for pane != nil && !pane.parent.isMultiplexer() {
+		pane = pane.parent
+	}
+	if pane == nil {
 		return own
 	}
 	// A pane of tmux or screen keeps the variable of the login that made it,
 	// maybe weeks ago. Today's login is an ancestor of the attached client.
-	if pane := family[server-1:]; slices.Equal(own, nearestSession(pane)) {
-		own = slices.DeleteFunc(own, hasEnded)
+	if slices.Equal(own, nearestSession(pane)) {
+		own = slices.DeleteFunc(own, h.hasEnded)
 	}
-	for _, client := range multiplexersOf(family[server].user) {
-		own = append(own, slices.DeleteFunc(nearestSession(ancestry(client)), hasEnded)...)
+	user := pane.parent.user()
+	for _, client := range h.processes {
+		if client.isMultiplexer() && client.user() == user {
+			own = append(own, slices.DeleteFunc(nearestSession(client), h.hasEnded)...)
+		}
 	}
 	return own
 }
 
-// nearestSession reads the variable of the first process that has it: sudo and
-// su hide it from their children, but keep it themselves.
-func nearestSession(family []process) []Lifeline {
-	for _, p := range family {
+// nearestSession reads the variable of the nearest ancestor that has it: sudo
+// and su hide it from their children, but keep it themselves.
+func nearestSession(p *process) []Lifeline {
+	for ; p != nil; p = p.parent {
 		if session, ok := parseSession(p.getenv(sshVariable)); ok {
 			return []Lifeline{session}
 		}
@@ -61,13 +81,10 @@ func parseEnd(addressText, portText string) (netip.AddrPort, bool) {
 	return onTheWire(netip.AddrPortFrom(address, uint16(port))), addressErr == nil && portErr == nil
 }
 
-func isMultiplexer(name string) bool {
-	return name == "screen" || name == "zellij" || strings.HasPrefix(name, "tmux")
+func (p *process) isMultiplexer() bool {
+	return p != nil && (p.name == "screen" || p.name == "zellij" || strings.HasPrefix(p.name, "tmux"))
 }
 
-// multiplexersOf returns the IDs of a user's multiplexers, servers and clients alike.
-func multiplexersOf(user string) []int {
-	return slices.DeleteFunc(processIDs(), func(pid int) bool {
-		return !isMultiplexer(nameOf(pid)) || readProcess(pid).user != user
-	})
+func (p *process) isSSHServer() bool {
+	return p != nil && (strings.HasPrefix(p.name, "sshd") || p.name == "dropbear")
 }

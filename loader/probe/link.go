@@ -69,7 +69,7 @@ func Overlap(ifindexes []int) error {
 		if !listed(lower) {
 			continue
 		}
-		for _, upper := range above(lower, links) {
+		for _, upper := range Above(lower, links) {
 			if listed(upper) {
 				return &Fault{
 					fmt.Sprintf("%s receives through %s, so its packets would be charged twice",
@@ -88,7 +88,7 @@ func ReceivingThrough(ifindexes []int) ([]int, error) {
 	found := slices.Clone(ifindexes)
 	for _, lower := range links {
 		if slices.Contains(ifindexes, lower.Attrs().Index) {
-			for _, upper := range above(lower, links) {
+			for _, upper := range Above(lower, links) {
 				found = append(found, upper.Attrs().Index)
 			}
 		}
@@ -96,12 +96,12 @@ func ReceivingThrough(ifindexes []int) ([]int, error) {
 	return found, err
 }
 
-// above returns every device that link's packets can go on to. The kernel allows no cycle.
-func above(link netlink.Link, links []netlink.Link) []netlink.Link {
+// Above returns every device that link's packets can go on to. The kernel allows no cycle.
+func Above(link netlink.Link, links []netlink.Link) []netlink.Link {
 	var found []netlink.Link
 	for _, upper := range links {
 		if feeds(link, upper) {
-			found = append(append(found, upper), above(upper, links)...)
+			found = append(append(found, upper), Above(upper, links)...)
 		}
 	}
 	return found

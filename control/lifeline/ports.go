@@ -1,0 +1,69 @@
+package lifeline
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/xdplimit/xdplimit/policy"
+)
+
+const usualSSHPort = 22
+
+// AdminPorts returns 22, the ports that sshd listens on, and those at which
+// administrators' sessions arrive, before any redirect.
+//
+// A port found earlier stays until another program listens there. Otherwise a
+// redirected port would be lost at logout, just before it is needed for a login.
+func AdminPorts(earlier ...policy.PortRange) ([]policy.PortRange, error) {
+	h, err := readHost()
+	if err != nil {
+		return nil, fmt.Errorf("find the admin ports: %w", err)
+	}
+	var ports []policy.PortRange
+	for _, port := range h.sshPorts() {
+		ports = append(ports, policy.Only(port))
+	}
+	for _, session := range h.sessions() {
+		ports = append(ports, policy.Only(session.Local.Port()))
+	}
+	for _, r := range earlier {
+		for port := int(r.First); port <= int(r.Last); port++ {
+			if !h.servesOtherwise(uint16(port)) {
+				ports = append(ports, policy.Only(uint16(port)))
+			}
+		}
+	}
+	return policy.MergePorts(ports), nil
+}
+
+// sshPorts returns 22 and the ports that sshd listens on.
+func (h *host) sshPorts() []uint16 {
+	ports := []uint16{usualSSHPort}
+	for _, p := range h.processes {
+		// The children of sshd listen too, for the ports that their users forward.
+		if !p.isSSHServer() || p.parent.isSSHServer() || p.user() != rootUser {
+			continue
+		}
+		holds, known := p.holds()
+		for _, s := range h.listeners() {
+			if known && holds(s) && !slices.Contains(ports, s.local.Port()) {
+				ports = append(ports, s.local.Port())
+			}
+		}
+	}
+	return ports
+}
+
+// servesOtherwise reports whether something listens on a port that is not known to be sshd.
+func (h *host) servesOtherwise(port uint16) bool {
+	return slices.ContainsFunc(h.listeners(), func(s socket) bool { return s.local.Port() == port }) && !h.mayBeSSH(port)
+}
+
+// mayBeSSH is true of a port that init listens on, as it does to start sshd on demand.
+func (h *host) mayBeSSH(port uint16) bool {
+	if h.processes[1] == nil {
+		return false
+	}
+	holds, _ := h.processes[1].holds()
+	return slices.ContainsFunc(h.listeners(), func(s socket) bool { return s.local.Port() == port && holds(s) })
+}
