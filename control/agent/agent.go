@@ -17,6 +17,7 @@ import (
 
 	"github.com/xdplimit/xdplimit/control"
 	"github.com/xdplimit/xdplimit/control/fleet"
+	"github.com/xdplimit/xdplimit/internal/backoff"
 )
 
 // Config says what an agent does. It works in the process's network namespace.
@@ -42,7 +43,7 @@ type agent struct {
 	Config
 	limiter    *control.Limiter // nil while nothing is attached
 	awaited    map[string]*awaited
-	upgrading  backoff
+	upgrading  backoff.Backoff
 	journal    journal
 	membership membership
 

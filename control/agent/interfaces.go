@@ -8,6 +8,7 @@ import (
 
 	"github.com/xdplimit/xdplimit/bpf"
 	"github.com/xdplimit/xdplimit/control"
+	"github.com/xdplimit/xdplimit/internal/backoff"
 	"github.com/xdplimit/xdplimit/loader"
 )
 
@@ -16,24 +17,8 @@ type awaited struct {
 	xdp        control.XDPMode
 	replaces   bool // one of its name that is gone
 	missing    bool // and the log has said so
-	retry      backoff
+	retry      backoff.Backoff
 	retryIndex int // a new interface of the name is tried at once
-}
-
-// backoff spaces attempts out, since each may load a program and write a log line.
-type backoff struct {
-	next time.Time
-	gap  time.Duration
-}
-
-func (b *backoff) due(now time.Time) bool {
-	const longest = 5 * time.Minute
-	if now.Before(b.next) {
-		return false
-	}
-	b.gap = min(max(2*b.gap, period), longest)
-	b.next = now.Add(b.gap)
-	return true
 }
 
 func (a *agent) await(names []string) {
@@ -50,7 +35,7 @@ func (a *agent) mend(status *control.Status) (acted bool) {
 	}
 	// With the agent's own program loaded, Outdated means that conntrack has
 	// appeared. Any other program was put there by hand, and may be newer.
-	if status.Outdated && a.runsOwnProgram() && a.upgrading.due(time.Now()) {
+	if status.Outdated && a.runsOwnProgram() && a.upgrading.Due(time.Now()) {
 		a.upgrade(status)
 		acted = true
 	}
@@ -82,9 +67,9 @@ func (a *agent) attachAwaited(name string) (tried bool) {
 		return false
 	}
 	if w.retryIndex != indexes[0] {
-		w.retry, w.retryIndex = backoff{}, indexes[0]
+		w.retry, w.retryIndex = backoff.Backoff{}, indexes[0]
 	}
-	if !w.retry.due(time.Now()) {
+	if !w.retry.Due(time.Now()) {
 		return false
 	}
 	if err := a.join([]string{name}, w.xdp); err != nil {

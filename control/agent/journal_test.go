@@ -79,16 +79,3 @@ func TestOldCountsAreNoNews(t *testing.T) {
 		t.Errorf("logged %q", got)
 	}
 }
-
-func TestBackoff(t *testing.T) {
-	var b backoff
-	var attempts []int
-	for second := range 1200 {
-		if b.due(time.Unix(int64(second), 0)) {
-			attempts = append(attempts, second)
-		}
-	}
-	if diff := cmp.Diff([]int{0, 1, 3, 7, 15, 31, 63, 127, 255, 511, 811, 1111}, attempts); diff != "" {
-		t.Errorf("attempts (-want +got):\n%s", diff)
-	}
-}

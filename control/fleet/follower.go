@@ -9,10 +9,10 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"time"
 
 	"github.com/xdplimit/xdplimit/control"
 	"github.com/xdplimit/xdplimit/control/lifeline"
+	"github.com/xdplimit/xdplimit/internal/backoff"
 	"github.com/xdplimit/xdplimit/policy"
 )
 
@@ -46,7 +46,7 @@ type follower struct {
 	note    note
 	saved   note
 	bans    banState
-	retry   backoff // of a policy that failed for a reason that may pass
+	retry   backoff.Backoff // of a policy that failed for a reason that may pass
 	hashes  hashCache
 	guarded []netip.AddrPort
 
@@ -149,17 +149,4 @@ func isFinal(err error) bool {
 func refusalText(err error) string {
 	text := strings.TrimPrefix(err.Error(), "refused: ")
 	return strings.ToValidUTF8(text[:min(len(text), maxRefusalLength)], "")
-}
-
-// backoff spaces attempts from a round to a minute apart. The zero value is due.
-type backoff struct {
-	wait time.Duration
-	next time.Time
-}
-
-func (b *backoff) due() bool { return !time.Now().Before(b.next) }
-
-func (b *backoff) fail() {
-	b.wait = min(max(2*b.wait, round), time.Minute)
-	b.next = time.Now().Add(b.wait)
 }

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/xdplimit/xdplimit/control"
+	"github.com/xdplimit/xdplimit/internal/backoff"
 	"github.com/xdplimit/xdplimit/policy"
 )
 
@@ -27,7 +28,7 @@ func (fo *follower) followPolicy(ctx context.Context, h heads) error {
 }
 
 func (fo *follower) followSlot(ctx context.Context, slot policySlot, latest stamp, done *policyProgress) error {
-	again := latest == done.Stamp && done.Retry && fo.retry.due()
+	again := latest == done.Stamp && done.Retry && fo.retry.Due(time.Now())
 	if latest <= done.Stamp && !again {
 		return nil
 	}
@@ -45,11 +46,10 @@ func (fo *follower) followSlot(ctx context.Context, slot policySlot, latest stam
 		err = fo.apply(stored, b)
 	}
 	if !again {
-		fo.retry = backoff{}
+		fo.retry = backoff.Backoff{}
 	}
 	if err != nil {
 		next.Refusal, next.Retry = refusalText(err), !isFinal(err)
-		fo.retry.fail()
 	}
 	switch {
 	case err == nil:

@@ -1,50 +1,50 @@
 package fleet
 
-import "hash/maphash"
+import (
+	"hash/maphash"
+
+	"github.com/xdplimit/xdplimit/internal/sketch"
+)
 
 const (
-	sieveSlots = 1 << 15
+	sieveSize = 50_000
 
-	// A forged source is seen once. Nothing is heavy on fewer samples than this,
-	// however many packets each stands for.
+	// A forged source is seen once, and that one sample may stand for thousands
+	// of packets. So a source needs this many samples to count as heavy.
 	sieveSamples = 4
 )
 
-// A sieve picks out, in fixed memory, the sources that keep coming and that
-// send at least a given rate. Each slot follows one source, and others that
-// fall on it wear its count down until one of them takes its place.
+// A sieve picks out, in bounded memory, the sources that keep coming and that
+// send faster than a given rate.
 type sieve struct {
-	seed  maphash.Seed
-	now   float64 // seconds
-	slots [sieveSlots]slot
+	seed     maphash.Seed
+	now      float64            // seconds
+	suspects map[uint64]suspect // by a hash of the source, which is smaller
 }
 
-type slot struct {
-	tag     uint32
-	samples uint32
+type suspect struct {
+	samples uint64
 	paidAt  float64 // when the given rate will have covered what the source sent
 }
 
-func newSieve() *sieve { return &sieve{seed: maphash.MakeSeed()} }
+func newSieve() *sieve { return &sieve{seed: maphash.MakeSeed(), suspects: map[uint64]suspect{}} }
 
 func (s *sieve) advance(seconds float64) { s.now += seconds }
 
 // passes takes a sample, and reports whether its source is a second ahead of the rate.
 func (s *sieve) passes(key sourceKey, amount, rate float64) bool {
 	hash := maphash.Comparable(s.seed, key)
-	at, tag := &s.slots[hash%sieveSlots], uint32(hash>>32)
-	switch {
-	case at.paidAt < s.now, at.tag != tag && at.samples == 0:
-		*at = slot{tag: tag, paidAt: s.now}
-	case at.tag != tag:
-		at.samples--
-		return false
+	found := s.suspects[hash]
+	if found.paidAt < s.now {
+		found = suspect{paidAt: s.now}
 	}
-	at.samples++
-	at.paidAt += amount / rate
-	if at.samples < sieveSamples || at.paidAt < s.now+1 {
-		return false
+	found.samples++
+	found.paidAt += amount / rate
+	if found.samples >= sieveSamples && found.paidAt >= s.now+1 {
+		delete(s.suspects, hash)
+		return true
 	}
-	*at = slot{}
-	return true
+	s.suspects[hash] = found
+	sketch.Trim(s.suspects, sieveSize, func(s *suspect) *uint64 { return &s.samples })
+	return false
 }

@@ -1,6 +1,6 @@
 package traffic
 
-import "slices"
+import "github.com/xdplimit/xdplimit/internal/sketch"
 
 // heaviestKept is how many keys a heaviest holds.
 const heaviestKept = 1 << 13
@@ -25,25 +25,5 @@ func (l load) plus(more load) load {
 
 func (h heaviest[K]) add(key K, more load) {
 	h[key] = h[key].plus(more)
-	if len(h) >= heaviestKept {
-		h.evict()
-	}
-}
-
-// evict takes the median credit from every key, which frees half of the places.
-func (h heaviest[K]) evict() {
-	credits := make([]uint64, 0, len(h))
-	for _, l := range h {
-		credits = append(credits, l.credit)
-	}
-	slices.Sort(credits)
-	median := credits[len(credits)/2]
-	for key, l := range h {
-		if l.credit <= median {
-			delete(h, key)
-			continue
-		}
-		l.credit -= median
-		h[key] = l
-	}
+	sketch.Trim(h, heaviestKept, func(l *load) *uint64 { return &l.credit })
 }
