@@ -1,6 +1,9 @@
 /*
  * Random samples for those who watch. Each watcher has a ring of its own and
  * a lease that it keeps renewing, so that one that is killed costs nothing.
+ *
+ * A watcher takes one packet in its stride, on all CPUs alike, and steers the
+ * stride to the rate that it wants. So the total is the same on any host.
  */
 #pragma once
 
@@ -9,36 +12,29 @@
 
 enum sample_layout {
 	MAX_WATCHERS = 8,
+	SAMPLE_HEAD_BYTES = 192, /* the headers, and the payload that a condition can reach */
 	SAMPLE_FRAME_BYTES = 512,
-	SAMPLING_ROUNDS_PER_SECOND = 50,
+	BACKLOG_STEPS = 16,
+	MAX_STRIDE = 1 << (31 - BACKLOG_STEPS),
 };
-
-#define SAMPLING_ROUND (SECOND / SAMPLING_ROUNDS_PER_SECOND)
 
 struct lease {
 	__u64 until;
-	__u32 samples_per_round; /* the stride keeps each CPU between half of this and all */
-	__u32 wants_frames;	 /* and only of packets that are refused */
+	__u32 stride;
+	__u16 frame_bytes; /* SAMPLE_HEAD_BYTES or SAMPLE_FRAME_BYTES */
+	__u16 fates;	   /* a bit for each that is wanted */
 };
 
+/* The first bytes of the frame follow it in the ring. */
 struct sample {
-	struct address from;
 	__u64 time;
 	__u32 weight; /* how many packets it stands for */
 	__u32 length;
-	__u16 source_port;
-	__u16 port;
-	__u16 flags;
+	__u16 frame_bytes;
 	__u16 row;
-	__u8 protocol;
 	__u8 reason;
 	__u8 fate;
-	__u32 frame_bytes;
-};
-
-struct sample_with_frame {
-	struct sample sample;
-	__u8 frame[SAMPLE_FRAME_BYTES];
+	__u8 tier;
 };
 
 struct {
@@ -59,104 +55,115 @@ struct {
 		});
 } rings SEC(".maps");
 
-INLINE struct lease *live_lease(__u32 watcher, __u64 now)
+/* Returns the watcher's ring and sets its lease, or returns NULL if nobody is there. */
+INLINE void *live_ring(__u32 watcher, __u64 now, struct lease **lease)
 {
-	struct lease *lease = bpf_map_lookup_elem(&leases, &watcher);
-
-	return lease && now < lease->until ? lease : NULL;
+	*lease = bpf_map_lookup_elem(&leases, &watcher);
+	return *lease && now < (*lease)->until ? bpf_map_lookup_elem(&rings, &watcher) : NULL;
 }
 
-/* Called once a jiffy. */
+/*
+ * A flood can begin, or the watcher be held up, between two steerings. So the
+ * stride doubles with each step by which the second half of the ring fills.
+ * Asking how full it is takes no lock, while adding to it does.
+ */
+INLINE __u32 stride_of(const struct lease *lease, void *ring)
+{
+	__u64 step = bpf_ringbuf_query(ring, BPF_RB_RING_SIZE) / (2 * BACKLOG_STEPS);
+	__u64 steps = bpf_ringbuf_query(ring, BPF_RB_AVAIL_DATA) / step;
+
+	return steps < BACKLOG_STEPS ? lease->stride : lease->stride << (steps - BACKLOG_STEPS + 1);
+}
+
+/* Called once a jiffy. The CPU picks as many packets as the keenest watcher wants. */
 GLOBAL int steer_sampling(struct cpu *cpu)
 {
 	if (!cpu)
 		return 0;
-	cpu->samples_per_round = 0;
-	cpu->samples_passes = false;
+	cpu->stride = 0;
+	cpu->random ^= cpu->now;
 #pragma nounroll
 	for (__u32 watcher = 0; watcher < MAX_WATCHERS; watcher++) {
-		struct lease *lease = live_lease(watcher, cpu->now);
+		struct lease *lease;
+		void *ring = live_ring(watcher, cpu->now, &lease);
+		__u32 stride = ring ? stride_of(lease, ring) : 0;
 
-		if (lease && lease->samples_per_round > cpu->samples_per_round)
-			cpu->samples_per_round = lease->samples_per_round;
-		if (lease && !lease->wants_frames)
-			cpu->samples_passes = true;
+		if (stride && (!cpu->stride || stride < cpu->stride))
+			cpu->stride = stride;
 	}
-	if (!cpu->samples_per_round) {
-		cpu->stride = 0;
-		return 0;
-	}
-	if (cpu->stride && cpu->now < cpu->sampling_since + SAMPLING_ROUND)
-		return 0;
-	if (cpu->stride <= 1 || cpu->now > cpu->sampling_since + 8 * SAMPLING_ROUND)
-		cpu->stride = 1;
-	else if (cpu->samples < cpu->samples_per_round / 2)
-		cpu->stride /= 2;
-	cpu->sampling_since = cpu->now;
-	cpu->samples = 0;
-	cpu->random ^= cpu->now;
 	return 0;
 }
 
-/* Watchers poll, since waking one costs more than a sample does. */
-INLINE void send_frame(struct xdp_md *ctx, void *ring, const struct sample *s)
+/* Returns a random number below n. */
+INLINE __u32 draw(struct cpu *cpu, __u64 n)
 {
-	struct sample_with_frame *out = bpf_ringbuf_reserve(ring, sizeof(*out), 0);
-	__u64 size = s->length < SAMPLE_FRAME_BYTES ? s->length : SAMPLE_FRAME_BYTES;
+	cpu->random = cpu->random * 6364136223846793005 + 1;
+	return (cpu->random >> 32) * n >> 32;
+}
+
+/* Picks by chance rather than by count, which traffic with a rhythm would fool. */
+INLINE bool is_sampled(struct cpu *cpu)
+{
+	return UNLIKELY(cpu->stride) && !draw(cpu, cpu->stride);
+}
+
+/* room must be a constant. Watchers poll, since waking one costs more than a sample does. */
+INLINE void put_sample(struct xdp_md *ctx, void *ring, const struct sample *s, __u64 room)
+{
+	struct sample *out = bpf_ringbuf_reserve(ring, sizeof(*out) + room, 0);
+	__u64 last = (__u64)s->length - 1;
 
 	if (!out)
 		return;
-	/* Changes nothing, but shows Linux 6.1 that the size is not zero. */
-	size = ((size - 1) & (SAMPLE_FRAME_BYTES - 1)) + 1;
-	out->sample = *s;
-	if (!bpf_xdp_load_bytes(ctx, 0, out->frame, size))
-		out->sample.frame_bytes = size;
+	/* Counting to the last byte shows Linux 6.1 that the size is not zero. */
+	OPAQUE(last);
+	if (last >= room)
+		last = room - 1;
+	OPAQUE(last);
+	*out = *s;
+	if (last < room && !bpf_xdp_load_bytes(ctx, 0, out + 1, last + 1))
+		out->frame_bytes = last + 1;
 	bpf_ringbuf_submit(out, BPF_RB_NO_WAKEUP);
 }
 
+GLOBAL int offer_sample(struct xdp_md *ctx, struct cpu *cpu, struct sample *s, __u32 watcher)
+{
+	struct lease *lease;
+	void *ring;
+
+	if (!cpu || !s || !(ring = live_ring(watcher, s->time, &lease)) ||
+	    !(lease->fates >> s->fate & 1))
+		return 0;
+	/* The CPU has picked one packet in its own stride. A watcher may want fewer. */
+	s->weight = stride_of(lease, ring);
+	if (s->weight <= cpu->stride)
+		s->weight = cpu->stride;
+	else if (draw(cpu, s->weight) >= cpu->stride)
+		return 0;
+	if (lease->frame_bytes == SAMPLE_FRAME_BYTES)
+		put_sample(ctx, ring, s, SAMPLE_FRAME_BYTES);
+	else
+		put_sample(ctx, ring, s, SAMPLE_HEAD_BYTES);
+	return 0;
+}
+
+/* Watchers read the packet's fields from the frame, so call this before rewriting it. */
 GLOBAL int send_sample(struct xdp_md *ctx, struct cpu *cpu, const struct packet *p,
 		       const struct verdict *v)
 {
 	struct sample s;
 
-	if (!cpu || !p || !v || (v->fate == FATE_PASS && !cpu->samples_passes))
+	if (!p || !v)
 		return 0;
 	__builtin_memset(&s, 0, sizeof(s));
-	s.from = p->from;
 	s.time = bpf_ktime_get_ns();
-	s.weight = cpu->stride;
 	s.length = p->length;
-	s.source_port = p->source_port;
-	s.port = p->port;
-	s.flags = p->flags;
-	s.protocol = p->protocol;
+	s.tier = p->tier;
 	s.row = v->row;
 	s.reason = v->reason;
 	s.fate = v->fate;
-	if (++cpu->samples % cpu->samples_per_round == 0)
-		cpu->stride *= 2;
-
 #pragma nounroll
-	for (__u32 i = 0; i < MAX_WATCHERS; i++) {
-		__u32 watcher = i;
-		struct lease *lease = live_lease(watcher, s.time);
-		void *ring = lease ? bpf_map_lookup_elem(&rings, &watcher) : NULL;
-
-		if (!lease || !ring)
-			continue;
-		if (!lease->wants_frames)
-			bpf_ringbuf_output(ring, &s, sizeof(s), BPF_RB_NO_WAKEUP);
-		else if (s.fate != FATE_PASS)
-			send_frame(ctx, ring, &s);
-	}
+	for (__u32 watcher = 0; watcher < MAX_WATCHERS; watcher++)
+		offer_sample(ctx, cpu, &s, watcher);
 	return 0;
-}
-
-/* By chance rather than by count, which traffic with a rhythm would fool. */
-INLINE bool is_sampled(struct cpu *cpu)
-{
-	if (LIKELY(!cpu->stride))
-		return false;
-	cpu->random = cpu->random * 6364136223846793005 + 1;
-	return !((cpu->random >> 32) * cpu->stride >> 32);
 }

@@ -195,10 +195,11 @@ type Generation struct {
 
 // struct lease
 type Lease struct {
-	_               structs.HostLayout
-	Until           uint64
-	SamplesPerRound uint32
-	WantsFrames     uint32
+	_          structs.HostLayout
+	Until      uint64
+	Stride     uint32
+	FrameBytes uint16
+	Fates      uint16
 }
 
 // struct listing
@@ -232,19 +233,15 @@ type Row struct {
 // struct sample
 type Sample struct {
 	_          structs.HostLayout
-	From       Address
 	Time       uint64
 	Weight     uint32
 	Length     uint32
-	SourcePort uint16
-	Port       uint16
-	Flags      uint16
+	FrameBytes uint16
 	Row        uint16
-	Protocol   uint8
 	Reason     uint8
 	Fate       uint8
+	Tier       uint8
 	_          [1]byte
-	FrameBytes uint32
 }
 
 // struct share
@@ -443,9 +440,11 @@ const (
 
 // enum sample_layout
 const (
-	MaxWatchers             = 8
-	SampleFrameBytes        = 512
-	SamplingRoundsPerSecond = 50
+	MaxWatchers      = 8
+	SampleHeadBytes  = 192
+	SampleFrameBytes = 512
+	BacklogSteps     = 16
+	MaxStride        = 32768
 )
 
 // enum share_layout

@@ -86,7 +86,7 @@ func TestLimiterFromAttachToDetach(t *testing.T) {
 func TestWatcherSeesEveryPacketOfLightTraffic(t *testing.T) {
 	server, client := testbed.Pair(t)
 	l := attach(t, server, "deny: [198.51.100.0/24]\ncapacity: [{rate: 1k/s}]\nrules: [{name: game, ports: [9000], action: drop}]")
-	w, err := l.Watch(control.Interest{Frames: true})
+	w, err := l.Watch(control.Interest{SkipPassed: true})
 	testbed.Check(t, err)
 	defer w.Close()
 	time.Sleep(50 * time.Millisecond) // sampling starts at the next jiffy

@@ -2,12 +2,12 @@ package maps
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
+	"math"
 	"math/bits"
-	"net/netip"
 	"os"
-	"runtime"
 	"time"
 	"unsafe"
 
@@ -15,36 +15,58 @@ import (
 	"github.com/cilium/ebpf/ringbuf"
 
 	"github.com/xdplimit/xdplimit/bpf"
+	"github.com/xdplimit/xdplimit/internal/frame"
+	"github.com/xdplimit/xdplimit/policy"
 )
 
 // leaseTime is how long sampling goes on after a watcher's last Read.
 const leaseTime = 3 * time.Second
 
-// DefaultSampleRate is the most samples a second that a CPU takes, unless asked otherwise.
+// DefaultSampleRate is the most samples a second that a watcher gets, unless it asks otherwise.
 const DefaultSampleRate = 25_000
+
+// recordHeader is what the kernel puts ahead of each record in a ring.
+const recordHeader = 8
+
+// readsPerSecond is how often a watcher must read for its ring to stay half empty.
+const readsPerSecond = 4
 
 // Interest says what a watcher wants.
 type Interest struct {
-	// Frames asks only for packets that are dropped or observed, with their first bytes.
-	Frames bool
-	// Rate is the most samples a second that each CPU need take; below half of
-	// it every packet is one. A watcher gets more while another asks for more.
+	// Rate is about the most samples a second, from all CPUs together. Below it every packet is one.
 	Rate int
+	// Frames asks for a longer start of each frame than conditions can reach.
+	Frames bool
+	// SkipPassed and SkipDropped leave packets out. One that is only observed counts as both.
+	SkipPassed, SkipDropped bool
+}
+
+func (i Interest) lease() bpf.Lease {
+	lease := bpf.Lease{Stride: 1, FrameBytes: bpf.SampleHeadBytes, Fates: 1 << bpf.FateObserve}
+	if i.Frames {
+		lease.FrameBytes = bpf.SampleFrameBytes
+	}
+	if !i.SkipPassed {
+		lease.Fates |= 1 << bpf.FatePass
+	}
+	if !i.SkipDropped {
+		lease.Fates |= 1 << bpf.FateDrop
+	}
+	return lease
 }
 
 // Sample is one packet, picked at random.
 type Sample struct {
-	Time             time.Time
-	Weight           int        // how many packets it stands for
-	Source           netip.Addr // invalid if it has none
-	Protocol         int
-	HasPorts         bool
-	SourcePort, Port uint16
-	Length           int
-	Rule             string
-	Reason           Reason
-	Drop, Observed   bool
-	Frame            []byte
+	policy.Flow // its source is invalid if the packet is not IP
+
+	Time           time.Time
+	Weight         int // how many packets it stands for
+	Length         int // of the frame; Flow.Length is that of the IP packet
+	Rule           string
+	Reason         Reason
+	Rank           string // as in a Verdict
+	Drop, Observed bool
+	Frame          []byte // its first bytes, which a visitor may keep
 }
 
 // Watcher receives samples. It is for one goroutine.
@@ -54,20 +76,20 @@ type Watcher struct {
 	lease  bpf.Lease
 	ring   *ebpf.Map
 	reader *ringbuf.Reader
+
+	rate int
+	// What has been read since the stride was last steered.
+	since            uint64
+	samples, packets int
 }
 
 // Watch turns sampling on.
 func (m *Maps) Watch(interest Interest) (w *Watcher, err error) {
-	if interest.Rate == 0 {
-		interest.Rate = DefaultSampleRate
-	}
-	w = &Watcher{maps: m, lease: bpf.Lease{
-		SamplesPerRound: uint32(max(interest.Rate/bpf.SamplingRoundsPerSecond, 8)), WantsFrames: uint32(flag(1, interest.Frames)),
-	}}
+	w = &Watcher{maps: m, lease: interest.lease(), rate: cmp.Or(interest.Rate, DefaultSampleRate), since: m.clock.Now()}
 	if w.slot, err = m.freeLease(); err != nil {
 		return nil, err
 	}
-	if w.ring, err = m.newInner("rings", ringSize(interest)); err != nil {
+	if w.ring, err = m.newInner("rings", w.ringSize()); err != nil {
 		return nil, err
 	}
 	if w.reader, err = ringbuf.NewReader(w.ring); err != nil {
@@ -80,14 +102,10 @@ func (m *Maps) Watch(interest Interest) (w *Watcher, err error) {
 	return w, nil
 }
 
-// ringSize holds a third of a second of samples from every CPU, within reason.
-func ringSize(interest Interest) uint32 {
-	record := int(unsafe.Sizeof(bpf.Sample{})) + 8
-	if interest.Frames {
-		record += bpf.SampleFrameBytes
-	}
-	size := max(interest.Rate, DefaultSampleRate) / 3 * record * runtime.NumCPU()
-	return uint32(min(1<<bits.Len(uint(size)), 16*mebibyte))
+// ringSize is a power of two, as the kernel demands, and a whole number of pages.
+func (w *Watcher) ringSize() uint32 {
+	record := recordHeader + int(unsafe.Sizeof(bpf.Sample{})) + int(w.lease.FrameBytes)
+	return 1 << bits.Len(uint(max(2*record*w.rate/readsPerSecond, 128<<10)))
 }
 
 // freeLease returns the slot whose lease ran out longest ago.
@@ -119,13 +137,13 @@ func (w *Watcher) holdsSlot() bool {
 }
 
 // Read visits the samples that have arrived, and does not wait for more. Call
-// it at least four times a second, or some are lost.
+// it at least four times a second, or the samples grow sparse.
 func (w *Watcher) Read(visit func(Sample)) error {
 	if w.maps.clock.Now() > w.lease.Until && !w.holdsSlot() {
 		return errors.New("another command took over the samples while this one was stopped: start it again")
 	}
 	manifest, err := w.maps.Manifest()
-	if err := errors.Join(err, w.renew()); err != nil {
+	if err != nil {
 		return err
 	}
 	rules := map[uint16]string{}
@@ -134,34 +152,52 @@ func (w *Watcher) Read(visit func(Sample)) error {
 	}
 	offset := w.maps.clock.UnixOffset()
 	var record ringbuf.Record
-	for left := w.reader.AvailableBytes(); left > 0; left -= len(record.RawSample) + 8 {
+	for left := w.reader.AvailableBytes(); left > 0; left -= len(record.RawSample) + recordHeader {
 		if err := w.reader.ReadInto(&record); errors.Is(err, os.ErrDeadlineExceeded) {
 			break
 		} else if err != nil {
 			return err
 		}
-		visit(decodeSample(record.RawSample, rules, offset))
+		s := decodeSample(record.RawSample, rules, offset)
+		w.samples, w.packets = w.samples+1, w.packets+s.Weight
+		visit(s)
 	}
-	return nil
+	w.steer()
+	return w.renew()
+}
+
+// steer sets the stride that would have given the rate wanted, once there is enough to go by.
+func (w *Watcher) steer() {
+	now := w.maps.clock.Now()
+	elapsed := time.Duration(now - w.since)
+	if elapsed < time.Second/readsPerSecond && w.samples < w.rate/readsPerSecond {
+		return
+	}
+	stride := math.Ceil(float64(w.packets) / elapsed.Seconds() / float64(w.rate))
+	w.lease.Stride = uint32(min(max(stride, 1), bpf.MaxStride))
+	w.since, w.samples, w.packets = now, 0, 0
 }
 
 func decodeSample(record []byte, rules map[uint16]string, unixOffset uint64) Sample {
 	raw := &view[bpf.Sample](record)[0]
 	s := Sample{
 		Time: time.Unix(0, int64(raw.Time+unixOffset)), Weight: int(raw.Weight), Length: int(raw.Length),
-		Protocol: int(raw.Protocol), Rule: rules[raw.Row], Reason: reasons[raw.Reason],
+		Rule: rules[raw.Row], Reason: reasons[raw.Reason], Rank: rankOfSample(raw),
 		Drop: raw.Fate == bpf.FateDrop, Observed: raw.Fate == bpf.FateObserve,
+		Frame: bytes.Clone(record[unsafe.Sizeof(*raw):][:raw.FrameBytes]),
 	}
-	if raw.Flags&bpf.HasSource != 0 {
-		s.Source = fromAddress(raw.From, raw.Flags&bpf.IsIPv6 != 0)
-	}
-	if raw.Flags&bpf.HasPorts != 0 {
-		s.HasPorts, s.SourcePort, s.Port = true, raw.SourcePort, raw.Port
-	}
-	if raw.FrameBytes != 0 {
-		s.Frame = bytes.Clone(record[unsafe.Sizeof(*raw):][:raw.FrameBytes])
-	}
+	s.Flow = frame.Parse(s.Frame, s.Length)
 	return s
+}
+
+func rankOfSample(raw *bpf.Sample) string {
+	switch {
+	case raw.Row == bpf.RowBeforeRules:
+		return ""
+	case raw.Tier >= bpf.TierAdmin:
+		return "admin"
+	}
+	return rankNames[raw.Tier%bpf.Ranks]
 }
 
 // Close turns this watcher's sampling off.

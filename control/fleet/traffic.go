@@ -2,7 +2,6 @@ package fleet
 
 import (
 	"errors"
-	"runtime"
 	"time"
 
 	"github.com/xdplimit/xdplimit/control"
@@ -10,13 +9,8 @@ import (
 	"github.com/xdplimit/xdplimit/policy"
 )
 
-// Samples a second: what the agent can read within its share of a core, and
-// the bounds for one CPU, which may be taking the whole flood.
-const (
-	hostSamples   = 16_000
-	minCPUSamples = 1000
-	maxCPUSamples = 4000
-)
+// sampleRate is what the agent can read in a second within its share of a core.
+const sampleRate = 8000
 
 var refusers = map[control.Reason]policy.Per{
 	maps.Source: policy.PerSource, maps.Subnet: policy.PerSubnet, maps.Rule: policy.PerRule, maps.Capacity: policy.PerHost,
@@ -83,8 +77,7 @@ func (t *traffic) sample() (err error) {
 		return nil
 	}
 	if t.watcher == nil {
-		rate := min(max(hostSamples/runtime.NumCPU(), minCPUSamples), maxCPUSamples)
-		t.watcher, err = t.limiter.Watch(control.Interest{Rate: rate})
+		t.watcher, err = t.limiter.Watch(control.Interest{Rate: sampleRate})
 		return err
 	}
 	err = t.watcher.Read(func(s control.Sample) {

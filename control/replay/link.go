@@ -67,11 +67,11 @@ func (r *record) toEthernet(buffer []byte) (packet, error) {
 	p.frame = buffer[:min(p.length, frameHead)]
 	clear(p.frame)
 	payload := r.data[min(kind.header, len(r.data)):]
-	kept := ethernetHeader + copy(p.frame[ethernetHeader:], payload)
+	p.kept = ethernetHeader + copy(p.frame[ethernetHeader:], payload)
 	if len(payload) > 0 {
 		binary.BigEndian.PutUint16(p.frame[addressBytes:], uint16(kind.etherType(r.data)))
 	}
-	if !p.inspect(kept) {
+	if !p.inspect() {
 		return packet{}, fmt.Errorf("only its first %d bytes were kept, too few to hold its source address: capture again with tcpdump -s 128",
 			len(r.data))
 	}

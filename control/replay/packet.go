@@ -1,10 +1,12 @@
 package replay
 
 import (
-	"net/netip"
 	"time"
 
 	"github.com/gopacket/gopacket/layers"
+
+	"github.com/xdplimit/xdplimit/internal/frame"
+	"github.com/xdplimit/xdplimit/policy"
 )
 
 // frameHead is how much of a frame the program is shown: enough for the longest
@@ -16,70 +18,44 @@ type packet struct {
 	number uint64
 	time   time.Time
 	length int
-	frame  []byte     // the first bytes, with zeros where the capture kept none
-	source netip.Addr // invalid unless it is an IP packet
+	frame  []byte // the first bytes, with zeros where the capture kept none
+	kept   int    // how many of them are real
+	flow   policy.Flow
 	// lostPorts says that the capture cut the packet off ahead of its ports.
 	lostPorts bool
 }
 
-// inspect finds the source of a frame of which only the first kept bytes are
-// real. It reports false if the capture cut that off.
-func (p *packet) inspect(kept int) bool {
-	etherType, ip := p.skipTags()
-	var sourceEnd, transport int
+// inspect reads the frame's fields. It reports false if the capture cut off its source.
+func (p *packet) inspect() bool {
+	etherType, ip := frame.SkipTags(p.frame)
+	var header, sourceEnd, transport int
 	switch {
-	case etherType == layers.EthernetTypeIPv4 && len(p.frame) >= ip+20:
-		sourceEnd, transport = ip+16, ip+int(p.frame[ip]&0xf)*4
-		p.source = netip.AddrFrom4([4]byte(p.frame[ip+12:]))
-	case etherType == layers.EthernetTypeIPv6 && len(p.frame) >= ip+40:
-		sourceEnd, transport = ip+24, p.closeExtensions(ip, kept)
-		p.source = netip.AddrFrom16([16]byte(p.frame[ip+8:]))
+	case etherType == frame.EtherIPv4 && len(p.frame) >= ip+20:
+		header, sourceEnd, transport = ip+20, ip+16, ip+int(p.frame[ip]&0xf)*4
+	case etherType == frame.EtherIPv6 && len(p.frame) >= ip+40:
+		header, sourceEnd, transport = ip+40, ip+24, p.closeExtensions(ip)
 	default:
-		return kept == len(p.frame) || kept > ethernetHeader && kept >= ip
+		return p.kept == len(p.frame) || p.kept > ethernetHeader && p.kept >= ip
 	}
-	p.lostPorts = kept < min(transport+4, len(p.frame))
-	return kept >= sourceEnd
-}
-
-// skipTags returns what the frame carries inside its VLAN tags, and where.
-func (p *packet) skipTags() (layers.EthernetType, int) {
-	for at := addressBytes; at+2 <= len(p.frame); at += 4 {
-		switch etherType := etherTypeAt(at)(p.frame); etherType {
-		case layers.EthernetTypeDot1Q, layers.EthernetTypeQinQ, 0x9100:
-		default:
-			return etherType, at + 2
-		}
-	}
-	return layers.EthernetTypeLLC, len(p.frame)
+	p.flow = frame.Parse(p.frame[:max(p.kept, header)], p.length)
+	p.lostPorts = p.kept < min(transport+4, len(p.frame))
+	return p.kept >= sourceEnd
 }
 
 // closeExtensions returns where the IPv6 extension headers end, and ends them
 // where the capture does. Zeros there would read as a chain of hop-by-hop
 // headers, and so make a sound packet malformed.
-func (p *packet) closeExtensions(ip, kept int) int {
-	next, at := layers.IPProtocol(p.frame[ip+6]), ip+40
+func (p *packet) closeExtensions(ip int) int {
+	next, at := p.frame[ip+6], ip+40
 	for at+2 <= len(p.frame) {
-		length := extensionLength(next, int(p.frame[at+1]))
+		length := frame.ExtensionLength(next, p.frame[at+1])
 		if length == 0 {
 			break
 		}
-		if at >= kept {
+		if at >= p.kept {
 			p.frame[at] = byte(layers.IPProtocolNoNextHeader)
 		}
-		next, at = layers.IPProtocol(p.frame[at]), at+length
+		next, at = p.frame[at], at+length
 	}
 	return at
-}
-
-// extensionLength returns 0 for a protocol that is not an extension header.
-func extensionLength(protocol layers.IPProtocol, lengthField int) int {
-	switch protocol {
-	case layers.IPProtocolIPv6HopByHop, layers.IPProtocolIPv6Routing, layers.IPProtocolIPv6Destination:
-		return (lengthField + 1) * 8
-	case layers.IPProtocolIPv6Fragment:
-		return 8
-	case layers.IPProtocolAH:
-		return (lengthField + 2) * 4
-	}
-	return 0
 }

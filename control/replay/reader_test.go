@@ -110,8 +110,8 @@ func TestSourceIsFoundBehindTags(t *testing.T) {
 	got, err := readAll(bytes.NewReader(pcap(t, udp(client4, 0), whole(tagged.Bytes(), 0), whole(arp, 0), whole([]byte{1}, 0))))
 	testbed.Check(t, err)
 	for i, want := range []netip.Addr{client4, client6, {}, {}} {
-		if got[i].source != want {
-			t.Errorf("packet %d is from %v, want %v", i+1, got[i].source, want)
+		if got[i].flow.Source != want {
+			t.Errorf("packet %d is from %v, want %v", i+1, got[i].flow.Source, want)
 		}
 	}
 }

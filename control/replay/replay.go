@@ -88,7 +88,7 @@ type run struct {
 }
 
 func (r *run) judge(p *packet) error {
-	if r.isLocal(p.source) {
+	if r.isLocal(p.flow.Source) {
 		r.figures.capture.LeftOut++
 		return nil
 	}

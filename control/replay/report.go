@@ -52,7 +52,7 @@ func (f *figures) add(p *packet, v control.Verdict) {
 		f.capture.LostPorts++
 	}
 	f.timeline.add(p.time.Sub(f.capture.First), v.Drop, v.Observed)
-	f.rates.Add(&traffic.Packet{Time: p.time, Source: p.source, Rule: traffic.RuleOf(v.Rule, v.Reason), Length: p.length, Weight: 1})
+	f.rates.Add(&traffic.Packet{Time: p.time, Source: p.flow.Source, Rule: traffic.RuleOf(v.Rule, v.Reason), Length: p.length, Weight: 1})
 	if v.Delay > 0 {
 		if f.delays[v.Rule] == nil {
 			f.delays[v.Rule] = traffic.Histogram{}

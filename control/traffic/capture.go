@@ -14,8 +14,7 @@ import (
 	"github.com/xdplimit/xdplimit/control"
 )
 
-// Capture receives a sample of the packets that are dropped, or that would be
-// but for observe mode.
+// Capture receives a sample of packets, with their first bytes.
 type Capture struct {
 	limiter *control.Limiter
 	watcher *control.Watcher
@@ -27,9 +26,9 @@ type Captured struct {
 	StandFor uint64 // about how many packets they were picked from
 }
 
-// NewCapture starts sampling.
-func NewCapture(limiter *control.Limiter) (*Capture, error) {
-	watcher, err := limiter.Watch(control.Interest{Frames: true})
+// NewCapture starts sampling the packets that pass, those that are dropped, or both.
+func NewCapture(limiter *control.Limiter, passed, dropped bool) (*Capture, error) {
+	watcher, err := limiter.Watch(control.Interest{Frames: true, SkipPassed: !passed, SkipDropped: !dropped})
 	if err != nil {
 		return nil, err
 	}
@@ -42,9 +41,7 @@ func (c *Capture) Close() error { return c.watcher.Close() }
 // Write writes packets as pcapng until it has so many, or the context ends.
 // They go out as they come, so that a reader on a pipe shows them at once.
 func (c *Capture) Write(ctx context.Context, w io.Writer, most uint64) (done Captured, err error) {
-	file, err := pcapgo.NewNgWriterInterface(w,
-		pcapgo.NgInterface{Name: "xdplimit", LinkType: layers.LinkTypeEthernet, SnapLength: bpf.SampleFrameBytes},
-		pcapgo.NgWriterOptions{SectionInfo: pcapgo.NgSectionInfo{Application: "xdplimit"}})
+	file, err := newFile(w)
 	if err != nil {
 		return done, err
 	}
@@ -63,9 +60,29 @@ func (c *Capture) Write(ctx context.Context, w io.Writer, most uint64) (done Cap
 	return done, err
 }
 
+// WriteSamples writes samples as a pcapng file.
+func WriteSamples(w io.Writer, samples []control.Sample) error {
+	file, err := newFile(w)
+	for i := 0; i < len(samples) && err == nil; i++ {
+		err = writeSample(file, &samples[i])
+	}
+	if err != nil {
+		return err
+	}
+	return file.Flush()
+}
+
+func newFile(w io.Writer) (*pcapgo.NgWriter, error) {
+	return pcapgo.NewNgWriterInterface(w,
+		pcapgo.NgInterface{Name: "xdplimit", LinkType: layers.LinkTypeEthernet, SnapLength: bpf.SampleFrameBytes},
+		pcapgo.NgWriterOptions{SectionInfo: pcapgo.NgSectionInfo{Application: "xdplimit"}})
+}
+
 func writeSample(file *pcapgo.NgWriter, s *control.Sample) error {
-	verdict := "drop"
-	if s.Observed {
+	verdict := "pass"
+	if s.Drop {
+		verdict = "drop"
+	} else if s.Observed {
 		verdict = "observed"
 	}
 	comment := fmt.Sprintf("verdict=%s reason=%s rule=%s weight=%d", verdict, s.Reason, cmp.Or(s.Rule, "-"), s.Weight)

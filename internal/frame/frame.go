@@ -1,5 +1,5 @@
-// Package frame builds Ethernet frames from a description. It builds what it is told to, sensible
-// or not, since tests need odd frames as much as ordinary ones.
+// Package frame builds Ethernet frames from a description, and parses them. It builds what it is
+// told to, sensible or not, since tests need odd frames as much as ordinary ones.
 package frame
 
 import (
