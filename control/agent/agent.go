@@ -46,6 +46,7 @@ type agent struct {
 	upgrading  backoff.Backoff
 	journal    journal
 	membership membership
+	sampler    sampler
 
 	// The HTTP server reads these.
 	fileApplied atomic.Bool
@@ -57,12 +58,14 @@ type agent struct {
 func Run(ctx context.Context, config Config) error {
 	a := &agent{Config: config, awaited: map[string]*awaited{}, journal: journal{log: config.Log}}
 	a.membership.Config, a.membership.started = config, time.Now()
+	a.sampler = sampler{bpffs: config.BPFFS, log: config.Log}
 	a.fileApplied.Store(true)
 	defer a.release()
 	if err := a.converge(ctx, ifChanged); err != nil {
 		return err
 	}
 	a.look(ctx)
+	defer a.sampler.start(ctx)()
 	defer a.serve()()
 	notify(daemon.SdNotifyReady)
 	a.Log.Info("ready", a.describe()...)

@@ -1,0 +1,89 @@
+package agent
+
+import (
+	"context"
+	"log/slog"
+	"time"
+
+	"github.com/xdplimit/xdplimit/control"
+)
+
+const (
+	// sampleRate is what the agent reads in a second, on any host and in any flood.
+	sampleRate = 4000
+	readEvery  = 125 * time.Millisecond
+)
+
+// sampler is the agent's one reader of samples. It has a goroutine and a handle
+// on the limiter of its own, so that a slow reload does not let signatures lapse.
+type sampler struct {
+	bpffs     string
+	log       *slog.Logger
+	listeners []func(*control.Sample)
+}
+
+// listen hands every sample to a function, on the sampler's goroutine. The
+// function may keep the sample, but not change it. Call listen before start.
+func (s *sampler) listen(visit func(*control.Sample)) { s.listeners = append(s.listeners, visit) }
+
+// start samples whatever limiter runs, until the function that it returns is called.
+func (s *sampler) start(ctx context.Context) (stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		s.run(ctx)
+	}()
+	return func() {
+		cancel()
+		select {
+		case <-done:
+		case <-time.After(period): // it waits for another command's lock, and its lease will run out
+		}
+	}
+}
+
+func (s *sampler) run(ctx context.Context) {
+	var logged string
+	for more := true; more; more = pause(ctx, period) {
+		if err := s.follow(ctx); err != nil && !isDetached(err) && err.Error() != logged {
+			logged = err.Error()
+			s.log.Error("cannot sample packets, so floods get no signatures", "error", err)
+		}
+	}
+}
+
+// follow samples one limiter until that fails or goes.
+func (s *sampler) follow(ctx context.Context) error {
+	limiter, err := control.Open(s.bpffs)
+	if err != nil {
+		return err
+	}
+	defer limiter.Close()
+	watcher, err := limiter.Watch(control.Interest{Rate: sampleRate})
+	if err != nil {
+		return err
+	}
+	defer watcher.Close()
+	for err == nil && pause(ctx, readEvery) && !limiter.Detached() {
+		err = watcher.Read(func(sample control.Sample) {
+			for _, visit := range s.listeners {
+				visit(&sample)
+			}
+		})
+	}
+	if limiter.Detached() {
+		return control.ErrNotAttached
+	}
+	return err
+}
+
+// pause waits for a time, and reports false if the context ended first.
+func pause(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(d):
+		return true
+	}
+}
