@@ -146,7 +146,8 @@ func (c *Conditions) checkProtocolsOf(row condition) error {
 		if len(c.Protocols) == 0 {
 			return keyErrorf(row.key, "%s needs %s, but another condition needs %s: write a rule for each", row.key, needed, name)
 		}
-		return keyErrorf(row.key, "protocol %s has no %s: remove %[2]s, or make the protocol %s", name, row.key, needed)
+		owners := strings.Join(protocolNames(row.protocols), " and ") + cmp.Or(when(strings.Contains(needed, " or "), " have"), " has")
+		return keyErrorf(row.key, "protocol %s has no %s (only %s %[2]s): remove %[2]s, or change the protocol", name, row.key, owners)
 	}
 	return nil
 }

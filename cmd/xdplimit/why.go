@@ -2,11 +2,11 @@ package main
 
 import (
 	"net/netip"
-	"strconv"
 
 	"github.com/spf13/cobra"
 
 	"github.com/xdplimit/xdplimit/control"
+	"github.com/xdplimit/xdplimit/control/page"
 	"github.com/xdplimit/xdplimit/control/why"
 	"github.com/xdplimit/xdplimit/policy"
 )
@@ -43,28 +43,41 @@ With no --port, it also names every other rule that refuses the source.`,
 			case *asJSON:
 				return printJSON(cmd, answer)
 			}
-			printAnswer(cmd.OutOrStdout(), answer)
+			page.Why(cmd.OutOrStdout(), answer)
 			return nil
 		})
 	}
 	return cmd
 }
 
+// questionWords gives each condition's flag the name and usage that suit one packet.
+var questionWords = map[string][2]string{
+	"protocol":     {"protocol", "`P` is tcp, udp, icmp, another name or a number (default what the port's rule names, or udp)"},
+	"syn":          {"syn", "ask about a TCP connection attempt (the default for tcp, unless --source-port or --payload is given)"},
+	"source-ports": {"source-port", "ask about source port `N`, as for a packet of an open connection"},
+	"ports":        {"port", "ask about destination port `N` (default one that no rule names)"},
+	"length":       {"length", "ask about an IP packet of `N` bytes, header included (default 100)"},
+	"ttl":          {"ttl", "ask about the TTL or hop limit `N` (default 64)"},
+	"tcp-flags":    {"tcp-flags", "ask about a `SET` of TCP flags, such as syn+ack"},
+	"icmp-types":   {"icmp-type", "ask about an ICMP `TYPE` (default echo-request)"},
+	"fragment":     {"fragment", "ask about the first fragment of a packet"},
+	"payload":      {"payload", "ask about a payload of `[OFFSET:]HEX`, with zeros around it"},
+}
+
 func questionFlags(cmd *cobra.Command) *why.Question {
 	q, flags := &why.Question{}, cmd.Flags()
 	flags.SortFlags = false
-	parsedVar(flags, &q.Port, parseOnePort, "port", "ask about destination port `N` (default one that no rule names)")
-	parsedVar(flags, &q.Protocols, policy.ParseProtocol, "protocol",
-		"`P` is tcp, udp, icmp or a number (default what the port's rule names, or udp)")
-	parsedVar(flags, &q.SourcePort, parseOnePort, "source-port",
-		"ask about source port `N`, as for a packet of an open connection")
 	parsedVar(flags, &q.Destination, parseOneAddress, "to", "ask about destination `ADDR` (default the interface's own)")
-	parsedVar(flags, &q.Length, parseFrameLength, "length", "ask about a frame of `N` bytes (default 100)")
-	flags.BoolFunc("syn", "ask about a TCP connection attempt (the default for tcp, unless --source-port is given)", func(text string) error {
-		syn, err := strconv.ParseBool(text)
-		q.SYN = &syn
-		return err
-	})
+	for _, flag := range q.Given.Flags() {
+		if words, ok := questionWords[flag.Name]; ok {
+			flag.Name, flag.Usage = words[0], words[1]
+		}
+		if flag.Name != "from" && flag.Name != "to" {
+			conditionFlag(flags, flag)
+		}
+	}
+	flags.BoolVar(&q.LaterFragment, "later-fragment", false, "ask about a later fragment, whose first has not come")
+	acceptSpellings(flags)
 	completeWords(cmd, "protocol", "tcp", "udp", "icmp")
 	return q
 }
@@ -79,21 +92,4 @@ func parseOneAddress(text string) (netip.Addr, error) {
 		return netip.Addr{}, policy.Invalidf("%q is more than one source: give one address, such as %s", text, r.From().Next())
 	}
 	return r.From(), nil
-}
-
-func parseOnePort(text string) (*uint16, error) {
-	port, err := strconv.ParseUint(text, 10, 16)
-	if err != nil {
-		return nil, policy.Invalidf("%q is not a port: give one number from 0 to 65535", text)
-	}
-	return new(uint16(port)), nil
-}
-
-func parseFrameLength(text string) (int, error) {
-	const shortest, longest = 60, 65535
-	length, err := strconv.Atoi(text)
-	if err != nil || length < shortest || length > longest {
-		return 0, policy.Invalidf("%q is not a frame's length: give a number of bytes from %d to %d", text, shortest, longest)
-	}
-	return length, nil
 }

@@ -22,7 +22,7 @@ func ShedRules(p *policy.Policy, shed policy.Priority) (names []string) {
 // Shed says what shedding a priority switches off.
 func Shed(p *policy.Policy, shed policy.Priority) string {
 	names := ShedRules(p, shed)
-	if policy.Normal.ShedBy(shed) && !slices.ContainsFunc(p.Rules, func(r policy.Rule) bool { return r.MatchesEverything() }) {
+	if policy.Normal.ShedBy(shed) && !slices.ContainsFunc(p.Rules, func(r policy.Rule) bool { return r.MatchesEverything() && r.Until.IsZero() }) {
 		names = append(names, "traffic that matches no rule")
 	}
 	return cmp.Or(strings.Join(names, ", "), fmt.Sprintf("nothing, since no rule has %s priority", shed))

@@ -59,6 +59,7 @@ func (p *statusPage) printPolicy() {
 func (p *statusPage) printRule(rule *policy.Rule, tally control.Tally) {
 	p.heading("rule", rule.Name)
 	p.field("matches", Safe(rule.Describe()))
+	p.field("ends", describeUntil(rule.Until))
 	switch {
 	case rule.Priority.ShedBy(p.Shed) && !rule.Drop:
 		p.field("priority", string(rule.Priority)+", "+p.colour.Red("shed"))
@@ -163,4 +164,15 @@ func describeOrigin(s *control.Status) string {
 		text += ", changed by hand since"
 	}
 	return text
+}
+
+func describeUntil(until time.Time) string {
+	switch left := time.Until(until); {
+	case until.IsZero():
+		return ""
+	case left <= 0:
+		return Span(-left) + " ago, so it matches nothing"
+	default:
+		return "in " + Span(left)
+	}
 }

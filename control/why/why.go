@@ -68,11 +68,15 @@ func Ask(limiter *control.Limiter, q Question) (*Answer, error) {
 	if !q.Destination.IsValid() {
 		q.Destination = ownAddress(q.Source, status.Interfaces)
 	}
-	answers := []*Answer{{Packet: q.packet(status.Policy), Status: status}}
+	adminPorts := status.Policy.AdminPorts
+	answers := []*Answer{{Packet: q.packet(status.Policy, adminPorts, &policy.Conditions{}), Status: status}}
+	if err := q.checkPacket(answers[0].Packet); err != nil {
+		return nil, err
+	}
 	for _, rule := range status.Policy.Rules {
 		dropsAnybody := rule.Drop && len(rule.From) == 0 // which says nothing about this source
-		if aimed, ok := q.aimedAt(&rule); ok && q.Port == nil && !dropsAnybody {
-			answers = append(answers, &Answer{Packet: aimed.packet(status.Policy), Status: status})
+		if len(q.Given.Ports) == 0 && !dropsAnybody && rule.Matcher().Overlaps(q.Given.Matcher()) {
+			answers = append(answers, &Answer{Packet: q.packet(status.Policy, adminPorts, &rule.Conditions), Status: status})
 		}
 	}
 	if err := judge(limiter, answers); err != nil {
@@ -108,7 +112,7 @@ func judge(limiter *control.Limiter, answers []*Answer) error {
 }
 
 func (a *Answer) look(limiter *control.Limiter) error {
-	verdict, err := limiter.Explain(a.Packet.frame())
+	verdict, err := limiter.Explain(a.Packet.frame)
 	if a.refusals == 0 {
 		a.take(verdict)
 	}

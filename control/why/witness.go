@@ -26,10 +26,9 @@ type testimony struct {
 	refusal          control.Sample
 }
 
-var limitReasons = []control.Reason{maps.Source, maps.Subnet, maps.Rule, maps.Capacity}
-
+// meetsLimits relies on a limit's reason being the name of its scope.
 func meetsLimits(reason control.Reason) bool {
-	return reason == maps.Within || slices.Contains(limitReasons, reason)
+	return reason == maps.Within || slices.Contains(policy.Pers(), policy.Per(reason))
 }
 
 func newWitness(source netip.Addr) *witness {

@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"fmt"
+	"net/netip"
 	"strings"
 	"testing"
 
@@ -60,12 +61,13 @@ func TestSSHSessionIsGuarded(t *testing.T) {
 	session.mustRun(t, server.xdplimit(t, "attach eth0 --rate 1000/s"))
 	before := server.Run(t, "policy")
 
+	noLogins := policyFileOf(t, "rules: [{name: logins, ports: [22], syn: true, limits: [1/day]}]")
 	session.mustRun(t, "! sudo printenv SSH_CONNECTION")
 	for _, wrapper := range []string{"%s", "sudo %s", "su - root -c '%s'", "sudo sh -c 'env -i %s'"} {
 		session.wantRefusal(t, fmt.Sprintf(wrapper, server.xdplimit(t, "deny 192.0.2.0/28")), "192.0.2.0/28", "SSH session from 192.0.2.2")
 	}
-	for _, args := range []string{"ban 192.0.2.2 --for 1m", "set --rate 10/min", "apply " + closed, "apply --dry-run " + closed} {
-		session.wantRefusal(t, "sudo "+server.xdplimit(t, args), "SSH session")
+	for _, args := range []string{"ban 192.0.2.2 --for 1m", "set --rate 10/min", "drop --length 1400-1500", "apply " + noLogins, "apply " + closed, "apply --dry-run " + closed} {
+		session.wantRefusal(t, "sudo "+server.xdplimit(t, args), "SSH")
 	}
 	if after := server.Run(t, "policy"); after != before {
 		t.Errorf("refused changes changed the policy to:\n%s", after)
@@ -80,7 +82,7 @@ func TestSSHOnAnotherPortOverIPv6IsGuarded(t *testing.T) {
 	t.Parallel()
 	host, operator := testbed.Pair(t)
 	server := startSSHServer(t, host)
-	server.Run(t, "attach", "eth0", "--rate", "1000/s")
+	server.Run(t, "attach", "eth0", "--policy", policyFileOf(t, "admin_ports: [22]"))
 	session := server.logIn(t, operator, server.IPv6, 2222)
 
 	session.wantRefusal(t, server.xdplimit(t, "ban 2001:db8:0:2::99 --for 1m"), "SSH session") // the same /64
@@ -88,6 +90,52 @@ func TestSSHOnAnotherPortOverIPv6IsGuarded(t *testing.T) {
 	session.mustRun(t, server.xdplimit(t, "apply "+policyFileOf(t, "admin_ports: [2222]")))
 	session.mustRun(t, server.xdplimit(t, "shed normal"))
 	session.wantRefusal(t, server.xdplimit(t, "apply "+policyFileOf(t, "admin_ports: [22]")), "admin_ports")
+}
+
+// redirect makes the server's sshd on port 22 answer at another port too.
+func (s *sshServer) redirect(t *testing.T, port int) {
+	t.Helper()
+	runTool(t, s.Namespace, "nft", fmt.Sprintf("add table inet nat; add chain inet nat in { type nat hook prerouting priority dstnat; }; "+
+		"add rule inet nat in tcp dport %d redirect to :22", port))
+}
+
+func TestSSHSessionBehindARedirectIsGuarded(t *testing.T) {
+	t.Parallel()
+	host, operator := testbed.Pair(t)
+	server := startSSHServer(t, host)
+	server.redirect(t, 2200)
+	server.Run(t, "attach", "eth0", "--policy", policyFileOf(t, "{admin_ports: [22], rules: [{name: rest, priority: low}]}"))
+	closed := policyFileOf(t, "rules: [{name: ssh, ports: [22]}, {name: closed, action: drop}]")
+
+	for _, address := range []netip.Addr{server.IPv4, server.IPv6} {
+		session := server.logIn(t, operator, address, 2200)
+		session.wantRefusal(t, server.xdplimit(t, "shed low"), "add 2200 to admin_ports", "your SSH session")
+		session.wantRefusal(t, server.xdplimit(t, "apply "+closed), `"closed"`)
+		session.logOut()
+	}
+}
+
+// The test's own commands descend from no session, as those of cron do.
+func TestSSHSessionIsGuardedFromCron(t *testing.T) {
+	t.Parallel()
+	hosts := testbed.Switch(t, 4)
+	server := startSSHServer(t, hosts[0])
+	server.Run(t, "attach", "eth0", "--rate", "1000/s")
+	server.logIn(t, hosts[1], server.IPv4, 22)
+	server.logIn(t, hosts[2], server.IPv4, 2222).become(t, "env -i")
+	server.logIn(t, hosts[3], server.IPv4, 22).becomeNobody(t)
+
+	for _, operator := range hosts[1:3] {
+		address := operator.IPv4.String()
+		for _, args := range [][]string{
+			{"deny", "--file", policyFileOf(t, address+"\n")}, {"ban", address, "--for", "1m"}, {"drop", "--from", address, "--ttl", "1-128"},
+		} {
+			if result := server.Try(t, args...); result.Status != 1 || !strings.Contains(result.Stderr, "root's SSH session from "+address) {
+				t.Errorf("%q: want a refusal, got %+v", args, result)
+			}
+		}
+	}
+	server.Run(t, "deny", hosts[3].IPv4.String())
 }
 
 func TestSSHSessionIsFoundThroughTmux(t *testing.T) {

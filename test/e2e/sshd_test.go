@@ -140,13 +140,19 @@ func (s *sshSession) wantRefusal(t *testing.T, command string, words ...string) 
 	}
 }
 
-// becomeNobody makes the session one of an ordinary user.
-func (s *sshSession) becomeNobody(t *testing.T) {
+// become replaces the session's shell with one that runs under a wrapper.
+func (s *sshSession) become(t *testing.T, wrapper string) {
 	t.Helper()
-	_, err := fmt.Fprintln(s.input, "exec setpriv --reuid 65534 --regid 65534 --clear-groups sh -c 'echo ready; exec sh'")
+	_, err := fmt.Fprintf(s.input, "exec %s sh -c 'echo ready; exec sh'\n", wrapper)
 	testbed.Check(t, err)
 	if !s.lines.Scan() { // until then, the old shell could swallow the next command
 		t.Fatalf("the session ended: %v", s.lines.Err())
 	}
+}
+
+// becomeNobody makes the session one of an ordinary user.
+func (s *sshSession) becomeNobody(t *testing.T) {
+	t.Helper()
+	s.become(t, "setpriv --reuid 65534 --regid 65534 --clear-groups")
 	s.mustRun(t, `test "$(id -u)" = 65534`)
 }

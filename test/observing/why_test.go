@@ -65,7 +65,7 @@ func (s *scene) expectAgreement(question string, reason control.Reason, words ..
 func (s *scene) packetOf(p why.Packet) frame.Packet {
 	packet := frame.Packet{
 		Source: p.Source, Destination: p.Destination, Protocol: uint8(p.Protocol),
-		SourcePort: p.SourcePort, Port: p.Port, Flags: frame.ACK, Type: 128, Length: p.Length,
+		SourcePort: p.SourcePort, Port: p.Port, Flags: frame.ACK, Type: 128, Length: 14 + p.Length,
 	}
 	if p.SYN {
 		packet.Flags = frame.SYN

@@ -1,4 +1,4 @@
-package main
+package page
 
 import (
 	"fmt"
@@ -7,15 +7,16 @@ import (
 	"strings"
 	"time"
 
-	"github.com/xdplimit/xdplimit/control/page"
-	"github.com/xdplimit/xdplimit/control/traffic"
+	"go4.org/netipx"
+
 	"github.com/xdplimit/xdplimit/control/why"
 	"github.com/xdplimit/xdplimit/maps"
 	"github.com/xdplimit/xdplimit/policy"
 )
 
-func printAnswer(out io.Writer, a *why.Answer) {
-	colour := page.PaletteFor(out)
+// Why prints what would happen to a packet, what decides that, and what to do about it.
+func Why(out io.Writer, a *why.Answer) {
+	colour := PaletteFor(out)
 	paint := colour.Green
 	if a.Verdict == "drop" {
 		paint = colour.Red
@@ -24,24 +25,29 @@ func printAnswer(out io.Writer, a *why.Answer) {
 	}
 	fmt.Fprintf(out, "%s %s\n", paint(fmt.Sprintf("%s (%s):", a.Verdict, a.Reason)), describePacket(&a.Packet))
 	for _, sentence := range explainAnswer(a) {
-		fmt.Fprintln(out, "  "+strings.ReplaceAll(page.Wrap(page.Safe(sentence), 78), "\n", "\n  "))
+		fmt.Fprintln(out, "  "+strings.ReplaceAll(Wrap(Safe(sentence), 78), "\n", "\n  "))
 	}
 	for _, other := range a.Elsewhere {
 		fmt.Fprintln(out, "\nUnder rule "+other.Rule+":")
-		printAnswer(out, other)
+		Why(out, other)
 	}
 }
 
 func describePacket(p *why.Packet) string {
-	name := traffic.ProtocolName(p.Protocol)
-	if p.SYN {
-		name += " syn"
+	name, from, to := policy.ProtocolName(p.Protocol), p.Source.String(), p.Destination.String()
+	switch {
+	case p.LaterFragment:
+		return fmt.Sprintf("a later fragment of %s from %s to %s", name, from, to)
+	case p.Protocol == policy.TCP || p.Protocol == policy.UDP:
+		from, to = netip.AddrPortFrom(p.Source, p.SourcePort).String(), netip.AddrPortFrom(p.Destination, p.Port).String()
 	}
-	if p.Protocol != policy.TCP && p.Protocol != policy.UDP {
-		return fmt.Sprintf("%s from %s to %s", name, p.Source, p.Destination)
+	if p.TCPFlags != "" && p.TCPFlags != "ack" {
+		name += " " + p.TCPFlags
 	}
-	return fmt.Sprintf("%s from %s to %s",
-		name, netip.AddrPortFrom(p.Source, p.SourcePort), netip.AddrPortFrom(p.Destination, p.Port))
+	if p.Fragment {
+		name = "the first fragment of " + name
+	}
+	return fmt.Sprintf("%s from %s to %s", name, from, to)
 }
 
 // explainAnswer says what decides, and then what to do about it.
@@ -56,23 +62,27 @@ func explainAnswer(a *why.Answer) (sentences []string) {
 	if a.Reason.Drops() && len(a.Limits) > 0 {
 		limit := a.Limits[0].Limit
 		add(a.Offered > 0, "The source is sending about %s a second, and %s of them find no room.",
-			page.Plural(a.Offered, "packet"), page.Share(a.Refused, 1))
+			Plural(a.Offered, "packet"), Share(a.Refused, 1))
 		add(a.Offered == 0 && a.Refused < 1, "That comes and goes: it was so for %s of the last tenth of a second.",
-			page.Share(a.Refused, 1))
-		add(limit.Per != policy.PerSource && limit.Algorithm == policy.TokenBucket && rankWords[a.Rank] != "", "%s",
+			Share(a.Refused, 1))
+		add(limit.Per.Scope().Shared && limit.Algorithm == policy.TokenBucket && rankWords[a.Rank] != "", "%s",
 			rankWords[a.Rank])
 	}
-	add(a.Delay > 0, "It would wait %s in the leaky bucket's queue.", page.Delay(a.Delay))
+	add(a.Delay > 0, "It would wait %s in the leaky bucket's queue.", Delay(a.Delay))
 	add(a.Observed, "Observe mode only counts this drop, so the packet passes.")
 	add(remedy != "", "%s", remedy)
 	return sentences
 }
 
 var rankWords = map[string]string{
-	"stranger":    "The source is a stranger, so it goes last within its priority.",
-	"returning":   "The source is a returning one, ahead of strangers but behind known sources.",
-	"known":       "The source is a known one, but there is no room even for those.",
-	"established": "The connection is established, but there is no room even for those.",
+	"suspect": "The packet is suspect: it looks like the flood's, or is TCP of no open connection. " +
+		"So it goes last within its priority, behind strangers.",
+	"stranger": "The source is a stranger, or has sent more than its usual share. " +
+		"So it goes behind open connections and known and returning sources.",
+	"returning": "The source is a returning one: it has shown that it is real by a retry or a handshake. " +
+		"It goes ahead of strangers, but behind known sources.",
+	"known":       "The source is known from calmer times, but there is no room even for known sources.",
+	"established": "The packet belongs to an established connection, but there is no room even for those.",
 }
 
 func causeAndRemedy(a *why.Answer) (cause, remedy string) {
@@ -89,10 +99,17 @@ func causeAndRemedy(a *why.Answer) (cause, remedy string) {
 	case maps.Banned:
 		return describeBan(a), fmt.Sprintf(`To lift that, run "xdplimit unban %s".`, source)
 	case maps.Action:
-		return describeMatch(a) + ", and drops all that it matches.", fmt.Sprintf(`To exempt the source, run "xdplimit allow %s".`, source)
+		return describeMatch(a) + ", and drops all that it matches" + describeEnd(a) + ".",
+			fmt.Sprintf(`To remove the rule, run "xdplimit drop --remove %s". To exempt the source, run "xdplimit allow %s".`, a.Rule, source)
 	case maps.Shed:
 		return fmt.Sprintf("%s, and traffic at or below %s priority is shed.",
 			describeMatch(a), a.Status.Shed), `To end that, run "xdplimit shed off".`
+	case "cookie":
+		return describeMatch(a) + ". There is no room for the SYN, so it is answered with a SYN cookie and counts as dropped. " +
+			"A real client completes the handshake and connects; a forged address cannot.", ""
+	case "fragment":
+		return "It is a later fragment. Its first fragment was dropped, or has not come and the small allowance for those is used up.",
+			`To see what the first fragment gets, ask with --fragment and its ports.`
 	case maps.Within:
 		return describeMatch(a) + describeRoom(a), ""
 	}
@@ -125,13 +142,13 @@ func describeBan(a *why.Answer) string {
 	until := "with no end"
 	if !a.Ban.Until.IsZero() {
 		until = fmt.Sprintf("until %s, which is in %s",
-			a.Ban.Until.Format(time.DateTime+" MST"), page.Span(time.Until(a.Ban.Until)))
+			a.Ban.Until.Format(time.DateTime+" MST"), Span(time.Until(a.Ban.Until)))
 	}
 	if rule := a.Status.Policy.Rule(a.Rule); rule != nil && rule.Ban != nil {
 		return fmt.Sprintf("Rule %s has banned %s %s. It bans a source %s.",
-			a.Rule, describeSource(a.Ban.Source), until, rule.Ban)
+			a.Rule, describePrefix(a.Ban.Source), until, rule.Ban)
 	}
-	return fmt.Sprintf("%s is banned from the whole host %s.", describeSource(a.Ban.Source), until)
+	return fmt.Sprintf("%s is banned from the whole host %s.", describePrefix(a.Ban.Source), until)
 }
 
 func describeMatch(a *why.Answer) string {
@@ -139,6 +156,13 @@ func describeMatch(a *why.Answer) string {
 		return fmt.Sprintf("Rule %s matches (%s)", rule.Name, rule.Describe())
 	}
 	return "No rule matches"
+}
+
+func describeEnd(a *why.Answer) string {
+	if rule := a.Status.Policy.Rule(a.Rule); rule != nil && !rule.Until.IsZero() {
+		return " for another " + Span(time.Until(rule.Until))
+	}
+	return ""
 }
 
 func describeRoom(a *why.Answer) string {
@@ -161,14 +185,18 @@ func describeLimits(limits []why.Limit, separator string) string {
 func describeFullLimit(a *why.Answer) string {
 	users := "all its sources together have"
 	switch limit := a.Limits[0].Limit; limit.Per {
+	case policy.PerRule:
 	case policy.PerHost:
 		users = "the host as a whole has"
-	case policy.PerSource, policy.PerSubnet:
+	default:
 		bits, ipv6Bits := limit.EffectivePrefixes()
 		if a.Packet.Source.Is6() {
 			bits = ipv6Bits
 		}
-		users = describeSource(netip.PrefixFrom(a.Packet.Source, bits).Masked()) + " has"
+		users = describePrefix(netip.PrefixFrom(a.Packet.Source, bits).Masked()) + " has"
+		if limit.Per.Scope().ByDestination {
+			users = "all traffic to " + describePrefix(netip.PrefixFrom(a.Packet.Destination, bits).Masked()) + " has"
+		}
 	}
 	return fmt.Sprintf("%s, and %s used up the limit of %s.", describeMatch(a), users, describeLimits(a.Limits, ", or that of "))
 }
@@ -182,4 +210,8 @@ func setCommandFor(id policy.LimitID) string {
 	default:
 		return fmt.Sprintf("xdplimit set %s --per %s --rate RATE", id.Rule, id.Per)
 	}
+}
+
+func describePrefix(prefix netip.Prefix) string {
+	return policy.FormatRange(netipx.RangeOfPrefix(prefix))
 }

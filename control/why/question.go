@@ -1,0 +1,136 @@
+package why
+
+import (
+	"cmp"
+	"net/netip"
+	"slices"
+
+	"github.com/xdplimit/xdplimit/policy"
+)
+
+// Question describes a packet. All but Source may be left out.
+type Question struct {
+	Source, Destination netip.Addr
+	Given               policy.Conditions // one value of each, and no addresses
+	LaterFragment       bool              // a fragment other than the first, which has no ports
+}
+
+const (
+	defaultLength, defaultTTL = 100, 64
+	// Ports that are left out are the first from these on that the policy does not name.
+	firstSourcePort, firstPort = 50000, 10000
+	echoRequest, echoRequestV6 = 8, 128
+)
+
+// Check refuses a question about a packet that cannot exist.
+func (q *Question) Check() error {
+	if q.Destination.IsValid() && q.Destination.Is4() != q.Source.Is4() {
+		return policy.Invalidf("%s cannot send to %s: give two IPv4 or two IPv6 addresses", q.Source, q.Destination)
+	}
+	if err := q.Given.Validate(); err != nil {
+		return err
+	}
+	g := &q.Given
+	for flag, ranges := range map[string][]policy.PortRange{"port": g.Ports, "source-port": g.SourcePorts, "length": g.Length, "ttl": g.TTL} {
+		if len(ranges) > 1 || len(ranges) == 1 && ranges[0].First != ranges[0].Last {
+			return policy.Invalidf("--%s has several values, and a packet has one: give one number", flag)
+		}
+	}
+	headless := policy.Conditions{Protocols: g.Protocols, Length: g.Length, TTL: g.TTL, Fragment: new(true)}
+	if q.LaterFragment && (!g.Matcher().Overlaps(headless.Matcher()) || len(g.Ports)+len(g.SourcePorts)+len(g.TCPFlags)+len(g.ICMPTypes) > 0 ||
+		g.SYN != nil || g.Payload != nil) {
+		return policy.Invalidf("a later fragment has only a protocol, a length and a TTL: leave out the other flags")
+	}
+	return nil
+}
+
+// checkPacket refuses a question whose answer would be about another packet.
+func (q *Question) checkPacket(p Packet) error {
+	if len(q.Given.Length) > 0 && p.Length != int(q.Given.Length[0].First) {
+		return policy.Invalidf("--length %s is too short for this packet: give at least %d", q.Given.Length[0], p.Length)
+	}
+	if types, given := q.Given.Accepts(policy.FieldICMPType); given && !policy.HasPort(types, icmpValue(p)) {
+		return policy.Invalidf("the ICMP of %s has no such type: give an address of the other family", q.Source)
+	}
+	return nil
+}
+
+func icmpValue(p Packet) uint16 {
+	value, _ := (&policy.Flow{Protocol: p.Protocol, ICMPType: *p.ICMPType}).Value(policy.FieldICMPType)
+	return value
+}
+
+// packet fills in what the question leaves out: so that it meets the aim, where
+// the question lets it, and else with ordinary values.
+func (q *Question) packet(p *policy.Policy, adminPorts []policy.PortRange, aim *policy.Conditions) Packet {
+	pick := func(field policy.Field, ordinary ...uint16) uint16 {
+		ranges, constrained := q.Given.Accepts(field)
+		if !constrained {
+			ranges, constrained = aim.Accepts(field)
+		}
+		if i := slices.IndexFunc(ordinary, func(v uint16) bool { return !constrained || policy.HasPort(ranges, v) }); i >= 0 {
+			return ordinary[i]
+		}
+		return ranges[0].First
+	}
+	icmp, types := uint16(policy.ICMP), span(echoRequest, 0)
+	if q.Source.Is6() {
+		icmp, types = policy.ICMPv6, span(policy.ICMPv6Types+echoRequestV6, policy.ICMPv6Types)
+	}
+	flags := []uint16{policy.FlagSYN, policy.FlagACK}
+	if len(q.Given.SourcePorts) > 0 || q.Given.Payload != nil { // these belong to an open connection
+		slices.Reverse(flags)
+	}
+	f := policy.Flow{
+		Source: q.Source, Destination: q.Destination, Headless: q.LaterFragment,
+		Protocol:   int(pick(policy.FieldProtocol, q.likelyProtocol(p, adminPorts), policy.UDP, policy.TCP, icmp)),
+		SourcePort: pick(policy.FieldSourcePort, unnamed(firstSourcePort, p, adminPorts)),
+		Port:       pick(policy.FieldPort, unnamed(firstPort, p, adminPorts)),
+		TCPFlags:   uint8(pick(policy.FieldTCPFlags, flags...)),
+		Length:     pick(policy.FieldLength, defaultLength),
+		TTL:        uint8(pick(policy.FieldTTL, defaultTTL)),
+		ICMPType:   uint8(pick(policy.FieldICMPType, types...)),
+		Fragment:   q.LaterFragment || pick(policy.FieldFragment, 0) == 1,
+	}
+	if payload := cmp.Or(q.Given.Payload, aim.Payload); payload != nil && hasPorts(f.Protocol) && !f.Headless {
+		f.Payload = append(make([]byte, payload.Offset), payload.Value...)
+	}
+	return newPacket(f)
+}
+
+// span returns the usual ICMP type of a family, and then all of its types.
+func span(usual, first uint16) []uint16 {
+	types := []uint16{usual}
+	for t := range uint16(policy.ICMPv6Types) {
+		types = append(types, first+t)
+	}
+	return types
+}
+
+// likelyProtocol is the one that the policy has in mind for the question's ports.
+func (q *Question) likelyProtocol(p *policy.Policy, adminPorts []policy.PortRange) uint16 {
+	names := func(ranges, given []policy.PortRange) bool {
+		return len(given) > 0 && policy.HasPort(ranges, given[0].First)
+	}
+	for _, rule := range p.Rules {
+		if names(rule.Ports, q.Given.Ports) || names(rule.SourcePorts, q.Given.SourcePorts) {
+			return uint16(rule.MatchedProtocols()[0])
+		}
+	}
+	if names(adminPorts, q.Given.Ports) {
+		return policy.TCP
+	}
+	return policy.UDP
+}
+
+func unnamed(first uint16, p *policy.Policy, adminPorts []policy.PortRange) uint16 {
+	for port := first; port != 0; port++ {
+		named := slices.ContainsFunc(p.Rules, func(r policy.Rule) bool {
+			return policy.HasPort(r.Ports, port) || policy.HasPort(r.SourcePorts, port)
+		})
+		if !named && !policy.HasPort(adminPorts, port) {
+			return port
+		}
+	}
+	return first
+}
