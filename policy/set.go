@@ -204,10 +204,10 @@ func (l *Limit) checkUnit(key string, amount *Amount) error {
 		key, amount, amount.Unit, l.Rate, l.Rate.Unit)
 }
 
-// Describe makes the policy say what the settings do, as attach does with its
+// SetAnew makes the policy say what the settings do, as attach does with its
 // limit flags. Lists, admin ports and a capacity that is not named are kept.
 // It refuses to discard a rule that flags could not have made.
-func (p *Policy) Describe(s Settings) error {
+func (p *Policy) SetAnew(s Settings) error {
 	if s.NamesLimit() {
 		if s.Rate == (Rate{}) {
 			return Invalidf("the limit has no rate: add --rate, as in --rate 1000/s")

@@ -53,20 +53,20 @@ rules:
 	}
 }
 
-func TestDescribe(t *testing.T) {
+func TestSetAnew(t *testing.T) {
 	flags := Settings{Rate: perSecond(5, Packets)}
 	const kept = "deny: [192.0.2.1]\ncapacity: [9k/s]\n"
 	p := mustParse(t, kept+"mode: observe\nrules: [{name: default, limits: [{rate: 1Mbit/s, burst: 7}]}]")
-	if err := p.Describe(flags); err != nil || !p.Equal(mustParse(t, kept+"rules: [{name: default, limits: [5/s]}]")) {
+	if err := p.SetAnew(flags); err != nil || !p.Equal(mustParse(t, kept+"rules: [{name: default, limits: [5/s]}]")) {
 		t.Errorf("got %v, %v", Diff(nil, p), err)
 	}
 	for _, rule := range []string{
 		"{name: dns}", "{name: default, ports: 1}", "{name: default, limits: [5/s, 5MB/s]}",
 		"{name: default, priority: low}", "{name: default, limits: [{per: rule, rate: 5/s}]}",
 	} {
-		wantInvalid(t, mustParse(t, "rules: ["+rule+"]").Describe(flags), "would discard the live rule")
+		wantInvalid(t, mustParse(t, "rules: ["+rule+"]").SetAnew(flags), "would discard the live rule")
 	}
-	wantInvalid(t, New().Describe(Settings{Sources: 5}), "add --rate")
+	wantInvalid(t, New().SetAnew(Settings{Sources: 5}), "add --rate")
 }
 
 func TestMatch(t *testing.T) {

@@ -63,7 +63,7 @@ func (s *policySource) prepare(a *control.Attachment) error {
 	case s.settings.NamesLimit():
 		a.Origin = &control.Origin{Kind: control.FromFlags}
 	}
-	a.Edit = func(live *policy.Policy) error { return live.Describe(s.settings) }
+	a.Edit = func(live *policy.Policy) error { return live.SetAnew(s.settings) }
 	return nil
 }
 

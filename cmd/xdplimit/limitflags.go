@@ -78,7 +78,7 @@ func (s *policySource) load() (*policy.Policy, error) {
 		return nil, nil
 	}
 	p := policy.New()
-	if err := p.Describe(s.settings); err != nil {
+	if err := p.SetAnew(s.settings); err != nil {
 		return nil, err
 	}
 	return p, p.Validate()

@@ -87,7 +87,7 @@ func (a *agent) attachFirst(ctx context.Context) error {
 }
 
 func (a *agent) options() control.Options {
-	return control.Options{Force: a.Force, Unattended: true}
+	return control.Options{Force: a.Force}
 }
 
 // guardRedis does for the first attach what the limiter's note does for later changes.
