@@ -1,103 +1,190 @@
-/* Automatic bans, which cover one rule and expire by the clock. */
+/*
+ * A rule's automatic bans, which expire by the clock. A word apart from their table
+ * says when the last of them ends, so a rule that has banned nobody looks nothing up.
+ */
 #pragma once
 
+#include "bucket.h"
 #include "cpu.h"
-#include "generation.h"
-#include "host_bans.h"
 
 /*
- * An entry of a rule's ban table. It holds the whole source, since a ban must
- * never fall on a neighbour in the table. The state is BANNED | the time the
- * ban ends, or strikes << 32 | the millisecond of the first.
+ * An offender holds its whole prefix, since a ban must never fall on a neighbour
+ * in the table. The state is BANNED | the time the ban ends, or strikes << 32 |
+ * the millisecond of the first.
  */
 struct offender {
-	__u64 source;
+	struct address address;
 	__u64 state;
+	__u32 bits; /* of the prefix */
+	__u8 ipv6;
+	__u8 observed; /* its strikes or its ban come from observing, and do not hold when enforcing
+			*/
+	__u16 unused;
 };
 
 enum ban_layout {
-	OFFENDERS_PER_LINE = 4,
+	OFFENDERS_PER_SET = 4,
 	BANNED_BIT = 63,
+};
+
+struct offender_set {
+	struct offender entries[OFFENDERS_PER_SET];
 };
 
 #define BANNED (1ULL << BANNED_BIT)
 #define ONE_STRIKE (1ULL << 32)
 
-INLINE bool ban_holds(__u64 state, __u64 now)
+/* Sources can be forged, so at an admin port only a rule that names it bans, and no open session.
+ */
+INLINE bool can_be_banned(const struct rule *rule, const struct packet *p)
 {
-	return state & BANNED && now < (state & ~BANNED);
+	return LIKELY(!(p->flags & IS_ADMIN)) ||
+	       (rule->flags & RULE_BANS_AT_ADMIN_PORTS && !(p->flags & IS_ESTABLISHED));
 }
 
-INLINE struct offender *offenders_near(const struct ban_rule *ban, __u64 source)
+INLINE __u64 *last_ban_end(const struct ban_rule *ban)
 {
-	return hashed_line(&ban->table, mix(source ^ ban->table.seed));
+	return &first_chunk()->lines[ban->summary % CHUNK_LINES].words[0];
 }
 
-GLOBAL int is_banned_from_rule(const struct ban_rule *ban, const struct packet *p)
+/* The prefix that a limit counts the packet under, which is what its ban covers. */
+INLINE struct offender offender_of(const struct limit *limit, const struct packet *p)
 {
-	struct offender *line;
-	__u64 source;
+	const struct address *mask = mask_for(limit, p);
 
-	if (!ban || !p || !(line = offenders_near(ban, source = source_of(p))))
-		return false;
-	for (int i = 0; i < OFFENDERS_PER_LINE; i++)
-		if (SHARED(line[i].source) == source && ban_holds(SHARED(line[i].state), p->now))
+	return (struct offender){
+		.address = { p->from.hi & mask->hi, p->from.lo & mask->lo },
+		.bits = limit->prefixes[p->flags & (IS_IPV6 | IS_OWN_SOURCE)],
+		.ipv6 = p->flags & IS_IPV6,
+	};
+}
+
+INLINE bool is_same_offender(const struct offender *a, const struct offender *b)
+{
+	return SHARED(a->address.hi) == b->address.hi && SHARED(a->address.lo) == b->address.lo &&
+	       a->bits == b->bits && a->ipv6 == b->ipv6;
+}
+
+INLINE struct offender_set *offenders_near(const struct ban_rule *ban, const struct offender *o)
+{
+	return hashed_set(&ban->table, mix((o->address.hi ^ ban->table.seed) + mix(o->address.lo)));
+}
+
+INLINE bool counts_now(const struct rule *rule, const struct offender *o)
+{
+	return !o->observed || !(rule->flags & RULE_ENFORCED);
+}
+
+INLINE bool is_banned_by_limit(const struct rule *rule, const struct limit *limit,
+			       const struct packet *p)
+{
+	struct offender wanted = offender_of(limit, p);
+	struct offender_set *set = offenders_near(&rule->ban, &wanted);
+
+#pragma unroll
+	for (int i = 0; set && i < OFFENDERS_PER_SET; i++) {
+		const struct offender *o = &set->entries[i];
+
+		if (is_same_offender(o, &wanted))
+			return SHARED(o->state) > (BANNED | p->now) && counts_now(rule, o);
+	}
+	return false;
+}
+
+GLOBAL int is_banned_by_other_limit(const struct rule *rule, const struct limit *limit,
+				    const struct packet *p)
+{
+	return rule && limit && p && is_banned_by_limit(rule, limit, p);
+}
+
+GLOBAL int is_banned_by_other_limits(const struct generation *gen, const struct rule *rule,
+				     const struct packet *p)
+{
+#pragma unroll
+	for (int i = 1; gen && rule && i < MAX_BAN_LIMITS && i < rule->ban.limit_count; i++)
+		if (is_banned_by_other_limit(rule, limit_at(gen, rule->ban.limits[i]), p))
 			return true;
 	return false;
 }
 
-/* The state with whatever has expired taken out, which also orders entries by their worth. */
-INLINE __u64 live_state(const struct ban_rule *ban, __u64 state, __u64 now)
+INLINE bool is_banned_from_rule(const struct generation *gen, const struct rule *rule,
+				const struct packet *p)
 {
-	if (state & BANNED)
-		return ban_holds(state, now) ? state : 0;
+	if (p->now >= SHARED(*last_ban_end(&rule->ban)))
+		return false;
+	return is_banned_by_limit(rule, limit_at(gen, rule->ban.limits[0]), p) ||
+	       (UNLIKELY(rule->ban.limit_count > 1) && is_banned_by_other_limits(gen, rule, p));
+}
+
+/* The state with whatever has expired taken out, which also orders entries by their worth. */
+INLINE __u64 live_state(const struct rule *rule, const struct offender *o, __u64 state, __u64 now)
+{
 	/* Signed, since another CPU's clock may be ahead. */
 	__s32 age = now / MILLISECOND - state;
 
-	return age < (__s32)ban->within_ms && age > -1000 ? state : 0;
+	if (!counts_now(rule, o))
+		return 0;
+	if (state & BANNED)
+		return state > (BANNED | now) ? state : 0;
+	return age < (__s32)rule->ban.within_ms && age > -1000 ? state : 0;
 }
 
-/* The source's own entry, or else the one that matters least. A ban is never given up. */
-INLINE struct offender *find_offender(const struct ban_rule *ban, __u64 source, __u64 now)
+/* The place of the offender's own entry, or else of the one that matters least. A ban is never
+ * given up. */
+GLOBAL int find_offender(const struct rule *rule, const struct offender_set *set,
+			 const struct offender *wanted, __u64 now)
 {
-	struct offender *line = offenders_near(ban, source), *found = NULL;
+	int found = OFFENDERS_PER_SET;
 	__u64 least = BANNED;
 
-	for (int i = 0; line && i < OFFENDERS_PER_LINE; i++) {
-		__u64 state = live_state(ban, SHARED(line[i].state), now);
+	for (int i = 0; rule && set && wanted && i < OFFENDERS_PER_SET; i++) {
+		const struct offender *o = &set->entries[i];
+		__u64 state = live_state(rule, o, SHARED(o->state), now);
 
-		if (SHARED(line[i].source) == source)
-			return &line[i];
+		if (is_same_offender(o, wanted))
+			return i;
 		if (state < least) {
 			least = state;
-			found = &line[i];
+			found = i;
 		}
 	}
 	return found;
 }
 
 /* Counts a drop against its source. A strike that loses a race is not counted. */
-GLOBAL int strike(const struct ban_rule *ban, const struct packet *p)
+GLOBAL int strike(const struct rule *rule, const struct limit *limit, const struct packet *p)
 {
 	struct cpu *cpu = this_cpu();
-	struct offender *o;
-	__u64 source, seen, state;
+	struct offender wanted, *o;
+	struct offender_set *set;
+	__u64 place, seen, state;
 
-	if (!ban || !p || !cpu || !(o = find_offender(ban, source = source_of(p), p->now)))
+	if (!rule || !limit || !p || !cpu)
 		return 0;
+	wanted = offender_of(limit, p);
+	set = offenders_near(&rule->ban, &wanted);
+	place = (__u32)find_offender(rule, set, &wanted, p->now);
+	OPAQUE(place);
+	if (!set || place >= OFFENDERS_PER_SET)
+		return 0;
+	o = &set->entries[place];
 	seen = SHARED(o->state);
-	state = live_state(ban, seen, p->now);
-	if (state & BANNED)
+	if ((state = live_state(rule, o, seen, p->now)) & BANNED)
 		return 0;
-	if (!state || SHARED(o->source) != source)
+	if (!state || !is_same_offender(o, &wanted))
 		state = (__u32)(p->now / MILLISECOND);
 	state += ONE_STRIKE;
-	if (state / ONE_STRIKE >= ban->after)
-		state = BANNED | (p->now + ban->duration);
+	if (state / ONE_STRIKE >= rule->ban.after)
+		state = BANNED | (p->now + rule->ban.duration);
 	if (__sync_val_compare_and_swap(&o->state, seen, state) != seen)
 		return 0;
-	SHARED(o->source) = source;
-	if (state & BANNED)
+	o->address = wanted.address;
+	o->bits = wanted.bits;
+	o->ipv6 = wanted.ipv6;
+	o->observed = !(rule->flags & RULE_ENFORCED);
+	if (state & BANNED) {
+		*last_ban_end(&rule->ban) = MAX(*last_ban_end(&rule->ban), state & ~BANNED);
 		cpu->bans++;
+	}
 	return 0;
 }

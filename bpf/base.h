@@ -12,6 +12,8 @@
 /*
  * The verifier checks a global function once, not once for each path that
  * reaches it. In return it may be handed NULL, so each tests its arguments.
+ * Guarded against speculation, a call costs as much as fifty instructions, so
+ * the way to a usual drop has none.
  */
 #define GLOBAL __attribute__((noinline))
 
@@ -23,6 +25,29 @@
 
 /* Stops the compiler from testing one copy of a value and using another. */
 #define OPAQUE(x) asm volatile("" : "+r"(x))
+
+/*
+ * A direct map is an array of one value. The loader turns the map's address
+ * into the value's, which spares the dozen instructions of a lookup.
+ */
+#define DIRECT_MAP(name, value_type)                    \
+	struct {                                        \
+		__uint(type, BPF_MAP_TYPE_ARRAY);       \
+		__uint(max_entries, 1);                 \
+		__uint(map_flags, BPF_F_MMAPABLE);      \
+		__uint(key_size, sizeof(__u32));        \
+		__uint(value_size, sizeof(value_type)); \
+	} direct_##name SEC(".maps");                   \
+	INLINE value_type *name(void)                   \
+	{                                               \
+		void *value = &direct_##name;           \
+                                                        \
+		OPAQUE(value);                          \
+		return value;                           \
+	}
+
+#define MIN(a, b) ((a) < (b) ? (a) : (b))
+#define MAX(a, b) ((a) > (b) ? (a) : (b))
 
 #define MILLISECOND 1000000ULL
 #define SECOND (1000 * MILLISECOND)
@@ -60,15 +85,4 @@ INLINE __u64 mix(__u64 x)
 	x *= 0x9e3779b97f4a7c15;
 	x ^= x >> 32;
 	return x * 0xd6e8feb86659fd93;
-}
-
-#define PORT_SET_WORDS (65536 / 64)
-
-struct port_set {
-	__u64 words[PORT_SET_WORDS];
-};
-
-INLINE bool has_port(const struct port_set *set, __u16 port)
-{
-	return set->words[port / 64] >> (port % 64) & 1;
 }

@@ -5,8 +5,10 @@ package bpf
 import (
 	"crypto/sha256"
 	"encoding/hex"
+	"strings"
 
 	"github.com/cilium/ebpf"
+	"github.com/cilium/ebpf/asm"
 )
 
 //go:generate go tool bpf2go -cc clang-16 -strip llvm-strip-16 -target bpfel -no-global-types object xdplimit.c -- -mcpu=v3 -Wall -Wextra -Werror -I/usr/include/x86_64-linux-gnu -I/usr/include/aarch64-linux-gnu
@@ -15,11 +17,28 @@ import (
 // Maps are the maps that every generation shares.
 type Maps = objectMaps
 
-// Programs are the XDP program and the queue's tc classifier.
+// Programs are the XDP program, its entry, and the two tc programs.
 type Programs = objectPrograms
 
 // Spec returns a fresh description of the shipped object.
-func Spec() (*ebpf.CollectionSpec, error) { return loadObject() }
+func Spec() (*ebpf.CollectionSpec, error) {
+	spec, err := loadObject()
+	if err == nil {
+		AddressDirectMaps(spec)
+	}
+	return spec, err
+}
+
+// AddressDirectMaps makes each load of a direct map's address one of its value's. See base.h.
+func AddressDirectMaps(spec *ebpf.CollectionSpec) {
+	for _, program := range spec.Programs {
+		for i := range program.Instructions {
+			if ins := &program.Instructions[i]; ins.IsLoadFromMap() && strings.HasPrefix(ins.Reference(), "direct_") {
+				ins.Src = asm.PseudoMapValue
+			}
+		}
+	}
+}
 
 // Digest tells one build of the object from another.
 func Digest() string {

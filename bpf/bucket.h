@@ -19,11 +19,18 @@ enum answer {
 	ANSWER_RACED,	/* another source took the bucket meanwhile: ask again */
 };
 
-/* The part of the source address that picks the bucket. */
+INLINE const struct address *mask_for(const struct limit *limit, const struct packet *p)
+{
+	return &limit->masks[p->flags & (IS_IPV6 | IS_OWN_SOURCE)];
+}
+
+/* The part of an address that picks the bucket. */
 INLINE struct address bucket_key(const struct limit *limit, const struct packet *p)
 {
-	const struct address *mask = &limit->masks[p->flags & IS_IPV6];
+	const struct address *mask = mask_for(limit, p);
 
+	if (UNLIKELY(limit->flags & BY_DESTINATION))
+		return (struct address){ p->to.hi & mask->hi, p->to.lo & mask->lo };
 	return (struct address){ p->from.hi & mask->hi, p->from.lo & mask->lo };
 }
 
@@ -48,20 +55,21 @@ INLINE __u64 running_clock(const struct limit *limit, __u64 now)
 
 INLINE __u64 cost_of(const struct limit *limit, const struct packet *p)
 {
-	__u64 cost = (__u64)(limit->flags & COUNTS_BYTES ? p->length : 1) << limit->shift;
-
-	return cost < limit->max_cost ? cost : limit->max_cost;
+	if (LIKELY(!(limit->flags & COUNTS_BYTES)))
+		return limit->unit_cost;
+	return MIN(p->length * limit->unit_cost, limit->max_cost);
 }
 
 struct bucket {
 	struct line *line;
 	__u64 *word;
 	__u64 seen;
-	__u64 tag;
+	__u64 hash;
 	__u64 clock;
 	__u64 debt;
 };
 
+/* The clock wraps, so an old time can look like a future one. Too great a debt counts as none. */
 INLINE __u64 debt_of(const struct limit *limit, __u64 word, __u64 clock)
 {
 	__u64 debt = (word & ~TAG_MASK) - clock;
@@ -96,7 +104,7 @@ INLINE void read_bucket(const struct limit *limit, struct bucket *b, __u64 index
 
 INLINE bool is_own(const struct bucket *b)
 {
-	return (b->seen & TAG_MASK) == b->tag;
+	return (b->seen & TAG_MASK) == tag_of(b->hash);
 }
 
 /*
@@ -104,34 +112,34 @@ INLINE bool is_own(const struct bucket *b)
  * newcomer inherits. The least debt in a line never shrinks but by time, so a
  * source that is pushed out cannot come back to more credit than it had.
  */
-INLINE bool find_bucket(const struct limit *limit, __u64 hash, __u64 clock, struct bucket *b)
+INLINE bool find_bucket(const struct limit *limit, const struct packet *p, struct bucket *b)
 {
-	b->line = hashed_line(&limit->table, hash);
-	if (!b->line)
+	if (limit->flags & IS_SINGLE) {
+		b->line = &first_chunk()->lines[limit->table.first % CHUNK_LINES];
+		b->hash = 0;
+		read_bucket(limit, b, 0);
+		return true;
+	}
+	b->hash = bucket_hash(limit, p);
+	if (UNLIKELY(!(b->line = hashed_line(&limit->table, b->hash))))
 		return false;
-	b->tag = tag_of(hash);
-	b->clock = clock;
-	read_bucket(limit, b, hash >> 13);
-	if (is_own(b))
+	read_bucket(limit, b, b->hash >> 13);
+	if (LIKELY(is_own(b)))
 		return true;
 	for (int i = 0; i < LINE_WORDS; i++) {
-		if (UNLIKELY((__u16)SHARED(b->line->words[i]) == b->tag)) {
+		if (UNLIKELY((__u16)SHARED(b->line->words[i]) == tag_of(b->hash))) {
 			read_bucket(limit, b, i);
 			return true;
 		}
 	}
 	if (UNLIKELY(b->debt))
-		read_bucket(limit, b, least_indebted(limit, b->line, clock));
+		read_bucket(limit, b, least_indebted(limit, b->line, b->clock));
 	return true;
 }
 
-/*
- * In a full table strangers may run an inherited debt up to only half of the
- * burst. A forged flood thus leaves the other half to sources with a rank.
- */
-INLINE __u64 own_allowance(const struct limit *limit, const struct packet *p, bool is_owner)
+INLINE __u64 own_allowance(const struct limit *limit, const struct packet *p)
 {
-	return p->flags & IS_STRANGER && !is_owner ? limit->burst / 2 : limit->burst;
+	return UNLIKELY(p->flags & IS_OWED) ? limit->burst + limit->overdraft : limit->burst;
 }
 
 /* An unused bucket takes any packet, or one bigger than the burst could never pass. */
@@ -143,12 +151,12 @@ INLINE bool fits(__u64 debt, __u64 cost, __u64 allowance)
 INLINE enum answer charge_bucket(const struct limit *limit, const struct bucket *b, __u64 cost,
 				 __u64 allowance)
 {
-	__u64 charged = (b->clock + b->debt + cost) | b->tag;
+	__u64 charged = (b->clock + b->debt + cost) | tag_of(b->hash);
 	__u64 found = __sync_val_compare_and_swap(b->word, b->seen, charged);
 
 	if (LIKELY(found == b->seen))
 		return ANSWER_ROOM;
-	if ((found & TAG_MASK) != b->tag)
+	if ((found & TAG_MASK) != tag_of(b->hash))
 		return ANSWER_RACED;
 	/* Just charged, so up to date. Adding cannot lose, however many CPUs contend. */
 	if (fits(debt_of(limit, __sync_fetch_and_add(b->word, cost), b->clock), cost, allowance))
@@ -166,14 +174,4 @@ INLINE void forgive_excess(const struct limit *limit, const struct bucket *b)
 	if (UNLIKELY(b->debt > limit->ceiling))
 		__sync_val_compare_and_swap(b->word, b->seen,
 					    (b->clock + limit->burst) | (b->seen & TAG_MASK));
-}
-
-INLINE void note_newcomer(const struct limit *limit, const struct bucket *b, struct packet *p)
-{
-	if (is_own(b))
-		return;
-	if (limit->reason == REASON_SOURCE)
-		p->flags |= IS_NEWCOMER;
-	if (UNLIKELY(b->debt))
-		p->flags |= MET_FULL_TABLE;
 }

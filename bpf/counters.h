@@ -9,8 +9,12 @@ enum counter_layout {
 	ROW_UNMATCHED,
 	FIRST_RULE_ROW,
 	ROWS = FIRST_RULE_ROW + 2 * MAX_RULES, /* a policy and its fallback */
-	ROW_REASONS = 8,
+	ROW_REASONS = 24,
 };
+
+_Static_assert(END_OF_HOST_REASONS <= ROW_REASONS &&
+		       END_OF_RULE_REASONS <= FIRST_RULE_REASON + ROW_REASONS,
+	       "the counters have no room for another reason");
 
 struct count {
 	__u64 packets;
@@ -29,20 +33,29 @@ struct {
 	__type(value, struct row);
 } counters SEC(".maps");
 
-INLINE void count(struct cpu *cpu, const struct packet *p, const struct verdict *v)
+INLINE void count_verdict(const struct packet *p, __u32 row_index, __u64 reason, bool observed)
 {
-	__u32 key = v->row;
-	struct row *row = bpf_map_lookup_elem(&counters, &key);
+	struct row *row = bpf_map_lookup_elem(&counters, &row_index);
 	struct count *cell;
 
-	if (!row)
+	reason %= FIRST_RULE_REASON;
+	OPAQUE(reason);
+	if (UNLIKELY(!row || reason >= ROW_REASONS))
 		return;
-	cell = UNLIKELY(v->fate == FATE_OBSERVE) ? row->observed : row->decided;
-	cell += v->reason % ROW_REASONS;
+	cell = observed ? &row->observed[reason] : &row->decided[reason];
 	cell->packets++;
 	cell->bytes += p->length;
+}
 
-	if (p->flags & IS_NEWCOMER && v->fate == FATE_PASS)
+INLINE void count(struct cpu *cpu, const struct packet *p, const struct verdict *v, enum fate fate)
+{
+	__u64 rank = p->rank;
+
+	count_verdict(p, v->row, v->reason, fate == FATE_OBSERVE);
+	OPAQUE(rank);
+	if (p->flags & HAS_RANK && LIKELY(rank < RANKS))
+		++*(fate == FATE_PASS ? &cpu->ranks[rank].admitted : &cpu->ranks[rank].refused);
+	if (fate == FATE_PASS && p->flags & IS_NEWCOMER)
 		cpu->newcomers++;
 	if (UNLIKELY(p->flags & MET_FULL_TABLE))
 		cpu->shared_buckets++;

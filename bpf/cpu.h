@@ -3,25 +3,20 @@
 
 #include "generation.h"
 
-/* How many packets a jiffy have their socket looked up on the off chance. See reply.h. */
-#define PROBES_PER_JIFFY 16
+enum hold_layout {
+	MAX_HOLDS = 8,
+};
 
-#define PACKETS_PER_READING 8
-
-/* What shortcut.h needs, as of this jiffy. */
-struct shortcut {
-	__u32 ports_below; /* 0 while there is no shortcut */
-	__u32 row;
-	__u64 clock;
-	struct list_index sources;
-	struct limit limit;
+struct outcomes {
+	__u64 admitted;
+	__u64 refused;
 };
 
 struct cpu {
 	__u64 jiffies;
-	__u64 now; /* as last read, which was in that jiffy */
-	__u16 probes;
-	__u16 packets; /* counted only to pace finer_time */
+	__u64 now;	 /* as last read, which was in that jiffy */
+	__s32 countdown; /* of packets, to the next reading */
+	__u32 readings;	 /* in this jiffy */
 
 	/* One packet in stride is sampled; none if it is 0. */
 	__u32 stride;
@@ -38,12 +33,13 @@ struct cpu {
 
 	__u64 shared_buckets; /* packets that found their line of a table full */
 	__u64 bans;	      /* made automatically */
+	__u64 cookies_back;   /* that their sources answered */
+	struct outcomes ranks[RANKS];
+	struct outcomes holds[MAX_HOLDS];
 
 	/* Packets sent to the queue, and those that got there. */
 	__u64 ticketed;
 	__u64 stamped;
-
-	struct shortcut shortcut;
 };
 
 struct {
@@ -60,20 +56,12 @@ INLINE struct cpu *this_cpu(void)
 	return bpf_map_lookup_elem(&cpus, &key);
 }
 
-/*
- * Reading the real clock costs more than all the rest of a decision, while
- * reading jiffies is one load. So each CPU reads the clock once a jiffy, and
- * uses that unless the policy needs better.
- */
-INLINE void read_clock(struct cpu *cpu)
+INLINE void begin_jiffy(struct cpu *cpu)
 {
-	__u64 second;
+	__u64 second = cpu->now / SECOND;
 
 	cpu->jiffies = bpf_jiffies64();
-	cpu->now = bpf_ktime_get_ns();
-	cpu->probes = PROBES_PER_JIFFY;
-
-	second = cpu->now / SECOND;
+	cpu->readings = 0;
 	if (second != cpu->second) {
 		cpu->earlier_newcomers = second == cpu->second + 1 ? cpu->newcomers : 0;
 		cpu->newcomers = 0;
@@ -82,12 +70,24 @@ INLINE void read_clock(struct cpu *cpu)
 }
 
 /*
- * A shared bucket that refilled once a jiffy would give all its tokens to the
- * jiffy's first packets. It needs no exact time, only one that keeps moving.
+ * Reading the real clock costs as much as all the rest of a drop. So a CPU reads
+ * it for each of a jiffy's first few packets, and then ever more seldom. The time
+ * is thus exact in calm, and under a flood it lags by a few dozen packets.
  */
-INLINE __u64 finer_time(struct cpu *cpu, __u32 features)
+INLINE bool clock_is_due(struct cpu *cpu)
 {
-	if (features & USES_FINE_CLOCK || ++cpu->packets % PACKETS_PER_READING == 0)
-		cpu->now = bpf_ktime_get_ns();
-	return cpu->now;
+	return UNLIKELY(--cpu->countdown < 0) || UNLIKELY(bpf_jiffies64() != cpu->jiffies);
+}
+
+/* Returns whether a new jiffy has begun. */
+INLINE bool read_clock(struct cpu *cpu)
+{
+	const __u32 exact_readings = 8;
+	bool new_jiffy = bpf_jiffies64() != cpu->jiffies;
+
+	cpu->now = bpf_ktime_get_ns();
+	if (new_jiffy)
+		begin_jiffy(cpu);
+	cpu->countdown = cpu->readings++ - exact_readings;
+	return new_jiffy;
 }

@@ -1,12 +1,12 @@
 /* Names the types and constants that Go shares, which puts them into the object's BTF. */
 #pragma once
 
-#include "control.h"
 #include "counters.h"
 #include "host_bans.h"
+#include "lifelines.h"
 #include "limits.h"
-#include "lists.h"
 #include "queue.h"
+#include "rules.h"
 #include "samples.h"
 #include "trial.h"
 
@@ -14,42 +14,58 @@ struct exports {
 	struct ban_entry ban_entry;
 	struct ban_filter ban_filter;
 	struct ban_key ban_key;
+	struct connection_set connection_set;
 	struct cpu cpu;
-	struct generation generation;
+	struct datagrams datagrams;
+	struct generations generations;
+	struct holds holds;
 	struct lease lease;
 	struct listing listing;
+	struct memory_set memory_set;
 	struct offender offender;
+	struct root root;
 	struct row row;
 	struct sample sample;
 	struct share share;
 	struct share_key share_key;
+	struct signatures signatures;
 	struct trial trial;
 
+	enum address_kind address_kind;
 	enum algorithm algorithm;
 	enum ban_hash ban_hash;
 	enum ban_layout ban_layout;
+	enum bit_hash bit_hash;
+	enum class_flag class_flag;
+	enum connection_flag connection_flag;
+	enum connection_layout connection_layout;
+	enum connection_state connection_state;
 	enum counter_layout counter_layout;
-	enum dhcp_port dhcp_port;
 	enum fate fate;
 	enum feature feature;
-	enum generation_key generation_key;
+	enum field_layout field_layout;
 	enum generation_layout generation_layout;
+	enum heat_layout heat_layout;
+	enum hold_layout hold_layout;
 	enum host_ban_layout host_ban_layout;
+	enum lifeline_port lifeline_port;
+	enum lifeline_protocol lifeline_protocol;
 	enum limit_flag limit_flag;
 	enum list_layout list_layout;
+	enum memory_flag memory_flag;
+	enum memory_layout memory_layout;
 	enum packet_flag packet_flag;
 	enum queue_layout queue_layout;
-	enum rank_layout rank_layout;
 	enum reason reason;
 	enum rule_flag rule_flag;
 	enum sample_layout sample_layout;
 	enum share_layout share_layout;
 	enum shared_layout shared_layout;
+	enum signature_layout signature_layout;
 	enum sliding_layout sliding_layout;
-	enum standing standing;
 	enum table_layout table_layout;
 	enum tier tier;
-	enum trial_magic trial_magic;
+	enum trial_layout trial_layout;
 };
 
 const struct exports *const exports;

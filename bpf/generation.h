@@ -1,33 +1,47 @@
 /*
- * A generation is one policy, compiled. The root slot points to the one in
- * force, and swapping that slot is the only way in which a policy changes. A
- * packet reads it once, so none sees parts of two policies.
+ * A generation is one policy, compiled. The root's serial number says which is
+ * in force, and storing that number is the only way in which a policy changes.
+ * A packet reads it once, so none sees parts of two policies.
  */
 #pragma once
 
-#include "packet.h"
+#include "fields.h"
 #include "table.h"
 
 enum generation_layout {
 	MAX_RULES = 256,
 	RULE_SET_WORDS = MAX_RULES / 64,
+	MAX_CLASSES = 4096,
 	MAX_RULE_LIMITS = 12, /* a rule's own, and capacity */
+	MAX_BAN_LIMITS = 6,
 	MAX_LIMITS = (MAX_RULES + 1) * 6,
+	MAX_SUBNETS = 32,
 	TAG_BITS = 16,
+	ALLOWANCE_BITS = 15,
 };
 
 /* Who goes first in a shared bucket: a tier is priority * RANKS + rank, or one for admin ports. */
 enum tier {
+	RANK_SUSPECT,
 	RANK_STRANGER,
 	RANK_RETURNING,
 	RANK_KNOWN,
 	RANK_ESTABLISHED,
 	RANKS,
 
-	TIER_ADMIN = 3 * RANKS,
+	TIER_ADMIN_STRANGER = 3 * RANKS,
+	TIER_ADMIN_RETURNING, /* and known */
 	TIER_ADMIN_ESTABLISHED,
 	TIERS,
+	NO_TIER = TIERS,
+
+	DEEPEST = 255,
 };
+
+INLINE enum tier tier_of(const struct packet *p)
+{
+	return p->flags & HAS_RANK ? p->tier : NO_TIER;
+}
 
 enum algorithm {
 	TOKEN_BUCKET,
@@ -38,10 +52,12 @@ enum algorithm {
 
 enum limit_flag {
 	COUNTS_BYTES = 1 << 0,
-	IS_RANKED = 1 << 1,  /* keeps part of its burst for better tiers */
-	IS_SINGLE = 1 << 2,  /* one bucket, the first of its table */
-	IS_FLEET = 1 << 3,   /* this host may have only a share */
-	FEEDS_BANS = 1 << 4, /* its drops count towards a ban */
+	IS_RANKED = 1 << 1,	 /* keeps part of its burst for better tiers */
+	IS_SINGLE = 1 << 2,	 /* one bucket, the first of its table */
+	IS_FLEET = 1 << 3,	 /* this host may have only a share */
+	FEEDS_BANS = 1 << 4,	 /* its drops count towards a ban */
+	BY_DESTINATION = 1 << 5, /* picks the bucket by that address, not by the source */
+	IS_INTRICATE = 1 << 6,	 /* anything but a token bucket of this host's own */
 };
 
 /* Amounts are in ticks shifted above the tag, as in a bucket; a sliding window's are plain. */
@@ -50,24 +66,29 @@ struct limit {
 	struct ratio ticks_per_ns;
 	__u64 clock_offset;
 	__u64 burst;
-	__u64 horizon; /* a greater debt is a time long past that has wrapped round */
+	__u64 horizon;	 /* a greater debt is a time long past that has wrapped round */
+	__u64 unit_cost; /* of a packet, or of a byte */
+
+	__u64 ceiling; /* a greater debt was run up under an earlier, larger burst */
+	__u64 floor;   /* up to this debt every tier has room */
+	__u64 least;   /* no allowance is less */
+	__u64 max_cost;
 	__u8 algorithm;
 	__u8 flags;
-	__u8 shift; /* from a packet or byte to an amount */
 	__u8 reason;
-	__u32 id; /* in the shares map */
-
-	struct address masks[2]; /* by IS_IPV6 */
-	__u64 max_cost;
-	__u64 ceiling; /* a greater debt was run up under an earlier, larger burst */
-	__u64 period;  /* of a window, in nanoseconds */
-	__u64 unix_offset;
-
-	struct ratio ns_per_tick;
-	__u64 dither;
-	__u64 batch;
-	__u64 allowances[TIERS];
 	__u8 slices;
+	__u16 index;		 /* in the generation */
+	__u16 span;		 /* from a tier's allowance to that of its deepest packets */
+	__u16 allowances[TIERS]; /* like the span, in 2^-ALLOWANCE_BITS of the burst */
+	__u32 id;		 /* in the shares map */
+	struct address masks[ADDRESS_KINDS];
+	__u8 prefixes[ADDRESS_KINDS]; /* the lengths of the masks */
+
+	__u64 overdraft; /* for the later fragments of a datagram that was let in */
+	__u64 period;	 /* of a window, in nanoseconds */
+	__u64 unix_offset;
+	struct ratio ns_per_tick;
+	__u64 batch;
 	__u8 mark_bits;
 	__u8 entry_lines;
 };
@@ -77,6 +98,9 @@ struct ban_rule {
 	__u64 duration;
 	__u32 after;
 	__u32 within_ms;
+	__u32 summary;	   /* a line of the first chunk */
+	__u16 limit_count; /* of the limits that feed it, one for each size of prefix */
+	__u16 limits[MAX_BAN_LIMITS];
 };
 
 enum rule_flag {
@@ -84,19 +108,26 @@ enum rule_flag {
 	RULE_DROPS = 1 << 1,
 	RULE_SHED = 1 << 2,
 	RULE_BANS = 1 << 3,
-	RULE_RANKED = 1 << 4,
-	RULE_QUEUES = 1 << 5,
-	RULE_PLAIN = 1 << 6, /* one per-source token bucket and nothing else */
+	RULE_BANS_AT_ADMIN_PORTS = 1 << 4, /* since it names one */
+	RULE_RANKED = 1 << 5,
+	RULE_QUEUES = 1 << 6,
+	RULE_NEEDS_EXACT_TIME = 1 << 7,
+	RULE_ENFORCES_RANKS = 1 << 8,
 };
 
 struct rule {
-	__u8 flags;
+	__u16 flags;
 	__u8 priority;
 	__u8 limit_count;
 	__u8 enforced_count; /* these come first, and the rest only observe */
 	__u16 row;
+	/* The enforced limit that refused last, or MAX_LIMITS if there is none. See limits.h. */
+	__u16 likeliest;
+	__u16 likeliest_at;
 	__u16 limits[MAX_RULE_LIMITS];
+	__u64 until;
 	struct ban_rule ban;
+	struct pattern payload;
 };
 
 struct rule_set {
@@ -105,7 +136,7 @@ struct rule_set {
 
 /* Where the parts of a list table begin, in words. lists.h describes them. */
 struct list_index {
-	__u32 slot;
+	__u32 table;
 	__u32 listings;
 	__u32 ipv4_filter_bits; /* of a word's index; 0 if no IPv4 address is listed */
 	__u32 ipv4_has_subnets;
@@ -118,85 +149,101 @@ struct list_index {
 	__u32 ipv6_count;
 };
 
+struct prefix {
+	struct address address;
+	struct address mask;
+	__u64 ipv6;
+};
+
+INLINE bool covers(const struct prefix *prefix, const struct address *a, bool ipv6)
+{
+	return !(((a->hi & prefix->mask.hi) ^ prefix->address.hi) |
+		 ((a->lo & prefix->mask.lo) ^ prefix->address.lo) | (prefix->ipv6 ^ ipv6));
+}
+
 /* A feature that the policy does not use costs one test of this word. */
 enum feature {
 	HOST_ENFORCED = 1 << 0,
-	USES_FINE_CLOCK = 1 << 1,
-	USES_SOURCE_LISTS = 1 << 2,
-	USES_CONDITIONS = 1 << 3,
+	USES_SOURCE_LISTS = 1 << 1,
+	USES_CONDITIONS = 1 << 2,
+	USES_RARE_CONDITIONS = 1 << 3, /* or over 63 rules */
 	USES_QUEUE = 1 << 4,
-	USES_RANKS = 1 << 5,
-	HAS_SHORTCUT = 1 << 6, /* the first rule is plain, enforced and matches everything */
+	LIMITS_ANYTHING = 1 << 5,
+	USES_HOLDS = 1 << 6,
+};
+
+/* A class is the index of a set of rules, with these above it. */
+enum class_flag {
+	MAY_BE_LIFELINE = MAX_CLASSES << 0, /* a protocol or a port */
+	IS_ADMIN_PORT = MAX_CLASSES << 1,
+	IS_SERVED_PORT = MAX_CLASSES << 2,   /* a rule names it for UDP */
+	IS_OUTGOING_PORT = MAX_CLASSES << 3, /* the kernel gives it to clients */
 };
 
 struct generation {
 	__u64 deadline; /* from then on the fallback is in force */
+	__u64 serial;	/* differs from one generation to the next */
 	__u32 features;
+	__u32 zero; /* the verifier does not know that it is: see xdplimit.c */
 	__u16 rule_count;
-	__u16 named_dhcp_ports;
+	__u16 subnet_count;
+	__u32 tickets;	  /* a power of two */
+	__u32 heat_limit; /* see heat.h */
+	struct hashed_table memories;
+	struct list_index sources;
+	struct list_index destinations;
+	struct rule_set if_unlisted_source;
+	struct rule_set if_unlisted_destination;
+	__u8 bit_numbers[64];		    /* see rules.h */
+	struct prefix subnets[MAX_SUBNETS]; /* those on the host's links */
 
 	/* The rule after the last is for traffic that matches none. */
 	struct rule rules[MAX_RULES + 1];
 	struct limit limits[MAX_LIMITS];
 
-	struct list_index sources;
-	struct list_index destinations;
-	struct hashed_table ranks;
-	__u32 port_table;
-	__u32 source_port_table;
-	__u32 tickets; /* a power of two */
-
-	/* The rules that a packet can still match, given one fact about it. */
-	struct rule_set if_unlisted_source;
-	struct rule_set if_unlisted_destination;
-	struct rule_set if_no_ports;
-	struct rule_set if_not_syn;
-	struct rule_set if_protocol[256];
-
-	struct port_set admin_ports;
-
-	/* Hints, and the only parts that the program changes. See reply.h. */
-	struct port_set outgoing_ports;
-	__u32 first_outgoing_port;
+	/* For each value of each field, the class of the rules that a packet can still match. */
+	__u16 classes[FIELD_ENTRIES];
+	struct rule_set rule_sets[MAX_CLASSES];
 };
 
-enum generation_key {
-	CURRENT,
-	FALLBACK,
+struct generations {
+	struct generation current;
+	struct generation fallback;
 };
 
-struct {
-	__uint(type, BPF_MAP_TYPE_ARRAY_OF_MAPS);
-	__uint(max_entries, 1);
-	__type(key, __u32);
-	__array(
-		values, struct {
-			__uint(type, BPF_MAP_TYPE_ARRAY);
-			__uint(max_entries, FALLBACK + 1);
-			__uint(key_size, sizeof(__u32));
-			__uint(value_size, sizeof(struct generation));
-		});
-} root SEC(".maps");
+/* A commit fills the pair that is not in use. */
+struct generation_pairs {
+	struct generations even;
+	struct generations odd;
+};
 
+struct root {
+	__u64 serial; /* 0 before the first commit */
+	__u64 secret; /* keys the hashes of the tables that outlive policies */
+	__u64 created;
+};
+
+DIRECT_MAP(root, struct root)
+DIRECT_MAP(generation_pairs, struct generation_pairs)
+
+/* The arithmetic leaves the verifier one pointer to follow, where branches would leave four. */
 INLINE struct generation *generation_at(__u64 now)
 {
-	__u32 key = CURRENT;
-	void *pair = bpf_map_lookup_elem(&root, &key);
-	struct generation *gen = pair ? bpf_map_lookup_elem(pair, &key) : NULL;
+	struct generation *all = &generation_pairs()->even.current;
+	__u64 index = SHARED(root()->serial) % 2 * 2;
 
-	if (!gen || LIKELY(now < gen->deadline))
-		return gen;
-	key = FALLBACK;
-	return bpf_map_lookup_elem(pair, &key);
+	if (UNLIKELY(now >= all[index].deadline))
+		index += all[index].zero % 2 ^ 1;
+	return &all[index];
 }
 
 /* The array accessors clamp, for the verifier's sake; user space never stores a bad index. */
 
-INLINE const struct rule *rule_at(const struct generation *gen, __u64 index)
+INLINE struct rule *rule_at(struct generation *gen, __u64 index)
 {
 	OPAQUE(index);
 	if (UNLIKELY(index > MAX_RULES))
-		return &gen->rules[0];
+		index = 0;
 	return &gen->rules[index];
 }
 
@@ -204,6 +251,14 @@ INLINE const struct limit *limit_at(const struct generation *gen, __u64 index)
 {
 	OPAQUE(index);
 	if (UNLIKELY(index >= MAX_LIMITS))
-		return &gen->limits[0];
+		index = 0;
 	return &gen->limits[index];
+}
+
+/* The flags of a packet's destination port or, if it has none, of its protocol. */
+INLINE __u32 service_flags(const struct generation *gen, const struct packet *p)
+{
+	if (LIKELY(p->flags & HAS_PORTS))
+		return gen->classes[AT_PORT + p->port];
+	return gen->classes[AT_PROTOCOL + p->protocol];
 }

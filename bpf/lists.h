@@ -42,17 +42,16 @@ INLINE __u64 filter_hash(__u64 key, __u32 filter)
 }
 
 /* The top of the address picks the word, which holds both its addresses and its /24s. */
-INLINE bool ipv4_filter_has(void *table, const struct list_index *index, __u32 filter,
-			    __u64 address)
+INLINE bool ipv4_filter_has(const struct list_index *index, __u32 filter, __u64 address)
 {
 	__u32 bits = index->ipv4_filter_bits;
-	__u64 word = read_word(table, (filter << bits) + (address >> (64 - bits)));
+	__u64 word = read_word(index->table, (filter << bits) + (address >> (64 - bits)));
 
 	return word_has(word, filter_hash(address, filter)) ||
 	       (index->ipv4_has_subnets && word_has(word, filter_hash(address >> 40, filter)));
 }
 
-INLINE bool ipv6_filter_has(void *table, const struct list_index *index, __u32 filter, __u64 hi)
+INLINE bool ipv6_filter_has(const struct list_index *index, __u32 filter, __u64 hi)
 {
 	__u32 bits = index->ipv6_filter_bits;
 
@@ -65,46 +64,38 @@ INLINE bool ipv6_filter_has(void *table, const struct list_index *index, __u32 f
 			continue;
 		hash = filter_hash((hi >> (48 - 16 * level)) + level, filter);
 		word = (filter << bits) + ((__u32)(hash >> 14) >> (32 - bits));
-		if (word_has(read_word(table, index->ipv6_filter + word), hash))
+		if (word_has(read_word(index->table, index->ipv6_filter + word), hash))
 			return true;
 	}
 	return false;
 }
 
-INLINE bool filter_has(void *table, const struct list_index *index, __u32 filter, __u64 hi,
-		       bool ipv6)
+INLINE bool filter_has(const struct list_index *index, __u32 filter, __u64 hi, bool ipv6)
 {
-	return ipv6 ? ipv6_filter_has(table, index, filter, hi)
-		    : ipv4_filter_has(table, index, filter, hi);
+	return ipv6 ? ipv6_filter_has(index, filter, hi) : ipv4_filter_has(index, filter, hi);
 }
 
 INLINE bool may_be_listed(const struct list_index *index, __u64 hi, bool ipv6)
 {
-	void *table;
-
 	if (!(ipv6 ? index->ipv6_filter_bits : index->ipv4_filter_bits))
 		return false;
-	/* Missing only on a shortcut that has outlived its generation. */
-	if (UNLIKELY(!(table = table_at(index->slot))))
-		return true;
-	return UNLIKELY(filter_has(table, index, 0, hi, ipv6)) &&
-	       filter_has(table, index, 1, hi, ipv6);
+	return filter_has(index, 0, hi, ipv6);
 }
 
 /* An IPv4 bound is address << 32 | listing; a directory entry is first << 32 | count. */
-INLINE __u32 search_ipv4(void *table, const struct list_index *index, __u64 address)
+INLINE __u32 search_ipv4(const struct list_index *index, __u64 address)
 {
 	__u64 block = address >> (64 - index->ipv4_filter_bits);
-	__u64 entry = read_word(table, index->ipv4_directory + block);
+	__u64 entry = read_word(index->table, index->ipv4_directory + block);
 	__u64 first = index->ipv4_bounds + (entry >> 32), count = (__u32)entry;
 
 #pragma nounroll
 	for (int i = 0; i < MAX_SEARCH_STEPS && count > 1; i++) {
-		if (read_word(table, first + count / 2) >> 32 <= address >> 32)
+		if (read_word(index->table, first + count / 2) >> 32 <= address >> 32)
 			first += count / 2;
 		count -= count / 2;
 	}
-	return read_word(table, first);
+	return read_word(index->table, first);
 }
 
 struct ipv6_bound {
@@ -113,39 +104,37 @@ struct ipv6_bound {
 	__u64 unused;
 };
 
-INLINE struct ipv6_bound *ipv6_bound_at(void *table, const struct list_index *index, __u64 n)
+INLINE struct ipv6_bound *ipv6_bound_at(const struct list_index *index, __u64 n)
 {
 	__u64 word = index->ipv6_bounds + n * IPV6_BOUND_WORDS;
-	struct ipv6_bound *pair = line_in(table, word / LINE_WORDS);
+	struct ipv6_bound *pair = line_at(index->table, word / LINE_WORDS);
 
 	return pair ? &pair[word / IPV6_BOUND_WORDS % 2] : NULL;
 }
 
-INLINE __u32 search_ipv6(void *table, const struct list_index *index, const struct address *a)
+INLINE __u32 search_ipv6(const struct list_index *index, const struct address *a)
 {
 	__u64 first = 0, count = index->ipv6_count;
 	struct ipv6_bound *b;
 
 #pragma nounroll
 	for (int i = 0; i < MAX_SEARCH_STEPS && count > 1; i++) {
-		b = ipv6_bound_at(table, index, first + count / 2);
+		b = ipv6_bound_at(index, first + count / 2);
 		if (!b)
 			return 0;
 		if (b->address.hi < a->hi || (b->address.hi == a->hi && b->address.lo <= a->lo))
 			first += count / 2;
 		count -= count / 2;
 	}
-	b = ipv6_bound_at(table, index, first);
+	b = ipv6_bound_at(index, first);
 	return b ? b->listing : 0;
 }
 
 GLOBAL int search_lists(const struct list_index *index, const struct address *a, __u32 ipv6)
 {
-	void *table;
-
-	if (!index || !a || !(table = table_at(index->slot)))
+	if (!index || !a || !filter_has(index, 1, a->hi, ipv6))
 		return 0;
-	return ipv6 ? search_ipv6(table, index, a) : search_ipv4(table, index, a->hi);
+	return ipv6 ? search_ipv6(index, a) : search_ipv4(index, a->hi);
 }
 
 /* Returns the number of the address's listing. */
@@ -156,7 +145,7 @@ INLINE __u32 look_up(const struct list_index *index, const struct address *a, bo
 
 INLINE const struct listing *listing_at(const struct list_index *index, __u32 number)
 {
-	return number ? line_at(index->slot, index->listings / LINE_WORDS + number) : NULL;
+	return number ? line_at(index->table, index->listings / LINE_WORDS + number) : NULL;
 }
 
 INLINE __u64 listing_flags(const struct list_index *index, __u32 number)

@@ -10,102 +10,125 @@
 
 #define MAX_ATTEMPTS 4
 
-INLINE enum answer bucket_refusal(const struct limit *limit, struct bucket *b,
-				  const struct packet *p)
+/* These are constants, so the compiler makes a version of the functions below for each use. */
+enum metering {
+	CHARGE = 1 << 0,  /* or else only ask */
+	IN_LINE = 1 << 1, /* on the way to a usual drop, where the limit is not intricate */
+};
+
+/* What a packet is charged, and how far it may run the debt up. */
+struct terms {
+	__u64 cost;
+	__u64 allowance;
+};
+
+INLINE enum answer own_refusal(const struct limit *limit, struct bucket *b, const struct packet *p)
 {
-	if (p->flags & IS_DRY)
+	if (UNLIKELY(p->flags & IS_DRY))
 		return ANSWER_REFUSED;
 	forgive_excess(limit, b);
-	if (!(limit->flags & FEEDS_BANS))
+	if (LIKELY(!(limit->flags & FEEDS_BANS)))
 		return ANSWER_REFUSED;
 	read_bucket(limit, b, least_indebted(limit, b->line, b->clock));
 	return b->debt ? ANSWER_CROWDED : ANSWER_REFUSED;
 }
 
-INLINE bool open_bucket(const struct limit *limit, const struct packet *p, struct bucket *b,
-			__u64 *cost)
+/* A packet is ranked only once the bucket is too full for the lowest tier. */
+INLINE bool shared_has_room(struct xdp_md *ctx, const struct generation *gen,
+			    const struct limit *limit, struct packet *p, const struct bucket *b,
+			    struct terms *t, enum metering how)
 {
-	*cost = cost_of(limit, p);
-	if (limit->flags & IS_FLEET)
-		*cost = cost_in_fleet(limit, p, *cost);
-	return find_bucket(limit, limit->flags & IS_SINGLE ? 0 : bucket_hash(limit, p),
-			   limit->algorithm == FIXED_WINDOW ? window_clock(limit, p->now)
-							    : running_clock(limit, p->now),
-			   b);
-}
+	__u64 *refused_at;
 
-/* A bucket that keeps nothing back from its owner. */
-GLOBAL int meter_bucket(const struct limit *limit, struct packet *p, struct verdict *v,
-			__u32 charge)
-{
-	__u64 cost, allowance;
-	struct bucket b;
-
-	if (!limit || !p || !v || !open_bucket(limit, p, &b, &cost))
-		return ANSWER_ROOM;
-	note_newcomer(limit, &b, p);
-	allowance = own_allowance(limit, p, is_own(&b));
-	if (limit->algorithm == LEAKY_BUCKET) {
-		/* Its burst is what may wait ahead, and its debt is how long that takes. */
-		allowance += cost;
-		v->delay = scale(b.debt >> TAG_BITS, &limit->ns_per_tick);
-		v->queued = must_queue(limit, &b);
-	}
-	if (!fits(b.debt, cost, allowance))
-		return bucket_refusal(limit, &b, p);
-	return charge ? charge_bucket(limit, &b, cost, allowance) : ANSWER_ROOM;
-}
-
-/* A bucket with an allowance for each tier. */
-GLOBAL int meter_shared_bucket(struct xdp_md *ctx, const struct limit *limit, struct packet *p,
-			       __u32 charge)
-{
-	__u64 cost, allowance;
-	struct bucket b;
-	bool overloaded;
-
-	if (!limit || !p || !open_bucket(limit, p, &b, &cost))
-		return ANSWER_ROOM;
-	note_newcomer(limit, &b, p);
-	overloaded = is_overloaded(limit, &b, p);
-	if (overloaded)
+	/* A free bucket, or a first visit. Forged subnets are thus spared a second cache miss. */
+	if (!is_own(b) && (!b->debt || b->debt + t->cost == t->allowance))
+		return true;
+	if (UNLIKELY(!(refused_at = last_refusal(limit, b))))
+		return true;
+	if (is_overloaded(refused_at, p))
 		p->flags |= MET_OVERLOAD;
-	allowance = allowance_of(limit, p, overloaded);
-	if (!fits(b.debt, cost, allowance) && promote(ctx, p))
-		allowance = allowance_of(limit, p, overloaded);
-	if (!fits(b.debt, cost, allowance)) {
-		if (!(p->flags & IS_DRY)) {
-			forgive_excess(limit, &b);
-			note_refusal(limit, &b, p);
-		}
-		return ANSWER_REFUSED;
+	if (fits(b->debt, t->cost, limit->floor))
+		return true;
+	if (how & IN_LINE)
+		assign_tier(ctx, gen, p, true);
+	else if (!(p->flags & HAS_RANK))
+		find_tier(ctx, gen, p, true);
+	t->allowance = allowance_of(limit, p);
+	if (b->debt + t->cost <= t->allowance)
+		return true;
+	if (LIKELY(!(p->flags & IS_DRY)))
+		forgive_excess(limit, b);
+	note_refusal(refused_at, p);
+	return false;
+}
+
+/* A leaky bucket's burst is what may wait ahead, and its debt is how long that takes. */
+INLINE void plan_wait(const struct limit *limit, const struct bucket *b, struct packet *p,
+		      struct terms *t)
+{
+	t->allowance += t->cost;
+	p->delay = scale(b->debt >> TAG_BITS, &limit->ns_per_tick);
+	p->flags = must_queue(limit, b) ? p->flags | MUST_QUEUE : p->flags & ~MUST_QUEUE;
+}
+
+INLINE enum answer meter_bucket(struct xdp_md *ctx, const struct generation *gen,
+				const struct limit *limit, struct packet *p, enum metering how)
+{
+	bool intricate = !(how & IN_LINE) && limit->flags & IS_INTRICATE;
+	struct terms t = { cost_of(limit, p),
+			   how & IN_LINE ? limit->burst : own_allowance(limit, p) };
+	struct bucket b;
+
+	if (intricate && limit->flags & IS_FLEET)
+		t.cost = cost_in_fleet(limit, p, t.cost);
+	b.clock = intricate && limit->algorithm == FIXED_WINDOW ? window_clock(limit, p->now)
+								: running_clock(limit, p->now);
+	if (UNLIKELY(!find_bucket(limit, p, &b)))
+		return ANSWER_ROOM;
+	if (UNLIKELY(!is_own(&b)))
+		t.allowance =
+			inherit(gen, limit, p, b.hash, b.debt, &t.cost, t.allowance, how & CHARGE);
+	if (intricate && limit->algorithm == LEAKY_BUCKET)
+		plan_wait(limit, &b, p, &t);
+
+	if (limit->flags & IS_RANKED) {
+		if (!shared_has_room(ctx, gen, limit, p, &b, &t, how))
+			return ANSWER_REFUSED;
+	} else if (!fits(b.debt, t.cost, t.allowance)) {
+		return own_refusal(limit, &b, p);
 	}
-	if (!charge)
+	if (!(how & CHARGE))
 		return ANSWER_ROOM;
 	if (limit->batch)
-		return charge_in_batches(limit, &b, cost, allowance);
-	return charge_bucket(limit, &b, cost, allowance);
+		return charge_in_batches(gen, limit, &b, t.cost, t.allowance);
+	return charge_bucket(limit, &b, t.cost, t.allowance);
 }
 
-/* A new algorithm gets a header, a line here, and a row in the table in maps/algorithms.go. */
-INLINE enum answer meter(struct xdp_md *ctx, const struct limit *limit, struct packet *p,
-			 struct verdict *v, bool charge)
+GLOBAL int meter_any_bucket(struct xdp_md *ctx, const struct generation *gen,
+			    const struct limit *limit, struct packet *p, __u32 charge)
 {
-	if (limit->flags & IS_RANKED)
-		return meter_shared_bucket(ctx, limit, p, charge);
-	if (limit->algorithm == SLIDING_WINDOW)
-		return meter_sliding_window(limit, p, charge);
-	return meter_bucket(limit, p, v, charge);
+	if (!gen || !limit || !p)
+		return ANSWER_ROOM;
+	return meter_bucket(ctx, gen, limit, p, charge & CHARGE);
 }
 
-/* For a packet that lost a race. */
-GLOBAL int meter_again(struct xdp_md *ctx, const struct limit *limit, struct packet *p,
-		       struct verdict *v)
+/* A new algorithm gets a header, a line here, and a row in maps/compiler/algorithms.go. */
+INLINE enum answer meter_once(struct xdp_md *ctx, const struct generation *gen,
+			      const struct limit *limit, struct packet *p, bool charge)
 {
-	for (int i = 1; limit && i < MAX_ATTEMPTS; i++) {
-		enum answer answer = meter(ctx, limit, p, v, true);
+	if (UNLIKELY(limit->algorithm == SLIDING_WINDOW))
+		return meter_sliding_window(gen, limit, p, charge);
+	return meter_any_bucket(ctx, gen, limit, p, charge);
+}
 
-		if (answer != ANSWER_RACED)
+INLINE enum answer meter(struct xdp_md *ctx, const struct generation *gen,
+			 const struct limit *limit, struct packet *p, bool charge)
+{
+#pragma unroll
+	for (int i = 0; i < MAX_ATTEMPTS; i++) {
+		enum answer answer = meter_once(ctx, gen, limit, p, charge);
+
+		if (LIKELY(answer != ANSWER_RACED))
 			return answer;
 	}
 	return ANSWER_CROWDED;

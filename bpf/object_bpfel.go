@@ -16,20 +16,36 @@ import (
 //
 // Used for safe lookups in a Collection or CollectionSpec.
 const (
-	objectMapBanFilter         = "ban_filter"
-	objectMapBans              = "bans"
-	objectMapBudgets           = "budgets"
-	objectMapCounters          = "counters"
-	objectMapCpus              = "cpus"
-	objectMapGenericInterfaces = "generic_interfaces"
-	objectMapLeases            = "leases"
-	objectMapRings             = "rings"
-	objectMapRoot              = "root"
-	objectMapShares            = "shares"
-	objectMapTables            = "tables"
-	objectProgStampDeparture   = "stamp_departure"
-	objectProgXdplimit         = "xdplimit"
-	objectVarExports           = "exports"
+	objectMapAdvances              = "advances"
+	objectMapBanFilter             = "ban_filter"
+	objectMapBans                  = "bans"
+	objectMapChunks                = "chunks"
+	objectMapCounters              = "counters"
+	objectMapCpus                  = "cpus"
+	objectMapDirectBudgets         = "direct_budgets"
+	objectMapDirectConnectionSets  = "direct_connection_sets"
+	objectMapDirectDatagrams       = "direct_datagrams"
+	objectMapDirectFirstChunk      = "direct_first_chunk"
+	objectMapDirectFragmentNotes   = "direct_fragment_notes"
+	objectMapDirectGenerationPairs = "direct_generation_pairs"
+	objectMapDirectHeats           = "direct_heats"
+	objectMapDirectHolds           = "direct_holds"
+	objectMapDirectRetries         = "direct_retries"
+	objectMapDirectRoot            = "direct_root"
+	objectMapDirectSignatures      = "direct_signatures"
+	objectMapGenericInterfaces     = "generic_interfaces"
+	objectMapLeases                = "leases"
+	objectMapPrograms              = "programs"
+	objectMapRings                 = "rings"
+	objectMapShares                = "shares"
+	objectProgNoteOutgoing         = "note_outgoing"
+	objectProgStampDeparture       = "stamp_departure"
+	objectProgXdplimit             = "xdplimit"
+	objectProgXdplimitEntry        = "xdplimit_entry"
+	objectVarChosenPortMask        = "chosen_port_mask"
+	objectVarChosenPortOffset      = "chosen_port_offset"
+	objectVarConnectionSetMask     = "connection_set_mask"
+	objectVarExports               = "exports"
 )
 
 // loadObject returns the embedded CollectionSpec for object.
@@ -74,32 +90,48 @@ type objectSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type objectProgramSpecs struct {
+	NoteOutgoing   *ebpf.ProgramSpec `ebpf:"note_outgoing"`
 	StampDeparture *ebpf.ProgramSpec `ebpf:"stamp_departure"`
 	Xdplimit       *ebpf.ProgramSpec `ebpf:"xdplimit"`
+	XdplimitEntry  *ebpf.ProgramSpec `ebpf:"xdplimit_entry"`
 }
 
 // objectMapSpecs contains maps before they are loaded into the kernel.
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type objectMapSpecs struct {
-	BanFilter         *ebpf.MapSpec `ebpf:"ban_filter"`
-	Bans              *ebpf.MapSpec `ebpf:"bans"`
-	Budgets           *ebpf.MapSpec `ebpf:"budgets"`
-	Counters          *ebpf.MapSpec `ebpf:"counters"`
-	Cpus              *ebpf.MapSpec `ebpf:"cpus"`
-	GenericInterfaces *ebpf.MapSpec `ebpf:"generic_interfaces"`
-	Leases            *ebpf.MapSpec `ebpf:"leases"`
-	Rings             *ebpf.MapSpec `ebpf:"rings"`
-	Root              *ebpf.MapSpec `ebpf:"root"`
-	Shares            *ebpf.MapSpec `ebpf:"shares"`
-	Tables            *ebpf.MapSpec `ebpf:"tables"`
+	Advances              *ebpf.MapSpec `ebpf:"advances"`
+	BanFilter             *ebpf.MapSpec `ebpf:"ban_filter"`
+	Bans                  *ebpf.MapSpec `ebpf:"bans"`
+	Chunks                *ebpf.MapSpec `ebpf:"chunks"`
+	Counters              *ebpf.MapSpec `ebpf:"counters"`
+	Cpus                  *ebpf.MapSpec `ebpf:"cpus"`
+	DirectBudgets         *ebpf.MapSpec `ebpf:"direct_budgets"`
+	DirectConnectionSets  *ebpf.MapSpec `ebpf:"direct_connection_sets"`
+	DirectDatagrams       *ebpf.MapSpec `ebpf:"direct_datagrams"`
+	DirectFirstChunk      *ebpf.MapSpec `ebpf:"direct_first_chunk"`
+	DirectFragmentNotes   *ebpf.MapSpec `ebpf:"direct_fragment_notes"`
+	DirectGenerationPairs *ebpf.MapSpec `ebpf:"direct_generation_pairs"`
+	DirectHeats           *ebpf.MapSpec `ebpf:"direct_heats"`
+	DirectHolds           *ebpf.MapSpec `ebpf:"direct_holds"`
+	DirectRetries         *ebpf.MapSpec `ebpf:"direct_retries"`
+	DirectRoot            *ebpf.MapSpec `ebpf:"direct_root"`
+	DirectSignatures      *ebpf.MapSpec `ebpf:"direct_signatures"`
+	GenericInterfaces     *ebpf.MapSpec `ebpf:"generic_interfaces"`
+	Leases                *ebpf.MapSpec `ebpf:"leases"`
+	Programs              *ebpf.MapSpec `ebpf:"programs"`
+	Rings                 *ebpf.MapSpec `ebpf:"rings"`
+	Shares                *ebpf.MapSpec `ebpf:"shares"`
 }
 
 // objectVariableSpecs contains global variables before they are loaded into the kernel.
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type objectVariableSpecs struct {
-	Exports *ebpf.VariableSpec `ebpf:"exports"`
+	ChosenPortMask    *ebpf.VariableSpec `ebpf:"chosen_port_mask"`
+	ChosenPortOffset  *ebpf.VariableSpec `ebpf:"chosen_port_offset"`
+	ConnectionSetMask *ebpf.VariableSpec `ebpf:"connection_set_mask"`
+	Exports           *ebpf.VariableSpec `ebpf:"exports"`
 }
 
 // objectObjects contains all objects after they have been loaded into the kernel.
@@ -122,32 +154,54 @@ func (o *objectObjects) Close() error {
 //
 // It can be passed to loadObjectObjects or ebpf.CollectionSpec.LoadAndAssign.
 type objectMaps struct {
-	BanFilter         *ebpf.Map `ebpf:"ban_filter"`
-	Bans              *ebpf.Map `ebpf:"bans"`
-	Budgets           *ebpf.Map `ebpf:"budgets"`
-	Counters          *ebpf.Map `ebpf:"counters"`
-	Cpus              *ebpf.Map `ebpf:"cpus"`
-	GenericInterfaces *ebpf.Map `ebpf:"generic_interfaces"`
-	Leases            *ebpf.Map `ebpf:"leases"`
-	Rings             *ebpf.Map `ebpf:"rings"`
-	Root              *ebpf.Map `ebpf:"root"`
-	Shares            *ebpf.Map `ebpf:"shares"`
-	Tables            *ebpf.Map `ebpf:"tables"`
+	Advances              *ebpf.Map `ebpf:"advances"`
+	BanFilter             *ebpf.Map `ebpf:"ban_filter"`
+	Bans                  *ebpf.Map `ebpf:"bans"`
+	Chunks                *ebpf.Map `ebpf:"chunks"`
+	Counters              *ebpf.Map `ebpf:"counters"`
+	Cpus                  *ebpf.Map `ebpf:"cpus"`
+	DirectBudgets         *ebpf.Map `ebpf:"direct_budgets"`
+	DirectConnectionSets  *ebpf.Map `ebpf:"direct_connection_sets"`
+	DirectDatagrams       *ebpf.Map `ebpf:"direct_datagrams"`
+	DirectFirstChunk      *ebpf.Map `ebpf:"direct_first_chunk"`
+	DirectFragmentNotes   *ebpf.Map `ebpf:"direct_fragment_notes"`
+	DirectGenerationPairs *ebpf.Map `ebpf:"direct_generation_pairs"`
+	DirectHeats           *ebpf.Map `ebpf:"direct_heats"`
+	DirectHolds           *ebpf.Map `ebpf:"direct_holds"`
+	DirectRetries         *ebpf.Map `ebpf:"direct_retries"`
+	DirectRoot            *ebpf.Map `ebpf:"direct_root"`
+	DirectSignatures      *ebpf.Map `ebpf:"direct_signatures"`
+	GenericInterfaces     *ebpf.Map `ebpf:"generic_interfaces"`
+	Leases                *ebpf.Map `ebpf:"leases"`
+	Programs              *ebpf.Map `ebpf:"programs"`
+	Rings                 *ebpf.Map `ebpf:"rings"`
+	Shares                *ebpf.Map `ebpf:"shares"`
 }
 
 func (m *objectMaps) Close() error {
 	return _ObjectClose(
+		m.Advances,
 		m.BanFilter,
 		m.Bans,
-		m.Budgets,
+		m.Chunks,
 		m.Counters,
 		m.Cpus,
+		m.DirectBudgets,
+		m.DirectConnectionSets,
+		m.DirectDatagrams,
+		m.DirectFirstChunk,
+		m.DirectFragmentNotes,
+		m.DirectGenerationPairs,
+		m.DirectHeats,
+		m.DirectHolds,
+		m.DirectRetries,
+		m.DirectRoot,
+		m.DirectSignatures,
 		m.GenericInterfaces,
 		m.Leases,
+		m.Programs,
 		m.Rings,
-		m.Root,
 		m.Shares,
-		m.Tables,
 	)
 }
 
@@ -155,21 +209,28 @@ func (m *objectMaps) Close() error {
 //
 // It can be passed to loadObjectObjects or ebpf.CollectionSpec.LoadAndAssign.
 type objectVariables struct {
-	Exports *ebpf.Variable `ebpf:"exports"`
+	ChosenPortMask    *ebpf.Variable `ebpf:"chosen_port_mask"`
+	ChosenPortOffset  *ebpf.Variable `ebpf:"chosen_port_offset"`
+	ConnectionSetMask *ebpf.Variable `ebpf:"connection_set_mask"`
+	Exports           *ebpf.Variable `ebpf:"exports"`
 }
 
 // objectPrograms contains all programs after they have been loaded into the kernel.
 //
 // It can be passed to loadObjectObjects or ebpf.CollectionSpec.LoadAndAssign.
 type objectPrograms struct {
+	NoteOutgoing   *ebpf.Program `ebpf:"note_outgoing"`
 	StampDeparture *ebpf.Program `ebpf:"stamp_departure"`
 	Xdplimit       *ebpf.Program `ebpf:"xdplimit"`
+	XdplimitEntry  *ebpf.Program `ebpf:"xdplimit_entry"`
 }
 
 func (p *objectPrograms) Close() error {
 	return _ObjectClose(
+		p.NoteOutgoing,
 		p.StampDeparture,
 		p.Xdplimit,
+		p.XdplimitEntry,
 	)
 }
 

@@ -10,52 +10,88 @@ struct address {
 };
 
 enum packet_flag {
-	/* Set by the parser. */
+	/* Set by the parser. The first two make up the address's kind. */
 	IS_IPV6 = 1 << 0,
-	HAS_SOURCE = 1 << 1,
-	HAS_PORTS = 1 << 2,
-	HAS_ICMP = 1 << 3,
-	IS_SYN = 1 << 4,
+	IS_OWN_SOURCE = 1 << 1, /* an IPv6 address whose /64 is shared with strangers */
+	HAS_SOURCE = 1 << 2,
+	HAS_PORTS = 1 << 3,
+	HAS_ICMP = 1 << 4,
 
 	/* Set by a trial. */
 	IS_TRIAL = 1 << 5,
 	IS_DRY = 1 << 6,
 	IS_REPLAYED = 1 << 7,
 
+	/* Set by the parser too. */
+	IS_TCP = 1 << 8, /* with a TCP header, unlike a later fragment */
+	IS_SYN = 1 << 9,
+	IS_FIRST_FRAGMENT = 1 << 10,
+	IS_LATER_FRAGMENT = 1 << 11,
+
 	/* Learnt on the way. */
-	IS_ADMIN = 1 << 8,
-	SOCKET_CHECKED = 1 << 9,
-	MET_OVERLOAD = 1 << 10,
-	MET_FULL_TABLE = 1 << 11,
-	IS_NEWCOMER = 1 << 12,
-	IS_STRANGER = 1 << 13,
+	IS_ADMIN = 1 << 12,
+	IS_ESTABLISHED = 1 << 13,
+	IS_OWED = 1 << 14, /* a later fragment whose first was let in */
+	HAS_RANK = 1 << 15,
+	IS_PROVEN = 1 << 16, /* its source has shown that it gets our packets */
+	HAS_RETRIED = 1 << 17,
+	MET_OVERLOAD = 1 << 18,
+	MET_FULL_TABLE = 1 << 19,
+	IS_NEWCOMER = 1 << 20,
+	MUST_QUEUE = 1 << 21,
+	IS_SAMPLED = 1 << 22,
+};
+
+enum address_kind {
+	ADDRESS_KINDS = 4, /* indexed by IS_IPV6 | IS_OWN_SOURCE */
+};
+
+enum tcp_flag {
+	TCP_FIN = 0x01,
+	TCP_SYN = 0x02,
+	TCP_RST = 0x04,
+	TCP_ACK = 0x10,
+	TCP_FLAGS = 0x3f, /* all but those of ECN */
 };
 
 struct packet {
 	struct address from;
 	struct address to;
+	__u64 source; /* from, in one word: see parse.h */
 	__u64 now;
-	__u32 length;
+	__u32 length; /* of the frame */
+	__u32 flags;
+
 	__u16 source_port; /* or the ICMP type */
 	__u16 port;	   /* or the ICMP code */
-	__u32 flags;
 	__u8 protocol;
 	__u8 hop_limit;
+	__u8 tcp_offset; /* as in the header, in the top four bits */
+	__u8 tcp_flags;
+	__be32 sequence;
+	__be32 acknowledged;
+
+	__u32 ip_length;
+	__u16 ip_at;
+	__u16 transport_at;
+	__u32 fragment_id;
+
 	__u8 priority;
+	__u8 rank;
 	__u8 tier;
+	__u8 depth;  /* how far back it stands within its tier */
+	__u64 delay; /* nanoseconds in the queue */
 };
 
-/*
- * An IPv4 address or an IPv6 /64, in one word. IPv4 goes under a multicast
- * prefix, which is nobody's source.
- */
-INLINE __u64 source_of(const struct packet *p)
+/* The bytes from the transport header to the end of the IP packet, without Ethernet's padding. */
+INLINE long transport_size(const struct packet *p)
 {
-	return p->flags & IS_IPV6 ? p->from.hi : 0xffffffff00000000 | p->from.hi >> 32;
+	return (long)p->ip_length + p->ip_at - p->transport_at;
 }
 
-/* Those below REASON_RULE_BAN are decided before any rule is, and the rest by one. */
+/* Each half has room for ROW_REASONS, which counters.h checks. */
 enum reason {
+	/* Decided before any rule is. */
 	REASON_NOT_IP,
 	REASON_ALLOW,
 	REASON_MALFORMED,
@@ -63,8 +99,10 @@ enum reason {
 	REASON_DENY,
 	REASON_REPLY,
 	REASON_BAN,
+	END_OF_HOST_REASONS,
 
-	REASON_RULE_BAN = 8,
+	FIRST_RULE_REASON = 32,
+	REASON_RULE_BAN = FIRST_RULE_REASON,
 	REASON_ACTION,
 	REASON_SHED,
 	REASON_SOURCE,
@@ -72,6 +110,10 @@ enum reason {
 	REASON_RULE,
 	REASON_CAPACITY,
 	REASON_WITHIN,
+	REASON_DESTINATION,
+	REASON_COOKIE,
+	REASON_FRAGMENT,
+	END_OF_RULE_REASONS,
 };
 
 enum fate {
@@ -81,19 +123,23 @@ enum fate {
 };
 
 struct verdict {
-	__u64 delay; /* nanoseconds in the queue */
 	__u16 row;   /* of the counters, which names the rule; 0 before any rule */
-	__u16 limit; /* one more than the index of the limit that refused or queued */
+	__u16 rule;  /* its index in the generation */
+	__u16 limit; /* one more than the index of the limit that refused */
 	__u8 reason;
 	__u8 fate;
-	__u8 tier;
-	__u8 queued;
 };
+
+INLINE void pass(struct verdict *v, enum reason reason)
+{
+	if (v->fate == FATE_PASS)
+		v->reason = reason;
+}
 
 /* Records a refusal, and returns whether it is carried out. */
 INLINE bool refuse(struct verdict *v, enum reason reason, bool enforced)
 {
-	if (enforced || v->fate == FATE_PASS) {
+	if (LIKELY(enforced) || v->fate == FATE_PASS) {
 		v->reason = reason;
 		v->fate = enforced ? FATE_DROP : FATE_OBSERVE;
 	}

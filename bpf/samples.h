@@ -158,7 +158,7 @@ GLOBAL int send_sample(struct xdp_md *ctx, struct cpu *cpu, const struct packet 
 	__builtin_memset(&s, 0, sizeof(s));
 	s.time = bpf_ktime_get_ns();
 	s.length = p->length;
-	s.tier = p->tier;
+	s.tier = tier_of(p);
 	s.row = v->row;
 	s.reason = v->reason;
 	s.fate = v->fate;

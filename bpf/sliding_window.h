@@ -9,7 +9,7 @@
  */
 #pragma once
 
-#include "bucket.h"
+#include "newcomers.h"
 
 enum sliding_layout {
 	ENTRY_HEADER_WORDS = 3
@@ -23,7 +23,7 @@ struct entry {
 };
 
 struct window {
-	void *table;
+	__u32 table;
 	__u64 entry_word;
 	__u64 slice;
 };
@@ -73,7 +73,7 @@ INLINE __u64 *mark_word(const struct limit *limit, const struct window *w, __u64
 	__u64 bit = slice % limit->slices * limit->mark_bits;
 
 	*shift = bit % 64;
-	return word_in(w->table, w->entry_word + ENTRY_HEADER_WORDS + bit / 64);
+	return word_at(w->table, w->entry_word + ENTRY_HEADER_WORDS + bit / 64);
 }
 
 INLINE __u64 floor_of(const struct limit *limit, const struct window *w, __u64 in_use, __u64 total)
@@ -119,47 +119,48 @@ INLINE void read_entry(const struct limit *limit, const struct window *w, struct
 }
 
 /* Adds first and then looks, so that CPUs that charge at once cannot all see room. */
-INLINE enum answer charge_window(const struct limit *limit, struct entry *e, __u64 floor,
-				 __u64 cost)
+INLINE enum answer charge_window(struct entry *e, __u64 floor, __u64 cost, __u64 allowance)
 {
-	if (__sync_fetch_and_add(&e->total, cost) - floor + cost <= limit->burst)
+	if (!cost || __sync_fetch_and_add(&e->total, cost) - floor + cost <= allowance)
 		return ANSWER_ROOM;
 	__sync_fetch_and_add(&e->total, -cost);
 	return ANSWER_REFUSED;
 }
 
-GLOBAL int meter_sliding_window(const struct limit *limit, struct packet *p, __u32 charge)
+GLOBAL int meter_sliding_window(const struct generation *gen, const struct limit *limit,
+				struct packet *p, __u32 charge)
 {
-	__u64 hash, tag, index, way, seen, behind, cost, *head;
+	__u64 hash, tag, index, way, seen, behind, cost, allowance, *head;
 	struct entry *e, next;
 	struct line *heads;
 	struct window w;
 
-	if (!limit || !p || !(w.table = table_at(limit->table.slot)))
+	if (!gen || !limit || !p)
 		return ANSWER_ROOM;
+	w.table = limit->table.first;
 	hash = limit->flags & IS_SINGLE ? 0 : bucket_hash(limit, p);
 	tag = tag_of(hash);
-	index = line_index(&limit->table, hash);
-	if (!(heads = line_in(w.table, index)))
+	index = place_of(&limit->table, hash);
+	if (!(heads = line_at(w.table, index)))
 		return ANSWER_ROOM;
 	way = find_head(heads, tag) & (LINE_WORDS - 1);
 	head = &heads->words[way];
-	index = limit->table.lines + (index * LINE_WORDS + way) * limit->entry_lines;
-	if (!(e = line_in(w.table, index)))
+	index = limit->table.places + (index * LINE_WORDS + way) * limit->entry_lines;
+	if (!(e = line_at(w.table, index)))
 		return ANSWER_ROOM;
 	w.entry_word = index * LINE_WORDS;
 	w.slice = slice_at(limit, p->now);
 
 	seen = SHARED(*head);
 	behind = slices_behind(limit, seen, w.slice);
-	if ((seen & TAG_MASK) != tag) {
-		p->flags |= limit->reason == REASON_SOURCE ? IS_NEWCOMER : 0;
-		p->flags |= behind < limit->slices ? MET_FULL_TABLE : 0;
-	}
 	read_entry(limit, &w, e, behind, &next);
 
 	cost = cost_of(limit, p);
-	if (!fits(next.total - next.floor, cost, own_allowance(limit, p, (seen & TAG_MASK) == tag)))
+	allowance = own_allowance(limit, p);
+	if ((seen & TAG_MASK) != tag)
+		allowance = inherit(gen, limit, p, hash, next.total - next.floor, &cost, allowance,
+				    charge);
+	if (!fits(next.total - next.floor, cost, allowance))
 		return window_refusal(limit, heads, w.slice);
 	if (!charge)
 		return ANSWER_ROOM;
@@ -170,5 +171,5 @@ GLOBAL int meter_sliding_window(const struct limit *limit, struct packet *p, __u
 	} else if ((seen & TAG_MASK) != tag) {
 		__sync_val_compare_and_swap(head, seen, (seen & ~TAG_MASK) | tag);
 	}
-	return charge_window(limit, e, next.floor, cost);
+	return charge_window(e, next.floor, cost, MAX(allowance, limit->burst));
 }

@@ -1,6 +1,9 @@
 /*
- * Tables: arrays of cache lines, each of a size fixed when it is made. They
- * hold everything whose size depends on the policy.
+ * Tables hold everything whose size depends on the policy. A table is a run of
+ * cache lines in one large space, and is known by the number of its first line.
+ *
+ * The space is made of chunks, which exist only where a table needs them. They
+ * are all of one size, because only then does the verifier inline their lookup.
  */
 #pragma once
 
@@ -8,74 +11,118 @@
 
 enum table_layout {
 	LINE_WORDS = 8,
-	TABLE_SLOTS = 8192, /* room for three of the largest policies at once */
+	CHUNK_LINES = 8192,
+	MAX_CHUNKS = 65536,
 	NO_TABLE = 0,
-	TICKET_TABLE = 1,
+	TICKET_TABLE = CHUNK_LINES, /* fixed, for the tc program has no generation */
+
+	SET_LINES = 2,
+	SET_WAYS = 7,
 };
 
 struct line {
 	__u64 words[LINE_WORDS];
 };
 
+struct chunk {
+	struct line lines[CHUNK_LINES];
+};
+
+/* The first chunk holds the limits that have a single bucket, a line each. */
+DIRECT_MAP(first_chunk, struct chunk)
+
 struct {
 	__uint(type, BPF_MAP_TYPE_ARRAY_OF_MAPS);
-	__uint(max_entries, TABLE_SLOTS);
+	__uint(max_entries, MAX_CHUNKS);
 	__type(key, __u32);
 	__array(
 		values, struct {
 			__uint(type, BPF_MAP_TYPE_ARRAY);
 			__uint(max_entries, 1);
-			__uint(map_flags, BPF_F_INNER_MAP | BPF_F_MMAPABLE);
+			__uint(map_flags, BPF_F_MMAPABLE);
 			__uint(key_size, sizeof(__u32));
-			__uint(value_size, sizeof(struct line));
+			__uint(value_size, sizeof(struct chunk));
 		});
-} tables SEC(".maps");
+} chunks SEC(".maps");
 
-INLINE void *table_at(__u32 slot)
+/* Returns a run of lines that begins at a multiple of its length, a power of two. */
+INLINE void *lines_at(__u32 number, __u32 length)
 {
-	return bpf_map_lookup_elem(&tables, &slot);
+	__u32 key = number / CHUNK_LINES, only = 0;
+	void *map = bpf_map_lookup_elem(&chunks, &key);
+	struct chunk *chunk;
+
+	if (UNLIKELY(!map) || UNLIKELY(!(chunk = bpf_map_lookup_elem(map, &only))))
+		return NULL;
+	return &chunk->lines[number & (CHUNK_LINES - length)];
 }
 
-INLINE void *line_in(void *table, __u32 index)
+INLINE void *line_at(__u32 table, __u32 index)
 {
-	return bpf_map_lookup_elem(table, &index);
+	return lines_at(table + index, 1);
 }
 
-INLINE void *line_at(__u32 slot, __u32 index)
+INLINE __u64 *word_at(__u32 table, __u64 index)
 {
-	void *table = table_at(slot);
-
-	return table ? line_in(table, index) : NULL;
-}
-
-INLINE __u64 *word_in(void *table, __u64 index)
-{
-	struct line *line = line_in(table, index / LINE_WORDS);
+	struct line *line = line_at(table, index / LINE_WORDS);
 
 	return line ? &line->words[index % LINE_WORDS] : NULL;
 }
 
-/* A word beyond the table reads as zero. */
-INLINE __u64 read_word(void *table, __u64 index)
+INLINE __u64 read_word(__u32 table, __u64 index)
 {
-	__u64 *word = word_in(table, index);
+	__u64 *word = word_at(table, index);
 
 	return word ? SHARED(*word) : 0;
 }
 
-/* A table in which a hash picks the line. The seed keeps senders from aiming at one. */
+/* A table in which a hash picks the place. The seed keeps senders from aiming at one. */
 struct hashed_table {
 	__u64 seed;
-	__u32 slot;
-	__u32 lines;
+	__u32 first;
+	__u32 places; /* lines, or sets */
 };
 
-INLINE __u32 line_index(const struct hashed_table *t, __u64 hash)
+INLINE __u32 place_of(const struct hashed_table *t, __u64 hash)
 {
-	return (hash >> 32) * t->lines >> 32;
+	return (hash >> 32) * t->places >> 32;
 }
 
 INLINE void *hashed_line(const struct hashed_table *t, __u64 hash)
 {
-	return line_at(t->slot, line_index(t, hash));
+	return line_at(t->first, place_of(t, hash));
+}
+
+INLINE void *hashed_set(const struct hashed_table *t, __u64 hash)
+{
+	return lines_at(t->first + place_of(t, hash) * SET_LINES, SET_LINES);
+}
+
+/*
+ * A set is two lines: these tags, and then an entry of 16 bytes for each. A tag
+ * is part of its entry's hash, so a search for an absent key reads only the tags.
+ */
+struct tags {
+	__u16 of[SET_WAYS];
+	__u16 unused;
+};
+
+#define NO_WAY SET_WAYS
+
+INLINE __u64 way_of(const struct tags *tags, __u16 tag)
+{
+#pragma unroll
+	for (int way = 0; way < SET_WAYS; way++)
+		if (SHARED(tags->of[way]) == tag)
+			return way;
+	return NO_WAY;
+}
+
+/* Tests all the tags at once: subtracting one from a zero lane sets its top bit. */
+INLINE bool has_tag(const struct tags *tags, __u16 tag)
+{
+	const __u64 ones = 0x0001000100010001;
+	__u64 a = ((const __u64 *)tags)[0] ^ tag * ones, b = ((const __u64 *)tags)[1] ^ tag * ones;
+
+	return (((a - ones) & ~a) | ((b - ones) & ~b)) & ones << 15;
 }

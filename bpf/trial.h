@@ -5,26 +5,21 @@
  */
 #pragma once
 
-#include "packet.h"
+#include "generation.h"
 
-/* Tells a trial from metadata that an XDP program on another device left. */
-enum trial_magic {
-	TRIAL_MAGIC = 0x786c
+enum trial_layout {
+	TRIAL_MAGIC = 0x786c, /* tells a trial from what another XDP program left */
 };
 
-/* 32 bytes, the most that metadata may be. */
+/* Metadata may be 32 bytes at most. */
 struct trial {
-	__u64 now;
+	__u64 time; /* the packet's on the way in, and its delay on the way out */
 	__u32 length;
 	__u16 magic;
-	__u16 flags; /* IS_DRY, IS_REPLAYED */
+	__u8 flags; /* IS_DRY, IS_REPLAYED */
+	__u8 tier;
 	struct verdict verdict;
 };
-
-INLINE bool has_metadata(struct xdp_md *ctx)
-{
-	return (void *)(long)ctx->data_meta < (void *)(long)ctx->data;
-}
 
 INLINE struct trial *trial_of(struct xdp_md *ctx)
 {
@@ -37,7 +32,7 @@ INLINE struct trial *trial_of(struct xdp_md *ctx)
 
 INLINE void begin_trial(const struct trial *trial, struct packet *p)
 {
-	p->now = trial->now;
+	p->now = trial->time;
 	p->length = trial->length;
 	p->flags = IS_TRIAL | (trial->flags & (IS_DRY | IS_REPLAYED));
 }
@@ -48,6 +43,7 @@ INLINE void end_trial(struct xdp_md *ctx, const struct packet *p, const struct v
 
 	if (trial) {
 		trial->verdict = *v;
-		trial->verdict.tier = p->tier;
+		trial->tier = tier_of(p);
+		trial->time = p->flags & MUST_QUEUE ? p->delay : 0;
 	}
 }

@@ -38,10 +38,85 @@ type BanKey struct {
 	Place  uint32
 }
 
+// struct tags
+type Tags struct {
+	_      structs.HostLayout
+	Of     [7]uint16
+	Unused uint16
+}
+
+// struct connection
+type Connection struct {
+	_            structs.HostLayout
+	Check        uint32
+	Expiry       uint32
+	Credit       uint16
+	Awaited      uint16
+	Acknowledged uint16
+	State        uint8
+	Flags        uint8
+}
+
+// struct connection_set
+type ConnectionSet struct {
+	_       structs.HostLayout
+	Tags    Tags
+	Entries [7]Connection
+}
+
+// struct outcomes
+type Outcomes struct {
+	_        structs.HostLayout
+	Admitted uint64
+	Refused  uint64
+}
+
+// struct cpu
+type CPU struct {
+	_                structs.HostLayout
+	Jiffies          uint64
+	Now              uint64
+	Countdown        int32
+	Readings         uint32
+	Stride           uint32
+	_                [4]byte
+	Random           uint64
+	SamplingSince    uint64
+	Samples          uint32
+	SamplesPerRound  uint32
+	SamplesPasses    bool
+	_                [7]byte
+	Newcomers        uint64
+	EarlierNewcomers uint64
+	Second           uint64
+	SharedBuckets    uint64
+	Bans             uint64
+	CookiesBack      uint64
+	Ranks            [5]Outcomes
+	Holds            [8]Outcomes
+	Ticketed         uint64
+	Stamped          uint64
+}
+
+// struct datagrams
+type Datagrams struct {
+	_          structs.HostLayout
+	SpokenFrom [65536]uint8
+	Heard      [131072]uint32
+}
+
+// struct hashed_table
+type HashedTable struct {
+	_      structs.HostLayout
+	Seed   uint64
+	First  uint32
+	Places uint32
+}
+
 // struct list_index
 type ListIndex struct {
 	_              structs.HostLayout
-	Slot           uint32
+	Table          uint32
 	Listings       uint32
 	IPv4FilterBits uint32
 	IPv4HasSubnets uint32
@@ -54,12 +129,58 @@ type ListIndex struct {
 	IPv6Count      uint32
 }
 
-// struct hashed_table
-type HashedTable struct {
+// struct rule_set
+type RuleSet struct {
 	_     structs.HostLayout
-	Seed  uint64
-	Slot  uint32
-	Lines uint32
+	Words [4]uint64
+}
+
+// struct prefix
+type Prefix struct {
+	_       structs.HostLayout
+	Address Address
+	Mask    Address
+	IPv6    uint64
+}
+
+// struct ban_rule
+type BanRule struct {
+	_          structs.HostLayout
+	Table      HashedTable
+	Duration   uint64
+	After      uint32
+	WithinMs   uint32
+	Summary    uint32
+	LimitCount uint16
+	Limits     [6]uint16
+	_          [6]byte
+}
+
+// struct pattern
+type Pattern struct {
+	_      structs.HostLayout
+	Value  [2]uint64
+	Mask   [2]uint64
+	Offset uint32
+	Size   uint32
+}
+
+// struct rule
+type Rule struct {
+	_             structs.HostLayout
+	Flags         uint16
+	Priority      uint8
+	LimitCount    uint8
+	EnforcedCount uint8
+	_             [1]byte
+	Row           uint16
+	Likeliest     uint16
+	LikeliestAt   uint16
+	Limits        [12]uint16
+	_             [4]byte
+	Until         uint64
+	Ban           BanRule
+	Payload       Pattern
 }
 
 // struct ratio
@@ -77,120 +198,81 @@ type Limit struct {
 	ClockOffset uint64
 	Burst       uint64
 	Horizon     uint64
+	UnitCost    uint64
+	Ceiling     uint64
+	Floor       uint64
+	Least       uint64
+	MaxCost     uint64
 	Algorithm   uint8
 	Flags       uint8
-	Shift       uint8
 	Reason      uint8
+	Slices      uint8
+	Index       uint16
+	Span        uint16
+	Allowances  [18]uint16
 	ID          uint32
-	Masks       [2]Address
-	MaxCost     uint64
-	Ceiling     uint64
+	Masks       [4]Address
+	Prefixes    [4]uint8
+	_           [4]byte
+	Overdraft   uint64
 	Period      uint64
 	UnixOffset  uint64
 	NsPerTick   Ratio
-	Dither      uint64
 	Batch       uint64
-	Allowances  [14]uint64
-	Slices      uint8
 	MarkBits    uint8
 	EntryLines  uint8
-	_           [5]byte
-}
-
-// struct shortcut
-type Shortcut struct {
-	_          structs.HostLayout
-	PortsBelow uint32
-	Row        uint32
-	Clock      uint64
-	Sources    ListIndex
-	_          [4]byte
-	Limit      Limit
-}
-
-// struct cpu
-type CPU struct {
-	_                structs.HostLayout
-	Jiffies          uint64
-	Now              uint64
-	Probes           uint16
-	Packets          uint16
-	Stride           uint32
-	Random           uint64
-	SamplingSince    uint64
-	Samples          uint32
-	SamplesPerRound  uint32
-	SamplesPasses    bool
-	_                [7]byte
-	Newcomers        uint64
-	EarlierNewcomers uint64
-	Second           uint64
-	SharedBuckets    uint64
-	Bans             uint64
-	Ticketed         uint64
-	Stamped          uint64
-	Shortcut         Shortcut
-}
-
-// struct ban_rule
-type BanRule struct {
-	_        structs.HostLayout
-	Table    HashedTable
-	Duration uint64
-	After    uint32
-	WithinMs uint32
-}
-
-// struct rule
-type Rule struct {
-	_             structs.HostLayout
-	Flags         uint8
-	Priority      uint8
-	LimitCount    uint8
-	EnforcedCount uint8
-	Row           uint16
-	Limits        [12]uint16
-	_             [2]byte
-	Ban           BanRule
-}
-
-// struct rule_set
-type RuleSet struct {
-	_     structs.HostLayout
-	Words [4]uint64
-}
-
-// struct port_set
-type PortSet struct {
-	_     structs.HostLayout
-	Words [1024]uint64
+	_           [6]byte
 }
 
 // struct generation
 type Generation struct {
 	_                     structs.HostLayout
 	Deadline              uint64
+	Serial                uint64
 	Features              uint32
+	Zero                  uint32
 	RuleCount             uint16
-	NamedDHCPPorts        uint16
-	Rules                 [257]Rule
-	Limits                [1542]Limit
+	SubnetCount           uint16
+	Tickets               uint32
+	HeatLimit             uint32
+	_                     [4]byte
+	Memories              HashedTable
 	Sources               ListIndex
 	Destinations          ListIndex
-	Ranks                 HashedTable
-	PortTable             uint32
-	SourcePortTable       uint32
-	Tickets               uint32
-	_                     [4]byte
 	IfUnlistedSource      RuleSet
 	IfUnlistedDestination RuleSet
-	IfNoPorts             RuleSet
-	IfNotSYN              RuleSet
-	IfProtocol            [256]RuleSet
-	AdminPorts            PortSet
-	OutgoingPorts         PortSet
-	FirstOutgoingPort     uint32
+	BitNumbers            [64]uint8
+	Subnets               [32]Prefix
+	Rules                 [257]Rule
+	Limits                [1542]Limit
+	Classes               [197706]uint16
 	_                     [4]byte
+	RuleSets              [4096]RuleSet
+}
+
+// struct generations
+type Generations struct {
+	_        structs.HostLayout
+	Current  Generation
+	Fallback Generation
+}
+
+// struct hold
+type Hold struct {
+	_        structs.HostLayout
+	InUse    uint32
+	Port     uint16
+	Protocol uint8
+	SYN      uint8
+	Before   Outcomes
+	Limit    Limit
+}
+
+// struct holds
+type Holds struct {
+	_     structs.HostLayout
+	Until uint64
+	Each  [8]Hold
 }
 
 // struct lease
@@ -209,11 +291,42 @@ type Listing struct {
 	Flags uint64
 }
 
+// struct memory
+type Memory struct {
+	_        structs.HostLayout
+	Check    uint16
+	Flags    uint8
+	Standing uint8
+	SeenMs   uint32
+	ReadyUs  uint32
+	Weight   uint16
+	SpanMs   uint16
+}
+
+// struct memory_set
+type MemorySet struct {
+	_       structs.HostLayout
+	Tags    Tags
+	Entries [7]Memory
+}
+
 // struct offender
 type Offender struct {
-	_      structs.HostLayout
-	Source uint64
-	State  uint64
+	_        structs.HostLayout
+	Address  Address
+	State    uint64
+	Bits     uint32
+	IPv6     uint8
+	Observed uint8
+	Unused   uint16
+}
+
+// struct root
+type Root struct {
+	_       structs.HostLayout
+	Serial  uint64
+	Secret  uint64
+	Created uint64
 }
 
 // struct count
@@ -226,8 +339,8 @@ type Count struct {
 // struct row
 type Row struct {
 	_        structs.HostLayout
-	Decided  [8]Count
-	Observed [8]Count
+	Decided  [24]Count
+	Observed [24]Count
 }
 
 // struct sample
@@ -260,27 +373,50 @@ type ShareKey struct {
 	IPv6   uint32
 }
 
+// struct signature
+type Signature struct {
+	_       structs.HostLayout
+	Payload Pattern
+	To      Prefix
+	HasTo   uint64
+}
+
+// struct signatures
+type Signatures struct {
+	_         structs.HostLayout
+	Until     uint64
+	Intricate uint64
+	Each      [8]Signature
+	Accepting [197706]uint8
+	Text      [8192]uint8
+	_         [6]byte
+}
+
 // struct verdict
 type Verdict struct {
 	_      structs.HostLayout
-	Delay  uint64
 	Row    uint16
+	Rule   uint16
 	Limit  uint16
 	Reason uint8
 	Fate   uint8
-	Tier   uint8
-	Queued uint8
 }
 
 // struct trial
 type Trial struct {
 	_       structs.HostLayout
-	Now     uint64
+	Time    uint64
 	Length  uint32
 	Magic   uint16
-	Flags   uint16
+	Flags   uint8
+	Tier    uint8
 	Verdict Verdict
 }
+
+// enum address_kind
+const (
+	AddressKinds = 4
+)
 
 // enum algorithm
 const (
@@ -297,8 +433,49 @@ const (
 
 // enum ban_layout
 const (
-	OffendersPerLine = 4
-	BannedBit        = 63
+	OffendersPerSet = 4
+	BannedBit       = 63
+)
+
+// enum bit_hash
+const (
+	DeBruijn = 285870213051386505
+)
+
+// enum class_flag
+const (
+	MayBeLifeline  = 4096
+	IsAdminPort    = 8192
+	IsServedPort   = 16384
+	IsOutgoingPort = 32768
+)
+
+// enum connection_flag
+const (
+	OpenedHere      = 1
+	FinAcknowledged = 2
+	FinReceived     = 4
+)
+
+// enum connection_layout
+const (
+	FullCredit    = 65535
+	SmallCredit   = 8
+	OpenSeconds   = 86400
+	AskingSeconds = 30
+	EndedSeconds  = 5
+	HeardBits     = 17
+)
+
+// enum connection_state
+const (
+	NoConnection = 0
+	Answering    = 1
+	Open         = 2
+	FinSent      = 3
+	Asking       = 4
+	SpokeFirst   = 5
+	ServedPort   = 6
 )
 
 // enum counter_layout
@@ -307,15 +484,7 @@ const (
 	RowUnmatched   = 1
 	FirstRuleRow   = 2
 	Rows           = 514
-	RowReasons     = 8
-)
-
-// enum dhcp_port
-const (
-	DHCPServer  = 67
-	DHCPClient  = 68
-	DHCP6Client = 546
-	DHCP6Server = 547
+	RowReasons     = 24
 )
 
 // enum fate
@@ -327,28 +496,53 @@ const (
 
 // enum feature
 const (
-	HostEnforced    = 1
-	UsesFineClock   = 2
-	UsesSourceLists = 4
-	UsesConditions  = 8
-	UsesQueue       = 16
-	UsesRanks       = 32
-	HasShortcut     = 64
+	HostEnforced       = 1
+	UsesSourceLists    = 2
+	UsesConditions     = 4
+	UsesRareConditions = 8
+	UsesQueue          = 16
+	LimitsAnything     = 32
+	UsesHolds          = 64
 )
 
-// enum generation_key
+// enum field_layout
 const (
-	Current  = 0
-	Fallback = 1
+	AtProtocol   = 0
+	AtTCPFlags   = 257
+	AtTTL        = 322
+	AtICMPType   = 579
+	AtFragment   = 1092
+	AtPort       = 1095
+	AtSourcePort = 66632
+	AtLength     = 132169
+	FieldEntries = 197706
+	PatternBytes = 16
 )
 
 // enum generation_layout
 const (
 	MaxRules      = 256
 	RuleSetWords  = 4
+	MaxClasses    = 4096
 	MaxRuleLimits = 12
+	MaxBanLimits  = 6
 	MaxLimits     = 1542
+	MaxSubnets    = 32
 	TagBits       = 16
+	AllowanceBits = 15
+)
+
+// enum heat_layout
+const (
+	HeatBits      = 17
+	HeatLevel     = 65536
+	HeatTimeShift = 14
+	Hottest       = 1048575
+)
+
+// enum hold_layout
+const (
+	MaxHolds = 8
 )
 
 // enum host_ban_layout
@@ -358,13 +552,39 @@ const (
 	WideBanBits   = 16
 )
 
+// enum lifeline_port
+const (
+	PortDHCPServer  = 67
+	PortDHCPClient  = 68
+	PortBgp         = 179
+	PortRip         = 520
+	PortRipng       = 521
+	PortDHCP6Client = 546
+	PortDHCP6Server = 547
+	PortHsrp        = 1985
+	PortHsrp6       = 2029
+	PortBfd         = 3784
+	PortBfdEcho     = 3785
+	PortBabel       = 6696
+)
+
+// enum lifeline_protocol
+const (
+	ProtocolEigrp = 88
+	ProtocolOspf  = 89
+	ProtocolPim   = 103
+	ProtocolVrrp  = 112
+)
+
 // enum limit_flag
 const (
-	CountsBytes = 1
-	IsRanked    = 2
-	IsSingle    = 4
-	IsFleet     = 8
-	FeedsBans   = 16
+	CountsBytes   = 1
+	IsRanked      = 2
+	IsSingle      = 4
+	IsFleet       = 8
+	FeedsBans     = 16
+	ByDestination = 32
+	IsIntricate   = 64
 )
 
 // enum list_layout
@@ -376,22 +596,50 @@ const (
 	IPv6BoundWords = 4
 )
 
+// enum memory_flag
+const (
+	SeenInCalm = 1
+	Known      = 2
+	Retried    = 4
+	Proven     = 8
+)
+
+// enum memory_layout
+const (
+	KnownAfterMs     = 1000
+	CalmMemoryMs     = 900000
+	OverloadMemoryMs = 60000
+	LongestPauseMs   = 16000
+	LongestSpanMs    = 48000
+	MemoryTagShift   = 16
+	MemoryCheckMask  = 65520
+)
+
 // enum packet_flag
 const (
-	IsIPv6        = 1
-	HasSource     = 2
-	HasPorts      = 4
-	HasICMP       = 8
-	IsSYN         = 16
-	IsTrial       = 32
-	IsDry         = 64
-	IsReplayed    = 128
-	IsAdmin       = 256
-	SocketChecked = 512
-	MetOverload   = 1024
-	MetFullTable  = 2048
-	IsNewcomer    = 4096
-	IsStranger    = 8192
+	IsIPv6          = 1
+	IsOwnSource     = 2
+	HasSource       = 4
+	HasPorts        = 8
+	HasICMP         = 16
+	IsTrial         = 32
+	IsDry           = 64
+	IsReplayed      = 128
+	IsTCP           = 256
+	IsSYN           = 512
+	IsFirstFragment = 1024
+	IsLaterFragment = 2048
+	IsAdmin         = 4096
+	IsEstablished   = 8192
+	IsOwed          = 16384
+	HasRank         = 32768
+	IsProven        = 65536
+	HasRetried      = 131072
+	MetOverload     = 262144
+	MetFullTable    = 524288
+	IsNewcomer      = 1048576
+	MustQueue       = 2097152
+	IsSampled       = 4194304
 )
 
 // enum queue_layout
@@ -400,42 +648,42 @@ const (
 	TicketsPerLine  = 2
 )
 
-// enum rank_layout
-const (
-	MemoryTagShift   = 36
-	CalmMemoryMs     = 900000
-	OverloadMemoryMs = 60000
-	SummariesPerLine = 32
-)
-
 // enum reason
 const (
-	ReasonNotIP     = 0
-	ReasonAllow     = 1
-	ReasonMalformed = 2
-	ReasonControl   = 3
-	ReasonDeny      = 4
-	ReasonReply     = 5
-	ReasonBan       = 6
-	ReasonRuleBan   = 8
-	ReasonAction    = 9
-	ReasonShed      = 10
-	ReasonSource    = 11
-	ReasonSubnet    = 12
-	ReasonRule      = 13
-	ReasonCapacity  = 14
-	ReasonWithin    = 15
+	ReasonNotIP       = 0
+	ReasonAllow       = 1
+	ReasonMalformed   = 2
+	ReasonControl     = 3
+	ReasonDeny        = 4
+	ReasonReply       = 5
+	ReasonBan         = 6
+	EndOfHostReasons  = 7
+	FirstRuleReason   = 32
+	ReasonRuleBan     = 32
+	ReasonAction      = 33
+	ReasonShed        = 34
+	ReasonSource      = 35
+	ReasonSubnet      = 36
+	ReasonRule        = 37
+	ReasonCapacity    = 38
+	ReasonWithin      = 39
+	ReasonDestination = 40
+	ReasonCookie      = 41
+	ReasonFragment    = 42
+	EndOfRuleReasons  = 43
 )
 
 // enum rule_flag
 const (
-	RuleEnforced = 1
-	RuleDrops    = 2
-	RuleShed     = 4
-	RuleBans     = 8
-	RuleRanked   = 16
-	RuleQueues   = 32
-	RulePlain    = 64
+	RuleEnforced         = 1
+	RuleDrops            = 2
+	RuleShed             = 4
+	RuleBans             = 8
+	RuleBansAtAdminPorts = 16
+	RuleRanked           = 32
+	RuleQueues           = 64
+	RuleNeedsExactTime   = 128
+	RuleEnforcesRanks    = 256
 )
 
 // enum sample_layout
@@ -456,7 +704,12 @@ const (
 // enum shared_layout
 const (
 	RefusedAtWord = 1
-	LinesPerCPU   = 8
+)
+
+// enum signature_layout
+const (
+	MaxSignatures      = 8
+	SignatureTextBytes = 8192
 )
 
 // enum sliding_layout
@@ -464,38 +717,34 @@ const (
 	EntryHeaderWords = 3
 )
 
-// enum standing
-const (
-	Forgotten        = 0
-	SeenInCalm       = 2
-	SeenInOneSecond  = 3
-	SeenInTwoSeconds = 4
-	Returning        = 6
-	ReturningInCalm  = 7
-	Known            = 8
-)
-
 // enum table_layout
 const (
 	LineWords   = 8
-	TableSlots  = 8192
+	ChunkLines  = 8192
+	MaxChunks   = 65536
 	NoTable     = 0
-	TicketTable = 1
+	TicketTable = 8192
+	SetLines    = 2
+	SetWays     = 7
 )
 
 // enum tier
 const (
-	RankStranger         = 0
-	RankReturning        = 1
-	RankKnown            = 2
-	RankEstablished      = 3
-	Ranks                = 4
-	TierAdmin            = 12
-	TierAdminEstablished = 13
-	Tiers                = 14
+	RankSuspect          = 0
+	RankStranger         = 1
+	RankReturning        = 2
+	RankKnown            = 3
+	RankEstablished      = 4
+	Ranks                = 5
+	TierAdminStranger    = 15
+	TierAdminReturning   = 16
+	TierAdminEstablished = 17
+	Tiers                = 18
+	NoTier               = 18
+	Deepest              = 255
 )
 
-// enum trial_magic
+// enum trial_layout
 const (
 	TrialMagic = 30828
 )

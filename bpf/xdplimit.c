@@ -1,144 +1,208 @@
 //go:build ignore
 
-/* The XDP program: parse once, decide, count. */
+/* The XDP program: parse once, decide, count. Every packet of every policy takes this path. */
 
-#include "control.h"
 #include "counters.h"
 #include "exports.h"
+#include "fragments.h"
+#include "host_bans.h"
+#include "lifelines.h"
 #include "limits.h"
+#include "outgoing.h"
 #include "parse.h"
 #include "queue.h"
-#include "reply.h"
 #include "rules.h"
 #include "samples.h"
-#include "shortcut.h"
 #include "trial.h"
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
 
-INLINE void pass(struct verdict *v, enum reason reason)
-{
-	if (v->fate == FATE_PASS)
-		v->reason = reason;
-}
-
-INLINE void decide_by_rule(struct xdp_md *ctx, const struct generation *gen,
-			   const struct rule *rule, struct packet *p, struct verdict *v)
+/* What a rule can do before its limits. Returns whether that drops the packet. */
+INLINE bool rule_refuses(const struct generation *gen, const struct rule *rule, struct packet *p,
+			 struct verdict *v)
 {
 	bool enforced = rule->flags & RULE_ENFORCED;
 
-	v->row = rule->row;
-	pass(v, REASON_WITHIN);
-	if (LIKELY(rule->flags & RULE_PLAIN && v->fate == FATE_PASS && !(p->flags & IS_DRY)) &&
-	    apply_plain_limit(gen, rule, p, v))
-		return;
-
-	p->priority = rule->priority;
-	if (p->protocol == IPPROTO_TCP && p->flags & HAS_PORTS &&
-	    has_port(&gen->admin_ports, p->port))
-		p->flags |= IS_ADMIN;
-	if (rule->flags & RULE_BANS && !(p->flags & IS_ADMIN) &&
-	    is_banned_from_rule(&rule->ban, p) && refuse(v, REASON_RULE_BAN, enforced))
-		return;
+	if (rule->flags & RULE_BANS && can_be_banned(rule, p) &&
+	    is_banned_from_rule(gen, rule, p) && refuse(v, REASON_RULE_BAN, enforced))
+		return true;
 	if (rule->flags & RULE_DROPS && refuse(v, REASON_ACTION, enforced))
-		return;
+		return true;
 	if (rule->flags & RULE_SHED && !(p->flags & IS_ADMIN) &&
 	    refuse(v, REASON_SHED, gen->features & HOST_ENFORCED))
+		return true;
+	if (UNLIKELY(p->flags & IS_LATER_FRAGMENT) && gen->features & LIMITS_ANYTHING &&
+	    !has_room_for_lone_fragment(p) &&
+	    refuse(v, REASON_FRAGMENT, gen->features & HOST_ENFORCED))
+		return true;
+	if (UNLIKELY(rule->flags & RULE_NEEDS_EXACT_TIME) && !(p->flags & IS_TRIAL))
+		p->now = bpf_ktime_get_ns();
+	return false;
+}
+
+INLINE void decide_by_rule(struct xdp_md *ctx, struct generation *gen, __u32 index,
+			   struct packet *p, struct verdict *v)
+{
+	const __u32 unusual = RULE_BANS | RULE_DROPS | RULE_SHED | RULE_NEEDS_EXACT_TIME;
+	const struct rule *rule = rule_at(gen, index);
+
+	v->rule = index;
+	v->row = rule->row;
+	p->priority = rule->priority;
+	pass(v, REASON_WITHIN);
+	if (UNLIKELY((rule->flags & unusual) | (p->flags & IS_LATER_FRAGMENT)) &&
+	    rule_refuses(gen, rule, p, v))
 		return;
 	apply_limits(ctx, gen, rule, p, v);
+}
+
+/* A datagram that was let in is let in whole, and its sender pays for all of it. */
+GLOBAL int decide_by_first_fragment(struct xdp_md *ctx, struct generation *gen, struct packet *p,
+				    struct verdict *v)
+{
+	if (!follow_first_fragment(p, v) || !gen || !p || !v)
+		return false;
+	if (v->fate == FATE_DROP || v->row == ROW_BEFORE_RULES)
+		return true;
+	if (!(p->flags & IS_TRIAL))
+		p->now = bpf_ktime_get_ns();
+	p->priority = rule_at(gen, v->rule)->priority;
+	admit(ctx, gen, p, v);
+	return true;
+}
+
+/* Returns whether the packet is a reply. */
+INLINE bool find_belonging(struct cpu *cpu, const struct generation *gen, struct packet *p)
+{
+	enum belonging belonging;
+	__u64 hash;
+
+	if (!may_belong(p))
+		return false;
+	belonging = belonging_of(p, hash = flow_hash(p));
+	if (UNLIKELY(belonging == BELONGS_TO_PEERS))
+		p->flags |= IS_ESTABLISHED | IS_PROVEN;
+	else if (brings_cookie_back(p, hash))
+		accept_cookie(cpu, gen, p);
+	return belonging == BELONGS_TO_OURS;
 }
 
 /* The order of decisions. A refusal that is only observed goes on: a rule may be enforced. */
 INLINE void decide(struct xdp_md *ctx, struct cpu *cpu, struct generation *gen, struct packet *p,
 		   struct verdict *v)
 {
-	bool enforced = gen->features & HOST_ENFORCED;
 	enum parsed parsed = parse(ctx, p);
-	__u32 listing = 0, listed = 0, rule = 0;
+	__u32 number = 0, listed = 0, service;
 
+	/* Hides the flags from the verifier, or it would check the rest once for each kind of
+	 * frame. */
+	p->flags ^= gen->zero;
 	if (gen->features & USES_SOURCE_LISTS && p->flags & HAS_SOURCE) {
-		listing = look_up(&gen->sources, &p->from, p->flags & IS_IPV6);
-		listed = listing_flags(&gen->sources, listing);
+		number = look_up(&gen->sources, &p->from, p->flags & IS_IPV6);
+		listed = listing_flags(&gen->sources, number);
 	}
-
-	if (UNLIKELY(parsed == PARSED_NOT_IP))
-		return pass(v, REASON_NOT_IP);
 	if (UNLIKELY(listed & LISTED_ALLOW))
 		return pass(v, REASON_ALLOW);
-	if (UNLIKELY(parsed != PARSED_IP) && refuse(v, REASON_MALFORMED, enforced))
-		return;
-	if (UNLIKELY(is_control(gen, p, listed & LISTED_DENY)))
-		return pass(v, REASON_CONTROL);
-	if (UNLIKELY(listed & LISTED_DENY) && refuse(v, REASON_DENY, enforced))
-		return;
-	if (UNLIKELY(is_reply(ctx, cpu, gen, p)))
-		return pass(v, REASON_REPLY);
-	if (UNLIKELY(is_banned(p)) && refuse(v, REASON_BAN, enforced))
-		return;
-	if (gen->features & USES_CONDITIONS)
-		rule = match_rule(gen, p, listing);
-	decide_by_rule(ctx, gen, rule_at(gen, rule), p, v);
-	if (UNLIKELY(v->reason < REASON_RULE_BAN))
-		v->row = ROW_BEFORE_RULES;
-}
-
-/* Gives the packet its time, and returns the generation that judges it. */
-INLINE struct generation *begin(struct xdp_md *ctx, struct cpu *cpu, struct packet *p)
-{
-	struct trial *trial = trial_of(ctx);
-	struct generation *gen;
-
-	p->now = cpu->now;
-	if (UNLIKELY(trial))
-		begin_trial(trial, p);
-	gen = generation_at(p->now);
-	if (gen && gen->features & (USES_FINE_CLOCK | USES_RANKS) && !(p->flags & IS_TRIAL))
-		p->now = finer_time(cpu, gen->features);
-	return gen;
-}
-
-INLINE int take_long_way(struct xdp_md *ctx, struct cpu *cpu, bool sampled)
-{
-	struct generation *gen;
-	struct verdict v = {};
-	struct packet p = {};
-
-	if (UNLIKELY(!(gen = begin(ctx, cpu, &p))))
-		return XDP_PASS;
-	if (UNLIKELY(gen->features & USES_QUEUE) && leaves_queue(ctx))
-		return XDP_PASS;
-
-	decide(ctx, cpu, gen, &p, &v);
-	if (UNLIKELY(p.flags & IS_TRIAL))
-		end_trial(ctx, &p, &v);
-	else if (UNLIKELY(v.queued) && !join_queue(ctx, gen->tickets, p.now, v.delay))
-		refuse(&v, REASON_RULE, true);
-
-	if (LIKELY(!(p.flags & IS_DRY))) {
-		count(cpu, &p, &v);
-		if (UNLIKELY(sampled))
-			send_sample(ctx, cpu, &p, &v);
+	if (UNLIKELY(parsed != PARSED_IP)) {
+		if (parsed == PARSED_NOT_IP)
+			return pass(v, REASON_NOT_IP);
+		if (refuse(v, REASON_MALFORMED, gen->features & HOST_ENFORCED))
+			return;
 	}
-	return v.fate == FATE_DROP ? XDP_DROP : XDP_PASS;
+	if (UNLIKELY(p->flags & IS_LATER_FRAGMENT) && decide_by_first_fragment(ctx, gen, p, v))
+		return;
+
+	service = service_flags(gen, p);
+	if (UNLIKELY(service & MAY_BE_LIFELINE) && is_lifeline(gen, p, listed & LISTED_DENY))
+		return pass(v, REASON_CONTROL);
+	if (UNLIKELY(service & IS_ADMIN_PORT) && p->flags & IS_TCP)
+		p->flags |= IS_ADMIN;
+	if (UNLIKELY(listed & LISTED_DENY) && refuse(v, REASON_DENY, gen->features & HOST_ENFORCED))
+		return;
+	if (UNLIKELY(is_banned(p)) && refuse(v, REASON_BAN, gen->features & HOST_ENFORCED))
+		return;
+	if (UNLIKELY(find_belonging(cpu, gen, p)))
+		return pass(v, REASON_REPLY);
+	decide_by_rule(ctx, gen,
+		       gen->features & USES_CONDITIONS ? match_rule(ctx, gen, p, number) : 0, p, v);
+}
+
+/* All that only some packets need once they have their verdict. */
+GLOBAL int finish(struct xdp_md *ctx, struct cpu *cpu, const struct generation *gen,
+		  struct packet *p, struct verdict *v)
+{
+	if (!cpu || !gen || !p || !v || !gen->serial) /* nothing is committed yet */
+		return XDP_PASS;
+	if (UNLIKELY(p->flags & MUST_QUEUE) && v->fate != FATE_DROP && !(p->flags & IS_TRIAL) &&
+	    !join_queue(ctx, gen->tickets, p->now, p->delay))
+		refuse(v, REASON_RULE, true);
+	if (UNLIKELY(p->flags & IS_FIRST_FRAGMENT) && !(p->flags & IS_DRY))
+		note_first_fragment(p, v);
+	if (v->reason < FIRST_RULE_REASON) /* observed before the rules, and not dropped by one */
+		v->row = ROW_BEFORE_RULES;
+	if (UNLIKELY(p->flags & IS_TRIAL))
+		end_trial(ctx, p, v);
+	if (UNLIKELY(p->flags & IS_DRY))
+		return v->fate == FATE_DROP ? XDP_DROP : XDP_PASS;
+
+	count(cpu, p, v, v->fate);
+	if (UNLIKELY(p->flags & IS_SAMPLED))
+		send_sample(ctx, cpu, p, v);
+	if (v->fate == FATE_DROP)
+		return v->reason == REASON_COOKIE ? send_cookie(ctx, p) : XDP_DROP;
+	note_passed(p);
+	return XDP_PASS;
+}
+
+GLOBAL int tick(struct cpu *cpu)
+{
+	if (cpu && read_clock(cpu))
+		steer_sampling(cpu);
+	return 0;
 }
 
 SEC("xdp.frags")
 int xdplimit(struct xdp_md *ctx)
 {
 	struct cpu *cpu = this_cpu();
-	bool sampled;
-	int action;
+	struct generation *gen;
+	struct verdict v = {};
+	struct packet p = {};
+	struct trial *trial;
 
 	if (UNLIKELY(!cpu))
 		return XDP_PASS;
-	if (UNLIKELY(bpf_jiffies64() != cpu->jiffies)) {
-		read_clock(cpu);
-		steer_sampling(cpu);
-		prepare_shortcut(cpu);
-	}
-	sampled = is_sampled(cpu);
-	if (LIKELY(!sampled) && cpu->shortcut.ports_below && LIKELY(!has_metadata(ctx)) &&
-	    LIKELY((action = take_shortcut(ctx, cpu)) != NO_SHORTCUT))
-		return action;
-	return take_long_way(ctx, cpu, sampled);
+	if (clock_is_due(cpu))
+		tick(cpu);
+	p.now = cpu->now;
+	if (UNLIKELY(trial = trial_of(ctx)))
+		begin_trial(trial, &p);
+	if (UNLIKELY(is_sampled(cpu)))
+		p.flags |= IS_SAMPLED;
+	gen = generation_at(p.now);
+	p.flags ^= gen->zero;
+	if (UNLIKELY(gen->features & USES_QUEUE) && leaves_queue(ctx))
+		return XDP_PASS;
+
+	decide(ctx, cpu, gen, &p, &v);
+	if (UNLIKELY(v.fate != FATE_DROP || v.reason == REASON_COOKIE ||
+		     p.flags & (IS_TRIAL | IS_SAMPLED | IS_FIRST_FRAGMENT)))
+		return finish(ctx, cpu, gen, &p, &v);
+	count(cpu, &p, &v, FATE_DROP);
+	return XDP_DROP;
+}
+
+struct {
+	__uint(type, BPF_MAP_TYPE_PROG_ARRAY);
+	__uint(max_entries, 1);
+	__type(key, __u32);
+	__type(value, __u32);
+} programs SEC(".maps");
+
+/* Some drivers reset the NIC when its program changes. So a link keeps this one for good. */
+SEC("xdp.frags")
+int xdplimit_entry(struct xdp_md *ctx)
+{
+	bpf_tail_call_static(ctx, &programs, 0);
+	return XDP_PASS;
 }

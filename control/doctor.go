@@ -25,7 +25,6 @@ func Doctor(bpffs, name string) ([]probe.Finding, error) {
 	}
 	findings := append(probe.Host(cmp.Or(bpffs, loader.DefaultBPFFS), bpffs != ""),
 		limiter,
-		probe.Conntrack(status != nil && !status.Conntrack),
 		probe.Judge("queue", cmp.Or(queue.Supported(), leak(status)), probe.Warning, "nothing known is missing for leaky-bucket"))
 	for _, device := range devices {
 		for _, finding := range examineDevice(device, status) {

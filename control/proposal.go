@@ -51,12 +51,13 @@ func (l *Limiter) prepare(live *maps.Live, edit func(*maps.Setting) error, o Opt
 	if err := c.after.Policy.Validate(); err != nil {
 		return nil, err
 	}
+	c.after.Host = findHost()
 	c.changed = live == nil || c.after.Shed != before.Shed || !c.after.Policy.Equal(before.Policy)
-	newOrigin := c.takeOrigin()
+	newRecord := c.takeOrigin() || !c.after.Host.Equal(before.Host)
 	// A Confirm that follows is for this request, not for one undone before it.
 	forgetsUndone := live != nil && live.Undone() && o.ConfirmWithin > 0
 	switch {
-	case !c.changed && !forgetsUndone && (!newOrigin || live.Pending > 0):
+	case !c.changed && !forgetsUndone && (!newRecord || live.Pending > 0):
 		return c, nil
 	case !c.changed: // only the record changes, which leaves nothing to undo
 		c.ConfirmWithin = 0

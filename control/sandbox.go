@@ -6,6 +6,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/cilium/ebpf"
+
 	"github.com/xdplimit/xdplimit/loader"
 	"github.com/xdplimit/xdplimit/loader/probe"
 	"github.com/xdplimit/xdplimit/maps"
@@ -13,14 +15,15 @@ import (
 )
 
 // Sandbox is the shipped program on no interface, with a clock that its caller
-// sets. The same packets always get the same verdicts. It knows no sockets.
+// sets. The same packets always get the same verdicts. It sees nothing that
+// the host sends, so no packet is a reply, and each SYN that passes is taken to be accepted.
 //
 // Several goroutines may call Run at once, but nothing else meanwhile.
 type Sandbox struct {
 	clock    simulatedClock
 	store    maps.Handles
 	maps     *maps.Maps
-	programs *loader.Programs
+	program  *ebpf.Program
 	manifest *maps.Manifest
 }
 
@@ -43,7 +46,7 @@ func NewSandbox(p *policy.Policy, start time.Time) (s *Sandbox, err error) {
 	if s.maps, err = maps.Create(&s.store, &s.clock); err != nil {
 		return nil, err
 	}
-	if s.programs, err = loader.Load(s.maps, false); err == nil {
+	if s.program, err = loader.LoadForTrials(s.maps); err == nil {
 		err = s.Apply(p, start)
 	}
 	if err != nil {
@@ -53,11 +56,8 @@ func NewSandbox(p *policy.Policy, start time.Time) (s *Sandbox, err error) {
 }
 
 // Close frees the program and its maps.
-func (s *Sandbox) Close() (err error) {
-	if s.programs != nil {
-		err = s.programs.Close()
-	}
-	return errors.Join(err, s.maps.Close(), maps.RemoveAll(&s.store, "", nil))
+func (s *Sandbox) Close() error {
+	return errors.Join(s.program.Close(), s.maps.Close(), maps.RemoveAll(&s.store, "", nil))
 }
 
 // Apply changes the policy as Limiter.Apply does.
@@ -90,9 +90,27 @@ func (s *Sandbox) SetShares(shares []Share, at time.Time) error {
 	return s.maps.SetShares(s.manifest.Current, shares)
 }
 
+// SetSignatures is Limiter.SetSignatures.
+func (s *Sandbox) SetSignatures(signatures []policy.Conditions, at time.Time, lease time.Duration) error {
+	s.clock.set(at)
+	return s.maps.SetSignatures(signatures, lease)
+}
+
+// SetHolds is Limiter.SetHolds.
+func (s *Sandbox) SetHolds(holds []Hold, at time.Time, lease time.Duration) error {
+	s.clock.set(at)
+	return s.maps.SetHolds(s.manifest.Current, holds, lease)
+}
+
+// Overloaded is Status.Overloaded.
+func (s *Sandbox) Overloaded(at time.Time) ([]policy.LimitID, error) {
+	s.clock.set(at)
+	return s.maps.Overloaded(s.manifest.Current)
+}
+
 // Run judges a frame that had a length on the wire, of which it may be only the start.
 func (s *Sandbox) Run(frame []byte, length int, at time.Time) (Verdict, error) {
-	return s.maps.Try(s.programs.Xdplimit, s.manifest, maps.Trial{Frame: frame, Length: length, At: nanoseconds(at)})
+	return s.maps.Try(s.program, s.manifest, maps.Trial{Frame: frame, Length: length, At: nanoseconds(at)})
 }
 
 // Counters returns what Run has counted.

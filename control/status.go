@@ -24,11 +24,13 @@ type Status struct {
 	ConfirmBy time.Time `json:"confirm_by,omitzero"` // when a pending change will be undone
 	UndoneAt  time.Time `json:"undone_at,omitzero"`  // when the last change was, for want of confirming
 
-	Overloaded []policy.LimitID `json:"overloaded,omitempty"` // rule and capacity token buckets
+	Overloaded []policy.LimitID `json:"overloaded,omitempty"` // shared token buckets, but for subnets'
 	Shares     []LiveShare      `json:"fleet_shares,omitempty"`
 
-	Conntrack bool `json:"conntrack"` // replies to containers behind NAT are recognised
-	Outdated  bool `json:"outdated"`  // attaching again would load a better program
+	Signatures []policy.Conditions `json:"-"`
+	Holds      []LiveHold          `json:"holds,omitempty"`
+
+	Outdated bool `json:"outdated"` // attaching again would load a better program
 }
 
 // Status waits for no other command, and reads no list and no ban.
@@ -43,10 +45,9 @@ func (l *Limiter) status() (*Status, error) {
 	if err != nil {
 		return nil, err
 	}
-	build := l.folder.Build()
 	s := &Status{
 		Counters: *counters, Policy: live.Policy, Hash: live.Policy.Hash(), Origin: live.Origin, Shed: live.Shed,
-		Conntrack: build.Conntrack, Outdated: build.Outdated(),
+		Outdated: l.folder.Build().Outdated(),
 	}
 	s.Drifted = s.Origin.Hash != "" && s.Hash != s.Origin.Hash
 	s.DiffersFrom = l.differsFrom(s)
@@ -57,6 +58,12 @@ func (l *Limiter) status() (*Status, error) {
 	}
 	if s.Overloaded, err = l.maps.Overloaded(live.Generation); err != nil {
 		return nil, l.folder.Damaged(err)
+	}
+	if s.Signatures, err = l.maps.Signatures(); err != nil {
+		return nil, err
+	}
+	if s.Holds, err = l.maps.Holds(); err != nil {
+		return nil, err
 	}
 	if s.Shares, err = l.maps.LiveShares(live.Generation); err != nil {
 		return nil, err

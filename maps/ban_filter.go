@@ -30,7 +30,7 @@ func (f *banFilter) add(key bpf.BanKey, until uint64) {
 	}
 	f.HasWide = 1
 	const shift = 64 - bpf.WideBanBits
-	first, last := key.Prefix.Hi, key.Prefix.Hi|^prefixMask(int(key.Length)).Hi
+	first, last := key.Prefix.Hi, key.Prefix.Hi|^bpf.Mask(int(key.Length)).Hi
 	switch wide := f.Wide[key.IPv6][:]; {
 	case key.IPv6 == 0:
 		for bit := first >> shift; bit <= last>>shift; bit++ {

@@ -22,13 +22,13 @@ var banMapSizes = []int{1 << 12, 1 << 16, MaxBans}
 
 func banMapKey(source netip.Prefix, place int) bpf.BanKey {
 	return bpf.BanKey{
-		Prefix: toAddress(source.Masked().Addr()), Length: uint16(source.Bits()),
+		Prefix: bpf.AddressOf(source.Masked().Addr()), Length: uint16(source.Bits()),
 		IPv6: banFamily(source.Addr()), Place: uint32(place),
 	}
 }
 
 func bannedPrefix(key bpf.BanKey) netip.Prefix {
-	return netip.PrefixFrom(fromAddress(key.Prefix, key.IPv6 != 0), int(key.Length))
+	return netip.PrefixFrom(key.Prefix.Addr(key.IPv6 != 0), int(key.Length))
 }
 
 // banMap is the open map of bans by hand, at one moment, with the changes that

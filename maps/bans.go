@@ -104,9 +104,9 @@ func (m *Maps) AdoptLayout1Bans(old *ebpf.Map) error {
 	return m.withBans(func(b *banMap) error {
 		var bans []NewBan
 		err := eachEntry(old, func(source, until uint64) {
-			ban := NewBan{Source: netip.PrefixFrom(fromAddress(bpf.Address{Hi: source}, true), 64), Length: Forever}
+			ban := NewBan{Source: netip.PrefixFrom(bpf.Address{Hi: source}.Addr(true), 64), Length: Forever}
 			if source>>32 == math.MaxUint32 {
-				ban.Source = netip.PrefixFrom(fromAddress(bpf.Address{Hi: source << 32}, false), 32)
+				ban.Source = netip.PrefixFrom(bpf.Address{Hi: source << 32}.Addr(false), 32)
 			}
 			if until != noEnd {
 				ban.Length = time.Duration(until - b.now)

@@ -4,24 +4,22 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync/atomic"
 	"time"
 
-	"golang.org/x/sync/errgroup"
+	"github.com/cilium/ebpf"
 
 	"github.com/xdplimit/xdplimit/bpf"
+	"github.com/xdplimit/xdplimit/maps/compiler"
 	"github.com/xdplimit/xdplimit/policy"
 )
-
-// Each change to a slot waits some 15 ms for packets to finish. Changes made
-// together share the wait.
-const slotChangesAtOnce = 256
 
 // Draft is a setting that is planned and known to fit, but not in the kernel.
 type Draft struct {
 	live    *Live // nil before the first commit
 	earlier []*Generation
 	planned *Generation
-	created []newTable
+	created []compiler.NewTable
 }
 
 // Draft plans a setting. Limits that it shares with the one in force keep
@@ -32,27 +30,28 @@ func (m *Maps) Draft(s Setting) (*Draft, error) {
 		return nil, err
 	}
 	d := &Draft{live: live}
-	p := newPlanner(m)
+	var inUse []*Generation
 	if live != nil {
-		p = newPlanner(m, live.Manifest.generations()...)
-		d.earlier = []*Generation{live.Generation}
+		inUse, d.earlier = live.Manifest.generations(), []*Generation{live.Generation}
 		if live.Pending > 0 {
 			d.earlier = append(d.earlier, live.Manifest.Fallback)
 		}
-		p.earlier = d.earlier
 	}
-	if d.planned, err = p.plan(s); err != nil {
+	if d.planned, d.created, err = compiler.Plan(s, machine(m.clock), d.earlier, inUse); err != nil {
 		return nil, err
 	}
-	d.created = p.created
 	return d, checkMemory(d.created)
+}
+
+func machine(clock Clock) compiler.Machine {
+	return compiler.Machine{CPUs: ebpf.MustPossibleCPU(), Tickets: tickets(), UnixOffset: clock.UnixOffset(), Simulated: clock.Simulated()}
 }
 
 // Commit puts a draft in force, and returns once no packet uses what it
 // replaced. With a time to confirm within, the program goes back by itself to
 // the last confirmed setting when that runs out.
 //
-// The swap of the root slot is the one step that changes anything for a
+// The store of the root's serial number is the one step that changes anything for a
 // packet. A process killed on either side of it leaves only litter, which the
 // next commit sweeps.
 func (m *Maps) Commit(d *Draft, confirmWithin time.Duration) error {
@@ -69,12 +68,17 @@ func (m *Maps) stage(d *Draft) error {
 	if err := m.storeLists(d.planned); err != nil {
 		return err
 	}
-	var group errgroup.Group
-	group.SetLimit(slotChangesAtOnce)
-	for _, t := range d.created {
-		group.Go(func() error { return m.install(t) })
+	return m.install(d.created)
+}
+
+func (m *Maps) lowerDebts(d *Draft) (err error) {
+	for _, c := range d.planned.DebtCuts(d.earlier) {
+		err = errors.Join(err, m.withTable(c.Table, func(words []uint64) error {
+			c.Cut(words, m.clock.Now)
+			return nil
+		}))
 	}
-	return group.Wait()
+	return err
 }
 
 func (m *Maps) storeLists(g *Generation) error {
@@ -100,9 +104,9 @@ func (m *Maps) storeLists(g *Generation) error {
 }
 
 func (m *Maps) swap(d *Draft, confirmWithin time.Duration) error {
-	manifest := &Manifest{Current: d.planned}
+	manifest := &Manifest{Serial: 1, Current: d.planned}
 	if d.live != nil {
-		manifest.Rows = d.live.Manifest.Rows
+		manifest.Serial, manifest.Rows = d.live.Manifest.Serial+1, d.live.Manifest.Rows
 	}
 	if confirmWithin > 0 {
 		fallback, err := d.fallback(m)
@@ -117,38 +121,58 @@ func (m *Maps) swap(d *Draft, confirmWithin time.Duration) error {
 	return m.writeRoot(manifest, d.earlier, confirmWithin)
 }
 
-// writeRoot compiles a manifest's generations, and swaps them into the root slot.
+// writeRoot compiles a manifest's generations into the pair that is not in use, and puts that in force.
 func (m *Maps) writeRoot(manifest *Manifest, earlier []*Generation, confirmWithin time.Duration) error {
-	pair, err := m.newInner("root", bpf.Fallback+1)
+	err := withValue(m.DirectGenerationPairs, func(pairs *[2]bpf.Generations) error {
+		m.compile(&pairs[manifest.Serial%2], manifest, earlier, confirmWithin)
+		return nil
+	})
 	if err != nil {
-		return err
-	}
-	defer pair.Close()
-
-	// Clocks are set last, as near to the swap as can be.
-	now, rows := m.clock.Now(), manifest.rowsByRule()
-	current := compile(manifest.Current, rows, m.clock, now, earlier)
-	if manifest.Fallback != nil {
-		manifest.Deadline = now + uint64(confirmWithin)
-		current.Deadline = manifest.Deadline
-		earlier = append([]*Generation{manifest.Current}, earlier...)
-		err = pair.Put(uint32(bpf.Fallback), compile(manifest.Fallback, rows, m.clock, manifest.Deadline, earlier))
-	}
-	id, idErr := idOf(pair)
-	if err := errors.Join(err, idErr, pair.Put(uint32(bpf.Current), current)); err != nil {
 		return fmt.Errorf("write the generation: %w", err)
 	}
-	if err := PutJSON(m.store, manifestName(id), manifest); err != nil {
+	if err := PutJSON(m.store, manifestName(manifest.Serial), manifest); err != nil {
 		return err
 	}
-	return m.swapIn(m.Root, pair)
+	err = withValue(m.DirectRoot, func(root *bpf.Root) error {
+		atomic.StoreUint64(&root.Serial, manifest.Serial)
+		return nil
+	})
+	return errors.Join(err, m.awaitPackets())
+}
+
+func (m *Maps) compile(pair *bpf.Generations, manifest *Manifest, earlier []*Generation, confirmWithin time.Duration) {
+	// Clocks are set last, as near to the swap as can be.
+	t := compiler.Takeover{Machine: machine(m.clock), Serial: 2 * manifest.Serial, At: m.clock.Now(), Earlier: earlier, Rows: map[string]uint16{}}
+	for _, row := range manifest.Rows {
+		t.Rows[row.Rule] = row.Index
+	}
+	if manifest.Fallback != nil {
+		manifest.Deadline = t.At + uint64(confirmWithin)
+		t.Deadline = manifest.Deadline
+	}
+	compiler.Compile(&pair.Current, manifest.Current, t)
+	if manifest.Fallback != nil {
+		t.Serial, t.At, t.Deadline = t.Serial+1, manifest.Deadline, 0
+		t.Earlier = append([]*Generation{manifest.Current}, earlier...)
+		compiler.Compile(&pair.Fallback, manifest.Fallback, t)
+	}
+}
+
+// awaitPackets returns once every packet that was being judged has its verdict.
+// The kernel waits for that whenever a map of maps changes.
+func (m *Maps) awaitPackets() error {
+	if m.clock.Simulated() {
+		return nil
+	}
+	return m.Chunks.Put(uint32(0), m.DirectFirstChunk)
 }
 
 // fallback returns a copy of the last confirmed generation, whose clocks are
 // to be set again. Before the first commit that is one that passes everything.
 func (d *Draft) fallback(m *Maps) (*Generation, error) {
 	if d.live == nil {
-		return newPlanner(m).plan(Setting{Policy: policy.New()})
+		g, _, err := compiler.Plan(Setting{Policy: policy.New()}, machine(m.clock), nil, nil)
+		return g, err
 	}
 	confirmed := *d.earlier[len(d.earlier)-1]
 	confirmed.Limits = slices.Clone(confirmed.Limits)

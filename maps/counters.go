@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/xdplimit/xdplimit/bpf"
+	"github.com/xdplimit/xdplimit/maps/compiler"
 	"github.com/xdplimit/xdplimit/policy"
 )
 
@@ -41,7 +42,7 @@ func (m *Maps) Cells(manifest *Manifest) ([]Cell, error) {
 }
 
 func appendCells(cells []Cell, row Row, sum *bpf.Row) []Cell {
-	first := uint8(bpf.RowReasons)
+	first := uint8(bpf.FirstRuleReason)
 	if row.Index == bpf.RowBeforeRules {
 		first = 0
 	}
@@ -115,6 +116,21 @@ type Pressure struct {
 	Newcomers uint64 `json:"newcomers_per_second"`
 	// AutomaticBans counts the bans that rules have made.
 	AutomaticBans uint64 `json:"automatic_bans"`
+	// CookiesBack counts the SYN cookies that their sources answered.
+	CookiesBack uint64 `json:"cookies_back"`
+	// Ranks counts the packets that met a shared bucket, by rank. Those that
+	// another limit refused before they were ranked are left out.
+	Ranks map[Rank]Outcomes `json:"ranks,omitempty"`
+}
+
+// Outcomes is what became of some packets. What is only observed counts as refused.
+type Outcomes struct {
+	Admitted uint64 `json:"admitted"`
+	Refused  uint64 `json:"refused"`
+}
+
+func (o Outcomes) plus(more bpf.Outcomes) Outcomes {
+	return Outcomes{o.Admitted + more.Admitted, o.Refused + more.Refused}
 }
 
 // newcomersFor is how long a CPU's last figure stands once packets stop.
@@ -124,9 +140,16 @@ const newcomersFor = 5 * time.Second
 func (m *Maps) Pressure() (p Pressure, err error) {
 	var cpus []bpf.CPU
 	err = m.Cpus.Lookup(uint32(0), &cpus)
+	p.Ranks = map[Rank]Outcomes{}
 	for _, cpu := range cpus {
 		p.SharedBuckets += cpu.SharedBuckets
 		p.AutomaticBans += cpu.Bans
+		p.CookiesBack += cpu.CookiesBack
+		for rank, outcomes := range cpu.Ranks {
+			if outcomes != (bpf.Outcomes{}) {
+				p.Ranks[rankNames[rank]] = p.Ranks[rankNames[rank]].plus(outcomes)
+			}
+		}
 		if m.clock.Now() < cpu.Now+uint64(newcomersFor) {
 			p.Newcomers += max(cpu.Newcomers, cpu.EarlierNewcomers)
 		}
@@ -134,15 +157,21 @@ func (m *Maps) Pressure() (p Pressure, err error) {
 	return p, err
 }
 
-// Overloaded returns the rule and capacity token buckets that refused a packet
-// within the last second.
+// Overloaded returns the shared token buckets that refused a packet within the
+// last second. A hold counts as capacity. Subnets do not count: one may be
+// overloaded while the service has room for everybody else.
 func (m *Maps) Overloaded(g *Generation) (ids []policy.LimitID, err error) {
-	for i, l := range allLimits(g.Policy) {
-		if !isRanked(l) || !isSingle(l) {
+	for i, l := range compiler.AllLimits(g.Policy) {
+		if !compiler.IsRanked(l) || l.Per == policy.PerSubnet {
 			continue
 		}
-		err := m.withTable(g.Tables[g.Limits[i].key()], func(words []uint64) error {
-			if at := atomic.LoadUint64(&words[bpf.RefusedAtWord]); at != 0 && m.clock.Now() < at+uint64(time.Second) {
+		table := g.Tables[compiler.LimitKey(g.Limits[i].ID)]
+		err := m.withTable(table, func(words []uint64) error {
+			refusals := words[bpf.RefusedAtWord:][:1]
+			if !compiler.IsSingle(l) {
+				refusals = words[table.Hashed*bpf.LineWords:]
+			}
+			if m.anyWithinASecond(refusals) {
 				ids = append(ids, g.Limits[i].ID)
 			}
 			return nil
@@ -151,5 +180,20 @@ func (m *Maps) Overloaded(g *Generation) (ids []policy.LimitID, err error) {
 			return nil, err
 		}
 	}
-	return ids, nil
+	holds, err := m.Holds()
+	capacity := policy.LimitID{Per: policy.PerHost, Unit: policy.Packets}
+	if slices.ContainsFunc(holds, func(h LiveHold) bool { return h.Overloaded }) && !slices.Contains(ids, capacity) {
+		ids = append(ids, capacity)
+	}
+	return ids, err
+}
+
+func (m *Maps) anyWithinASecond(times []uint64) bool {
+	now := m.clock.Now()
+	for i := range times {
+		if at := atomic.LoadUint64(&times[i]); at != 0 && now < at+uint64(time.Second) {
+			return true
+		}
+	}
+	return false
 }

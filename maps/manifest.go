@@ -7,39 +7,29 @@ import (
 	"time"
 
 	"github.com/xdplimit/xdplimit/bpf"
+	"github.com/xdplimit/xdplimit/maps/compiler"
 	"github.com/xdplimit/xdplimit/policy"
 )
 
-// Setting is what a generation is compiled from.
-type Setting struct {
-	Policy *policy.Policy  `json:"policy"`
-	Shed   policy.Priority `json:"shed,omitempty"`
-	Origin Origin          `json:"origin"`
+// The words of the compiler that users of this package need.
+type (
+	// Setting is what a generation is compiled from.
+	Setting = compiler.Setting
+	// Origin says where a policy was last taken from as a whole.
+	Origin = compiler.Origin
+	// Host is what was found out about the host.
+	Host = compiler.Host
+	// Generation is a setting with the tables and clocks that carry it out.
+	Generation = compiler.Generation
+)
 
-	// Draining keeps the queue's tickets valid, after the last leaky bucket has
-	// gone, for the packets that still wait.
-	Draining bool `json:"draining,omitempty"`
-}
+// Queues reports whether a policy makes packets wait.
+func Queues(p *policy.Policy) bool { return compiler.Queues(p) }
 
-// Origin says where a policy was last taken from as a whole.
-type Origin struct {
-	Kind string    `json:"kind"`           // "flags", "file" or "fleet"
-	Name string    `json:"name,omitempty"` // of the file or fleet
-	Hash string    `json:"hash"`           // of the policy as it was taken
-	Time time.Time `json:"time"`
-}
-
-// Generation is a setting with the tables and clocks that carry it out.
-type Generation struct {
-	Setting
-	Tables map[string]Table `json:"tables"` // by a key that says what the table holds
-	Limits []Limit          `json:"limits"` // capacity, then each rule's, as in struct generation
-}
-
-// Manifest describes what the root slot points to. It is stored, in JSON, under
-// the ID of that map, so swapping the slot commits both.
+// Manifest describes the generations in force. It is stored, in JSON, under
+// their serial number, so storing that number in the root commits both.
 type Manifest struct {
-	ID       uint32      `json:"-"`
+	Serial   uint64      `json:"-"`
 	Current  *Generation `json:"current"`
 	Fallback *Generation `json:"fallback,omitempty"` // in force from the deadline on
 	Deadline uint64      `json:"deadline,omitempty"`
@@ -63,7 +53,7 @@ const (
 // ErrNoPolicy means that nothing was ever committed.
 var ErrNoPolicy = errors.New("no policy has been committed")
 
-func manifestName(id uint32) string { return fmt.Sprint(manifestPrefix, id) }
+func manifestName(serial uint64) string { return fmt.Sprint(manifestPrefix, serial) }
 
 // Manifest returns the last commit. Callers must not change it.
 func (m *Maps) Manifest() (manifest *Manifest, err error) {
@@ -79,21 +69,22 @@ func (m *Maps) Manifest() (manifest *Manifest, err error) {
 }
 
 func (m *Maps) readManifest() (*Manifest, error) {
-	id, err := innerID(m.Root)
+	root, err := m.readRoot()
+	serial := root.Serial
 	switch {
 	case err != nil:
 		return nil, err
-	case id == 0:
+	case serial == 0:
 		return nil, ErrNoPolicy
-	case m.manifest != nil && m.manifest.ID == id:
+	case m.manifest != nil && m.manifest.Serial == serial:
 		return m.manifest, nil
 	}
-	manifest := &Manifest{ID: id}
-	if err := GetJSON(m.store, manifestName(id), manifest); err != nil {
+	manifest := &Manifest{Serial: serial}
+	if err := GetJSON(m.store, manifestName(serial), manifest); err != nil {
 		return nil, err
 	}
 	if manifest.Current == nil {
-		return nil, fmt.Errorf("%s holds no policy", manifestName(id))
+		return nil, fmt.Errorf("%s holds no policy", manifestName(serial))
 	}
 	for _, g := range manifest.generations() {
 		if err := g.Policy.FetchListsFrom(m.fetchList); err != nil {

@@ -8,6 +8,8 @@ package maps
 import (
 	"errors"
 	"fmt"
+	"math/rand/v2"
+	"reflect"
 	"sync"
 	"sync/atomic"
 
@@ -23,8 +25,6 @@ type Maps struct {
 	clock Clock
 	spec  *ebpf.CollectionSpec
 
-	pinning sync.Mutex // tables are installed in parallel, but pinned one at a time
-
 	mu          sync.Mutex
 	manifest    *Manifest // the last one read
 	sharesSwept atomic.Uint64
@@ -38,8 +38,16 @@ func Create(store Store, clock Clock) (*Maps, error) {
 	if err != nil {
 		return nil, err
 	}
+	spec.Maps["direct_connection_sets"].ValueSize = connectionBytes(clock)
 	if err := spec.LoadAndAssign(&m.Maps, nil); err != nil {
 		return nil, fmt.Errorf("create maps: %w", err)
+	}
+	root := bpf.Root{Secret: rand.Uint64(), Created: clock.Now()} // ChaCha8, seeded by the kernel
+	if clock.Simulated() {
+		root.Secret = bpf.Mix(1)
+	}
+	if err := errors.Join(m.DirectRoot.Put(uint32(0), &root), m.Chunks.Put(uint32(0), m.DirectFirstChunk)); err != nil {
+		return nil, errors.Join(err, m.Close())
 	}
 	for name, field := range m.fields() {
 		if err := store.Put(name, *field); err != nil {
@@ -61,12 +69,18 @@ func Open(store Store, clock Clock) (*Maps, error) {
 	return m, nil
 }
 
+// fields returns where each map is kept, by its name in the object.
 func (m *Maps) fields() map[string]**ebpf.Map {
-	return map[string]**ebpf.Map{
-		"ban_filter": &m.BanFilter, "bans": &m.Bans, "budgets": &m.Budgets, "counters": &m.Counters, "cpus": &m.Cpus,
-		"generic_interfaces": &m.GenericInterfaces, "leases": &m.Leases, "rings": &m.Rings,
-		"root": &m.Root, "shares": &m.Shares, "tables": &m.Tables,
+	named := map[string]**ebpf.Map{}
+	for field, value := range reflect.ValueOf(&m.Maps).Elem().Fields() {
+		named[field.Tag.Get("ebpf")] = value.Addr().Interface().(**ebpf.Map)
 	}
+	return named
+}
+
+func (m *Maps) readRoot() (root bpf.Root, err error) {
+	err = m.DirectRoot.Lookup(uint32(0), &root)
+	return root, err
 }
 
 // ByName returns the maps under their names in the object, for loading programs.
@@ -81,13 +95,13 @@ func (m *Maps) ByName() map[string]*ebpf.Map {
 // Replaced reports whether the store no longer holds these maps, as after a
 // detach.
 func (m *Maps) Replaced() bool {
-	stored, err := m.store.Get("root")
+	stored, err := m.store.Get("direct_root")
 	if err != nil {
 		return true
 	}
 	defer stored.Close()
 	theirs, errTheirs := idOf(stored)
-	ours, errOurs := idOf(m.Root)
+	ours, errOurs := idOf(m.DirectRoot)
 	return errTheirs != nil || errOurs != nil || theirs != ours
 }
 
@@ -133,16 +147,6 @@ func innerID(outer *ebpf.Map) (uint32, error) {
 		return 0, err
 	}
 	return id, nil
-}
-
-// swapIn fills an outer map's only slot, and returns once no packet is judged
-// by what was there, not even on a CPU's shortcut, which lasts a jiffy.
-func (m *Maps) swapIn(outer, inner *ebpf.Map) error {
-	if err := outer.Put(uint32(0), inner); err != nil || m.clock.Simulated() {
-		return err
-	}
-	awaitJiffy()
-	return nil
 }
 
 // clearSlot returns once no packet can still be using the slot's map.

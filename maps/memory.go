@@ -1,15 +1,18 @@
 package maps
 
 import (
+	"cmp"
 	"fmt"
+	"io/fs"
 	"os"
 	"slices"
-	"strings"
-	"unsafe"
 
 	"github.com/cilium/ebpf"
+	"github.com/prometheus/procfs"
+	"golang.org/x/sys/unix"
 
 	"github.com/xdplimit/xdplimit/bpf"
+	"github.com/xdplimit/xdplimit/maps/compiler"
 	"github.com/xdplimit/xdplimit/policy"
 )
 
@@ -18,11 +21,15 @@ const mebibyte = 1 << 20
 // Memory returns about how many bytes of kernel memory a limiter with this
 // policy takes. It refuses a policy that Commit would for its size.
 func Memory(p *policy.Policy) (uint64, error) {
-	planner := newPlanner(nil)
-	if _, err := planner.plan(Setting{Policy: p}); err != nil {
+	_, tables, err := compiler.Plan(Setting{Policy: p}, machine(SystemClock{}), nil, nil)
+	if err != nil {
 		return 0, err
 	}
-	total := fixedMemory() + tableMemory(planner.created)
+	total, err := fixedMemory()
+	if err != nil {
+		return 0, err
+	}
+	total += tableMemory(tables)
 	counted := map[string]bool{}
 	for _, part := range slices.Concat(p.Lists()...) {
 		if counted[part.Addresses.Digest] {
@@ -35,23 +42,33 @@ func Memory(p *policy.Policy) (uint64, error) {
 		counted[part.Addresses.Digest] = true
 		total += uint64(len(packed))
 	}
-	return total, checkMemory(planner.created)
+	return total, checkMemory(tables)
 }
 
-func fixedMemory() uint64 {
-	const hashBucket, programs = 16, mebibyte / 4
-	return uint64(2*unsafe.Sizeof(bpf.Generation{})) + bpf.TableSlots*8 + bpf.MaxShares*hashBucket + programs +
-		uint64(ebpf.MustPossibleCPU())*bpf.Rows*uint64(unsafe.Sizeof(bpf.Row{}))
-}
-
-func tableMemory(tables []newTable) (total uint64) {
-	for _, t := range tables {
-		total += t.bytes()
+// fixedMemory is what the programs take, and the maps that every policy has.
+func fixedMemory() (uint64, error) {
+	const slotBytes, hashBucketBytes, programBytes = 8, 16, mebibyte / 4
+	spec, err := bpf.Spec()
+	if err != nil {
+		return 0, err
 	}
-	return total
+	total := uint64(programBytes + connectionBytes(SystemClock{}))
+	for _, m := range spec.Maps {
+		each := map[ebpf.MapType]int{
+			ebpf.Array: int(m.ValueSize), ebpf.PerCPUArray: int(m.ValueSize) * ebpf.MustPossibleCPU(),
+			ebpf.ArrayOfMaps: slotBytes, ebpf.Hash: hashBucketBytes,
+		}[m.Type]
+		total += uint64(each) * uint64(m.MaxEntries)
+	}
+	return total, nil
 }
 
-func checkMemory(tables []newTable) error {
+// tableMemory counts whole chunks, each with a page for the kernel's header.
+func tableMemory(tables []compiler.NewTable) uint64 {
+	return uint64(len(chunksOf(tables)) * (chunkBytes + os.Getpagesize()))
+}
+
+func checkMemory(tables []compiler.NewTable) error {
 	needed := tableMemory(tables)
 	if needed == 0 {
 		return nil
@@ -65,14 +82,19 @@ func checkMemory(tables []newTable) error {
 }
 
 func availableMemory() (uint64, error) {
-	text, err := os.ReadFile("/proc/meminfo")
+	proc, err := procfs.NewDefaultFS()
 	if err != nil {
 		return 0, err
 	}
-	_, rest, _ := strings.Cut(string(text), "MemAvailable:")
-	var kibibytes uint64
-	if _, err := fmt.Sscan(rest, &kibibytes); err != nil {
-		return 0, fmt.Errorf("read MemAvailable in /proc/meminfo: %w", err)
+	info, err := proc.Meminfo()
+	if err != nil || info.MemAvailableBytes == nil {
+		return 0, fmt.Errorf("read the available memory: %w", cmp.Or(err, fs.ErrNotExist))
 	}
-	return kibibytes << 10, nil
+	return *info.MemAvailableBytes, nil
+}
+
+func totalMemory() uint64 {
+	var host unix.Sysinfo_t
+	_ = unix.Sysinfo(&host) // fails only on a bad pointer
+	return host.Totalram * uint64(host.Unit)
 }

@@ -4,17 +4,13 @@ import (
 	"math/bits"
 	"os"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/xdplimit/xdplimit/bpf"
 )
 
 // tickets returns how many packets may wait at once, a power of two. Each pins
 // about a page, and a flood must not take more than an eighth of the memory.
 func tickets() uint32 {
-	var host unix.Sysinfo_t
-	_ = unix.Sysinfo(&host) // fails only on a bad pointer
-	pages := host.Totalram * uint64(host.Unit) / uint64(os.Getpagesize())
+	pages := totalMemory() / uint64(os.Getpagesize())
 	return 1 << min(bits.Len64(pages/8)-1, bpf.TicketIndexBits)
 }
 

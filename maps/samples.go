@@ -179,25 +179,15 @@ func (w *Watcher) steer() {
 }
 
 func decodeSample(record []byte, rules map[uint16]string, unixOffset uint64) Sample {
-	raw := &view[bpf.Sample](record)[0]
+	raw := &bpf.View[bpf.Sample](record)[0]
 	s := Sample{
 		Time: time.Unix(0, int64(raw.Time+unixOffset)), Weight: int(raw.Weight), Length: int(raw.Length),
-		Rule: rules[raw.Row], Reason: reasons[raw.Reason], Rank: rankOfSample(raw),
+		Rule: rules[raw.Row], Reason: reasons[raw.Reason], Rank: rankOf(raw.Tier),
 		Drop: raw.Fate == bpf.FateDrop, Observed: raw.Fate == bpf.FateObserve,
 		Frame: bytes.Clone(record[unsafe.Sizeof(*raw):][:raw.FrameBytes]),
 	}
 	s.Flow = frame.Parse(s.Frame, s.Length)
 	return s
-}
-
-func rankOfSample(raw *bpf.Sample) string {
-	switch {
-	case raw.Row == bpf.RowBeforeRules:
-		return ""
-	case raw.Tier >= bpf.TierAdmin:
-		return "admin"
-	}
-	return rankNames[raw.Tier%bpf.Ranks]
 }
 
 // Close turns this watcher's sampling off.

@@ -9,11 +9,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/xdplimit/xdplimit/bpf"
+	"github.com/xdplimit/xdplimit/maps/compiler"
 	"github.com/xdplimit/xdplimit/policy"
 )
-
-// maxMultiple is the most by which a share multiplies a packet's cost.
-const maxMultiple = 1 << 14
 
 const shareSweepEvery = 5 * time.Second
 
@@ -27,8 +25,8 @@ type Share struct {
 }
 
 func multiplier(fraction float64) uint32 {
-	if !(fraction > 1.0/maxMultiple) {
-		return maxMultiple * bpf.WholeShare
+	if !(fraction > 1.0/compiler.MaxMultiple) {
+		return compiler.MaxMultiple * bpf.WholeShare
 	}
 	return uint32(bpf.WholeShare / min(fraction, 1))
 }
@@ -41,13 +39,13 @@ func (m *Maps) SetShares(g *Generation, shares []Share) error {
 		return err
 	}
 	for _, s := range shares {
-		table, ok := g.Tables[(&Limit{ID: s.Limit}).key()]
+		table, ok := g.Tables[compiler.LimitKey(s.Limit)]
 		if !ok {
 			continue
 		}
 		key := bpf.ShareKey{Limit: table.ID}
 		if s.Source.IsValid() {
-			key.Source, key.IPv6 = toAddress(s.Source.Masked().Addr()), uint32(flag(1, s.Source.Addr().Is6()))
+			key.Source, key.IPv6 = bpf.AddressOf(s.Source.Masked().Addr()), bpf.Flag[uint32](1, s.Source.Addr().Is6())
 		}
 		share := bpf.Share{Until: now + uint64(s.For), Multiplier: multiplier(s.Fraction), MultiplierAfter: multiplier(s.Then)}
 		if err := m.Shares.Put(&key, &share); err != nil && !errors.Is(err, unix.E2BIG) {
@@ -66,12 +64,12 @@ type LiveShare struct {
 
 // LiveShares reads them as cost_in_fleet of shares.h does.
 func (m *Maps) LiveShares(g *Generation) (shares []LiveShare, err error) {
-	for i, l := range allLimits(g.Policy) {
-		if !l.Fleet || !isSingle(l) {
+	for i, l := range compiler.AllLimits(g.Policy) {
+		if !l.Fleet || !compiler.IsSingle(l) {
 			continue
 		}
 		share := bpf.Share{MultiplierAfter: bpf.WholeShare}
-		err := m.Shares.Lookup(&bpf.ShareKey{Limit: g.Tables[g.Limits[i].key()].ID}, &share)
+		err := m.Shares.Lookup(&bpf.ShareKey{Limit: g.Tables[compiler.LimitKey(g.Limits[i].ID)].ID}, &share)
 		if err != nil && !errors.Is(err, ebpf.ErrKeyNotExist) {
 			return nil, err
 		}

@@ -17,28 +17,30 @@ func (m *Maps) sweep() error {
 	} else if !errors.Is(err, ErrNoPolicy) {
 		return err
 	}
-	tables, err := m.store.Names(tablePrefix)
+	pinned, err := m.store.Names(chunkPrefix)
 	var group errgroup.Group
 	group.SetLimit(slotChangesAtOnce)
-	for _, name := range tables {
-		var slot uint32
-		if _, err := fmt.Sscanf(name, tablePrefix+"%d", &slot); err == nil && !keep[name] {
-			group.Go(func() error { return clearSlot(m.Tables, slot) })
+	for _, name := range pinned {
+		var number uint32
+		if _, err := fmt.Sscanf(name, chunkPrefix+"%d", &number); err == nil && !keep[name] {
+			group.Go(func() error { return clearSlot(m.Chunks, number) })
 		}
 	}
 	if err := errors.Join(err, group.Wait()); err != nil {
 		return err
 	}
-	return errors.Join(RemoveAll(m.store, tablePrefix, keep), RemoveAll(m.store, listPrefix, keep),
+	return errors.Join(RemoveAll(m.store, chunkPrefix, keep), RemoveAll(m.store, listPrefix, keep),
 		RemoveAll(m.store, manifestPrefix, keep))
 }
 
 // names returns what a manifest needs of the store.
 func (m *Manifest) names() map[string]bool {
-	names := map[string]bool{manifestName(m.ID): true}
+	names := map[string]bool{manifestName(m.Serial): true}
 	for _, g := range m.generations() {
 		for _, t := range g.Tables {
-			names[tableName(t.Slot)] = true
+			for number, last := t.Chunks(); number <= last; number++ {
+				names[chunkName(number)] = true
+			}
 		}
 		for _, part := range slices.Concat(g.Policy.Lists()...) {
 			names[listPrefix+part.Addresses.Digest] = true

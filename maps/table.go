@@ -3,90 +3,139 @@ package maps
 import (
 	"errors"
 	"fmt"
-	"os"
+	"slices"
 	"unsafe"
 
 	"github.com/cilium/ebpf"
+	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
 	"github.com/xdplimit/xdplimit/bpf"
+	"github.com/xdplimit/xdplimit/maps/compiler"
 )
 
 const (
-	tablePrefix = "table_"
+	chunkPrefix = "chunk_"
 	lineBytes   = bpf.LineWords * 8
+	chunkBytes  = bpf.ChunkLines * lineBytes
+
+	// Each change to a slot waits some 15 ms for packets to finish. Changes made
+	// together share the wait.
+	slotChangesAtOnce = 256
 )
 
-// Table is one of the arrays of table.h.
-type Table struct {
-	Shape  string         `json:"shape,omitempty"` // all that must stay the same for its contents to keep their meaning
-	Slot   uint32         `json:"slot"`
-	Lines  uint32         `json:"lines"`
-	Hashed uint32         `json:"hashed,omitempty"` // how many of them, from the first, a hash picks from
-	Seed   uint64         `json:"seed,omitempty"`
-	ID     uint32         `json:"id,omitempty"`    // random, unlike the slot, which is reused
-	Index  *bpf.ListIndex `json:"index,omitempty"` // of a list table
+func chunkName(number uint32) string { return fmt.Sprint(chunkPrefix, number) }
+
+// withBytes maps a direct map's value into memory for the length of a call. The
+// program may be using it, so a word that it writes takes atomic operations.
+func withBytes(m *ebpf.Map, use func(value []byte) error) error {
+	memory, err := unix.Mmap(m.FD(), 0, int(m.ValueSize()), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
+	if err != nil {
+		return fmt.Errorf("map %s into memory: %w", m, err)
+	}
+	return errors.Join(use(memory), unix.Munmap(memory))
 }
 
-func (t Table) hashed() bpf.HashedTable {
-	return bpf.HashedTable{Seed: t.Seed, Slot: t.Slot, Lines: t.Hashed}
+func withValue[T any](m *ebpf.Map, use func(*T) error) error {
+	return withBytes(m, func(value []byte) error { return use(&bpf.View[T](value)[0]) })
 }
 
-func (t Table) bytes() uint64 {
-	page := uint64(os.Getpagesize())
-	return (uint64(t.Lines)*lineBytes+page-1)/page*page + page // and a page for the kernel's header
-}
-
-func tableName(slot uint32) string { return fmt.Sprint(tablePrefix, slot) }
-
-func linesFor(words int) uint32 { return uint32((words + bpf.LineWords - 1) / bpf.LineWords) }
-
-// withWords maps a table into memory for the length of a call. The program may
-// be using the words, so those of a live table take atomic operations.
-func withWords(table *ebpf.Map, use func(words []uint64) error) error {
-	size := int(table.MaxEntries()) * lineBytes
-	memory, err := unix.Mmap(table.FD(), 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
+// withTable is withBytes for a table. Its chunks are mapped side by side.
+func (m *Maps) withTable(t compiler.Table, use func(words []uint64) error) (err error) {
+	if t.Lines == 0 {
+		return use(nil)
+	}
+	first, last := t.Chunks()
+	memory, err := unix.Mmap(-1, 0, int(last-first+1)*chunkBytes, unix.PROT_NONE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
 	if err != nil {
 		return fmt.Errorf("map a table into memory: %w", err)
 	}
-	return errors.Join(use(view[uint64](memory)), unix.Munmap(memory))
-}
-
-func (m *Maps) withTable(t Table, use func(words []uint64) error) error {
-	table, err := m.store.Get(tableName(t.Slot))
-	if err != nil {
-		return err
-	}
-	defer table.Close()
-	return withWords(table, use)
-}
-
-// view reads memory as C would: as an array of another type.
-func view[To, From any](memory []From) []To {
-	var to To
-	var from From
-	count := uintptr(len(memory)) * unsafe.Sizeof(from) / unsafe.Sizeof(to)
-	return unsafe.Slice((*To)(unsafe.Pointer(unsafe.SliceData(memory))), count)
-}
-
-// install creates a table and puts it in its slot, where no generation looks yet.
-func (m *Maps) install(t newTable) error {
-	table, err := m.newInner("tables", t.Lines)
-	if err != nil {
-		return err
-	}
-	defer table.Close()
-	if t.fill != nil {
-		if err := withWords(table, t.fill); err != nil {
+	defer func() { err = errors.Join(err, unix.Munmap(memory)) }()
+	for number := first; number <= last; number++ {
+		if err := m.mapChunk(number, &memory[int(number-first)*chunkBytes]); err != nil {
 			return err
 		}
 	}
-	// The pin comes first and goes last, so the pins tell which slots are in use.
-	m.pinning.Lock()
-	err = m.store.Put(tableName(t.Slot), table)
-	m.pinning.Unlock()
-	if err != nil {
-		return err
+	return use(bpf.View[uint64](memory[t.First%bpf.ChunkLines*lineBytes:][:int(t.Lines)*lineBytes]))
+}
+
+func (m *Maps) mapChunk(number uint32, at *byte) (err error) {
+	chunk := m.DirectFirstChunk
+	if number > 0 {
+		if chunk, err = m.store.Get(chunkName(number)); err != nil {
+			return err
+		}
+		defer chunk.Close()
 	}
-	return m.Tables.Put(t.Slot, table)
+	_, err = unix.MmapPtr(chunk.FD(), 0, unsafe.Pointer(at), chunkBytes, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED|unix.MAP_FIXED)
+	return err
+}
+
+// chunksOf returns the chunks that the tables lie in, but for the first, which is always there.
+func chunksOf(tables []compiler.NewTable) (numbers []uint32) {
+	for _, t := range tables {
+		for number, last := t.Chunks(); number <= last; number++ {
+			if number > 0 {
+				numbers = append(numbers, number)
+			}
+		}
+	}
+	slices.Sort(numbers)
+	return slices.Compact(numbers)
+}
+
+// install makes tables, where no generation looks yet.
+func (m *Maps) install(tables []compiler.NewTable) error {
+	var group errgroup.Group
+	group.SetLimit(slotChangesAtOnce)
+	for _, number := range chunksOf(tables) {
+		chunk, err := m.pinChunk(number)
+		if err != nil {
+			return errors.Join(err, group.Wait())
+		}
+		group.Go(func() error { return errors.Join(m.fillSlot(number, chunk), chunk.Close()) })
+	}
+	for _, t := range tables {
+		if err := m.fill(t); err != nil {
+			return errors.Join(err, group.Wait())
+		}
+	}
+	return group.Wait()
+}
+
+// pinChunk makes a chunk unless it exists. The pin comes before the slot and goes
+// after it, so the pins tell which slots may be in use.
+func (m *Maps) pinChunk(number uint32) (*ebpf.Map, error) {
+	if chunk, err := m.store.Get(chunkName(number)); err == nil {
+		return chunk, nil
+	}
+	chunk, err := m.newInner("chunks", 1)
+	if err != nil {
+		return nil, err
+	}
+	if err := m.store.Put(chunkName(number), chunk); err != nil {
+		return nil, errors.Join(err, chunk.Close())
+	}
+	return chunk, nil
+}
+
+func (m *Maps) fillSlot(number uint32, chunk *ebpf.Map) error {
+	var held uint32
+	if id, err := idOf(chunk); err == nil && m.Chunks.Lookup(number, &held) == nil && held == id {
+		return nil
+	}
+	return m.Chunks.Put(number, chunk)
+}
+
+func (m *Maps) fill(t compiler.NewTable) error {
+	return m.withTable(t.Table, func(words []uint64) error {
+		clear(words) // an earlier table may have lain here
+		if t.Fill == nil {
+			return nil
+		}
+		return m.withTable(t.From, func(from []uint64) error {
+			t.Fill(words, from, m.clock.Now())
+			return nil
+		})
+	})
 }

@@ -19,7 +19,7 @@ type Trial struct {
 }
 
 const (
-	trialBytes     = 32
+	trialBytes     = 24
 	ethernetHeader = 14
 	// The parser looks further than the first of these only past IPv6 extension
 	// headers, which the second holds at their largest. The first fits one page.
@@ -27,7 +27,11 @@ const (
 	largestFrame = 17 << 10
 )
 
-const xdpDrop = 1 // enum xdp_action
+// From enum xdp_action.
+const (
+	xdpPass = 2
+	xdpSend = 3
+)
 
 // encode returns the frame behind its metadata, and that metadata, to which the verdict comes back.
 func (t Trial) encode(replayed bool) ([]byte, *bpf.Trial) {
@@ -36,11 +40,11 @@ func (t Trial) encode(replayed bool) ([]byte, *bpf.Trial) {
 		kept = usualFrame
 	}
 	size := trialBytes + max(kept, ethernetHeader)
-	data := view[byte](make([]uint64, (size+7)/8))[:size] // aligned for the metadata
+	data := bpf.View[byte](make([]uint64, (size+7)/8))[:size] // aligned for the metadata
 	copy(data[trialBytes:], t.Frame)
-	trial := &view[bpf.Trial](data)[0]
-	*trial = bpf.Trial{Now: t.At, Length: uint32(t.Length), Magic: bpf.TrialMagic}
-	trial.Flags = uint16(flag(bpf.IsDry, t.Dry) | flag(bpf.IsReplayed, replayed))
+	trial := &bpf.View[bpf.Trial](data)[0]
+	*trial = bpf.Trial{Time: t.At, Length: uint32(t.Length), Magic: bpf.TrialMagic}
+	trial.Flags = bpf.Flag[uint8](bpf.IsDry, t.Dry) | bpf.Flag[uint8](bpf.IsReplayed, replayed)
 	return data, trial
 }
 
@@ -56,7 +60,10 @@ func (m *Maps) Try(program *ebpf.Program, manifest *Manifest, t Trial) (Verdict,
 	if manifest.Fallback != nil && t.At >= manifest.Deadline {
 		g = manifest.Fallback
 	}
-	verdict := g.verdict(trial.Verdict, manifest)
-	verdict.Drop = action == xdpDrop
+	verdict := verdictOf(trial, g, manifest)
+	verdict.Drop = action != xdpPass
+	if action == xdpSend {
+		verdict.Answer = data[trialBytes:]
+	}
 	return verdict, nil
 }

@@ -12,38 +12,73 @@ type Reason string
 
 // The reasons, in the order of decisions.
 const (
-	NotIP     Reason = "not-ip"
-	Allow     Reason = "allow"
-	Malformed Reason = "malformed"
-	Control   Reason = "control"
-	Deny      Reason = "deny"
-	Reply     Reason = "reply"
-	Banned    Reason = "ban"
-	Action    Reason = "action"
-	Shed      Reason = "shed"
-	Source    Reason = "source"
-	Subnet    Reason = "subnet"
-	Rule      Reason = "rule"
-	Capacity  Reason = "capacity"
-	Within    Reason = "within"
+	NotIP       Reason = "not-ip"
+	Allow       Reason = "allow"
+	Malformed   Reason = "malformed"
+	Control     Reason = "control"
+	Deny        Reason = "deny"
+	Banned      Reason = "ban"
+	Reply       Reason = "reply"
+	Action      Reason = "action"
+	Shed        Reason = "shed"
+	Fragment    Reason = "fragment"
+	Source      Reason = "source"
+	Subnet      Reason = "subnet"
+	Destination Reason = "destination"
+	Rule        Reason = "rule"
+	Capacity    Reason = "capacity"
+	Cookie      Reason = "cookie"
+	Within      Reason = "within"
 )
 
 // Reasons lists them in that order.
 var Reasons = []Reason{
-	NotIP, Allow, Malformed, Control, Deny, Reply, Banned,
-	Action, Shed, Source, Subnet, Rule, Capacity, Within,
+	NotIP, Allow, Malformed, Control, Deny, Banned, Reply,
+	Action, Shed, Fragment, Source, Subnet, Destination, Rule, Capacity, Cookie, Within,
 }
 
-var reasons = [...]Reason{
+var reasons = [bpf.FirstRuleReason + bpf.RowReasons]Reason{
 	bpf.ReasonNotIP: NotIP, bpf.ReasonAllow: Allow, bpf.ReasonMalformed: Malformed, bpf.ReasonControl: Control,
 	bpf.ReasonDeny: Deny, bpf.ReasonReply: Reply, bpf.ReasonBan: Banned, bpf.ReasonRuleBan: Banned,
-	bpf.ReasonAction: Action, bpf.ReasonShed: Shed, bpf.ReasonSource: Source, bpf.ReasonSubnet: Subnet,
-	bpf.ReasonRule: Rule, bpf.ReasonCapacity: Capacity, bpf.ReasonWithin: Within,
+	bpf.ReasonAction: Action, bpf.ReasonShed: Shed, bpf.ReasonFragment: Fragment, bpf.ReasonSource: Source,
+	bpf.ReasonSubnet: Subnet, bpf.ReasonDestination: Destination, bpf.ReasonRule: Rule, bpf.ReasonCapacity: Capacity,
+	bpf.ReasonCookie: Cookie, bpf.ReasonWithin: Within,
 }
 
 // Drops reports whether the reason is one for dropping.
 func (r Reason) Drops() bool {
 	return r != NotIP && r != Allow && r != Control && r != Reply && r != Within
+}
+
+// Rank says who goes first in a shared bucket, within a priority.
+type Rank = string
+
+// The ranks. A packet within the budget for admin ports has the rank Admin, whatever its source.
+const (
+	Suspect     Rank = "suspect"
+	Stranger    Rank = "stranger"
+	Returning   Rank = "returning"
+	Known       Rank = "known"
+	Established Rank = "established"
+	Admin       Rank = "admin"
+)
+
+// Ranks lists those of sources, from the first served to the last.
+var Ranks = []Rank{Established, Known, Returning, Stranger, Suspect}
+
+var rankNames = [bpf.Ranks]Rank{
+	bpf.RankSuspect: Suspect, bpf.RankStranger: Stranger, bpf.RankReturning: Returning,
+	bpf.RankKnown: Known, bpf.RankEstablished: Established,
+}
+
+func rankOf(tier uint8) Rank {
+	switch {
+	case tier >= bpf.NoTier:
+		return ""
+	case tier >= bpf.TierAdminStranger:
+		return Admin
+	}
+	return rankNames[tier%bpf.Ranks]
 }
 
 // Verdict is what the program decided about a packet.
@@ -53,28 +88,21 @@ type Verdict struct {
 	Reason   Reason
 	Rule     string          // empty if it met none
 	Limit    *policy.LimitID // the one that refused it, if any
-	Rank     string          // "stranger", "returning", "known", "established" or "admin"; empty if no bucket is shared
+	Rank     Rank            // empty if no shared bucket had a say
 	Delay    time.Duration   // in a leaky bucket's queue
+	Answer   []byte          // the frame that was sent back, with a SYN cookie
 }
 
-var rankNames = [...]string{
-	bpf.RankStranger: "stranger", bpf.RankReturning: "returning", bpf.RankKnown: "known", bpf.RankEstablished: "established",
-}
-
-func (g *Generation) verdict(raw bpf.Verdict, manifest *Manifest) Verdict {
-	v := Verdict{Observed: raw.Fate == bpf.FateObserve, Reason: reasons[raw.Reason], Rule: manifest.RuleOf(raw.Row)}
+func verdictOf(trial *bpf.Trial, g *Generation, manifest *Manifest) Verdict {
+	raw := trial.Verdict
+	v := Verdict{
+		Observed: raw.Fate == bpf.FateObserve, Reason: reasons[raw.Reason], Rule: manifest.RuleOf(raw.Row), Rank: rankOf(trial.Tier),
+	}
 	if raw.Limit != 0 && int(raw.Limit) <= len(g.Limits) {
 		v.Limit = &g.Limits[raw.Limit-1].ID
 	}
-	if raw.Queued != 0 {
-		v.Delay = time.Duration(raw.Delay)
-	}
-	switch {
-	case g.Tables[ranksKey].Slot == bpf.NoTable || raw.Row == bpf.RowBeforeRules:
-	case raw.Tier >= bpf.TierAdmin:
-		v.Rank = "admin"
-	default:
-		v.Rank = rankNames[raw.Tier%bpf.Ranks]
+	if raw.Fate != bpf.FateDrop {
+		v.Delay = time.Duration(trial.Time)
 	}
 	return v
 }

@@ -9,7 +9,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/xdplimit/xdplimit/bpf"
 	"github.com/xdplimit/xdplimit/internal/lab"
 	"github.com/xdplimit/xdplimit/internal/testbed"
 	"github.com/xdplimit/xdplimit/loader"
@@ -93,9 +92,6 @@ func TestStartUpgradesButNeverUndoesAnUpgrade(t *testing.T) {
 	if programID(t, host) != upgraded {
 		t.Error("the running agent replaced a program of another version")
 	}
-
-	poseAs(t, host, loader.Build{Object: bpf.Digest(), ConntrackSeen: false})
-	testbed.Eventually(t, "a program that knows conntrack", func() bool { return programID(t, host) != upgraded })
 }
 
 func TestRecreatedInterfaceIsAttachedAgain(t *testing.T) {

@@ -95,7 +95,7 @@ func goName(c string) string {
 	var name strings.Builder
 	for word := range strings.SplitSeq(strings.ToLower(c), "_") {
 		switch {
-		case slices.Contains([]string{"cpu", "dhcp", "dhcp6", "icmp", "id", "ip", "syn"}, word):
+		case slices.Contains([]string{"cpu", "dhcp", "dhcp6", "icmp", "id", "ip", "syn", "tcp", "ttl"}, word):
 			name.WriteString(strings.ToUpper(word))
 		case strings.HasPrefix(word, "ipv"):
 			name.WriteString("IP" + word[2:])

@@ -1,7 +1,8 @@
-package maps
+package compiler
 
 import (
 	"cmp"
+	"crypto/sha256"
 	"fmt"
 	"slices"
 
@@ -39,10 +40,10 @@ func (p *planner) planLists() error {
 		sources.add(rule.From, mark)
 		destinations.add(rule.To, mark)
 	}
-	if err := p.planList(sourcesKey, sources); err != nil {
+	if err := p.planList(SourcesKey, sources); err != nil {
 		return err
 	}
-	return p.planList(destinationsKey, destinations)
+	return p.planList(DestinationsKey, destinations)
 }
 
 func (p *planner) planList(key string, ms members) error {
@@ -59,11 +60,17 @@ func (p *planner) planList(key string, ms members) error {
 		return err
 	}
 	index, lines := merged.layOut()
-	p.create(key, Table{Shape: shape, Lines: lines, Index: &index}, func(words []uint64) error {
-		merged.write(words, index)
-		return nil
+	p.create(key, NewTable{
+		Table: Table{Shape: shape, Lines: lines, Index: &index},
+		Fill:  func(words, _ []uint64, _ uint64) { merged.write(words, index) },
 	})
 	return nil
+}
+
+func fingerprint(value any) string {
+	hash := sha256.New()
+	fmt.Fprint(hash, value)
+	return fmt.Sprintf("%.16x", hash.Sum(nil))
 }
 
 func (t Table) listIndex() bpf.ListIndex {
@@ -71,7 +78,7 @@ func (t Table) listIndex() bpf.ListIndex {
 		return bpf.ListIndex{}
 	}
 	index := *t.Index
-	index.Slot = t.Slot
+	index.Table = t.First
 	return index
 }
 
@@ -103,9 +110,9 @@ func (ms members) merge() (*mergedLists, error) {
 			if entry.From().Is4() {
 				edges = &ipv4
 			}
-			*edges = append(*edges, edge{toAddress(entry.From()), int32(i), +1})
+			*edges = append(*edges, edge{bpf.AddressOf(entry.From()), int32(i), +1})
 			if after := entry.To().Next(); after.IsValid() {
-				*edges = append(*edges, edge{toAddress(after), int32(i), -1})
+				*edges = append(*edges, edge{bpf.AddressOf(after), int32(i), -1})
 			}
 		})
 		if err != nil {

@@ -1,4 +1,4 @@
-package maps
+package compiler
 
 import (
 	"iter"
@@ -85,7 +85,7 @@ func (merged *mergedLists) layOut() (index bpf.ListIndex, lines uint32) {
 	if merged.ipv4 != nil {
 		addresses, subnets := countIPv4Keys(merged.ipv4)
 		index.IPv4FilterBits = filterBits(max(addresses, min(addresses+subnets, maxSubnetKeys)))
-		index.IPv4HasSubnets = uint32(flag(1, subnets > 0))
+		index.IPv4HasSubnets = bpf.Flag[uint32](1, subnets > 0)
 		place(bpf.ListFilters << index.IPv4FilterBits)
 		index.IPv4Directory = place(1 << index.IPv4FilterBits)
 		index.IPv4Bounds = place(len(merged.ipv4))
@@ -110,7 +110,7 @@ func (merged *mergedLists) write(words []uint64, index bpf.ListIndex) {
 	}
 	writeIPv6(words, index, merged.ipv6)
 	for i, listing := range merged.listings {
-		view[bpf.Listing](words[int(index.Listings)+i*bpf.LineWords:])[0] = listing
+		bpf.View[bpf.Listing](words[int(index.Listings)+i*bpf.LineWords:])[0] = listing
 	}
 }
 
@@ -118,7 +118,7 @@ func writeIPv4(words []uint64, index bpf.ListIndex, bounds []bound) {
 	shift := 64 - index.IPv4FilterBits
 	add := func(address, key uint64) {
 		for filter := range uint64(bpf.ListFilters) {
-			key = mix(key)
+			key = bpf.Mix(key)
 			words[filter<<index.IPv4FilterBits+address>>shift] |= keyBits(key)
 		}
 	}
@@ -154,18 +154,11 @@ func writeIPv6(words []uint64, index bpf.ListIndex, bounds []bound) {
 	for level, prefix := range ipv6Cells(bounds) {
 		hash, bits := prefix+uint64(level), index.IPv6FilterBits
 		for filter := range uint32(bpf.ListFilters) {
-			hash = mix(hash)
+			hash = bpf.Mix(hash)
 			words[index.IPv6Filter+filter<<bits+uint32(hash>>14)>>(32-bits)] |= keyBits(hash)
 		}
 	}
 	for i, b := range bounds {
 		copy(words[int(index.IPv6Bounds)+i*bpf.IPv6BoundWords:], []uint64{b.at.Hi, b.at.Lo, uint64(b.listing)})
 	}
-}
-
-// mix is the function of that name in base.h.
-func mix(x uint64) uint64 {
-	x *= 0x9e3779b97f4a7c15
-	x ^= x >> 32
-	return x * 0xd6e8feb86659fd93
 }

@@ -1,4 +1,4 @@
-package maps
+package compiler
 
 import (
 	"fmt"
@@ -21,11 +21,9 @@ type Limit struct {
 
 const tagMask = 1<<bpf.TagBits - 1
 
-func (l *Limit) key() string { return "limit " + l.ID.String() }
-
-// clock is running_clock of bucket.h.
-func (l *Limit) clock(now uint64) uint64 {
-	return (scale(now, l.TicksPerNs) + l.ClockOffset) << bpf.TagBits
+// Clock is running_clock of bucket.h.
+func (l *Limit) Clock(now uint64) uint64 {
+	return (l.TicksPerNs.Scale(now) + l.ClockOffset) << bpf.TagBits
 }
 
 func (g *Generation) limit(id policy.LimitID) *Limit {
@@ -37,11 +35,11 @@ func (g *Generation) limit(id policy.LimitID) *Limit {
 	return nil
 }
 
-func isSingle(l policy.Limit) bool { return l.Per == policy.PerRule || l.Per == policy.PerHost }
+// IsSingle reports whether a limit has only one bucket.
+func IsSingle(l policy.Limit) bool { return !l.Per.Scope().HasTable() }
 
-func isRanked(l policy.Limit) bool {
-	return l.Algorithm == policy.TokenBucket && l.Per != policy.PerSource
-}
+// IsRanked reports whether a limit serves packets by priority and rank.
+func IsRanked(l policy.Limit) bool { return l.Algorithm == policy.TokenBucket && l.Per.Scope().Shared }
 
 func (p *planner) planLimits(rule string, limits []policy.Limit) {
 	for i, id := range policy.LimitIDs(rule, limits) {
@@ -55,7 +53,7 @@ func (p *planner) planLimit(id policy.LimitID, l policy.Limit) Limit {
 	if algorithm.runningClock {
 		state.Precision = bestPrecision(l)
 	}
-	key, table := state.key(), limitTable(l)
+	key, table := LimitKey(id), limitTable(l, p.CPUs)
 	for _, g := range p.earlier {
 		if old, ok := g.Tables[key]; ok && old.Shape == table.Shape {
 			return p.carryLimit(state, l, old, g.limit(id))
@@ -63,25 +61,22 @@ func (p *planner) planLimit(id policy.LimitID, l policy.Limit) Limit {
 	}
 	table.Seed = p.seed(key)
 	table.ID = uint32(p.seed(key + " id"))
-	p.create(key, table, nil)
+	p.create(key, NewTable{Table: table})
 	return state
 }
 
 // carryLimit keeps a limit's buckets, in a copy if its precision has to change.
 func (p *planner) carryLimit(state Limit, l policy.Limit, table Table, old *Limit) Limit {
 	if old.Precision == state.Precision || suits(old.Precision, l) {
-		p.planned.Tables[state.key()] = table
+		p.planned.Tables[LimitKey(state.ID)] = table
 		state.Precision = old.Precision
 		return state
 	}
-	fresh := table
-	fresh.Slot = bpf.NoTable
-	p.create(state.key(), fresh, func(words []uint64) error {
-		return p.maps.withTable(table, func(from []uint64) error {
-			copyDebts(words[:bucketWords(l, table)], from, old, p.maps.clock.Now(), state.Precision, l.EffectiveBurst())
-			return nil
-		})
-	})
+	fresh := NewTable{Table: table, From: table, Fill: func(words, from []uint64, now uint64) {
+		copyDebts(words[:bucketWords(l, table)], from, old, now, state.Precision, l.EffectiveBurst())
+	}}
+	fresh.First = bpf.NoTable
+	p.create(LimitKey(state.ID), fresh)
 	return state
 }
 
@@ -89,20 +84,20 @@ func (p *planner) carryLimit(state Limit, l policy.Limit, table Table, old *Limi
 // sources fall on them as Poisson's law says.
 const sourcesPerLine = 1.8
 
-func limitTable(l policy.Limit) Table {
+func limitTable(l policy.Limit, cpus int) Table {
 	algorithm := algorithms[l.Algorithm]
 	t := Table{Hashed: 1}
-	if !isSingle(l) {
+	if !IsSingle(l) {
 		t.Hashed = uint32(float64(l.EffectiveSources())/sourcesPerLine) + 1
 	}
-	t.Lines = algorithm.lines(l, t.Hashed)
+	t.Lines = algorithm.lines(l, t.Hashed, cpus)
 	ipv4, ipv6 := l.EffectivePrefixes()
 	t.Shape = fmt.Sprint(l.Algorithm, " ", t.Lines, ipv4, ipv6, " ", algorithm.shape(l))
 	return t
 }
 
 func bucketWords(l policy.Limit, t Table) int {
-	if isSingle(l) {
+	if IsSingle(l) {
 		return 1
 	}
 	return int(t.Hashed) * bpf.LineWords

@@ -1,7 +1,6 @@
-package maps
+package compiler
 
 import (
-	"errors"
 	"sync/atomic"
 	"time"
 
@@ -11,7 +10,7 @@ import (
 
 // copyDebts writes debts against a clock at zero, which is where a new one starts.
 func copyDebts(to, from []uint64, old *Limit, now uint64, precision uint8, burst uint64) {
-	clock := old.clock(now)
+	clock := old.Clock(now)
 	for i := range to {
 		word := atomic.LoadUint64(&from[i])
 		if debt := word&^tagMask - clock; word != 0 && debt <= old.Horizon {
@@ -22,43 +21,47 @@ func copyDebts(to, from []uint64, old *Limit, now uint64, precision uint8, burst
 }
 
 // cutDebts cuts what sources have spent to a new burst.
-func cutDebts(words []uint64, l *Limit, horizon uint64, clock Clock) {
-	tooDeep := func(word, now uint64) bool {
-		debt := word&^tagMask - now
+func cutDebts(words []uint64, l *Limit, horizon uint64, now func() uint64) {
+	tooDeep := func(word, clock uint64) bool {
+		debt := word&^tagMask - clock
 		return word != 0 && debt > l.Burst && debt <= horizon
 	}
-	start := l.clock(clock.Now())
+	start := l.Clock(now())
 	for i := range words {
 		word := atomic.LoadUint64(&words[i])
 		if !tooDeep(word, start) {
 			continue
 		}
 		// A bucket that was charged since the start only seems too deep.
-		if now := l.clock(clock.Now()); tooDeep(word, now) {
-			atomic.CompareAndSwapUint64(&words[i], word, (now+l.Burst)|word&tagMask)
+		if clock := l.Clock(now()); tooDeep(word, clock) {
+			atomic.CompareAndSwapUint64(&words[i], word, (clock+l.Burst)|word&tagMask)
 		}
 	}
 }
 
-// lowerDebts visits the token buckets that a commit made smaller or slower.
-func (m *Maps) lowerDebts(d *Draft) (err error) {
-	g := d.planned
-	for i, l := range allLimits(g.Policy) {
+// DebtCut lowers the debts in a table that the program is using.
+type DebtCut struct {
+	Table Table
+	Cut   func(words []uint64, now func() uint64)
+}
+
+// DebtCuts returns one for each token bucket that is smaller or slower than in the generations before.
+func (g *Generation) DebtCuts(earlier []*Generation) (cuts []DebtCut) {
+	for i, l := range AllLimits(g.Policy) {
 		state := &g.Limits[i]
-		old := g.predecessor(state, d.earlier)
+		old := g.predecessor(state, earlier)
 		if old == nil || l.Algorithm != policy.TokenBucket || !state.tighterThan(old) {
 			continue
 		}
-		table := g.Tables[state.key()]
-		err = errors.Join(err, m.withTable(table, func(words []uint64) error {
-			cutDebts(words[:bucketWords(l, table)], state, max(state.Horizon, old.Horizon), m.clock)
-			return nil
-		}))
+		table := g.Tables[LimitKey(state.ID)]
+		cuts = append(cuts, DebtCut{table, func(words []uint64, now func() uint64) {
+			cutDebts(words[:bucketWords(l, table)], state, max(state.Horizon, old.Horizon), now)
+		}})
 	}
-	return err
+	return cuts
 }
 
 func (l *Limit) tighterThan(old *Limit) bool {
 	const hour = uint64(time.Hour)
-	return l.Burst < old.Burst || scale(hour, l.TicksPerNs) < scale(hour, old.TicksPerNs)
+	return l.Burst < old.Burst || l.TicksPerNs.Scale(hour) < old.TicksPerNs.Scale(hour)
 }

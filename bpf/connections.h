@@ -1,0 +1,243 @@
+/*
+ * Connections, as they look on the wire. The program in outgoing.h notes each as
+ * the host sends on it, so containers, routed hosts and bridged guests count like
+ * the host's own sockets. This is the half that incoming packets use.
+ *
+ * Only what the host sends gives a connection time and credit. Incoming packets
+ * use the credit up, so a peer alone cannot keep one alive.
+ */
+#pragma once
+
+#include "generation.h"
+
+enum connection_state {
+	NO_CONNECTION,
+	ANSWERING,   /* the host sent a SYN-ACK, which anyone can provoke */
+	OPEN,	     /* or opening, if the host sent the SYN */
+	FIN_SENT,    /* by the host */
+	ASKING,	     /* UDP from a client's port */
+	SPOKE_FIRST, /* UDP from a port that the host serves */
+	SERVED_PORT, /* no connection, but a note that the host answers strangers at this port */
+};
+
+enum connection_layout {
+	FULL_CREDIT = 65535, /* a TCP window of 90 MB */
+	SMALL_CREDIT = 8,
+	OPEN_SECONDS = 24 * 60 * 60,
+	ASKING_SECONDS = 30,
+	ENDED_SECONDS = 5,
+	HEARD_BITS = 17,
+};
+
+enum connection_flag {
+	OPENED_HERE = 1 << 0,
+	FIN_ACKNOWLEDGED = 1 << 1,
+	FIN_RECEIVED = 1 << 2,
+};
+
+struct connection {
+	__u32 check;	    /* more of the hash */
+	__u32 expiry;	    /* in seconds */
+	__u16 credit;	    /* packets that may still come */
+	__u16 awaited;	    /* the low bits of the acknowledgement of the host's SYN or FIN */
+	__u16 acknowledged; /* the low bits of the host's last acknowledgement */
+	__u8 state;	    /* outgoing packets write this byte */
+	__u8 flags;	    /* and incoming ones this */
+};
+
+struct connection_set {
+	struct tags tags;
+	struct connection entries[SET_WAYS];
+};
+
+/* The loader makes the map as large as the host's memory warrants, and sets the mask to match. */
+DIRECT_MAP(connection_sets, struct connection_set)
+const volatile __u32 connection_set_mask;
+
+struct datagrams {
+	/* Whether the host ever began an exchange from a UDP port. If not, nothing is looked up. */
+	__u8 spoken_from[65536];
+	/* The flows that were lately let in: 16 bits of each one's hash, above a coarse time. */
+	__u32 heard[1 << HEARD_BITS];
+};
+
+DIRECT_MAP(datagrams, struct datagrams)
+
+/* Of a packet as it comes in. User space has the same function, to note what was open before. */
+INLINE __u64 flow_hash(const struct packet *p)
+{
+	__u64 secret = root()->secret;
+	__u64 ends = p->from.hi ^ p->to.hi >> 32;
+	__u64 ports = (__u64)p->protocol << 32 | (__u64)p->port << 16 | p->source_port;
+
+	if (p->flags & IS_IPV6)
+		ends = mix(mix(p->from.hi ^ secret) ^ p->to.hi) +
+		       mix(mix(p->from.lo ^ secret) + p->to.lo);
+	ends = (ends ^ secret) * 0x9e3779b97f4a7c15;
+	return mix((ends ^ ends >> 32) + ports);
+}
+
+INLINE struct connection_set *connection_set_of(__u64 hash)
+{
+	return connection_sets() + (hash >> 44 & connection_set_mask);
+}
+
+INLINE __u16 connection_tag(__u64 hash)
+{
+	return hash >> 28;
+}
+
+/* The flow's entry, though it may have expired. */
+INLINE struct connection *find_connection(__u64 hash)
+{
+	struct connection_set *set = connection_set_of(hash);
+	__u64 way = way_of(&set->tags, connection_tag(hash));
+
+	OPAQUE(way);
+	if (way >= SET_WAYS || set->entries[way].check != (__u32)hash)
+		return NULL;
+	return &set->entries[way];
+}
+
+/* Takes the place of the entry that expires first, so handshakes push out no open connection. */
+GLOBAL int put_connection(__u64 hash, const struct connection *c)
+{
+	struct connection_set *set = connection_set_of(hash);
+	__u64 way = way_of(&set->tags, connection_tag(hash)), first = -1ULL;
+
+	if (!c)
+		return 0;
+	if (way == NO_WAY) {
+#pragma unroll
+		for (int i = 0; i < SET_WAYS; i++)
+			first = MIN(first, (__u64)set->entries[i].expiry << 3 | i);
+		way = first % 8;
+	}
+	OPAQUE(way);
+	if (way >= SET_WAYS)
+		return 0;
+	set->entries[way] = *c;
+	set->entries[way].check = hash;
+	SHARED(set->tags.of[way]) = connection_tag(hash);
+	return 0;
+}
+
+/* The time is in units of 67 ms. */
+INLINE __u32 heard_word(__u64 hash, __u64 now)
+{
+	return (__u32)(hash >> 12 << 16) | (__u16)(now >> 26);
+}
+
+INLINE __u32 *heard_slot(__u64 hash)
+{
+	return &datagrams()->heard[hash >> (64 - HEARD_BITS)];
+}
+
+/* Tells an answer of the host's from its first word. A collision forgets, which costs little. */
+INLINE bool heard_within_a_second(__u64 hash, __u64 now)
+{
+	__u32 seen = SHARED(*heard_slot(hash)), word = heard_word(hash, now);
+
+	return seen >> 16 == word >> 16 && (__u16)(word - seen + 1) <= 16;
+}
+
+/* A capture shows no answers, so there the host is taken to accept what is let in. */
+GLOBAL int presume_accepted(const struct packet *p)
+{
+	struct connection c = { .state = ANSWERING };
+
+	if (!p)
+		return 0;
+	c.expiry = p->now / SECOND + ASKING_SECONDS;
+	return put_connection(flow_hash(p), &c);
+}
+
+INLINE void note_passed(const struct packet *p)
+{
+	if (p->protocol == IPPROTO_UDP && p->flags & HAS_PORTS) {
+		__u64 hash = flow_hash(p);
+
+		SHARED(*heard_slot(hash)) = heard_word(hash, p->now);
+	} else if (UNLIKELY(p->flags & IS_REPLAYED) && p->flags & IS_SYN) {
+		presume_accepted(p);
+	}
+}
+
+enum belonging {
+	BELONGS_NOWHERE,
+	BELONGS_TO_PEERS, /* a connection that the peer opened */
+	BELONGS_TO_OURS,
+};
+
+/* Only a peer that got the SYN-ACK knows what to acknowledge. */
+INLINE enum belonging finish_handshake(struct connection *c, const struct packet *p)
+{
+	__u32 awaited = c->acknowledged << 16 | c->awaited;
+
+	if ((p->tcp_flags & (TCP_SYN | TCP_RST | TCP_ACK)) != TCP_ACK ||
+	    (bpf_ntohl(p->acknowledged) != awaited && !(p->flags & IS_REPLAYED)))
+		return BELONGS_NOWHERE;
+	if (!(p->flags & IS_DRY)) {
+		c->expiry = p->now / SECOND + OPEN_SECONDS;
+		c->credit = FULL_CREDIT;
+		c->state = OPEN;
+	}
+	return BELONGS_TO_PEERS;
+}
+
+INLINE bool has_ended(const struct connection *c)
+{
+	return c->flags & FIN_ACKNOWLEDGED && c->flags & FIN_RECEIVED;
+}
+
+/* If the peer's word was forged, the host's next packet puts things right. */
+INLINE void note_closing(struct connection *c, const struct packet *p)
+{
+	bool acknowledges_fin = c->state == FIN_SENT && !(c->flags & FIN_ACKNOWLEDGED) &&
+				(__u16)bpf_ntohl(p->acknowledged) == c->awaited;
+
+	if (acknowledges_fin)
+		c->flags |= FIN_ACKNOWLEDGED;
+	if (p->tcp_flags & TCP_FIN)
+		c->flags |= FIN_RECEIVED;
+	if (acknowledges_fin || p->tcp_flags & TCP_RST)
+		c->credit = MIN(c->credit, SMALL_CREDIT);
+	if (p->tcp_flags & TCP_RST || has_ended(c))
+		c->expiry = MIN(c->expiry, p->now / SECOND + ENDED_SECONDS);
+}
+
+GLOBAL int follow_connection(const struct packet *p, __u64 hash)
+{
+	struct connection *c = find_connection(hash);
+	__u16 credit;
+
+	if (!p || !c || c->expiry <= p->now / SECOND)
+		return BELONGS_NOWHERE;
+	if (c->state == ANSWERING)
+		return finish_handshake(c, p);
+	if (c->state == ASKING)
+		return BELONGS_TO_OURS;
+	if (!(credit = SHARED(c->credit)))
+		return BELONGS_NOWHERE;
+	if (!(p->flags & IS_DRY)) {
+		SHARED(c->credit) = p->flags & IS_REPLAYED ? credit : credit - 1;
+		if (p->flags & IS_TCP)
+			note_closing(c, p);
+	}
+	return c->flags & OPENED_HERE ? BELONGS_TO_OURS : BELONGS_TO_PEERS;
+}
+
+INLINE bool may_belong(const struct packet *p)
+{
+	if (p->flags & IS_TCP)
+		return !(p->flags & IS_SYN);
+	return p->flags & HAS_PORTS && datagrams()->spoken_from[p->port];
+}
+
+/* A flood's packet is told from a connection's by the tags alone. */
+INLINE enum belonging belonging_of(const struct packet *p, __u64 hash)
+{
+	if (LIKELY(!has_tag(&connection_set_of(hash)->tags, connection_tag(hash))))
+		return BELONGS_NOWHERE;
+	return follow_connection(p, hash);
+}

@@ -1,0 +1,132 @@
+/* Reads IP and transport headers into a struct packet, wherever their bytes are. */
+#pragma once
+
+#include <linux/ip.h>
+#include <linux/ipv6.h>
+#include "packet.h"
+
+#define IPV4_MORE_FRAGMENTS 0x2000
+#define IPV4_FRAGMENT_OFFSET 0x1fff
+
+enum parsed {
+	PARSED_IP,
+	PARSED_NOT_IP,
+	PARSED_MALFORMED,
+};
+
+/* As much of TCP, UDP or ICMP as any decision needs. */
+struct transport {
+	__be16 source_port;
+	__be16 port;
+	__be32 sequence;
+	__be32 acknowledged;
+	__u8 tcp_offset;
+	__u8 tcp_flags;
+} __attribute__((packed, aligned(2)));
+
+INLINE void mark_fragment(struct packet *p, __u32 id, bool later)
+{
+	p->fragment_id = id;
+	p->flags |= later ? IS_LATER_FRAGMENT : IS_FIRST_FRAGMENT;
+}
+
+/*
+ * The two functions that read an IP header return its payload's size, negative
+ * if it is broken. A source is an IPv4 address, put under a multicast prefix that
+ * is nobody's source, or an IPv6 /64.
+ */
+
+INLINE long read_ipv4(struct packet *p, const struct iphdr *ip, long header, long room)
+{
+	long total = bpf_ntohs(ip->tot_len) ?: room; /* zero in merged packets over 64 KiB */
+
+	p->from.hi = __builtin_bswap64(ip->saddr);
+	p->to.hi = __builtin_bswap64(ip->daddr);
+	p->source = 0xffffffff00000000 | p->from.hi >> 32;
+	p->protocol = ip->protocol;
+	p->hop_limit = ip->ttl;
+	p->ip_length = total;
+	p->flags |= HAS_SOURCE;
+	if (UNLIKELY(ip->frag_off & bpf_htons(IPV4_MORE_FRAGMENTS | IPV4_FRAGMENT_OFFSET)))
+		mark_fragment(p, ip->id << 8 | ip->protocol,
+			      ip->frag_off & bpf_htons(IPV4_FRAGMENT_OFFSET));
+	return UNLIKELY(total > room) ? -1 : total - header;
+}
+
+/* NAT64, mapped and link-local addresses put unrelated hosts into one /64. */
+INLINE bool is_own_source(const struct address *a)
+{
+	if (LIKELY(a->hi >> 61 == 1))
+		return false;
+	return (a->hi == 0x0064ff9b00000000 && !(a->lo >> 32)) || a->hi >> 16 == 0x0064ff9b0001 ||
+	       (!a->hi && a->lo >> 32 == 0xffff) || a->hi >> 54 == 0xfe80 >> 6;
+}
+
+INLINE long read_ipv6(struct packet *p, const struct ipv6hdr *ip, long room)
+{
+	const __be64 *addresses = (const void *)&ip->saddr;
+	long left = room - sizeof(*ip);
+	long payload = bpf_ntohs(ip->payload_len) ?: left; /* zero in jumbograms */
+
+	p->from.hi = bpf_be64_to_cpu(addresses[0]);
+	p->from.lo = bpf_be64_to_cpu(addresses[1]);
+	p->to.hi = bpf_be64_to_cpu(addresses[2]);
+	p->to.lo = bpf_be64_to_cpu(addresses[3]);
+	p->source = p->from.hi;
+	p->protocol = ip->nexthdr;
+	p->hop_limit = ip->hop_limit;
+	p->ip_length = payload + sizeof(*ip);
+	p->flags |= HAS_SOURCE | IS_IPV6;
+	if (UNLIKELY(is_own_source(&p->from))) {
+		p->source ^= mix(p->from.lo);
+		p->flags |= IS_OWN_SOURCE;
+	}
+	return UNLIKELY(ip->version != 6 || payload > left) ? -1 : payload;
+}
+
+INLINE void read_tcp(struct packet *p, const struct transport *t, long size)
+{
+	/* A fragment cut before its flags must not slip past a rule for SYNs. */
+	__u8 flags = UNLIKELY(size < (long)sizeof(*t)) ? TCP_SYN : t->tcp_flags & TCP_FLAGS;
+
+	p->sequence = t->sequence;
+	p->acknowledged = t->acknowledged;
+	p->tcp_offset = t->tcp_offset;
+	p->tcp_flags = flags;
+	p->flags |= (flags & (TCP_SYN | TCP_ACK)) == TCP_SYN ? IS_TCP | IS_SYN : IS_TCP;
+}
+
+/* Only the first size bytes of t belong to the packet. */
+INLINE enum parsed read_transport(struct packet *p, const struct transport *t, long size)
+{
+	__u8 protocol = p->protocol;
+
+	if (UNLIKELY(p->flags & IS_LATER_FRAGMENT))
+		return size < 0 ? PARSED_MALFORMED : PARSED_IP;
+	if (LIKELY(protocol == IPPROTO_UDP || protocol == IPPROTO_TCP)) {
+		if (UNLIKELY(size < 4))
+			return PARSED_MALFORMED;
+		p->source_port = bpf_ntohs(t->source_port);
+		p->port = bpf_ntohs(t->port);
+		p->flags |= HAS_PORTS;
+		if (protocol == IPPROTO_TCP)
+			read_tcp(p, t, size);
+		return PARSED_IP;
+	}
+	if (size >= 4 && protocol == (p->flags & IS_IPV6 ? IPPROTO_ICMPV6 : IPPROTO_ICMP)) {
+		p->source_port = bpf_ntohs(t->source_port) >> 8;
+		p->port = bpf_ntohs(t->source_port) & 0xff;
+		p->flags |= HAS_ICMP;
+	}
+	return size < 0 ? PARSED_MALFORMED : PARSED_IP;
+}
+
+/* One test of a set of bits: hop-by-hop options, routing, fragment, authentication, options. */
+INLINE bool is_extension_header(__u8 protocol)
+{
+	const __u64 headers = 1ULL << IPPROTO_HOPOPTS | 1ULL << IPPROTO_ROUTING |
+			      1ULL << IPPROTO_FRAGMENT | 1ULL << IPPROTO_AH |
+			      1ULL << IPPROTO_DSTOPTS;
+
+	return protocol < 64 && headers >> protocol & 1;
+}

@@ -1,0 +1,46 @@
+/*
+ * Heat puts light senders first among equals. It is a debt of time to which each
+ * packet adds, but only half as much for every second that is owed. So it settles
+ * at about log2(packets a second) seconds, for any rate and with one word a sender.
+ *
+ * An IPv6 /48 is one sender here, since its owner has 65,536 sources to choose from.
+ */
+#pragma once
+
+#include "generation.h"
+
+enum heat_layout {
+	HEAT_BITS = 17,
+	HEAT_LEVEL = 1 << 16, /* a second, in units of 2^HEAT_TIME_SHIFT nanoseconds */
+	HEAT_TIME_SHIFT = 14,
+	HOTTEST = 16 * HEAT_LEVEL - 1,
+};
+
+#define LIGHT (5 * HEAT_LEVEL) /* up to 16 packets a second */
+
+struct heats {
+	__u32 cool_at[1 << HEAT_BITS];
+};
+
+DIRECT_MAP(heats, struct heats)
+
+/* Returns the sender's heat before this packet, which adds to it unless it has reached most. */
+INLINE __u32 warm(const struct generation *gen, const struct packet *p, __u64 hash, __u32 most)
+{
+	__u32 now = p->now >> HEAT_TIME_SHIFT, heat, *cool_at;
+
+	if ((p->flags & (IS_IPV6 | IS_OWN_SOURCE)) == IS_IPV6)
+		hash = mix(p->from.hi >> 16 ^ gen->memories.seed);
+	cool_at = &heats()->cool_at[hash >> (64 - HEAT_BITS)];
+	heat = SHARED(*cool_at) - now;
+	if (heat > HOTTEST + HEAT_LEVEL) /* a time in the past */
+		heat = 0;
+	if (heat < most && !(p->flags & IS_DRY))
+		SHARED(*cool_at) = now + heat + (HEAT_LEVEL >> (heat / HEAT_LEVEL));
+	return heat;
+}
+
+INLINE __u32 depth_of_heat(__u32 heat)
+{
+	return MIN(heat, HOTTEST) / ((HOTTEST + 1) / (DEEPEST + 1));
+}

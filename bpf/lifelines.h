@@ -1,0 +1,161 @@
+/*
+ * Lifelines: the traffic by which a host keeps its addresses, neighbours, routes
+ * and paths. Each kind has a budget for each origin, so that a sender further
+ * away cannot use up that of one nearer by.
+ */
+#pragma once
+
+#include "budget.h"
+#include "generation.h"
+
+#define LIFELINE_PER_SECOND 200
+#define DENIED_LIFELINE_PER_SECOND 50
+#define BFD_PER_SECOND 2000 /* a single session can send 300 */
+
+enum lifeline {
+	LIFELINE_NEIGHBOUR,
+	LIFELINE_MULTICAST,
+	LIFELINE_FAILOVER,
+	LIFELINE_BFD,
+	LIFELINE_ROUTING,
+	LIFELINE_BGP,
+	/* Only these may come from beyond the link. */
+	LIFELINE_DHCP,
+	LIFELINE_PATH_MTU,
+	LIFELINES,
+	NO_LIFELINE = LIFELINES,
+};
+
+enum origin {
+	FROM_LINK,   /* no router would have passed it on */
+	FROM_SUBNET, /* by its source address, which can be forged */
+	FROM_AFAR,
+	ORIGINS,
+};
+
+_Static_assert(LIFELINES *ORIGINS * 2 <= LIFELINE_BUDGETS, "too many kinds of lifeline");
+
+/* User space marks these in the generation, unless a rule names them. */
+
+enum lifeline_port {
+	PORT_DHCP_SERVER = 67,
+	PORT_DHCP_CLIENT = 68,
+	PORT_BGP = 179,
+	PORT_RIP = 520,
+	PORT_RIPNG = 521,
+	PORT_DHCP6_CLIENT = 546,
+	PORT_DHCP6_SERVER = 547,
+	PORT_HSRP = 1985,
+	PORT_HSRP6 = 2029,
+	PORT_BFD = 3784,
+	PORT_BFD_ECHO = 3785,
+	PORT_BABEL = 6696,
+};
+
+enum lifeline_protocol {
+	PROTOCOL_EIGRP = 88,
+	PROTOCOL_OSPF = 89,
+	PROTOCOL_PIM = 103,
+	PROTOCOL_VRRP = 112, /* and CARP */
+};
+
+INLINE enum lifeline icmpv6_lifeline(const struct packet *p)
+{
+	switch (p->source_port) {
+	case 2: /* packet too big */
+		return LIFELINE_PATH_MTU;
+	case 130 ... 132: /* multicast listener query, report and done */
+	case 143:	  /* version 2 report */
+		return LIFELINE_MULTICAST;
+	case 133 ... 137: /* router and neighbour messages, which hosts ignore below 255 */
+		return p->hop_limit == 255 ? LIFELINE_NEIGHBOUR : NO_LIFELINE;
+	default:
+		return NO_LIFELINE;
+	}
+}
+
+INLINE enum lifeline udp_lifeline(const struct packet *p)
+{
+	switch (p->port) {
+	case PORT_DHCP_SERVER:
+	case PORT_DHCP_CLIENT:
+		return p->flags & IS_IPV6 ? NO_LIFELINE : LIFELINE_DHCP;
+	case PORT_DHCP6_CLIENT:
+	case PORT_DHCP6_SERVER:
+		return p->flags & IS_IPV6 ? LIFELINE_DHCP : NO_LIFELINE;
+	case PORT_HSRP:
+	case PORT_HSRP6:
+		return LIFELINE_FAILOVER;
+	case PORT_BFD:
+	case PORT_BFD_ECHO:
+		return LIFELINE_BFD;
+	case PORT_BGP:
+		return NO_LIFELINE;
+	default:
+		return LIFELINE_ROUTING;
+	}
+}
+
+GLOBAL int lifeline_of(const struct packet *p)
+{
+	if (!p || p->flags & IS_LATER_FRAGMENT)
+		return NO_LIFELINE;
+	if (p->flags & IS_TCP)
+		return p->port == PORT_BGP ? LIFELINE_BGP : NO_LIFELINE;
+	if (p->flags & HAS_PORTS)
+		return udp_lifeline(p);
+	if (p->flags & HAS_ICMP && p->flags & IS_IPV6)
+		return icmpv6_lifeline(p);
+	if (p->flags & HAS_ICMP) /* only "fragmentation needed" */
+		return p->source_port == 3 && p->port == 4 ? LIFELINE_PATH_MTU : NO_LIFELINE;
+	switch (p->protocol) {
+	case IPPROTO_IGMP:
+		return p->flags & IS_IPV6 ? NO_LIFELINE : LIFELINE_MULTICAST;
+	case PROTOCOL_VRRP:
+		return LIFELINE_FAILOVER;
+	case PROTOCOL_EIGRP:
+	case PROTOCOL_OSPF:
+	case PROTOCOL_PIM:
+		return LIFELINE_ROUTING;
+	default:
+		return NO_LIFELINE;
+	}
+}
+
+/* A router lowers the hop limit, and forwards none of these addresses. */
+INLINE bool is_from_link(const struct packet *p)
+{
+	if (p->hop_limit == 255)
+		return true;
+	if (p->flags & IS_IPV6)
+		return p->from.hi >> 54 == 0xfe80 >> 6 || p->to.hi >> 48 == 0xff02;
+	return !p->from.hi || p->to.hi >> 40 == 0xe00000 || p->to.hi >> 32 == 0xffffffff;
+}
+
+GLOBAL int origin_of(const struct generation *gen, const struct packet *p)
+{
+	if (!gen || !p || is_from_link(p))
+		return FROM_LINK;
+#pragma unroll
+	for (int i = 0; i < MAX_SUBNETS && i < gen->subnet_count; i++)
+		if (covers(&gen->subnets[i], &p->from, p->flags & IS_IPV6))
+			return FROM_SUBNET;
+	return FROM_AFAR;
+}
+
+GLOBAL int is_lifeline(const struct generation *gen, const struct packet *p, __u32 denied)
+{
+	__u64 kind = lifeline_of(p), origin, budget, per_second;
+
+	if (!p || kind == NO_LIFELINE)
+		return false;
+	origin = origin_of(gen, p);
+	if (origin == FROM_AFAR && kind < LIFELINE_DHCP)
+		return false;
+	budget = (kind * ORIGINS + origin) * 2 + !!denied;
+	per_second = denied ? DENIED_LIFELINE_PER_SECOND : LIFELINE_PER_SECOND;
+	if (kind == LIFELINE_BFD)
+		per_second = BFD_PER_SECOND;
+	OPAQUE(budget);
+	return spend_budget(&budgets()->lifelines[budget % LIFELINE_BUDGETS], per_second, p);
+}

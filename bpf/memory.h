@@ -1,0 +1,225 @@
+/*
+ * Memories of the sources that were let in. In calm a source's usual rate is
+ * learnt, and all the usual rates together fit the capacity, or it would not have
+ * been calm. So in a flood each can be given its own, and a bot that warmed up
+ * gently has earned only a gentle rate.
+ */
+#pragma once
+
+#include "retries.h"
+
+enum memory_layout {
+	KNOWN_AFTER_MS = 1000,
+	CALM_MEMORY_MS = 15 * 60 * 1000,
+	OVERLOAD_MEMORY_MS = 60 * 1000,
+	LONGEST_PAUSE_MS = 16 * 1000, /* more idleness does not lower the usual rate */
+	LONGEST_SPAN_MS = 48 * 1000,
+	MEMORY_TAG_SHIFT = 16,
+	MEMORY_CHECK_MASK = 0xfff0,
+};
+
+enum memory_flag {
+	SEEN_IN_CALM = 1 << 0,
+	KNOWN = 1 << 1,	  /* seen in calm, a second apart */
+	RETRIED = 1 << 2, /* and was then let in */
+	PROVEN = 1 << 3,  /* by a handshake or a cookie */
+};
+
+/* Of two CPUs that write at once, either is near enough, so nothing here is atomic. */
+struct memory {
+	__u16 check; /* more of the hash */
+	__u8 flags;
+	__u8 standing; /* the seconds of calm in which it was seen */
+	__u32 seen_ms;
+	__u32 ready_us; /* from when on its usual rate allows another packet */
+	__u16 weight;	/* of its packets within the span */
+	__u16 span_ms;
+};
+
+struct memory_set {
+	struct tags tags;
+	struct memory entries[SET_WAYS];
+};
+
+/* A microsecond of 1024 nanoseconds spares a division. */
+INLINE __u32 microseconds(__u64 ns)
+{
+	return ns >> 10;
+}
+
+INLINE __u64 memory_hash(const struct generation *gen, const struct packet *p)
+{
+	return mix(p->source ^ gen->memories.seed);
+}
+
+/* Large packets weigh more, or a bot could warm up with small ones and flood with large. */
+INLINE __u32 weight_of(const struct packet *p)
+{
+	return 1 + (__u16)p->length / 256;
+}
+
+/* Another CPU's clock may be a little ahead. */
+INLINE __u32 idle_ms(const struct memory *m, __u32 now_ms)
+{
+	__u32 idle = now_ms - m->seen_ms;
+
+	return idle > -1000U ? 0 : idle;
+}
+
+INLINE bool is_forgotten(const struct memory *m, __u32 now_ms)
+{
+	return idle_ms(m, now_ms) > (m->flags & SEEN_IN_CALM ? CALM_MEMORY_MS : OVERLOAD_MEMORY_MS);
+}
+
+INLINE struct memory *recall(struct memory_set *set, __u64 hash, __u32 now_ms)
+{
+	__u16 tag = hash >> MEMORY_TAG_SHIFT;
+	struct memory *m = &set->entries[0];
+	__u64 way;
+
+	if (SHARED(set->tags.of[0]) != tag) {
+		if (LIKELY(!has_tag(&set->tags, tag)))
+			return NULL;
+		way = way_of(&set->tags, tag);
+		OPAQUE(way);
+		if (way >= SET_WAYS)
+			return NULL;
+		m = &set->entries[way];
+	}
+	return m->check == (hash & MEMORY_CHECK_MASK) && !is_forgotten(m, now_ms) ? m : NULL;
+}
+
+#define SEEN_ONCE_WORTH (1ULL << 24)
+#define SEEN_AGAIN_WORTH (1ULL << 25)
+
+/* Each second of standing makes up for four of silence. */
+GLOBAL int worth_of(const struct memory *m, __u32 now_ms)
+{
+	if (!m || !m->flags || is_forgotten(m, now_ms))
+		return 0;
+	return (m->flags == SEEN_IN_CALM && !m->standing ? SEEN_ONCE_WORTH : SEEN_AGAIN_WORTH) +
+	       m->standing * 4000 - idle_ms(m, now_ms);
+}
+
+/*
+ * Gives a new source the place of the memory that is worth least. Only a source
+ * that has come twice may push out another such, so forged ones cannot; and one
+ * that has always may, so nobody can close the table to later clients.
+ */
+GLOBAL int make_room(struct memory_set *set, __u64 hash, const struct packet *p, __u32 came_twice)
+{
+	__u64 least = -1ULL, way;
+	__u32 now_ms;
+
+	if (!set || !p)
+		return NO_WAY;
+	now_ms = p->now / MILLISECOND;
+	if ((way = way_of(&set->tags, hash >> MEMORY_TAG_SHIFT)) == NO_WAY) {
+		for (int i = 0; i < SET_WAYS && least >> 3; i++) {
+			__u64 ranked = (__u64)(__u32)worth_of(&set->entries[i], now_ms) << 3 | i;
+
+			least = MIN(least, ranked);
+		}
+		way = least % 8;
+	} else {
+		least = 0;
+	}
+	/* In a crowded set, first sightings push each other out. The retries keep them longer. */
+	if (least >> 3 && !came_twice)
+		came_twice = sight(~hash, p->now, true) != NOT_SEEN;
+	OPAQUE(way);
+	if (way >= SET_WAYS || (least >> 3 > SEEN_ONCE_WORTH && !came_twice))
+		return NO_WAY;
+	set->entries[way] = (struct memory){ .check = hash & MEMORY_CHECK_MASK,
+					     .standing = !!came_twice,
+					     .seen_ms = now_ms };
+	SHARED(set->tags.of[way]) = hash >> MEMORY_TAG_SHIFT;
+	return way;
+}
+
+INLINE void learn_usual_rate(struct memory *m, const struct packet *p, __u32 now_ms)
+{
+	__u32 idle = idle_ms(m, now_ms);
+	__u32 span = m->span_ms + MIN(idle, LONGEST_PAUSE_MS), weight = m->weight + weight_of(p);
+
+	if (!(m->flags & SEEN_IN_CALM)) {
+		m->flags |= SEEN_IN_CALM;
+		span = weight = 0;
+	} else if (idle > now_ms % 1000 && m->standing < 255) {
+		m->standing++;
+	}
+	if ((span >= KNOWN_AFTER_MS || weight > 0xffff) && !(m->flags & KNOWN)) {
+		m->flags |= KNOWN;
+		m->ready_us = microseconds(p->now - 10 * 60 * SECOND);
+	}
+	/* Halving both keeps the rate, and lets older packets count for less. */
+	if (span > LONGEST_SPAN_MS || weight > 0xffff) {
+		span /= 2;
+		weight = (weight + 1) / 2;
+	}
+	m->span_ms = span;
+	m->weight = weight;
+}
+
+/* Notes a source that was let in or, if it is not calm, only that it is real. */
+GLOBAL int remember(const struct generation *gen, const struct packet *p, __u32 calm)
+{
+	struct memory_set *set;
+	struct memory *m;
+	__u32 now_ms, proof;
+	__u64 hash, way;
+
+	if (!gen || !p || !(set = hashed_set(&gen->memories, hash = memory_hash(gen, p))))
+		return 0;
+	now_ms = p->now / MILLISECOND;
+	proof = (p->flags & IS_PROVEN ? PROVEN : 0) | (p->flags & HAS_RETRIED ? RETRIED : 0);
+	if (!(m = recall(set, hash, now_ms))) {
+		if (!calm && !proof)
+			return 0;
+		way = (__u32)make_room(set, hash, p, proof);
+		OPAQUE(way);
+		if (way >= SET_WAYS)
+			return 0;
+		m = &set->entries[way];
+	}
+	if (calm)
+		learn_usual_rate(m, p, now_ms);
+	else if (!(m->flags & KNOWN)) /* it has to show a second of calm anew */
+		m->flags &= ~SEEN_IN_CALM;
+	m->flags |= proof;
+	m->seen_ms = now_ms;
+	return 0;
+}
+
+/*
+ * Each known source has a token bucket of its own, a little faster than its usual
+ * rate. It is charged for what the source offers, let in or not, so one that floods
+ * keeps it empty.
+ */
+INLINE bool is_within_usual_rate(const struct memory *m, const struct packet *p)
+{
+	return (__s32)(microseconds(p->now) - m->ready_us) >= 0;
+}
+
+#define USUAL_BURST_PACKETS 8
+#define USUAL_BURST_US 2000000
+#define LONGEST_GAP_US 60000000
+
+/* Charges that bucket, and returns how empty it was, in 256ths. */
+GLOBAL int spend_usual_rate(struct memory *m, const struct packet *p)
+{
+	__u64 gap, burst, credit, emptiness;
+	__u32 now_us;
+
+	if (!m || !p)
+		return 0;
+	now_us = microseconds(p->now);
+	gap = (__u64)microseconds(m->span_ms * MILLISECOND) * weight_of(p) / (m->weight ?: 1);
+	gap = MIN(gap, LONGEST_GAP_US);
+	burst = MAX(USUAL_BURST_PACKETS * gap * 2 / 3, USUAL_BURST_US);
+	credit = MIN((__u32)(now_us - m->ready_us), burst);
+	emptiness = (burst - credit) * 255 / burst;
+	if (!(p->flags & IS_DRY))
+		m->ready_us = now_us - credit + (emptiness < 128 ? gap * 2 / 3 : gap * 7 / 8);
+	return emptiness;
+}

@@ -1,0 +1,69 @@
+package bpf
+
+import (
+	"encoding/binary"
+	"math/bits"
+	"net/netip"
+	"unsafe"
+)
+
+// AddressOf returns an address as packet.h holds it.
+func AddressOf(addr netip.Addr) Address {
+	if addr.Is4() {
+		b := addr.As4()
+		return Address{Hi: uint64(binary.BigEndian.Uint32(b[:])) << 32}
+	}
+	b := addr.As16()
+	return Address{Hi: binary.BigEndian.Uint64(b[:]), Lo: binary.BigEndian.Uint64(b[8:])}
+}
+
+// Addr undoes AddressOf.
+func (a Address) Addr(ipv6 bool) netip.Addr {
+	var b [16]byte
+	binary.BigEndian.PutUint64(b[:], a.Hi)
+	binary.BigEndian.PutUint64(b[8:], a.Lo)
+	if ipv6 {
+		return netip.AddrFrom16(b)
+	}
+	return netip.AddrFrom4([4]byte(b[:]))
+}
+
+// Mask returns the mask of a prefix of that length.
+func Mask(length int) Address {
+	const ones = ^uint64(0)
+	return Address{Hi: ^(ones >> min(length, 64)), Lo: ^(ones >> max(length-64, 0))}
+}
+
+// PrefixOf returns a prefix as generation.h holds it.
+func PrefixOf(prefix netip.Prefix) Prefix {
+	return Prefix{Address: AddressOf(prefix.Masked().Addr()), Mask: Mask(prefix.Bits()), IPv6: Flag[uint64](1, prefix.Addr().Is6())}
+}
+
+// Flag returns a bit if it is set, and else zero.
+func Flag[T uint8 | uint16 | uint32 | uint64](bit T, set bool) T {
+	if set {
+		return bit
+	}
+	return 0
+}
+
+// Mix is the function of that name in base.h.
+func Mix(x uint64) uint64 {
+	x *= 0x9e3779b97f4a7c15
+	x ^= x >> 32
+	return x * 0xd6e8feb86659fd93
+}
+
+// Scale is the function of that name in base.h.
+func (r Ratio) Scale(x uint64) uint64 {
+	hi, _ := bits.Mul64(x, r.Fraction)
+	return x*r.Whole + hi
+}
+
+// View reads memory as C would: as an array of another type.
+func View[To, From any](memory []From) []To {
+	var to To
+	var from From
+	count := uintptr(len(memory)) * unsafe.Sizeof(from) / unsafe.Sizeof(to)
+	return unsafe.Slice((*To)(unsafe.Pointer(unsafe.SliceData(memory))), count)
+}

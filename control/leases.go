@@ -1,0 +1,35 @@
+package control
+
+import (
+	"time"
+
+	"github.com/xdplimit/xdplimit/maps"
+	"github.com/xdplimit/xdplimit/policy"
+)
+
+// What the agent sets here is state, not policy. It takes no lock, and it lapses
+// at the end of its lease, so that an agent that dies leaves nothing behind.
+
+type (
+	// Hold is a shared bucket that "capacity: auto" puts on one service.
+	Hold = maps.Hold
+	// LiveHold is a hold in force, with what it has done.
+	LiveHold = maps.LiveHold
+)
+
+// SetSignatures makes the packets that meet any of the conditions suspect.
+func (l *Limiter) SetSignatures(signatures []policy.Conditions, lease time.Duration) error {
+	return l.maps.SetSignatures(signatures, lease)
+}
+
+// SetHolds replaces the holds. They count only while the policy has "capacity: auto".
+func (l *Limiter) SetHolds(holds []Hold, lease time.Duration) error {
+	live, err := l.live()
+	if err != nil {
+		return err
+	}
+	return l.maps.SetHolds(live.Generation, holds, lease)
+}
+
+// Holds returns those in force.
+func (l *Limiter) Holds() ([]LiveHold, error) { return l.maps.Holds() }

@@ -1,0 +1,97 @@
+package maps
+
+import (
+	"math/bits"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/xdplimit/xdplimit/bpf"
+	"github.com/xdplimit/xdplimit/policy"
+)
+
+// Connection is one that is open, as it looks on the wire.
+type Connection struct {
+	Protocol    int
+	Local, Peer netip.AddrPort
+	OpenedHere  bool
+}
+
+// connectionBytes gives the table of connections 4 MiB, which holds 229k, and up
+// to four times that on hosts with 32 GiB or more.
+func connectionBytes(clock Clock) uint32 {
+	const least, most = 4 * mebibyte, 16 * mebibyte
+	if clock.Simulated() {
+		return least
+	}
+	return 1 << (bits.Len64(min(max(totalMemory()/4000, least), most)) - 1)
+}
+
+// ConnectionSets returns the size of the table of connections, which the programs are loaded for.
+func (m *Maps) ConnectionSets() uint32 {
+	return m.DirectConnectionSets.ValueSize() / (bpf.SetLines * lineBytes)
+}
+
+// Adopt notes connections that were opened before the limiter saw the host's
+// packets. It leaves alone those that the program knows of, and needs no lock.
+func (m *Maps) Adopt(connections []Connection) error {
+	root, err := m.readRoot()
+	if err != nil {
+		return err
+	}
+	now := uint32(m.clock.Now() / uint64(time.Second))
+	return withValue(m.DirectDatagrams, func(datagrams *bpf.Datagrams) error {
+		return withBytes(m.DirectConnectionSets, func(value []byte) error {
+			sets := bpf.View[bpf.ConnectionSet](value)
+			for _, c := range connections {
+				if c.Protocol == policy.UDP && !c.OpenedHere {
+					continue
+				}
+				if c.Protocol == policy.UDP {
+					datagrams.SpokenFrom[c.Local.Port()] = 1
+				}
+				hash := c.hash(root.Secret)
+				putConnection(&sets[hash>>44&uint64(len(sets)-1)], hash, c.entry(now), now)
+			}
+			return nil
+		})
+	})
+}
+
+func (c Connection) entry(now uint32) bpf.Connection {
+	entry := bpf.Connection{State: bpf.Open, Credit: bpf.FullCredit, Expiry: now + bpf.OpenSeconds}
+	if c.Protocol == policy.UDP {
+		entry = bpf.Connection{State: bpf.Asking, Expiry: now + bpf.AskingSeconds}
+	}
+	entry.Flags = bpf.Flag[uint8](bpf.OpenedHere, c.OpenedHere)
+	return entry
+}
+
+// hash is flow_hash of connections.h.
+func (c Connection) hash(secret uint64) uint64 {
+	from, to := bpf.AddressOf(c.Peer.Addr()), bpf.AddressOf(c.Local.Addr())
+	ends := from.Hi ^ to.Hi>>32
+	if c.Peer.Addr().Is6() {
+		ends = bpf.Mix(bpf.Mix(from.Hi^secret)^to.Hi) + bpf.Mix(bpf.Mix(from.Lo^secret)+to.Lo)
+	}
+	ends = (ends ^ secret) * 0x9e3779b97f4a7c15
+	return bpf.Mix((ends ^ ends>>32) + (uint64(c.Protocol)<<32 | uint64(c.Local.Port())<<16 | uint64(c.Peer.Port())))
+}
+
+// putConnection corrects only who opened a connection that the program has
+// adopted by itself, since that could go by nothing but the ports.
+func putConnection(set *bpf.ConnectionSet, hash uint64, entry bpf.Connection, now uint32) {
+	tag := uint16(hash >> 28)
+	entry.Check = uint32(hash)
+	way := slices.Index(set.Tags.Of[:], tag)
+	if way >= 0 && set.Entries[way].Check == entry.Check && set.Entries[way].Expiry > now && set.Entries[way].State != bpf.SpokeFirst {
+		set.Entries[way].Flags |= entry.Flags
+		return
+	}
+	if way < 0 {
+		way = slices.IndexFunc(set.Entries[:], func(c bpf.Connection) bool { return c.Expiry < entry.Expiry-bpf.EndedSeconds })
+	}
+	if way >= 0 {
+		set.Entries[way], set.Tags.Of[way] = entry, tag
+	}
+}
