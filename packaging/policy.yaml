@@ -1,12 +1,6 @@
-# A policy to start from. It drops nothing until the mode is "enforce": first see with
-# "xdplimit status" and "xdplimit top" what it would drop, and fit the rates to your traffic.
-mode: observe
-
-# What this host can take. Past it, established and known clients go first.
-capacity:
-  - {rate: 200k/s}
-
-rules:
-  - name: default
-    limits:
-      - {per: source, rate: 5k/s}
+# A policy to start from, which is safe on any host: it limits nothing while the host copes. When the
+# kernel shows that a service cannot, the agent holds that service's traffic to what it really serves,
+# and known clients go first.
+#
+# "xdplimit suggest" prints a policy that also has limits per source, fitted to this host's traffic.
+capacity: auto

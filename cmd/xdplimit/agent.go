@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -17,6 +18,7 @@ import (
 
 	"github.com/xdplimit/xdplimit/control/agent"
 	"github.com/xdplimit/xdplimit/control/fleet"
+	"github.com/xdplimit/xdplimit/control/notify"
 	"github.com/xdplimit/xdplimit/control/page"
 	"github.com/xdplimit/xdplimit/policy"
 )
@@ -24,14 +26,17 @@ import (
 func init() { register(groupService, newAgentCommand) }
 
 // agentFlags are the flags that do not go into the agent's Config as they are.
-type agentFlags struct{ policy, listen, redis, fleet string }
+type agentFlags struct {
+	policy, listen, redis, fleet string
+	webhooks, programs           []string
+}
 
 func newAgentCommand() *cobra.Command {
 	var config agent.Config
 	var f agentFlags
 	cmd := &cobra.Command{
 		Use:   "agent [IFACE...]",
-		Short: "Run as a service: keep the limiter attached, and serve metrics",
+		Short: "Run as a service: keep the limiter attached, find capacity, tell of floods",
 		Long: `The agent attaches to the interfaces, or to those in $XDPLIMIT_INTERFACES, and
 again when one is recreated. With none, it looks after what is attached by hand.
 
@@ -39,7 +44,8 @@ It applies its policy file when nothing is attached, when the file has changed
 since it was last applied, and on SIGHUP. So a plain restart keeps changes made
 by hand. With no file, a new limiter only counts packets.
 
-Stopping or killing the agent changes nothing for packets.`,
+It finds the number for "capacity: auto", records floods for "xdplimit
+incidents" and serves metrics. When it stops, the policy goes on working.`,
 		Example: `  xdplimit agent eth0 --policy /etc/xdplimit/policy.yaml
   xdplimit agent eth0 --redis redis://10.0.0.5:6379 --fleet edge`,
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -53,9 +59,11 @@ Stopping or killing the agent changes nothing for packets.`,
 	flags.StringVar(&f.listen, "listen", "127.0.0.1:9842", "serve /metrics and /healthz at `ADDRESS:PORT`, or \"off\"")
 	flags.StringVar(&f.redis, "redis", "", "share limits, policy and bans through the Redis at `URL`")
 	flags.StringVar(&f.fleet, "fleet", fleet.DefaultName, "the fleet's `NAME`")
+	flags.StringArrayVar(&f.webhooks, "notify", nil, "POST floods and bans to `URL`, as JSON; may be repeated")
+	flags.StringArrayVar(&f.programs, "on-event", nil, "run `PROGRAM` with that JSON on its standard input; may be repeated")
 	flags.BoolVar(&config.Force, "force", false, "apply the file even if it cuts off SSH, the gateway or Redis")
 	xdpFlag(cmd, &config.XDP)
-	fromEnvironment(flags, "policy", "listen", "redis", "fleet", "force", "xdp")
+	fromEnvironment(flags, "policy", "listen", "redis", "fleet", "notify", "on-event", "force", "xdp")
 	return cmd
 }
 
@@ -67,12 +75,18 @@ func runAgent(cmd *cobra.Command, config agent.Config, f agentFlags) (err error)
 	ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 
+	if slices.ContainsFunc(config.Interfaces, func(name string) bool { return strings.Contains(name, "://") }) {
+		return policy.Invalidf("a URL is given as an interface, and is not shown since it may hold a secret: put --notify or --redis before it")
+	}
 	if f.policy == policy.Stdin {
 		return policy.Invalidf("the agent reads its policy again on SIGHUP, so --policy must name a file")
 	} else if f.policy != "" {
 		if config.PolicyFile, err = filepath.Abs(f.policy); err != nil {
 			return err
 		}
+	}
+	if config.Receivers, err = f.receivers(); err != nil {
+		return err
 	}
 	if f.redis != "" {
 		if config.Fleet, err = fleet.Dial(f.redis, f.fleet); err != nil {
@@ -89,6 +103,20 @@ func runAgent(cmd *cobra.Command, config agent.Config, f agentFlags) (err error)
 		defer config.Listener.Close()
 	}
 	return agent.Run(ctx, config)
+}
+
+func (f *agentFlags) receivers() (all []notify.Receiver, err error) {
+	add := func(flag string, values []string, open func(string) (notify.Receiver, error)) {
+		for _, value := range values {
+			receiver, bad := open(value)
+			if all = append(all, receiver); bad != nil {
+				err = fmt.Errorf("--%s %w", flag, bad)
+			}
+		}
+	}
+	add("on-event", f.programs, notify.Program)
+	add("notify", f.webhooks, notify.Webhook)
+	return all, err
 }
 
 func agentInterfaces(args []string) []string {

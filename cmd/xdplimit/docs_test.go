@@ -129,7 +129,7 @@ func (r *reader) canRun(cmd *cobra.Command, args []string, line string) bool {
 		_, err := os.Stat(filepath.Join(r.dir, args[0]))
 		return err == nil
 	}
-	return !slices.Contains([]string{"demo", "agent", "fleet", "capture", "doctor"}, name) && !strings.Contains(line, " /")
+	return !slices.Contains([]string{"demo", "agent", "fleet", "capture", "doctor", "suggest"}, name) && !strings.Contains(line, " /")
 }
 
 // parseCommand checks a line's flags and arguments against the real command tree.

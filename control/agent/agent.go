@@ -1,6 +1,6 @@
 // Package agent is the service. It keeps the limiter attached and its policy
-// file applied, serves metrics, logs what happens and takes part in a fleet.
-// No packet depends on it.
+// file applied, finds the host's capacity, tells of floods, serves metrics and
+// takes part in a fleet. The policy works without it.
 package agent
 
 import (
@@ -17,6 +17,8 @@ import (
 
 	"github.com/xdplimit/xdplimit/control"
 	"github.com/xdplimit/xdplimit/control/fleet"
+	"github.com/xdplimit/xdplimit/control/incident"
+	"github.com/xdplimit/xdplimit/control/notify"
 	"github.com/xdplimit/xdplimit/internal/backoff"
 )
 
@@ -29,10 +31,11 @@ type Config struct {
 	PolicyFile string // absolute; with none, a new limiter only counts
 	Force      bool   // override the lock-out guard
 
-	Listener net.Listener // for /metrics and /healthz; may be nil
-	Fleet    *fleet.Fleet // may be nil
-	Reload   <-chan os.Signal
-	Log      *slog.Logger
+	Listener  net.Listener // for /metrics and /healthz; may be nil
+	Fleet     *fleet.Fleet // may be nil
+	Receivers []notify.Receiver
+	Reload    <-chan os.Signal
+	Log       *slog.Logger
 }
 
 // period is how often the agent looks at the limiter. An overload lasts at
@@ -45,6 +48,7 @@ type agent struct {
 	awaited    map[string]*awaited
 	upgrading  backoff.Backoff
 	journal    journal
+	floods     *floods
 	membership membership
 	sampler    sampler
 
@@ -60,6 +64,9 @@ func Run(ctx context.Context, config Config) error {
 	a.membership.Config, a.membership.started = config, time.Now()
 	a.sampler = sampler{bpffs: config.BPFFS, log: config.Log}
 	a.fileApplied.Store(true)
+	a.floods = newFloods(config)
+	a.sampler.listen(a.floods.addSample)
+	defer a.floods.close()
 	defer a.release()
 	if err := a.converge(ctx, ifChanged); err != nil {
 		return err
@@ -67,7 +74,7 @@ func Run(ctx context.Context, config Config) error {
 	a.look(ctx)
 	defer a.sampler.start(ctx)()
 	defer a.serve()()
-	notify(daemon.SdNotifyReady)
+	tellSystemd(daemon.SdNotifyReady)
 	a.Log.Info("ready", a.describe()...)
 
 	ticker := time.NewTicker(period)
@@ -75,14 +82,14 @@ func Run(ctx context.Context, config Config) error {
 	for {
 		select {
 		case <-ctx.Done():
-			notify(daemon.SdNotifyStopping)
+			tellSystemd(daemon.SdNotifyStopping)
 			a.Log.Info("stopping; the limiter stays as it is")
 			return nil
 		case <-a.Reload:
 			a.reload(ctx)
 		case <-ticker.C:
 			a.look(ctx)
-			notify(daemon.SdNotifyWatchdog)
+			tellSystemd(daemon.SdNotifyWatchdog)
 		}
 	}
 }
@@ -98,8 +105,8 @@ func (a *agent) describe() (attributes []any) {
 }
 
 func (a *agent) reload(ctx context.Context) {
-	notify(daemon.SdNotifyReloading + "\n" + daemon.SdNotifyMonotonicUsec())
-	defer notify(daemon.SdNotifyReady)
+	tellSystemd(daemon.SdNotifyReloading + "\n" + daemon.SdNotifyMonotonicUsec())
+	defer tellSystemd(daemon.SdNotifyReady)
 	if err := a.converge(ctx, always); err != nil {
 		a.Log.Error("cannot reload", "error", err)
 	}
@@ -114,13 +121,15 @@ func (a *agent) look(ctx context.Context) {
 	}
 	if err == nil {
 		a.membership.join(ctx)
+		a.floods.watch(a.limiter, incident.Second{End: time.Now(), After: status})
 	}
+	a.journal.victim = a.floods.victim()
 	if a.journal.record(time.Now(), status, err) {
 		debug.FreeOSMemory() // the policy changed, maybe by way of a list of millions
 	}
 	now := a.assess(status, err)
 	if before := a.health.Swap(&now); before == nil || *before != now {
-		notify("STATUS=" + now.text)
+		tellSystemd("STATUS=" + now.text)
 	}
 }
 
@@ -145,6 +154,7 @@ func (a *agent) status() (*control.Status, error) {
 
 func (a *agent) release() {
 	a.membership.leave()
+	a.floods.interrupt()
 	if a.limiter != nil {
 		_ = a.limiter.Close() // only descriptors
 		a.limiter = nil
@@ -153,5 +163,5 @@ func (a *agent) release() {
 
 func isDetached(err error) bool { return errors.Is(err, control.ErrNotAttached) }
 
-// notify tells systemd, if it started the agent. There is nobody to tell of a failure.
-func notify(state string) { _, _ = daemon.SdNotify(false, state) }
+// tellSystemd does nothing unless systemd started the agent. There is nobody to tell of a failure.
+func tellSystemd(state string) { _, _ = daemon.SdNotify(false, state) }

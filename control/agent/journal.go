@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"log/slog"
 	"slices"
 	"strings"
@@ -16,6 +17,7 @@ import (
 type journal struct {
 	log     *slog.Logger
 	last    *control.Status
+	victim  string // what gets the most traffic now, if known
 	problem string // why there was no status at the last look
 
 	dropping, overload, fullTable, banning episode
@@ -28,7 +30,7 @@ func (j *journal) record(now time.Time, status *control.Status, err error) (chan
 		return false
 	}
 	last := j.last
-	if last == nil || status.Passed.Packets < last.Passed.Packets || status.Dropped.Packets < last.Dropped.Packets {
+	if isNewLimiter(last, status) {
 		last = &control.Status{Counters: status.Counters} // a limiter that is new to the agent
 	}
 	j.last, j.problem = status, ""
@@ -84,21 +86,22 @@ func (j *journal) recordSettings(last, status *control.Status) {
 }
 
 func (j *journal) recordTraffic(now time.Time, last, status *control.Status) {
+	victim := cmp.Or(j.victim, "unknown")
 	dropped := status.Dropped.Packets - last.Dropped.Packets
 	refused := dropped + status.Observed.Packets - last.Observed.Packets
 	if r := j.overload.step(now, len(status.Overloaded) > 0, refused); r != nil {
-		j.report(r, "overload", "refused", "limits", limitNames(status.Overloaded))
+		j.report(r, "overload", "refused_packets", "victim", victim, "limits", limitNames(status.Overloaded))
 	}
 	if r := j.dropping.step(now, dropped >= heavyDrops, dropped); r != nil {
-		j.report(r, "heavy dropping", "dropped", "see", "xdplimit top")
+		j.report(r, "heavy dropping", "dropped_packets", "victim", victim, "see", "xdplimit top")
 	}
 	shared := status.SharedBuckets - last.SharedBuckets
 	if r := j.fullTable.step(now, shared > 0, shared); r != nil {
-		j.report(r, "table pressure", "shared_buckets", "remedy", "set a capacity, or raise sources")
+		j.report(r, "table pressure", "sharing_packets", "victim", victim, "remedy", "set a capacity, or raise sources")
 	}
 	bans := status.AutomaticBans - last.AutomaticBans
 	if r := j.banning.step(now, bans > 0, bans); r != nil {
-		j.report(r, "automatic banning", "bans", "see", "xdplimit bans")
+		j.report(r, "automatic banning", "banned_sources", "see", "xdplimit bans")
 	}
 }
 

@@ -21,7 +21,7 @@ func logOf(seconds int, step func(second int, status *control.Status)) []string 
 		}
 		return a
 	}
-	j := journal{log: slog.New(slog.NewTextHandler(&log, &slog.HandlerOptions{ReplaceAttr: bare}))}
+	j := journal{victim: "udp/53", log: slog.New(slog.NewTextHandler(&log, &slog.HandlerOptions{ReplaceAttr: bare}))}
 	var status control.Status
 	for second := range seconds {
 		status.Overloaded = nil
@@ -43,9 +43,9 @@ func TestAFloodIsOneEpisode(t *testing.T) {
 		}
 	})
 	want := []string{
-		`msg="overload began" refused=5 limits="capacity, rule dns"`,
-		`msg="overload goes on" refused=35 lasted=1m0s limits="capacity, rule dns"`,
-		`msg="overload ended" refused=50 lasted=1m31s`,
+		`msg="overload began" refused_packets=5 victim=udp/53 limits="capacity, rule dns"`,
+		`msg="overload goes on" refused_packets=35 lasted=1m0s victim=udp/53 limits="capacity, rule dns"`,
+		`msg="overload ended" refused_packets=50 lasted=1m31s`,
 	}
 	if diff := cmp.Diff(want, got); diff != "" {
 		t.Errorf("log (-want +got):\n%s", diff)

@@ -41,7 +41,7 @@ rules:
 	} {
 		agent.awaitMetric(series, want)
 	}
-	agent.awaitLog(`msg="automatic banning began" bans=1`)
+	agent.awaitLog(`msg="automatic banning began" banned_sources=1`)
 
 	client.Blast(t, lab.Flood{Packet: client.UDP(host.Host, 9000), Sources: lab.Forged4, Count: 1000})
 	if now := strings.Count(agent.metrics(), "\n"); now != series {

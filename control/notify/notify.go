@@ -1,0 +1,167 @@
+// Package notify tells webhooks and programs of events. Whoever sends an event
+// never waits, and no number of events makes more than a few messages.
+package notify
+
+import (
+	"context"
+	"encoding/json"
+	"log/slog"
+	"sync"
+	"time"
+)
+
+const (
+	// A receiver gets up to burst messages at once, and then one in each pace.
+	burst = 10
+	pace  = 5 * time.Minute
+	// An attempt to deliver may take this long.
+	patience = 20 * time.Second
+	// At the end, messages that wait get this long to leave.
+	farewell = 2 * time.Second
+)
+
+// retries are the pauses between attempts. They span minutes, since a flood may fill the uplink.
+var retries = []time.Duration{2 * time.Second, 10 * time.Second, 30 * time.Second, 2 * time.Minute}
+
+// Event is a message's JSON.
+type Event struct {
+	Event string    `json:"event"`
+	Text  string    `json:"text"` // one line, which is what a chat's webhook shows
+	Host  string    `json:"host"`
+	Time  time.Time `json:"time"`
+	// Skipped is how many events before this one were left out, as too many.
+	Skipped  int `json:"skipped,omitempty"`
+	Incident any `json:"incident,omitempty"`
+	Bans     any `json:"bans,omitempty"`
+}
+
+// Receiver takes messages. Neither its name nor its errors hold a secret.
+type Receiver interface {
+	String() string
+	// Deliver's error is an Again if another attempt may succeed.
+	Deliver(ctx context.Context, message []byte) error
+}
+
+// Again marks a failure that is worth another attempt.
+type Again struct{ error }
+
+// Notifier delivers events in order, to each receiver independently.
+type Notifier struct {
+	outboxes []*outbox
+	cancel   context.CancelFunc
+	running  sync.WaitGroup
+}
+
+type outbox struct {
+	Receiver
+	log    *slog.Logger
+	events chan Event
+	paidTo time.Time // when the messages so far would all have left at the steady pace
+}
+
+// Start returns a notifier, which logs what it cannot deliver.
+func Start(receivers []Receiver, log *slog.Logger) *Notifier {
+	ctx, cancel := context.WithCancel(context.Background())
+	n := &Notifier{cancel: cancel}
+	for _, receiver := range receivers {
+		o := &outbox{Receiver: receiver, log: log, events: make(chan Event, burst), paidTo: time.Now()}
+		n.outboxes = append(n.outboxes, o)
+		n.running.Go(func() { o.run(ctx) })
+	}
+	return n
+}
+
+// Send queues an event, which must not change afterwards. It is for one goroutine.
+func (n *Notifier) Send(event Event) {
+	for _, o := range n.outboxes {
+		o.put(event)
+	}
+}
+
+// Close ends the notifier, after a moment for the messages that wait.
+func (n *Notifier) Close() {
+	for _, o := range n.outboxes {
+		close(o.events)
+	}
+	defer time.AfterFunc(farewell, n.cancel).Stop()
+	n.running.Wait()
+	n.cancel()
+}
+
+// put makes room by leaving out the oldest event, since the newest says how things stand.
+func (o *outbox) put(event Event) {
+	for {
+		select {
+		case o.events <- event:
+			return
+		default:
+		}
+		select {
+		case oldest := <-o.events:
+			event.Skipped += 1 + oldest.Skipped
+		default:
+		}
+	}
+}
+
+func (o *outbox) run(ctx context.Context) {
+	for event := range o.events {
+		if wait := time.Until(o.paidTo) - (burst-1)*pace; wait > 0 {
+			if !sleep(ctx, wait) {
+				return
+			}
+			event = o.newest(event)
+		}
+		o.paidTo = time.Now().Add(max(time.Until(o.paidTo), 0) + pace)
+		if err := o.deliver(ctx, event); err != nil {
+			o.log.Error("cannot notify; the message is lost", "to", o.String(), "event", event.Event, "error", err)
+		}
+	}
+}
+
+// newest skips to the last event that waits.
+func (o *outbox) newest(event Event) Event {
+	for {
+		select {
+		case next, open := <-o.events:
+			if !open {
+				return event
+			}
+			next.Skipped += 1 + event.Skipped
+			event = next
+		default:
+			return event
+		}
+	}
+}
+
+func (o *outbox) deliver(ctx context.Context, event Event) error {
+	message, err := json.Marshal(event)
+	if err != nil {
+		return err
+	}
+	for attempt := 0; ; attempt++ {
+		limited, cancel := context.WithTimeout(ctx, patience)
+		err = o.Deliver(limited, append(message, '\n'))
+		cancel()
+		if _, again := err.(Again); !again || attempt == len(retries) { //nolint:errorlint // receivers do not wrap it
+			return err
+		}
+		if attempt == 0 {
+			o.log.Warn("cannot notify; trying again", "to", o.String(), "event", event.Event, "error", err)
+		}
+		if !sleep(ctx, retries[attempt]) {
+			return err
+		}
+	}
+}
+
+// sleep reports false if the context ended first.
+func sleep(ctx context.Context, length time.Duration) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(length):
+		return true
+	}
+}
