@@ -6,42 +6,60 @@ import (
 	"io/fs"
 	"net/netip"
 	"slices"
+	"strings"
 	"time"
+	"unicode"
+	"unicode/utf8"
 
 	"github.com/xdplimit/xdplimit/control/lifeline"
 	"github.com/xdplimit/xdplimit/maps"
 	"github.com/xdplimit/xdplimit/policy"
 )
 
-// BanSources returns what bans of these prefixes cover: an IPv4 address or an
-// IPv6 /64 each. It refuses anything wider.
-func BanSources(prefixes []netip.Prefix) ([]netip.Prefix, error) {
-	sources := make([]netip.Prefix, len(prefixes))
-	for i, prefix := range prefixes {
-		if prefix.IsSingleIP() {
-			prefix = netip.PrefixFrom(prefix.Addr().Unmap(), prefix.Addr().Unmap().BitLen())
-		}
-		if sources[i] = maps.SourceOf(prefix.Addr()); prefix.Bits() < sources[i].Bits() {
-			return nil, policy.Invalidf(`a ban covers one IPv4 address or one IPv6 /64, and %s is more: use "xdplimit deny %[1]s"`, prefix)
-		}
+// NewBan asks for a ban from the whole host.
+type NewBan = maps.NewBan
+
+// CheckTag refuses text that cannot be the tag of a ban.
+func CheckTag(tag string) error {
+	unprintable := func(r rune) bool { return !unicode.IsPrint(r) || r == utf8.RuneError }
+	if tag == "" || len(tag) > maps.MaxTagLength || strings.ContainsFunc(tag, unprintable) {
+		return policy.Invalidf("%.60q cannot be a tag: write 1 to %d bytes of printable text", tag, maps.MaxTagLength)
 	}
-	return sources, nil
+	return nil
 }
 
-// Ban drops the sources' packets for a time, or Forever. No ban is shortened.
-func (l *Limiter) Ban(prefixes []netip.Prefix, length time.Duration, o Options) error {
-	sources, err := BanSources(prefixes)
-	if err != nil {
-		return err
+// CheckBan refuses a ban that no host could make.
+func CheckBan(b NewBan) error {
+	switch {
+	case !b.Source.IsValid():
+		return policy.Invalidf("a ban needs an address or a prefix")
+	case b.Length <= 0 && b.Length != Forever:
+		return policy.Invalidf("a ban cannot last %s: give a time such as 10m, or -1 for no end", b.Length)
+	case b.Tag != "":
+		return CheckTag(b.Tag)
 	}
-	if length <= 0 && length != Forever {
-		return policy.Invalidf("a ban cannot last %s: give a time such as 10m, or -1 for no end", length)
+	return nil
+}
+
+// Ban drops all that comes from the prefixes for a time, or Forever, with no tag.
+func (l *Limiter) Ban(sources []netip.Prefix, length time.Duration, o Options) error {
+	return l.AddBans(maps.NewBans(sources, "", length), o)
+}
+
+// AddBans makes all of the bans or none, and may reorder the slice. No ban is shortened.
+func (l *Limiter) AddBans(bans []NewBan, o Options) error {
+	sources := make([]netip.Prefix, len(bans))
+	for i, b := range bans {
+		if err := CheckBan(b); err != nil {
+			return err
+		}
+		sources[i] = b.Source
 	}
 	return l.locked(func() error {
 		if err := l.guardBan(sources, o); err != nil || o.DryRun {
 			return err
 		}
-		return l.maps.Ban(sources, length)
+		return l.maps.AddBans(bans)
 	})
 }
 
@@ -66,20 +84,22 @@ func (l *Limiter) guardBan(sources []netip.Prefix, o Options) error {
 	return lifeline.CheckBan(lifelines, l.guardState(live.Setting), sources)
 }
 
-// Unban lifts the sources' bans, automatic ones too. Absent ones are no error.
-func (l *Limiter) Unban(prefixes []netip.Prefix) error {
-	sources, err := BanSources(prefixes)
-	if err != nil {
-		return err
-	}
-	return l.locked(func() error {
+// LiftBans lifts the bans within the prefixes, and returns how many there were.
+// With a tag it lifts only those that have it. Without, it lifts automatic bans too.
+func (l *Limiter) LiftBans(prefixes []netip.Prefix, tag string) (lifted int, err error) {
+	err = l.locked(func() error {
 		live, err := l.live()
-		if err != nil {
-			return err
+		if err == nil {
+			lifted, err = l.maps.LiftBans(live.Generation, prefixes, tag)
 		}
-		_, err = l.maps.LiftBans(live.Generation, sources, "")
 		return err
 	})
+	return lifted, err
+}
+
+// BansCovering returns the bans by hand that cover all of a prefix, the widest first.
+func (l *Limiter) BansCovering(prefix netip.Prefix) ([]Ban, error) {
+	return l.maps.BansCovering(prefix)
 }
 
 // EachBan visits the bans that hold, in no order and in constant memory.
@@ -106,7 +126,7 @@ type BanCounts struct {
 	Automatic int `json:"automatic"`
 }
 
-// CountBans walks over all bans, since they expire unseen.
+// CountBans walks over all bans, since nothing records the moment when one ends.
 func (l *Limiter) CountBans() (n BanCounts, err error) {
 	err = l.EachBan(func(b Ban) {
 		if b.Rule == "" {
@@ -123,7 +143,7 @@ func (l *Limiter) Bans() ([]Ban, error) {
 	bans := []Ban{}
 	err := l.EachBan(func(b Ban) { bans = append(bans, b) })
 	slices.SortFunc(bans, func(a, b Ban) int {
-		return cmp.Or(a.Source.Addr().Compare(b.Source.Addr()), cmp.Compare(a.Rule, b.Rule))
+		return cmp.Or(a.Source.Compare(b.Source), cmp.Compare(a.Rule, b.Rule), cmp.Compare(a.Tag, b.Tag))
 	})
 	return bans, err
 }

@@ -61,7 +61,10 @@ func TestLimiterFromAttachToDetach(t *testing.T) {
 	source := []netip.Prefix{netip.PrefixFrom(packet.Source, 32)}
 	server.In(t, func() error { return l.Ban(source, time.Hour, control.Options{}) })
 	explain(maps.Banned)
-	server.In(t, func() error { return l.Unban(source) })
+	server.In(t, func() error {
+		_, err := l.LiftBans(source, "")
+		return err
+	})
 	explain(maps.Source)
 
 	server.In(t, func() error {

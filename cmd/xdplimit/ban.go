@@ -3,14 +3,14 @@ package main
 import (
 	"fmt"
 	"net/netip"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
-	"go4.org/netipx"
 
 	"github.com/xdplimit/xdplimit/control"
 	"github.com/xdplimit/xdplimit/control/page"
-	"github.com/xdplimit/xdplimit/policy"
+	"github.com/xdplimit/xdplimit/maps"
 )
 
 func init() {
@@ -18,128 +18,123 @@ func init() {
 	register(groupBlock, newUnbanCommand)
 }
 
+// banJSON is what "ban --json" prints.
+type banJSON struct {
+	Sources []netip.Prefix `json:"sources"`
+	Tag     string         `json:"tag,omitempty"`
+	Until   time.Time      `json:"until,omitzero"` // at least; zero for no end
+}
+
 func newBanCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "ban ADDR...",
 		Short: "Drop all that sources send, for a time",
-		Long: `Ban IPv4 addresses or IPv6 /64s from the whole host. A ban ends by itself, is
-never shortened, and outlasts "apply". For a wider prefix, use "deny".`,
+		Long: `Ban addresses, prefixes or ranges from the whole host. A lone IPv6 address means
+its /64. A ban ends by itself, is never shortened, and outlasts "apply".
+
+A source has one ban for each tag, and stays banned while any of them holds.`,
 		Example: `  xdplimit ban 203.0.113.9 --for 1h
-  xdplimit ban 2001:db8::1 --for -1`,
+  xdplimit ban 198.51.100.0/24 --for -1 --tag scanners`,
 	}
-	length, files := banLengthFlag(cmd), banFileFlag(cmd)
+	request, asJSON := banFlags(cmd), jsonFlag(cmd)
 	var options control.Options
 	forceFlag(cmd, &options.Force)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		entries, sources, err := readBanSources(args, *files)
-		if err != nil {
+		if err := request.read(args); err != nil {
 			return err
 		}
 		return withLimiter(cmd, func(l *control.Limiter) error {
-			if err := l.Ban(sources, *length, options); err != nil {
+			result := banJSON{Sources: request.sources, Tag: request.tag}
+			if request.length != control.Forever {
+				result.Until = time.Now().Add(request.length)
+			}
+			if err := l.AddBans(maps.NewBans(request.sources, request.tag, request.length), options); err != nil {
 				return err
 			}
-			fmt.Fprintf(cmd.OutOrStdout(), "%s: banned %s\n", describeSources(sources), describeBanLength(*length))
+			err := printResult(cmd, *asJSON, result, request.describeBan())
 			if p, err := l.Policy(); err == nil {
-				noteAllowed(cmd, p, entries)
+				noteAllowed(cmd, p, request.entries)
 				noteObserving(cmd, p)
 			}
-			return nil
+			return err
 		})
 	}
 	return cmd
+}
+
+// unbanJSON is what "unban --json" prints.
+type unbanJSON struct {
+	Sources []netip.Prefix `json:"sources"`
+	Tag     string         `json:"tag,omitempty"`
+	Lifted  int            `json:"lifted"`
+	Remain  []control.Ban  `json:"still_banned_by"`
 }
 
 func newUnbanCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "unban ADDR...",
 		Short: "Lift the bans of sources",
-		Long:  "Lift the bans of sources, automatic ones too. Lifting an absent ban succeeds.",
+		Long: `Lift the bans that lie within addresses, prefixes or ranges: those of every tag,
+and automatic ones too. Lifting an absent ban succeeds.`,
+		Example: `  xdplimit unban 203.0.113.9
+  xdplimit unban 198.51.100.0/24 --tag scanners
+  xdplimit unban --all`,
 	}
-	files := banFileFlag(cmd)
+	request, asJSON := unbanFlags(cmd), jsonFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		_, sources, err := readBanSources(args, *files)
-		if err != nil {
+		if err := request.read(args); err != nil {
 			return err
 		}
-		return withLimiter(cmd, func(l *control.Limiter) error {
-			if err := l.Unban(sources); err != nil {
+		return withLimiter(cmd, func(l *control.Limiter) (err error) {
+			result := unbanJSON{Sources: request.sources, Tag: request.tag}
+			if result.Lifted, err = l.LiftBans(request.sources, request.tag); err != nil {
 				return err
 			}
-			_, err := fmt.Fprintf(cmd.OutOrStdout(), "%s: no longer banned\n", describeSources(sources))
-			return err
+			if result.Remain, err = remainingBans(l, request); err != nil {
+				return err
+			}
+			defer noteRemainingBans(cmd, "xdplimit", result.Remain)
+			return printResult(cmd, *asJSON, result, result.describe(request))
 		})
 	}
 	return cmd
 }
 
-// banLengthFlag adds --for to a command.
-func banLengthFlag(cmd *cobra.Command) *time.Duration {
-	length := 10 * time.Minute
-	parse := func(text string) (time.Duration, error) {
-		if text == "-1" {
-			return control.Forever, nil
-		}
-		d, err := policy.ParseDuration(text)
+func (r unbanJSON) describe(request *banRequest) string {
+	if len(r.Remain) > 0 || request.tag != "" || request.all {
+		return request.describe() + ": lifted " + page.Plural(r.Lifted, "ban")
+	}
+	return request.describe() + ": no longer banned"
+}
+
+// remainingBans returns the bans that still cover the first sources of an unban.
+func remainingBans(l *control.Limiter, request *banRequest) ([]control.Ban, error) {
+	const mostChecked = 10
+	remain := []control.Ban{}
+	for _, source := range request.sources[:min(len(request.sources), mostChecked)] {
+		bans, err := l.BansCovering(source)
 		if err != nil {
-			return 0, fmt.Errorf("%w; -1 is no end", err)
+			return nil, err
 		}
-		return d, nil
-	}
-	parsedVar(cmd.Flags(), &length, parse, "for",
-		"ban for `TIME`, such as 30s, 2h or 7d; a number is seconds, and -1 no end (default 10m)")
-	return &length
-}
-
-func banFileFlag(cmd *cobra.Command) *[]string {
-	return cmd.Flags().StringArray("file", nil, "read sources from `FILE`, or from the standard input with \"-\"")
-}
-
-// readBanSources returns the entries as given, and the sources that they mean.
-func readBanSources(args, files []string) ([]netipx.IPRange, []netip.Prefix, error) {
-	if len(args)+len(files) == 0 {
-		return nil, nil, policy.Invalidf("name an address, or a list with --file")
-	}
-	entries, err := parseEntries(args)
-	if err != nil {
-		return nil, nil, err
-	}
-	for _, file := range files {
-		part, err := policy.LoadList(file)
-		if err == nil {
-			err = part.Addresses.Each(func(entry netipx.IPRange) { entries = append(entries, entry) })
-		}
-		if err != nil {
-			return nil, nil, err
+		for _, ban := range bans {
+			if !slices.ContainsFunc(remain, func(b control.Ban) bool { return b.Source == ban.Source && b.Tag == ban.Tag }) {
+				remain = append(remain, ban)
+			}
 		}
 	}
-	prefixes := make([]netip.Prefix, len(entries))
-	for i, entry := range entries {
-		var ok bool
-		if prefixes[i], ok = entry.Prefix(); !ok {
-			return nil, nil, policy.Invalidf("a ban covers one IPv4 address or one IPv6 /64, and %s is a range: use \"xdplimit deny %[1]s\"", entry)
-		}
-	}
-	sources, err := control.BanSources(prefixes)
-	return entries, sources, err
+	return remain, nil
 }
 
-func describeSources(sources []netip.Prefix) string {
-	const mostNamed = 5
-	if len(sources) > mostNamed {
-		return page.Plural(len(sources), "source")
+func noteRemainingBans(cmd *cobra.Command, command string, bans []control.Ban) {
+	for _, ban := range bans {
+		say(cmd, "The ban of %s%s still holds: \"%s unban %[1]s\" lifts it.", page.Source(ban.Source), describeTag(ban.Tag), command)
 	}
-	return page.Join(sources, describeSource)
 }
 
-func describeSource(source netip.Prefix) string {
-	return policy.FormatRange(netipx.RangeOfPrefix(source))
-}
-
-// describeBanLength says "at least", since an earlier ban may last longer.
-func describeBanLength(length time.Duration) string {
-	if length == control.Forever {
-		return "with no end"
+func printResult(cmd *cobra.Command, asJSON bool, data any, line string) error {
+	if asJSON {
+		return printJSON(cmd, data)
 	}
-	return "for at least " + policy.FormatDuration(length)
+	_, err := fmt.Fprintln(cmd.OutOrStdout(), line)
+	return err
 }

@@ -2,7 +2,6 @@ package main
 
 import (
 	"bufio"
-	"time"
 
 	"github.com/spf13/cobra"
 
@@ -32,24 +31,9 @@ func newBansCommand() *cobra.Command {
 				return nil
 			}
 			out := bufio.NewWriter(cmd.OutOrStdout())
-			page.Table(out, "", banRows(bans))
+			page.Bans(out, bans)
 			return out.Flush()
 		})
 	}
 	return cmd
-}
-
-func banRows(bans []control.Ban) [][]string {
-	rows := [][]string{{"SOURCE", "ENDS IN", "BANNED FROM"}}
-	for _, ban := range bans {
-		ends, from := "never", "the host"
-		if !ban.Until.IsZero() {
-			ends = page.Span(time.Until(ban.Until))
-		}
-		if ban.Rule != "" {
-			from = "rule " + ban.Rule
-		}
-		rows = append(rows, []string{describeSource(ban.Source), ends, from})
-	}
-	return rows
 }

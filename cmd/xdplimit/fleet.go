@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -41,6 +42,18 @@ catch up when they return.`,
 	fromEnvironment(flags, "redis", "fleet")
 	cmd.AddCommand(newFleetStatusCommand(), newFleetApplyCommand(), newFleetConfirmCommand(), newFleetBanCommand(), newFleetUnbanCommand())
 	return cmd
+}
+
+// refuseStrayRedisURL runs before the arguments are parsed. Any later error, or
+// the agent's log, could quote the URL with its password.
+func refuseStrayRedisURL(args []string) error {
+	for i, arg := range args {
+		isValue := strings.HasPrefix(arg, "--redis=") || i > 0 && args[i-1] == "--redis"
+		if fleet.HoldsURL(arg) && (!isValue || slices.Contains(args[:i], "--")) {
+			return policy.Invalidf("argument %d looks like a Redis URL: put --redis before it, or set XDPLIMIT_REDIS", i+1)
+		}
+	}
+	return nil
 }
 
 // withFleet runs a command on a fleet whose Redis has just answered.

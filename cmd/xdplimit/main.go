@@ -39,7 +39,10 @@ func execute(root *cobra.Command) int {
 	beforeEachRun(root, func() { started = true })
 	stdout := &checkedFile{File: os.Stdout}
 	root.SetOut(stdout)
-	cmd, err := root.ExecuteC()
+	cmd, err := root, refuseStrayRedisURL(os.Args[1:])
+	if err == nil {
+		cmd, err = root.ExecuteC()
+	}
 	if err = cmp.Or(err, stdout.err); err == nil {
 		return 0
 	}

@@ -24,12 +24,16 @@ type membership struct {
 }
 
 func (m *membership) join(ctx context.Context) {
-	if m.Fleet == nil || m.stop != nil {
+	if m.stop != nil {
 		return
 	}
 	limiter, err := control.Open(m.BPFFS)
 	if err != nil {
 		return // the next look will say why, and try again
+	}
+	if m.Fleet == nil {
+		m.standAlone(limiter)
+		return
 	}
 	member := fleet.NewMember(m.Fleet, limiter, m.Log)
 	m.member.Store(member)
@@ -41,6 +45,18 @@ func (m *membership) join(ctx context.Context) {
 		cancel()
 		running.Wait()
 		_ = limiter.Close() // only descriptors
+	}
+}
+
+// standAlone undoes the shares that an earlier agent with a fleet has left behind.
+func (m *membership) standAlone(limiter *control.Limiter) {
+	defer limiter.Close()
+	m.stop = func() {}
+	switch restored, err := fleet.RestoreWholeLimits(limiter); {
+	case err != nil:
+		m.Log.Error("cannot give the fleet's limits back whole", "error", err)
+	case restored:
+		m.Log.Info("no Redis is named, so this host has the whole of each fleet limit again")
 	}
 }
 

@@ -10,12 +10,16 @@ import (
 	"strings"
 	"time"
 
+	"github.com/xdplimit/xdplimit/control"
 	"github.com/xdplimit/xdplimit/maps"
 )
 
 const (
-	// MaxBans is how many sources a fleet can ban. Every agent holds them all in memory.
+	// MaxBans is how many of a fleet's bans can hold at once. Every agent keeps them all in memory.
 	MaxBans = 50_000
+
+	// maxEntries also counts unbans. Beyond it, the oldest unbans are forgotten early.
+	maxEntries = 3 * MaxBans
 
 	// keepUnban is how long a host may be away and still hear of an unban.
 	keepUnban = 24 * time.Hour
@@ -23,7 +27,7 @@ const (
 	// endless is the stored length of a ban with no end.
 	endless = 100 * 365 * 24 * time.Hour
 
-	// banPage is how many bans one call handles, since every exchange waits for it.
+	// banPage is how many bans one call handles, since Redis does nothing else meanwhile.
 	banPage = 500
 )
 
@@ -33,22 +37,48 @@ var bansLua string
 var bansScript = newScript(bansLua, "bans", "banlog", "banexpiry", "banendings")
 
 func (f *Fleet) runBans(ctx context.Context, operation string, args ...any) ([]string, error) {
-	return f.run(ctx, bansScript, append([]any{operation, keepUnban.Microseconds()}, args...)...)
+	return f.run(ctx, bansScript, append([]any{operation, keepUnban.Microseconds(), maxEntries}, args...)...)
 }
 
-// A ban is the latest word on one source. An unban is one that has ended.
+// A banKey names an entry of the log: a prefix, and a tag if there is one.
+type banKey struct {
+	source netip.Prefix
+	tag    string
+}
+
+// String returns the key as it is stored.
+func (k banKey) String() string {
+	if k.tag == "" {
+		return k.source.String()
+	}
+	return k.source.String() + " " + k.tag
+}
+
+func parseBanKey(text string) (k banKey, ok bool) {
+	source, tag, _ := strings.Cut(text, " ")
+	prefix, err := netip.ParsePrefix(source)
+	k = banKey{prefix.Masked(), tag}
+	return k, err == nil && k.String() == text && (tag == "" || control.CheckTag(tag) == nil)
+}
+
+// isPlain reports whether hosts of the first release understand the key.
+func (k banKey) isPlain() bool {
+	return k.tag == "" && k.source.Bits() == min(k.source.Addr().BitLen(), 64)
+}
+
+// A ban is the latest change to one key. An unban is stored as a ban that has ended.
 type ban struct {
 	stamp  stamp
 	lifted stamp         // of the last unban, or zero
-	ends   time.Duration // since processStart
-	kept   time.Duration // until when Redis holds it
+	ends   time.Duration // by uptime
+	kept   time.Duration // by uptime: when Redis drops the entry
 	forced bool
 }
 
-// processStart anchors bans to the monotonic clock, in a third of a time.Time's space.
-var processStart = time.Now()
+// uptime is a clock that is never set, and that a restarted agent shares with the one before.
+func uptime() time.Duration { return time.Duration(maps.SystemClock{}.Now()) }
 
-func (b ban) left() time.Duration { return b.ends - time.Since(processStart) }
+func (b ban) left() time.Duration { return b.ends - uptime() }
 
 // A cursor is a place in one log of bans.
 type cursor struct {
@@ -58,14 +88,14 @@ type cursor struct {
 
 // banNews is what follows a cursor.
 type banNews struct {
-	bans  map[netip.Prefix]ban
-	whole bool // the cursor was of no use, so these are all that Redis has
+	bans  map[banKey]ban
+	whole bool // the cursor was in another log, so these are all the bans that Redis has
 	head  string
 	next  cursor
 }
 
 func (f *Fleet) readBans(ctx context.Context, from cursor) (*banNews, error) {
-	news := &banNews{bans: map[netip.Prefix]ban{}, next: from}
+	news := &banNews{bans: map[banKey]ban{}, next: from}
 	for {
 		fields, err := f.runBans(ctx, "read", int64(news.next.position), banPage)
 		if err != nil {
@@ -77,12 +107,12 @@ func (f *Fleet) readBans(ctx context.Context, from cursor) (*banNews, error) {
 		news.head = fields[0]
 		_, log, _ := strings.Cut(news.head, " ")
 		if log != news.next.log || stampOf(news.head) < news.next.position {
-			news = &banNews{bans: map[netip.Prefix]ban{}, whole: true, next: cursor{log: log}}
+			news = &banNews{bans: map[banKey]ban{}, whole: true, next: cursor{log: log}}
 			continue
 		}
 		for entry := range slices.Chunk(fields[3:], 2) {
-			if source, b, ok := parseBan(entry, stampOf(fields[1])); ok {
-				news.bans[source] = b
+			if key, b, ok := parseBan(entry, stampOf(fields[1])); ok {
+				news.bans[key] = b
 			}
 		}
 		reached := stampOf(fields[2])
@@ -90,30 +120,29 @@ func (f *Fleet) readBans(ctx context.Context, from cursor) (*banNews, error) {
 			news.next.position = reached
 			return news, nil
 		}
-		if reached <= news.next.position || len(news.bans) > 4*MaxBans {
+		if reached <= news.next.position || len(news.bans) > maxEntries+MaxBans {
 			return nil, errDamaged
 		}
 		news.next.position = reached
 	}
 }
 
-// parseBan reads a source and its entry, which Redis sent at its own time now.
-func parseBan(entry []string, now stamp) (source netip.Prefix, b ban, ok bool) {
+// parseBan reads a key and its entry, which Redis sent at its own time now.
+func parseBan(entry []string, now stamp) (key banKey, b ban, ok bool) {
 	if len(entry) != 2 {
-		return source, b, false
+		return key, b, false
 	}
-	source, err := netip.ParsePrefix(entry[0])
-	if err != nil || source != maps.SourceOf(source.Addr()) {
-		return source, b, false
+	if key, ok = parseBanKey(entry[0]); !ok {
+		return key, b, false
 	}
 	var ends stamp
 	if _, err := fmt.Sscanf(entry[1], "%d %d %d %t", &b.stamp, &b.lifted, &ends, &b.forced); err != nil {
-		return source, b, false
+		return key, b, false
 	}
-	here := time.Since(processStart)
+	here := uptime()
 	b.ends = here + min(max(ends, now), now+stamp(endless.Microseconds())).since(now)
 	b.kept = max(b.ends, here+b.lifted.since(now)+keepUnban)
-	return source, b, true
+	return key, b, true
 }
 
 func (f *Fleet) countBans(ctx context.Context) (int, error) {
@@ -124,32 +153,32 @@ func (f *Fleet) countBans(ctx context.Context) (int, error) {
 	return int(integer(fields[0])), nil
 }
 
-func appendSources(args []any, sources []netip.Prefix) []any {
-	for _, source := range sources {
-		args = append(args, source.String())
+func appendKeys(args []any, keys []banKey) []any {
+	for _, key := range keys {
+		args = append(args, key.String())
 	}
 	return args
 }
 
-// checkRoom refuses sources that would take the fleet past MaxBans.
-func (f *Fleet) checkRoom(ctx context.Context, sources []netip.Prefix) error {
+// checkRoom refuses bans that would take the fleet past MaxBans.
+func (f *Fleet) checkRoom(ctx context.Context, keys []banKey) error {
 	var added int64
-	for page := range slices.Chunk(sources, banPage) {
-		fields, err := f.runBans(ctx, "count", appendSources(nil, page)...)
+	for page := range slices.Chunk(keys, banPage) {
+		fields, err := f.runBans(ctx, "count", appendKeys(nil, page)...)
 		if err != nil {
 			return err
 		}
 		if added += integer(fields[1]); added > 0 && integer(fields[0])+added > MaxBans {
-			return fmt.Errorf("a fleet holds at most %d bans, counting a day's unbans: deny long lists in the policy instead", MaxBans)
+			return fmt.Errorf("a fleet holds at most %d bans: lift some, or deny long lists in the policy", MaxBans)
 		}
 	}
 	return nil
 }
 
 // writeBans returns the positions in the log before and after.
-func (f *Fleet) writeBans(ctx context.Context, operation string, sources []netip.Prefix, args ...any) (before, last stamp, err error) {
-	for page := range slices.Chunk(sources, banPage) {
-		fields, err := f.runBans(ctx, operation, appendSources(slices.Clip(args), page)...)
+func (f *Fleet) writeBans(ctx context.Context, operation string, keys []banKey, args ...any) (before, last stamp, err error) {
+	for page := range slices.Chunk(keys, banPage) {
+		fields, err := f.runBans(ctx, operation, appendKeys(slices.Clip(args), page)...)
 		if err != nil && before != 0 {
 			err = fmt.Errorf("only part of the change was sent, so run it again: %w", err)
 		}
@@ -161,12 +190,12 @@ func (f *Fleet) writeBans(ctx context.Context, operation string, sources []netip
 	return before, last, nil
 }
 
-func (f *Fleet) restoreBans(ctx context.Context, sources []netip.Prefix, bans map[netip.Prefix]ban) error {
-	for page := range slices.Chunk(sources, banPage) {
+func (f *Fleet) restoreBans(ctx context.Context, keys []banKey, bans map[banKey]ban) error {
+	for page := range slices.Chunk(keys, banPage) {
 		var args []any
-		for _, source := range page {
-			b := bans[source]
-			args = append(args, source.String(), int64(b.stamp), int64(b.lifted), b.left().Microseconds(), b.forced)
+		for _, key := range page {
+			b := bans[key]
+			args = append(args, key.String(), int64(b.stamp), int64(b.lifted), b.left().Microseconds(), b.forced)
 		}
 		if _, err := f.runBans(ctx, "restore", args...); err != nil {
 			return err

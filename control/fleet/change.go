@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/netip"
-	"slices"
 	"time"
 
 	"github.com/xdplimit/xdplimit/control"
@@ -55,7 +53,7 @@ func (f *Fleet) Apply(ctx context.Context, p *policy.Policy, o Options) (*Change
 		return nil, err
 	}
 	within := (o.ConfirmWithin + time.Millisecond - 1).Milliseconds()
-	fields, err := f.run(ctx, policyScript, append([]any{"publish", within}, args...)...)
+	fields, err := f.run(ctx, policyScript, appendEncoded([]any{"publish", within}, args)...)
 	if err != nil {
 		return nil, err
 	}
@@ -117,58 +115,6 @@ func (f *Fleet) checkTrial(ctx context.Context, trial *storedPolicy) error {
 		}
 	}
 	return nil
-}
-
-// Ban bans sources on every host for a time, or control.Forever.
-// It shortens no ban.
-func (f *Fleet) Ban(ctx context.Context, sources []netip.Prefix, length time.Duration, o Options) (*Change, error) {
-	if length == control.Forever || length > endless {
-		length = endless
-	}
-	if length <= 0 {
-		return nil, policy.Invalidf("a ban cannot last %s: give a time such as 10m, or -1 for no end", length)
-	}
-	sources, err := banSources(sources)
-	if err != nil {
-		return nil, err
-	}
-	if err := f.checkRoom(ctx, sources); err != nil {
-		return nil, err
-	}
-	return f.changeBans(ctx, "ban", sources, length.Microseconds(), o.Force)
-}
-
-// Unban lifts bans on every host, whether the fleet, the host or a rule made
-// them. There is always room to undo a mistake.
-func (f *Fleet) Unban(ctx context.Context, sources []netip.Prefix) (*Change, error) {
-	sources, err := banSources(sources)
-	if err != nil {
-		return nil, err
-	}
-	return f.changeBans(ctx, "unban", sources)
-}
-
-func banSources(prefixes []netip.Prefix) ([]netip.Prefix, error) {
-	sources, err := control.BanSources(prefixes)
-	slices.SortFunc(sources, netip.Prefix.Compare)
-	if sources = slices.Compact(sources); len(sources) > MaxBans {
-		return nil, policy.Invalidf("%d sources are too many for a fleet: give at most %d, or deny them in the policy",
-			len(sources), MaxBans)
-	}
-	return sources, err
-}
-
-func (f *Fleet) changeBans(ctx context.Context, operation string, sources []netip.Prefix, args ...any) (*Change, error) {
-	before, last, err := f.writeBans(ctx, operation, sources, args...)
-	if err != nil {
-		return nil, err
-	}
-	return &Change{fleet: f, handled: func(p progress) (bool, string) {
-		if before < p.Bans.RefusedAt && p.Bans.RefusedAt <= last {
-			return p.Bans.Position >= last, p.Bans.Refusal
-		}
-		return p.Bans.Position >= last, ""
-	}}, nil
 }
 
 // Wait returns once every host that is in touch has handled the change, or after patience.

@@ -41,6 +41,9 @@ type Fleet struct {
 // Dial prepares a connection to the named fleet. It fails only on a bad URL or
 // name: Redis is first contacted when it is needed.
 func Dial(redisURL, name string) (*Fleet, error) {
+	if HoldsURL(name) {
+		return nil, errors.New("the fleet's name looks like a Redis URL: give that with --redis or XDPLIMIT_REDIS")
+	}
 	if name == "" || len(name) > maxNameLength || !utf8.ValidString(name) || strings.ContainsFunc(name, unicode.IsControl) {
 		return nil, fmt.Errorf("fleet name %.40q must be 1 to %d bytes of printable text", name, maxNameLength)
 	}

@@ -1,33 +1,30 @@
 package fleet
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"maps"
 	"net/netip"
 	"runtime/debug"
 	"slices"
-	"time"
 
 	"github.com/xdplimit/xdplimit/control"
 	"github.com/xdplimit/xdplimit/control/lifeline"
 )
 
-// banState is a host's copy of the fleet's bans.
+// banState is how far a host has followed the fleet's bans.
 type banState struct {
-	known  map[netip.Prefix]ban
-	lost   map[netip.Prefix]bool // of known, those that Redis lacks
+	copy   *banCopy
+	lost   map[banKey]bool // of the copy, those that Redis lacks
 	cursor cursor
 	head   string
 
 	handledBefore stamp // by an earlier run of the agent
-	prunedAt      time.Time
 }
 
 func (fo *follower) followBans(ctx context.Context, head string) error {
 	s := &fo.bans
-	s.prune()
+	s.copy.prune()
 	if head == "" || head != s.head {
 		news, err := fo.fleet.readBans(ctx, s.cursor)
 		if err != nil {
@@ -37,37 +34,31 @@ func (fo *follower) followBans(ctx context.Context, head string) error {
 			return err
 		}
 		s.take(news)
-		fo.note.Progress.Bans.Position = news.next.position
+		fo.note.Progress.Bans.Position, fo.note.Progress.Bans.Prefixes = news.next.position, true
 		if len(news.bans) > MaxBans/10 {
 			defer debug.FreeOSMemory() // an idle agent would hold on to it for minutes
 		}
 	}
-	return fo.restoreBans(ctx)
+	return errors.Join(s.copy.save(), fo.restoreBans(ctx))
 }
 
-func (s *banState) prune() {
-	if time.Since(s.prunedAt) < time.Minute {
-		return
-	}
-	s.prunedAt = time.Now()
-	now := time.Since(processStart)
-	maps.DeleteFunc(s.known, func(_ netip.Prefix, b ban) bool { return b.kept < now })
-	maps.DeleteFunc(s.lost, func(source netip.Prefix, _ bool) bool { return s.known[source].stamp == 0 })
-}
-
+// take adds news to the copy, and notes the entries of which Redis has an older version or none.
 func (s *banState) take(news *banNews) {
 	if news.whole {
-		s.lost = map[netip.Prefix]bool{}
-		for source := range s.known {
-			s.lost[source] = true
+		s.lost = map[banKey]bool{}
+		for key := range s.copy.bans {
+			s.lost[key] = true
 		}
 	}
-	for source, b := range news.bans {
-		if b.stamp >= s.known[source].stamp {
-			s.known[source] = b
-			delete(s.lost, source)
+	for key, b := range news.bans {
+		known := s.copy.bans[key].stamp
+		if b.stamp > known {
+			s.copy.put(key, b)
+		}
+		if b.stamp < known {
+			s.lost[key] = true
 		} else {
-			s.lost[source] = true
+			delete(s.lost, key)
 		}
 	}
 	s.cursor, s.head = news.next, news.head
@@ -75,103 +66,142 @@ func (s *banState) take(news *banNews) {
 
 func (fo *follower) restoreBans(ctx context.Context) error {
 	s := &fo.bans
+	var latest stamp
+	for key := range s.lost {
+		if b, ok := s.copy.bans[key]; ok {
+			latest = max(latest, b.stamp)
+		} else {
+			delete(s.lost, key) // it has expired since
+		}
+	}
 	if len(s.lost) == 0 {
 		return nil
-	}
-	var latest stamp
-	for source := range s.lost {
-		latest = max(latest, s.known[source].stamp)
 	}
 	if turn, err := fo.fleet.takeTurn(ctx, "bans", latest); !turn {
 		return err
 	}
 	fo.log.Warn("Redis has lost bans of the fleet: putting them back", "count", len(s.lost))
-	err := fo.fleet.restoreBans(ctx, slices.Collect(maps.Keys(s.lost)), s.known)
+	err := fo.fleet.restoreBans(ctx, slices.Collect(maps.Keys(s.lost)), s.copy.bans)
 	if err == nil {
-		s.lost = map[netip.Prefix]bool{}
+		s.lost = map[banKey]bool{}
 	}
 	return err
 }
 
-// applyBans carries out what this host has not seen. It leaves alone what it
-// has, so a ban that was lifted here by hand stays lifted.
-func (fo *follower) applyBans(bans map[netip.Prefix]ban) error {
-	var lift, impose []netip.Prefix
-	latest := fo.note.BanStamp
-	for source, b := range bans {
-		handled := max(fo.bans.known[source].stamp, fo.bans.handledBefore)
+// handled returns the stamp of the last change to a key that this host has carried out.
+func (fo *follower) handled(key banKey) stamp {
+	known := fo.bans.copy.bans[key].stamp
+	if !key.isPlain() && !fo.note.Progress.Bans.Prefixes {
+		return known // the agent before this one was of the first release, and skipped the key
+	}
+	return max(known, fo.bans.handledBefore)
+}
+
+// applyBans carries out the changes that are new to this host. It repeats no
+// others, so a ban that was lifted here by hand stays lifted.
+func (fo *follower) applyBans(news map[banKey]ban) error {
+	var lift, late []banKey
+	impose, latest := map[banKey]ban{}, fo.note.BanStamp
+	for key, b := range news {
+		handled := fo.handled(key)
 		if b.stamp <= handled {
 			continue
 		}
-		latest = max(latest, b.stamp)
+		latest, impose[key] = max(latest, b.stamp), b
 		// An unban from before the host joined was not meant for its own bans.
 		if b.lifted > max(handled, fo.note.Joined) {
-			lift = append(lift, source)
-		}
-		if b.left() > 0 {
-			impose = append(impose, source)
-		}
-	}
-	if len(lift) > 0 {
-		if err := fo.limiter.Unban(lift); err != nil {
-			return err
+			lift = append(lift, key)
+			if b.lifted < fo.note.BanStamp {
+				late = append(late, key)
+			}
 		}
 	}
-	for _, group := range groupBans(impose, bans) {
-		if err := fo.impose(group, bans); err != nil {
-			return err
-		}
+	maps.Copy(impose, fo.bansAfter(late, news))
+	if err := fo.lift(lift); err != nil {
+		return err
 	}
-	if len(lift)+len(impose) > 0 {
-		fo.log.Debug("applied the fleet's bans", "banned", len(impose), "lifted", len(lift))
+	if err := errors.Join(fo.impose(impose, false), fo.impose(impose, true)); err != nil {
+		return err
+	}
+	if len(impose) > 0 {
+		fo.log.Debug("applied the fleet's bans", "changes", len(impose), "unbans", len(lift))
 	}
 	fo.note.BanStamp = latest
 	return nil
 }
 
-// groupBans gathers bans that end within a hundredth of each other, the longest
-// first, so that a host that joins late needs no call for each.
-func groupBans(sources []netip.Prefix, bans map[netip.Prefix]ban) (groups [][]netip.Prefix) {
-	slices.SortFunc(sources, func(a, b netip.Prefix) int { return cmp.Compare(bans[b].ends, bans[a].ends) })
-	open := map[bool]int{} // by whether forced: one more than the index of the group being filled
-	for _, source := range sources {
-		b := bans[source]
-		if n := open[b.forced]; n == 0 || bans[groups[n-1][0]].ends-b.ends > b.left()/100 {
-			groups = append(groups, nil)
-			open[b.forced] = len(groups)
-		}
-		group := &groups[open[b.forced]-1]
-		*group = append(*group, source)
-	}
-	return groups
-}
-
-// impose bans a group, but for the sources that the lock-out guard protects.
-func (fo *follower) impose(group []netip.Prefix, bans map[netip.Prefix]ban) error {
-	first := bans[group[0]]
-	length := first.left()
-	if length > endless/2 {
-		length = control.Forever
-	} else if length <= 0 {
+// bansAfter returns the bans that lie within unbans that arrived late, as after an
+// upgrade or a loss in Redis, and that were made after them. They must be made again.
+func (fo *follower) bansAfter(late []banKey, news map[banKey]ban) map[banKey]ban {
+	if len(late) == 0 {
 		return nil
 	}
-	for len(group) > 0 {
-		err := fo.limiter.Ban(group, length, control.Options{Force: first.forced, Unattended: true})
-		if !isFinal(err) {
+	earliest, within := fo.note.BanStamp, setOf(late)
+	for _, key := range late {
+		earliest = min(earliest, news[key].lifted)
+	}
+	bans := maps.Clone(fo.bans.copy.bans)
+	for key, b := range news {
+		if b.stamp > bans[key].stamp {
+			bans[key] = b
+		}
+	}
+	maps.DeleteFunc(bans, func(key banKey, b ban) bool { return b.stamp <= earliest || !within.ContainsPrefix(key.source) })
+	return bans
+}
+
+func (fo *follower) lift(keys []banKey) error {
+	byTag := map[string][]netip.Prefix{}
+	for _, key := range keys {
+		byTag[key.tag] = append(byTag[key.tag], key.source)
+	}
+	for tag, prefixes := range byTag {
+		if _, err := fo.limiter.LiftBans(prefixes, tag); err != nil {
 			return err
-		}
-		refused := group
-		group = nil
-		if refusal, ok := errors.AsType[*lifeline.Refusal](err); ok {
-			peer := refusal.Lifeline.Peer.Addr().WithZone("")
-			if i := slices.IndexFunc(refused, func(source netip.Prefix) bool { return source.Contains(peer) }); i >= 0 {
-				refused, group = refused[i:i+1], slices.Concat(refused[:i], refused[i+1:])
-			}
-		}
-		fo.log.Error("refused a ban of the fleet", "error", err)
-		if p, at := &fo.note.Progress.Bans, bans[refused[0]].stamp; at > p.RefusedAt {
-			p.RefusedAt, p.Refusal = at, refusalText(err)
 		}
 	}
 	return nil
+}
+
+// impose makes the bans that hold and were forced, or those that were not. It
+// leaves out those that the lock-out guard refuses, and reports them.
+func (fo *follower) impose(bans map[banKey]ban, forced bool) error {
+	var wanted []control.NewBan
+	for key, b := range bans {
+		length := b.left()
+		if b.forced != forced || length <= 0 {
+			continue
+		}
+		if length > endless/2 {
+			length = control.Forever
+		}
+		wanted = append(wanted, control.NewBan{Source: key.source, Tag: key.tag, Length: length})
+	}
+	for len(wanted) > 0 {
+		err := fo.limiter.AddBans(wanted, control.Options{Force: forced, Unattended: true})
+		if !isFinal(err) {
+			return err
+		}
+		fo.log.Error("refused a ban of the fleet", "error", err)
+		refused := refusedBy(err, wanted)
+		wanted = slices.DeleteFunc(wanted, func(b control.NewBan) bool {
+			if p, at := &fo.note.Progress.Bans, bans[banKey{b.Source, b.Tag}].stamp; refused(b) && at > p.RefusedAt {
+				p.RefusedAt, p.Refusal = at, refusalText(err)
+			}
+			return refused(b)
+		})
+	}
+	return nil
+}
+
+// refusedBy picks the bans that an error is about, which is always at least one.
+func refusedBy(err error, bans []control.NewBan) func(control.NewBan) bool {
+	if refusal, ok := errors.AsType[*lifeline.Refusal](err); ok {
+		peer := refusal.Lifeline.Peer.Addr().WithZone("")
+		cutsOff := func(b control.NewBan) bool { return b.Source.Contains(peer) }
+		if slices.ContainsFunc(bans, cutsOff) {
+			return cutsOff
+		}
+	}
+	return func(control.NewBan) bool { return true }
 }

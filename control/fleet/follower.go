@@ -23,9 +23,8 @@ const (
 	maxRefusalLength = 500
 )
 
-// note is what a host keeps beside its limiter, and so for exactly as long as
-// the changes that it records. A restarted agent does none of them again, and
-// a new limiter gets them all.
+// note records which of the fleet's changes a host has applied. It is pinned with
+// the limiter, so a restarted agent repeats no change, and a new limiter gets all.
 type note struct {
 	Fleet    string   `json:"fleet"` // and its Redis
 	Host     string   `json:"host"`  // random, since cloned hosts share every other name
@@ -48,6 +47,7 @@ type follower struct {
 	bans    banState
 	retry   backoff.Backoff // of a policy that failed for a reason that may pass
 	hashes  hashCache
+	copied  stamp // of the policy of which this run has last made sure of a copy
 	guarded []netip.AddrPort
 
 	mu        sync.Mutex
@@ -65,7 +65,7 @@ func newFollower(f *Fleet, limiter *control.Limiter, log *slog.Logger) *follower
 		fo.note = note{Fleet: f.String(), Host: strings.ToLower(rand.Text()[:idLength])}
 	}
 	fo.host, fo.published = fo.note.Host, fo.note.Progress
-	fo.bans = banState{known: map[netip.Prefix]ban{}, handledBefore: fo.note.BanStamp}
+	fo.bans = banState{copy: loadBanCopy(limiter, fo.host), handledBefore: fo.note.BanStamp}
 	return fo
 }
 
@@ -111,8 +111,8 @@ func (fo *follower) follow(ctx context.Context, a *answer) error {
 	)
 }
 
-// guardRedis tells the lock-out guard of a master that Sentinel or Cluster has
-// only just led to, before anything read from it is applied.
+// guardRedis gives the lock-out guard the addresses of Redis before any change is
+// applied. Sentinel or Cluster may have led to a new master a moment ago.
 func (fo *follower) guardRedis() error {
 	addresses := fo.fleet.server.known()
 	if slices.Equal(addresses, fo.guarded) {
@@ -139,8 +139,8 @@ func (fo *follower) save() error {
 	return err
 }
 
-// isFinal reports whether a change is refused for good. The guard's refusal
-// is: trying again would lock the operator out as soon as they log off.
+// isFinal reports whether a refused change must not be tried again. That holds for
+// the guard's refusals: a retry would pass once the operator logs off, and lock them out.
 func isFinal(err error) bool {
 	_, refused := errors.AsType[*lifeline.Refusal](err)
 	return refused || policy.IsInvalid(err)

@@ -20,6 +20,8 @@ func (fo *follower) followPolicy(ctx context.Context, h heads) error {
 		}
 	} else if err := fo.followSlot(ctx, settledSlot, stampOf(h.policy), &p.Policy); err != nil {
 		return err
+	} else if err := fo.copyPolicy(ctx); err != nil {
+		return err
 	}
 	if stampOf(h.trial) <= p.Policy.Stamp {
 		return nil
@@ -95,18 +97,4 @@ func (fo *follower) confirm(trial *policy.Policy) error {
 		return err
 	}
 	return nil
-}
-
-// restorePolicy puts the fleet's policy back, if this host still runs it unchanged.
-func (fo *follower) restorePolicy(ctx context.Context) error {
-	mine := fo.note.Progress.Policy
-	live, err := fo.limiter.Policy()
-	if err != nil || fo.hashes.of(live) != mine.Hash {
-		return err
-	}
-	if turn, err := fo.fleet.takeTurn(ctx, "policy", mine.Stamp); !turn {
-		return err
-	}
-	fo.log.Warn("Redis has lost the fleet's policy: putting it back", "policy", mine.Hash)
-	return fo.fleet.restorePolicy(ctx, mine.Stamp, live, mine.Force)
 }

@@ -116,8 +116,8 @@ func (m *Member) exchange(ctx context.Context, follower *follower) error {
 	return m.limiter.SetShares(shares)
 }
 
-// fail counts a failed exchange. Shares lapse by themselves, but a limit that
-// was made since the last exchange has none, and would be whole.
+// fail counts a failed exchange. Existing shares fall back by themselves. A limit
+// that was added since the last exchange has no share, so it gets an equal one here.
 func (m *Member) fail() {
 	m.mu.Lock()
 	m.stats.Failures++
@@ -133,6 +133,21 @@ func (m *Member) fail() {
 		shares[i] = control.Share{Limit: c.limit.id, Fraction: equal, Then: equal}
 	}
 	_ = m.limiter.SetShares(shares) // a limiter that fails this fails measure too, which is logged
+}
+
+// RestoreWholeLimits is for a host that has left its fleet. A share falls back to an
+// equal part of its limit, and would stay there. It reports whether any had.
+func RestoreWholeLimits(limiter *control.Limiter) (restored bool, err error) {
+	status, err := limiter.Status()
+	if err != nil {
+		return false, err
+	}
+	var shares []control.Share
+	for _, live := range status.Shares {
+		shares = append(shares, control.Share{Limit: live.Limit, Fraction: 1, Then: 1})
+		restored = restored || live.Fraction < 1
+	}
+	return restored, limiter.SetShares(shares)
 }
 
 // report returns nil if Redis has a fresh one.

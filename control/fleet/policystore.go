@@ -39,7 +39,7 @@ type body struct {
 	Policy *policy.Policy `json:"policy"`
 }
 
-// storedPolicy is a body that has passed its checksum, and nothing more.
+// storedPolicy is a body that has passed its checksum, but is not decoded or validated yet.
 type storedPolicy struct {
 	slot policySlot
 	head string
@@ -50,19 +50,19 @@ type storedPolicy struct {
 var errSuperseded = errors.New("the fleet's policy changed while it was being read")
 
 // encodePolicy returns the body, then the name and bytes of each piece of its lists.
-func encodePolicy(p *policy.Policy, force bool) ([]any, error) {
+func encodePolicy(p *policy.Policy, force bool) ([][]byte, error) {
 	encoded, err := json.Marshal(body{Format: format, Force: force, Policy: p})
 	if err != nil {
 		return nil, err
 	}
-	args := []any{encoded}
+	args := [][]byte{encoded}
 	for digest, addresses := range listsOf(p) {
 		packed, err := addresses.Packed()
 		if err != nil {
 			return nil, err
 		}
 		for start := 0; start < len(packed); start += pieceSize {
-			args = append(args, pieceName(digest, start), packed[start:min(start+pieceSize, len(packed))])
+			args = append(args, []byte(pieceName(digest, start)), packed[start:min(start+pieceSize, len(packed))])
 		}
 	}
 	return args, nil
@@ -99,8 +99,8 @@ func listsOf(p *policy.Policy) map[string]*policy.Addresses {
 	return lists
 }
 
-// decodePolicy refuses a field that it does not know, since to leave out part
-// of a newer release's policy would be to enforce another.
+// decodePolicy refuses a field that it does not know. Skipping part of a newer
+// release's policy would enforce something that nobody wrote.
 func decodePolicy(encoded []byte) (*body, error) {
 	if len(encoded) > policy.MaxFileSize {
 		return nil, policy.Invalidf("the stored policy is larger than any policy may be: run \"fleet apply\" again")
@@ -165,13 +165,17 @@ func (f *Fleet) fetchLists(ctx context.Context, stored *storedPolicy, p, live *p
 	return nil
 }
 
-func (f *Fleet) restorePolicy(ctx context.Context, at stamp, p *policy.Policy, force bool) error {
-	args, err := encodePolicy(p, force)
-	if err != nil {
-		return err
-	}
-	_, err = f.run(ctx, policyScript, append([]any{"restore", int64(at)}, args...)...)
+// restorePolicy takes what encodePolicy returned.
+func (f *Fleet) restorePolicy(ctx context.Context, at stamp, encoded [][]byte) error {
+	_, err := f.run(ctx, policyScript, appendEncoded([]any{"restore", int64(at)}, encoded)...)
 	return err
+}
+
+func appendEncoded(args []any, encoded [][]byte) []any {
+	for _, field := range encoded {
+		args = append(args, field)
+	}
+	return args
 }
 
 // takeTurn reports whether it falls to this host to put back something that Redis lost.

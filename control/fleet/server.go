@@ -3,6 +3,7 @@ package fleet
 import (
 	"context"
 	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"maps"
@@ -25,18 +26,23 @@ const (
 	readTimeout  = 10 * time.Second // an exchange allows less
 	writeTimeout = time.Minute      // for the longest lists
 
-	// The library leaves a frozen Sentinel only if several reads from it can
-	// time out within one search for the master.
+	// The library reads from a frozen Sentinel several times before it tries the
+	// next one. All of those reads must time out within one search for the master.
 	sentinelTimeout = 3 * time.Second
 
-	// A frozen Cluster node sends no redirection, so only asking finds its successor.
+	// A frozen Cluster node sends no redirection, so the client must ask the other
+	// nodes regularly which one has taken its place.
 	clusterRefresh = 5 * time.Second
 
 	// One connection for the exchange, and one for policies and bans.
 	poolSize = 2
 
-	// permissions are what an ACL user needs.
-	permissions = "~xdplimit:* +@read +@write +@connection +eval +evalsha +time"
+	// permissions are the commands that the scripts and the client use, and no others.
+	permissions = "~xdplimit:* +eval +evalsha +ping +select +time +del +unlink +exists +rename +persist +pexpire +pttl " +
+		"+hget +hmget +hset +hdel +hlen +zadd +zrem +zcard +zcount +zrangebyscore +zremrangebyscore"
+
+	// clusterPermissions are needed besides, to find the node that has the keys.
+	clusterPermissions = "+cluster|slots +command +asking"
 )
 
 // The library would log every failed dial. A member logs once, when contact is lost.
@@ -80,8 +86,9 @@ func newServer(raw string) (*server, error) {
 	return s, nil
 }
 
-// open makes the client that the URL asks for. None of them retries: the next
-// exchange is a better retry than a late one.
+// open makes the client that the URL asks for. None of them sends a command again
+// after a failure: the next exchange has fresher figures, and a change whose answer
+// was lost may have been made.
 func (s *server) open(u *url.URL, query url.Values) error {
 	cluster := take(query, "cluster")
 	u.RawQuery = query.Encode()
@@ -132,16 +139,33 @@ func (s *server) openCluster(address string) error {
 	o.ContextTimeoutEnabled, o.ReadTimeout, o.WriteTimeout = true, readTimeout, writeTimeout
 	o.ClusterStateReloadInterval = clusterRefresh
 	s.named, s.client = slices.Clone(o.Addrs), redis.NewClusterClient(o)
+	s.client.AddHook(noRetries{})
 	return nil
 }
 
-// dial notes each address that it reaches, for the lock-out guard. With TLS,
-// each server must prove the name by which it was dialled.
+// noRetries stops a Cluster's client from retrying, which it does up to MaxRedirects
+// times whatever MaxRetries says. It still follows redirections.
+type noRetries struct{}
+
+type sentOnce struct{ redis.Cmder }
+
+func (sentOnce) NoRetry() bool { return true }
+
+func (noRetries) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
+	return func(ctx context.Context, cmd redis.Cmder) error { return next(ctx, sentOnce{cmd}) }
+}
+
+func (noRetries) DialHook(next redis.DialHook) redis.DialHook { return next }
+
+func (noRetries) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
+	return next
+}
+
+// dial notes each address that it reaches, for the lock-out guard.
 func (s *server) dial(ctx context.Context, network, address string) (net.Conn, error) {
-	plain := &net.Dialer{Timeout: dialTimeout}
-	dial := plain.DialContext
+	dial := (&net.Dialer{Timeout: dialTimeout}).DialContext
 	if s.tls != nil {
-		dial = (&tls.Dialer{NetDialer: plain, Config: s.tls}).DialContext
+		dial = s.dialTLS
 	}
 	conn, err := dial(ctx, network, address)
 	if err != nil {
@@ -151,6 +175,26 @@ func (s *server) dial(ctx context.Context, network, address string) (net.Conn, e
 		s.remember(remote.AddrPort())
 	}
 	return conn, nil
+}
+
+// dialTLS makes a server prove the name by which it is dialled. A server that Cluster
+// or Sentinel announced may prove a name in the URL instead, since they announce IP
+// addresses by default, and certificates seldom list those.
+func (s *server) dialTLS(ctx context.Context, network, address string) (net.Conn, error) {
+	dialer := &tls.Dialer{NetDialer: &net.Dialer{Timeout: dialTimeout}, Config: s.tls}
+	conn, err := dialer.DialContext(ctx, network, address)
+	mismatch, ok := errors.AsType[x509.HostnameError](err)
+	if !ok || slices.Contains(s.named, address) {
+		return conn, err
+	}
+	for _, named := range s.named {
+		if name, _, _ := net.SplitHostPort(named); mismatch.Certificate.VerifyHostname(name) == nil {
+			dialer.Config = s.tls.Clone()
+			dialer.Config.ServerName = name
+			return dialer.DialContext(ctx, network, address)
+		}
+	}
+	return nil, err
 }
 
 func (s *server) remember(address netip.AddrPort) {
@@ -183,7 +227,7 @@ var remedies = []struct{ symptom, remedy string }{
 	{"NOAUTH", "give the password, as in redis://:PASSWORD@HOST"},
 	{"unauthenticated", "give the password, as in redis://:PASSWORD@HOST"},
 	{"WRONGPASS", "check the user and password in the URL"},
-	{"NOPERM", "grant the user " + permissions + ", and in a Cluster +cluster|slots"},
+	{"NOPERM", "grant the user " + permissions + ", and in a Cluster " + clusterPermissions},
 	{"MOVED", "this is a Redis Cluster: add ?cluster=true to the URL"},
 	{"READONLY", "this is a replica: name the master, or its Sentinels with ?master_name=NAME"},
 	{"unknown command 'evalsha'", "if this is a Sentinel, add ?master_name=NAME to the URL"},

@@ -8,11 +8,13 @@ import (
 	"crypto/x509"
 	"encoding/pem"
 	"fmt"
+	"maps"
 	"math/big"
 	"net"
 	"net/netip"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -36,7 +38,10 @@ func useEverything(t *testing.T, f *Fleet) error {
 	if _, err := f.Confirm(ctx, true); err != nil {
 		return err
 	}
-	if _, err := f.Ban(ctx, sourcesOf("203.0.113.1"), time.Minute, Options{}); err != nil {
+	if _, err := f.Ban(ctx, sourcesOf("203.0.113.1"), "", time.Minute, Options{}); err != nil {
+		return err
+	}
+	if _, _, err := f.Unban(ctx, sourcesOf("203.0.113.1"), ""); err != nil {
 		return err
 	}
 	if _, err := f.takeTurn(ctx, "policy", 1); err != nil {
@@ -119,19 +124,48 @@ func TestUsersAndPasswords(t *testing.T) {
 	wantError(t, useEverything(t, dial(t, "redis://reader:hunter3"+at, DefaultName)), permissions)
 }
 
+func TestTheManualsUserCanDoWhatIsNeededAndNoMore(t *testing.T) {
+	t.Parallel()
+	manual, err := os.ReadFile("../../docs/fleet.md")
+	testbed.Check(t, err)
+	if !strings.Contains(string(manual), ">PASSWORD "+permissions+"\n") || !strings.Contains(string(manual), "`"+clusterPermissions+"`") {
+		t.Errorf("docs/fleet.md should grant %s, and in a Cluster %s", permissions, clusterPermissions)
+	}
+	scripts := commonLua + bansLua + policyLua + turnLua + hostsLua + exchangeLua
+	used := map[string]bool{"~xdplimit:*": true, "+eval": true, "+evalsha": true, "+ping": true, "+select": true}
+	for _, match := range regexp.MustCompile(`call\('(\w+)'`).FindAllStringSubmatch(scripts, -1) {
+		used["+"+strings.ToLower(match[1])] = true
+	}
+	if got, want := slices.Sorted(strings.FieldsSeq(permissions)), slices.Sorted(maps.Keys(used)); !slices.Equal(got, want) {
+		t.Errorf("the user is granted %v, and needs %v", got, want)
+	}
+
+	server := redisbed.Start(t, "user limiter on >hunter2 "+permissions)
+	f := dial(t, "unix://limiter:hunter2@"+server.Socket, DefaultName)
+	testbed.Check(t, useEverything(t, f))
+	for _, command := range [][]any{{"FLUSHALL"}, {"FLUSHDB"}, {"KEYS", "*"}, {"SCAN", 0}, {"CLIENT", "KILL", "TYPE", "normal"}, {"HSET", "other", "a", "b"}} {
+		wantError(t, f.server.client.Do(t.Context(), command...).Err(), "NOPERM")
+	}
+}
+
 func TestAnEchoedPasswordIsHidden(t *testing.T) {
 	server := redisbed.Start(t, `rename-command AUTH ""`, `rename-command HELLO ""`)
 	wantError(t, useEverything(t, dial(t, "unix://:hunter2@"+server.Socket, DefaultName)), "***")
 }
 
-// certify writes a certificate for 127.0.0.1 that is its own authority.
-func certify(t *testing.T) (certFile, keyFile string) {
+// certify writes a certificate for one name or address that is its own authority.
+func certify(t *testing.T, name string) (certFile, keyFile string) {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	testbed.Check(t, err)
 	template := &x509.Certificate{
 		SerialNumber: big.NewInt(1), NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().Add(time.Hour),
-		IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}, IsCA: true, BasicConstraintsValid: true,
+		IsCA: true, BasicConstraintsValid: true,
 		KeyUsage: x509.KeyUsageCertSign | x509.KeyUsageDigitalSignature,
+	}
+	if ip := net.ParseIP(name); ip != nil {
+		template.IPAddresses = []net.IP{ip}
+	} else {
+		template.DNSNames = []string{name}
 	}
 	template.Subject.CommonName = "redis"
 	cert, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
@@ -148,7 +182,7 @@ func certify(t *testing.T) (certFile, keyFile string) {
 
 func TestTLS(t *testing.T) {
 	t.Parallel()
-	cert, key := certify(t)
+	cert, key := certify(t, "127.0.0.1")
 	port := redisbed.FreePort(t)
 	redisbed.Start(t, "tls-port "+port, "tls-cert-file "+cert, "tls-key-file "+key, "tls-ca-cert-file "+cert)
 	options := ":" + port + "?cert_file=" + cert + "&key_file=" + key
@@ -156,6 +190,46 @@ func TestTLS(t *testing.T) {
 	testbed.Check(t, useEverything(t, dial(t, "rediss://127.0.0.1"+options+"&ca_file="+cert, DefaultName)))
 	wantError(t, useEverything(t, dial(t, "rediss://127.0.0.1"+options, DefaultName)), "ca_file")
 	wantError(t, useEverything(t, dial(t, "rediss://localhost"+options+"&ca_file="+cert, DefaultName)), "localhost")
+}
+
+// startOneNodeCluster returns a Cluster that announces its address, and has all slots.
+func startOneNodeCluster(t *testing.T, config ...string) *redisbed.Server {
+	server := redisbed.Start(t, append(config, "cluster-enabled yes", "cluster-port "+redisbed.FreePort(t), "cluster-announce-ip 127.0.0.1")...)
+	server.Do("CLUSTER", "ADDSLOTSRANGE", 0, 16383)
+	testbed.Eventually(t, "the cluster to form", func() bool { return strings.Contains(server.Do("CLUSTER", "INFO"), "state:ok") })
+	return server
+}
+
+func TestAnAnnouncedAddressMayProveTheNameInTheURL(t *testing.T) {
+	t.Parallel()
+	cert, key := certify(t, "localhost")
+	port := redisbed.FreePort(t)
+	startOneNodeCluster(t, "tls-port "+port, "tls-cert-file "+cert, "tls-key-file "+key, "tls-ca-cert-file "+cert, "tls-auth-clients no", "tls-cluster yes")
+	options := ":" + port + "?cluster=true&ca_file=" + cert
+
+	testbed.Check(t, useEverything(t, dial(t, "rediss://localhost"+options, DefaultName)))
+	wantError(t, useEverything(t, dial(t, "rediss://127.0.0.1"+options, DefaultName)), "certificate")
+
+	// The announced address must still prove some name of the URL.
+	other := dial(t, "rediss://127.0.0.1:"+redisbed.FreePort(t)+"?ca_file="+cert, DefaultName)
+	_, err := other.server.dial(t.Context(), "tcp", "127.0.0.1:"+port)
+	wantError(t, err, "certificate")
+}
+
+func TestNoClientSendsACommandTwice(t *testing.T) {
+	t.Parallel()
+	// The library takes this error for one that is worth another try.
+	failing := newScript(`call('HINCRBY', KEYS[1], 'runs', 1) return redis.error_reply('TRYAGAIN later')`, "runs")
+	port := redisbed.FreePort(t)
+	server := startOneNodeCluster(t, "port "+port)
+	for name, options := range map[string]string{"standalone": "", "cluster": "?cluster=true"} {
+		f := dial(t, "redis://127.0.0.1:"+port+options, name)
+		_, err := f.run(t.Context(), failing)
+		wantError(t, err, "TRYAGAIN")
+		if runs := server.Do("HGET", f.prefix+"runs", "runs"); runs != "1" {
+			t.Errorf("the %s client ran the script %s times", name, runs)
+		}
+	}
 }
 
 func TestSentinelLeadsToTheMaster(t *testing.T) {
@@ -204,7 +278,7 @@ func startCluster(t *testing.T) (nodes []node) {
 	for i := range 4 {
 		n := node{port: redisbed.FreePort(t), bus: redisbed.FreePort(t)}
 		n.Server = redisbed.Start(t, "port "+n.port, "cluster-enabled yes", "cluster-port "+n.bus,
-			"user limiter on >hunter2 "+permissions+" +cluster|slots", "cluster-replica-validity-factor 0", "repl-diskless-sync-delay 0")
+			"user limiter on >hunter2 "+permissions+" "+clusterPermissions, "cluster-replica-validity-factor 0", "repl-diskless-sync-delay 0")
 		n.Do("CLUSTER", "SET-CONFIG-EPOCH", i+1)
 		if i < 3 {
 			n.Do("CLUSTER", "ADDSLOTSRANGE", i*16384/3, (i+1)*16384/3-1)

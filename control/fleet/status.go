@@ -31,8 +31,9 @@ type progress struct {
 	Trial  policyProgress `json:"trial"`
 	Bans   banProgress    `json:"bans"`
 
-	// Survived is the last trial under which an answer from Redis came through.
-	// That a report arrives proves less: the limiter filters only what comes in.
+	// Survived is the last unconfirmed policy under which the host got an answer
+	// from Redis. A report alone would not show that the policy is harmless,
+	// since the limiter filters only incoming packets.
 	Survived stamp `json:"survived,omitempty"`
 }
 
@@ -49,6 +50,10 @@ type banProgress struct {
 	Position  stamp  `json:"position,omitempty"`
 	RefusedAt stamp  `json:"refused_at,omitempty"` // the latest ban that was refused
 	Refusal   string `json:"refusal,omitempty"`
+
+	// Prefixes is false for a host of the first release, which skips every ban
+	// that has a tag or is not exactly one IPv4 address or IPv6 /64.
+	Prefixes bool `json:"prefixes,omitempty"`
 }
 
 // Share is a host's part in one bucket. Rates are in the limit's unit, a second.

@@ -4,7 +4,9 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"net/netip"
+	"slices"
 	"testing"
 	"time"
 
@@ -60,14 +62,16 @@ func TestAPolicyReplacedWhileItIsReadIsNotTakenForDamaged(t *testing.T) {
 func TestStampsOrderPoliciesWhateverRedissClock(t *testing.T) {
 	f, _ := newFleet(t)
 	first := stampOf(publish(t, f, "deny: [203.0.113.1]").head)
-	testbed.Check(t, f.restorePolicy(t.Context(), first-1, policy.New(), false))
+	empty, err := encodePolicy(policy.New(), false)
+	testbed.Check(t, err)
+	testbed.Check(t, f.restorePolicy(t.Context(), first-1, empty))
 	if stampOf(settled(t, f).head) != first {
 		t.Error("an older policy was restored over a newer")
 	}
 
 	// As after a failover to a Redis whose clock is a day behind.
 	ahead := first + stamp((24 * time.Hour).Microseconds())
-	testbed.Check(t, f.restorePolicy(t.Context(), ahead, policy.New(), false))
+	testbed.Check(t, f.restorePolicy(t.Context(), ahead, empty))
 	if next := stampOf(publish(t, f, "deny: [203.0.113.2]").head); next <= ahead {
 		t.Errorf("stamp %d does not follow %d, so hosts would ignore it", next, ahead)
 	}
@@ -105,7 +109,7 @@ func TestAHostReadsOnlyNewBans(t *testing.T) {
 		return news.next
 	}
 	impose := func(sources []netip.Prefix, length time.Duration) {
-		_, err := f.Ban(t.Context(), sources, length, Options{})
+		_, err := f.Ban(t.Context(), sources, "", length, Options{})
 		testbed.Check(t, err)
 	}
 	impose(manySources(0, 2*banPage+1), time.Hour)
@@ -122,7 +126,7 @@ func TestAHostReadsOnlyNewBans(t *testing.T) {
 func TestTheLossOfAnyKeyOfBansMakesHostsRestoreThem(t *testing.T) {
 	f, server := newFleet(t)
 	for _, key := range []string{"bans", "banlog", "banexpiry", "banendings"} {
-		_, err := f.Ban(t.Context(), manySources(0, 3), time.Hour, Options{})
+		_, err := f.Ban(t.Context(), manySources(0, 3), "", time.Hour, Options{})
 		testbed.Check(t, err)
 		before, err := f.readBans(t.Context(), cursor{})
 		testbed.Check(t, err)
@@ -139,10 +143,13 @@ func TestBansAreNeverShortenedAndSurviveRestoring(t *testing.T) {
 	f, server := newFleet(t)
 	sources := sourcesOf("203.0.113.1", "2001:db8::", "203.0.113.3")
 	for _, step := range []func() (*Change, error){
-		func() (*Change, error) { return f.Ban(t.Context(), sources, time.Hour, Options{}) },
-		func() (*Change, error) { return f.Ban(t.Context(), sources[1:], control.Forever, Options{}) },
-		func() (*Change, error) { return f.Ban(t.Context(), sources, time.Minute, Options{Force: true}) },
-		func() (*Change, error) { return f.Unban(t.Context(), sources[2:]) },
+		func() (*Change, error) { return f.Ban(t.Context(), sources, "", time.Hour, Options{}) },
+		func() (*Change, error) { return f.Ban(t.Context(), sources[1:], "", control.Forever, Options{}) },
+		func() (*Change, error) { return f.Ban(t.Context(), sources, "", time.Minute, Options{Force: true}) },
+		func() (*Change, error) {
+			change, _, err := f.Unban(t.Context(), sources[2:], "")
+			return change, err
+		},
 	} {
 		_, err := step()
 		testbed.Check(t, err)
@@ -150,50 +157,59 @@ func TestBansAreNeverShortenedAndSurviveRestoring(t *testing.T) {
 	for range 2 {
 		news, err := f.readBans(t.Context(), cursor{})
 		testbed.Check(t, err)
-		hour, forever, lifted := news.bans[sources[0]], news.bans[sources[1]], news.bans[sources[2]]
+		hour, forever, lifted := news.bans[banKey{source: sources[0]}], news.bans[banKey{source: sources[1]}], news.bans[banKey{source: sources[2]}]
 		if hour.left().Round(time.Minute) != time.Hour || !hour.forced || forever.left() < endless/2 || lifted.left() > 0 || lifted.lifted == 0 {
 			t.Fatalf("got %+v", news.bans)
 		}
 		server.Do("FLUSHALL")
-		testbed.Check(t, f.restoreBans(t.Context(), sources, news.bans))
+		testbed.Check(t, f.restoreBans(t.Context(), slices.Collect(maps.Keys(news.bans)), news.bans))
 	}
 }
 
 func TestBansPastTheLimitChangeNothing(t *testing.T) {
 	t.Parallel()
 	f, _ := newFleet(t)
-	_, err := f.Ban(t.Context(), manySources(0, MaxBans+1), time.Hour, Options{})
+	_, err := f.Ban(t.Context(), manySources(0, MaxBans+1), "", time.Hour, Options{})
 	wantError(t, err, "too many")
-	_, err = f.Ban(t.Context(), manySources(0, MaxBans-1), time.Hour, Options{})
+	_, err = f.Ban(t.Context(), manySources(0, MaxBans-1), "", time.Hour, Options{})
 	testbed.Check(t, err)
-	_, err = f.Ban(t.Context(), manySources(MaxBans-2, 3), time.Hour, Options{})
+	_, err = f.Ban(t.Context(), manySources(MaxBans-2, 3), "", time.Hour, Options{})
 	wantError(t, err, fmt.Sprint("at most ", MaxBans))
-	_, err = f.Unban(t.Context(), manySources(MaxBans-2, 3))
+	_, _, err = f.Unban(t.Context(), manySources(MaxBans-2, 3), "")
 	testbed.Check(t, err)
-	_, err = f.Ban(t.Context(), manySources(0, 3), 2*time.Hour, Options{})
+	_, err = f.Ban(t.Context(), manySources(0, 3), "", 2*time.Hour, Options{})
 	testbed.Check(t, err)
 	if count, err := f.countBans(t.Context()); err != nil || count != MaxBans-2 {
 		t.Errorf("%d bans hold (%v)", count, err)
 	}
+
+	// Lifted bans take no room.
+	_, _, err = f.Unban(t.Context(), []netip.Prefix{netip.MustParsePrefix("0.0.0.0/0")}, "")
+	testbed.Check(t, err)
+	_, err = f.Ban(t.Context(), manySources(2*MaxBans, 3), "", time.Hour, Options{})
+	testbed.Check(t, err)
+	if count, err := f.countBans(t.Context()); err != nil || count != 3 {
+		t.Errorf("%d bans hold (%v), want 3", count, err)
+	}
 }
 
-func TestALateHostNeedsFewCallsForManyBans(t *testing.T) {
-	sources, bans := manySources(0, 10_000), map[netip.Prefix]ban{}
-	for i, source := range sources {
-		bans[source] = ban{ends: time.Since(processStart) + time.Hour + time.Duration(i)*time.Second, forced: i%2 == 0}
+func TestTooManyUnbansPushOutTheOldestAndNoBan(t *testing.T) {
+	f, _ := newFleet(t)
+	sources := manySources(0, 5)
+	_, err := f.Ban(t.Context(), sources[:1], "", time.Minute, Options{})
+	testbed.Check(t, err)
+	for _, i := range []int{4, 3, 1, 2} {
+		_, _, err = f.Unban(t.Context(), sources[i:i+1], "")
+		testbed.Check(t, err)
 	}
-	groups, total := groupBans(sources, bans), 0
-	for _, group := range groups {
-		total += len(group)
-		for _, source := range group {
-			own, given := bans[source], bans[group[0]]
-			if given.forced != own.forced || given.ends < own.ends || given.ends-own.ends > own.left()/99 {
-				t.Fatalf("%+v would be imposed as %+v", own, given)
-			}
-		}
-	}
-	if total != len(sources) || len(groups) > 300 {
-		t.Errorf("%d bans in %d groups", total, len(groups))
+	const room = 3
+	_, err = f.run(t.Context(), bansScript, "holding", keepUnban.Microseconds(), room)
+	testbed.Check(t, err)
+	news, err := f.readBans(t.Context(), cursor{})
+	testbed.Check(t, err)
+	want := []banKey{{source: sources[0]}, {source: sources[1]}, {source: sources[2]}}
+	if got := distinct(slices.Collect(maps.Keys(news.bans))); !slices.Equal(got, want) {
+		t.Errorf("Redis kept %v, want %v", got, want)
 	}
 }
 
@@ -221,12 +237,12 @@ func FuzzDecodePolicy(f *testing.F) {
 
 func FuzzParseBan(f *testing.F) {
 	f.Add("203.0.113.1/32", "5 0 9007199254740991 1")
-	f.Add("0.0.0.0/0", "5 0 100 0")
+	f.Add("0.0.0.0/0 a tag", "5 0 100 0")
 	f.Add("::ffff:203.0.113.1/128", "-5 -9223372036854775808 -1 0")
 	f.Fuzz(func(t *testing.T, name, entry string) {
-		source, b, ok := parseBan([]string{name, entry}, 50)
-		if ok && (source.Bits() != min(source.Addr().BitLen(), 64) || b.left() > endless) {
-			t.Fatalf("accepted %s for %s", source, b.left())
+		key, b, ok := parseBan([]string{name, entry}, 50)
+		if ok && (control.CheckBan(control.NewBan{Source: key.source, Tag: key.tag, Length: 1}) != nil || key.source != key.source.Masked() || b.left() > endless) {
+			t.Fatalf("accepted %s for %s", key, b.left())
 		}
 	})
 }

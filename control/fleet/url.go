@@ -8,9 +8,15 @@ import (
 	"maps"
 	"net/url"
 	"os"
+	"regexp"
 	"slices"
 	"strings"
 )
+
+// HoldsURL reports whether text contains a Redis URL, or a mistyped one with a password.
+func HoldsURL(text string) bool { return urlPattern.MatchString(text) }
+
+var urlPattern = regexp.MustCompile(`(?i)\b(rediss?|unix|valkeys?)://|\brediss?:\S*@`)
 
 // labelOf keeps what tells one database from another, and no credentials.
 func labelOf(u *url.URL) string {

@@ -17,8 +17,8 @@ type banCensus struct {
 	stale time.Time
 }
 
-// count repeats its last answer as long as it must to spend only a small share
-// of the time on walking.
+// count reuses its last answer for 200 times as long as the walk took, up to a
+// minute, so that frequent scrapes of many bans take little of a core.
 func (c *banCensus) count(limiter *control.Limiter) (control.BanCounts, error) {
 	const restPerWalk = 200
 	c.mu.Lock()
@@ -36,7 +36,8 @@ func (c *banCensus) count(limiter *control.Limiter) (control.BanCounts, error) {
 	return n, err
 }
 
-// threadTime leaves out waiting for a CPU, which is long under a flood, just when bans change.
+// threadTime is the CPU time of this thread. Wall time would include waiting for
+// a CPU, and make the count stalest under a flood, when bans change most.
 func threadTime() time.Duration {
 	var used unix.Timespec
 	_ = unix.ClockGettime(unix.CLOCK_THREAD_CPUTIME_ID, &used) // every Linux has this clock

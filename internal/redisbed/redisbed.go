@@ -151,7 +151,10 @@ func (s *Server) Info(name string) float64 {
 // Calls returns how often a command has been run.
 func (s *Server) Calls(command string) (calls float64) {
 	s.t.Helper()
-	_, rest, _ := strings.Cut(s.Do("INFO", "commandstats"), "cmdstat_"+command+":calls=")
+	_, rest, found := strings.Cut(s.Do("INFO", "commandstats"), "cmdstat_"+command+":calls=")
+	if !found {
+		return 0
+	}
 	_, err := fmt.Sscanf(rest, "%f,", &calls)
 	testbed.Check(s.t, err)
 	return calls

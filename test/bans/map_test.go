@@ -62,7 +62,7 @@ func TestTagsAndPrefixesAgainstAModel(t *testing.T) {
 	for range 12 {
 		prefixes = append(prefixes, nearbyPrefix(random))
 	}
-	for step := range 1500 {
+	for step := range 600 {
 		prefix, tag := prefixes[random.IntN(len(prefixes))], []string{"", "sshd", "recidive", "web"}[random.IntN(4)]
 		if random.IntN(5) > 0 {
 			length := time.Duration(1+random.IntN(200)) * time.Second

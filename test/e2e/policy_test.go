@@ -148,7 +148,6 @@ func TestBans(t *testing.T) {
 	if got := r.run("bans --json"); got != "[]\n" {
 		t.Errorf("got %q, want an empty array", got)
 	}
-	r.refuse("ban 198.51.100.0/24", 2, "deny")
 	r.refuse("ban 198.51.100.1 --for 0", 2, "--for")
 	r.refuse("ban 198.51.100.1 --for 99999d", 2, "at most 36500d", "-1 is no end")
 	r.run("set --mode observe")

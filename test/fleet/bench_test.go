@@ -74,3 +74,37 @@ func (s *server) agentFile(name string) string {
 	testbed.Check(s.rig.t, err)
 	return string(text)
 }
+
+// BenchmarkBanAmongMany times "fleet ban" until all hosts have the ban, and counts the
+// CPU time that Redis and one agent spend on it, with no other bans and with 49,000.
+func BenchmarkBanAmongMany(b *testing.B) {
+	r := startRig(b, noLimits)
+	measure := func(first int) (median time.Duration, redisCPU, agentCPU float64) {
+		const count = 40
+		var times []time.Duration
+		redis, agent := r.redis.Info("used_cpu_user")+r.redis.Info("used_cpu_sys"), r.servers[0].agentCPU()
+		for n := range count {
+			time.Sleep(rand.N(250 * time.Millisecond))
+			start := time.Now()
+			r.run(0, "on 3 hosts", "ban", fmt.Sprintf("10.1.0.%d", first+n))
+			times = append(times, time.Since(start))
+		}
+		slices.Sort(times)
+		redis = r.redis.Info("used_cpu_user") + r.redis.Info("used_cpu_sys") - redis
+		return times[count/2], 1000 * redis / count, 1000 * (r.servers[0].agentCPU() - agent).Seconds() / count
+	}
+	none, redisNone, agentNone := measure(0)
+	var list strings.Builder
+	for i := range 49_000 {
+		fmt.Fprintf(&list, "11.%d.%d.1\n", i>>8, i&255)
+	}
+	r.run(0, "on 3 hosts", "ban", "--file", r.write(list.String()), "--for", "1h")
+	r.exchanges(12)
+	many, redisMany, agentMany := measure(100)
+	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(float64(none.Milliseconds()), "none-ms")
+	b.ReportMetric(float64(many)/float64(none), "ratio")
+	b.ReportMetric(redisMany/redisNone, "redis-cpu-ratio")
+	b.ReportMetric(agentMany/agentNone, "agent-cpu-ratio")
+	b.ReportMetric(r.servers[0].agentMemory(), "MiB")
+}

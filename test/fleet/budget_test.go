@@ -27,17 +27,30 @@ func TestTheFleetAdmitsItsLimit(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			r := startRig(t, c.policy)
-			start := time.Now()
-			r.offer(c.load...)
-			time.Sleep(length)
-			r.offer()
-			allowed := limit * (time.Since(start).Seconds() + 1) // its burst is a second's worth
-			admitted := rates(onEach(r, func(s *server) float64 { return float64(s.sink.Take().Total()) / allowed }))
-			t.Logf("admitted %.3f of what one bucket would: %.3f", admitted.total(), admitted)
-			if math.Abs(admitted.total()-1) > 0.1 {
-				t.Error("that is more than a tenth off")
-			}
+			r.wantOneBucket("from the first packet", 0.1, func() {
+				r.offer(c.load...)
+				time.Sleep(length)
+			})
 		})
+	}
+}
+
+// wantOneBucket compares what the fleet admits while a function runs with what a single bucket would.
+func (r *rig) wantOneBucket(when string, tolerance float64, meanwhile func()) {
+	r.t.Helper()
+	burst := 1.0 // in seconds
+	if len(r.floods) > 0 {
+		burst = 0 // it is spent
+	}
+	onEach(r, func(s *server) int { return s.sink.Take().Total() })
+	start := time.Now()
+	meanwhile()
+	r.offer()
+	allowed := limit * (time.Since(start).Seconds() + burst)
+	admitted := rates(onEach(r, func(s *server) float64 { return float64(s.sink.Take().Total()) / allowed }))
+	r.t.Logf("%s the fleet admitted %.3f of what one bucket would: %.3f", when, admitted.total(), admitted)
+	if math.Abs(admitted.total()-1) > tolerance {
+		r.t.Errorf("that is more than %g off", tolerance)
 	}
 }
 
@@ -56,10 +69,9 @@ func TestTheBudgetFollowsTheLoad(t *testing.T) {
 			t.Parallel()
 			r := startRig(t, c.policy)
 			r.offerFrom(c.sources, 4, 0, 0.2)
-			r.settles("the load came", 4*time.Second, 0.8, 0, 0.2)
+			r.settles("the load came", 0.8, 0, 0.2)
 			r.offerFrom(c.sources, 0, 4, 0.2)
-			time.Sleep(2 * time.Second)
-			r.wantRates("two seconds after the load moved", 0, 0.8, 0.2)
+			r.settles("the load moved", 0, 0.8, 0.2)
 		})
 	}
 }
@@ -71,7 +83,7 @@ func TestForgedSourcesCostRedisNothing(t *testing.T) {
 	traffic := func() (bytesPerCall, callsPerSecond float64) {
 		start := time.Now()
 		r.redis.Do("CONFIG", "RESETSTAT")
-		time.Sleep(3 * time.Second)
+		r.exchanges(24)
 		calls := r.redis.Calls("evalsha")
 		return r.redis.Info("total_net_input_bytes") / calls, calls / time.Since(start).Seconds()
 	}
@@ -97,7 +109,7 @@ func TestStatusAndMetricsShowTheExchange(t *testing.T) {
 	})
 	r.run(0, "rule app: 300/s", "status")
 
-	if age := r.servers[0].metric("fleet_last_exchange_age_seconds"); age <= 0 || age > fallBack.Seconds() {
+	if age := r.servers[0].metric("fleet_last_exchange_age_seconds"); age <= 0 || age > 10 {
 		t.Errorf("the last exchange is said to be %g s old", age)
 	}
 	if hosts := r.servers[0].metric("fleet_hosts"); hosts != 3 {

@@ -103,7 +103,6 @@ func TestBans(t *testing.T) {
 	r := newRig(t, noLimits)
 	r.run(0, "No agent has joined", "ban", "203.0.113.1", "2001:db8:bad::1", "--for", "-1")
 	r.run(0, "", "ban", "203.0.113.1", "--for", "1ms")
-	r.run(2, "deny", "ban", "203.0.113.0/24")
 	r.start(r.servers...)
 	r.heardBy("203.0.113.1", nowhere...)
 	r.wantHeard("2001:db8:bad::2", nowhere...)
@@ -123,22 +122,65 @@ func TestBans(t *testing.T) {
 	r.heardBy("203.0.113.2", everywhere...)
 }
 
+func TestBansOfPrefixesWithTags(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, noLimits)
+	r.start(r.servers[:2]...)
+	r.run(0, "on 2 hosts", "ban", "203.0.113.0/25", "2001:db8:bad::/48", "--tag", "scanners")
+	r.run(0, "on 2 hosts", "ban", "203.0.113.1", "203.0.113.200", "--tag", "ssh")
+	r.run(0, "on 2 hosts", "ban", "203.0.113.200", "198.51.100.1")
+	r.servers[0].Run(t, "ban", "203.0.113.201")
+	r.wantHeard("203.0.113.127", false, false, true)
+	r.run(0, "203.0.113.0/25 (tag scanners) still holds", "unban", "203.0.113.2")
+	r.run(0, "on 2 hosts", "unban", "203.0.113.0/24", "--tag", "scanners")
+	r.run(0, "on 2 hosts", "unban", "203.0.113.200", "--tag", "ssh")
+
+	r.start(r.servers[2])
+	r.heardBy("2001:db8:bad:1::1", nowhere...)
+	r.wantHeard("203.0.113.127", everywhere...)
+	r.wantHeard("203.0.113.1", nowhere...)
+	r.wantHeard("203.0.113.200", nowhere...)
+	r.wantHeard("203.0.113.201", false, true, true)
+
+	r.run(0, "on 3 hosts", "unban", "203.0.113.128/25")
+	r.wantHeard("203.0.113.200", everywhere...)
+	r.wantHeard("203.0.113.201", everywhere...)
+	r.wantHeard("198.51.100.1", nowhere...)
+
+	r.run(0, "on 3 hosts", "unban", "--all")
+	r.run(0, "on 3 hosts", "ban", "198.51.100.2")
+	for _, s := range r.servers {
+		if bans := s.bans(); !slices.Equal(bans, []string{"198.51.100.2/32"}) || r.status().Bans != 1 {
+			t.Errorf("%s has the bans %v", s.IPv4, bans)
+		}
+	}
+}
+
+func (s *server) bans() (sources []string) {
+	var bans []control.Ban
+	s.JSON(s.rig.t, &bans, "bans")
+	for _, b := range bans {
+		sources = append(sources, strings.TrimSpace(b.Source.String()+" "+b.Tag))
+	}
+	return sources
+}
+
 func TestEachHostKeepsItsOwnGuard(t *testing.T) {
 	t.Parallel()
 	r := startRig(t, noLimits)
 	const gateway = "192.0.2.200"
 	r.servers[1].Exec(t, "ip route add default via "+gateway)
 
-	r.run(1, "gateway", "ban", gateway, "203.0.113.1")
+	r.run(1, "gateway", "ban", gateway, "192.0.2.192/26", "203.0.113.1")
 	r.wantHeard("203.0.113.1", nowhere...)
 	r.wantHeard(gateway, false, true, false)
-	r.run(0, "on 3 hosts", "unban", gateway)
+	r.run(0, "on 3 hosts", "unban", "192.0.2.192/26")
 
 	file := r.write("deny: [" + gateway + ", 203.0.113.2]")
 	r.run(1, "in force on 2 of 3 hosts", "apply", file)
 	r.run(0, "refused: ", "status")
 	r.servers[1].Exec(t, "ip route del default")
-	time.Sleep(time.Second)
+	r.exchanges(20)
 	r.wantHeard("203.0.113.2", false, true, false) // a refusal is final
 	r.servers[1].Exec(t, "ip route add default via "+gateway)
 	r.run(0, "in force on 3 hosts", "apply", file, "--force")

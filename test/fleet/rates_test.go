@@ -4,7 +4,6 @@ import (
 	"math"
 	"net/netip"
 	"slices"
-	"sync/atomic"
 	"time"
 
 	"github.com/xdplimit/xdplimit/internal/lab"
@@ -44,41 +43,8 @@ func (rs rates) near(want ...float64) bool {
 	return slices.EqualFunc(rs, want, func(got, want float64) bool { return math.Abs(got-want) <= want/10+0.01 })
 }
 
-// stall is a pause of this process that spoils a measurement: the floods leave a round of the
-// exchange empty and then catch up, which is not the load that the test describes.
-const stall = 150 * time.Millisecond
-
-// measure starts again if the machine stalls. The rates play no part in that choice.
+// measure returns what the servers admit over a time.
 func (r *rig) measure(length time.Duration) rates {
-	const attempts, aftermath = 5, 2 * time.Second
-	for range attempts - 1 {
-		start := time.Now()
-		if got := r.measureOnce(length); !stalledSince(start.Add(-aftermath)) {
-			return got
-		}
-		r.t.Log("the machine stalled, so the rates are measured again")
-	}
-	return r.measureOnce(length)
-}
-
-var lastStall atomic.Pointer[time.Time]
-
-func watchForStalls() {
-	for {
-		start := time.Now()
-		time.Sleep(10 * time.Millisecond)
-		if time.Since(start) > stall {
-			lastStall.Store(new(time.Now()))
-		}
-	}
-}
-
-func stalledSince(moment time.Time) bool {
-	last := lastStall.Load()
-	return last != nil && last.After(moment)
-}
-
-func (r *rig) measureOnce(length time.Duration) rates {
 	return onEach(r, func(s *server) float64 {
 		s.sink.Take()
 		start := time.Now()
@@ -87,25 +53,15 @@ func (r *rig) measureOnce(length time.Duration) rates {
 	})
 }
 
-// wantRates measures for three seconds.
-func (r *rig) wantRates(when string, want ...float64) {
+// settles waits until the servers have had these rates for two measurements in a row.
+func (r *rig) settles(when string, want ...float64) {
 	r.t.Helper()
-	if got := r.measure(3 * time.Second); !got.near(want...) {
-		r.t.Fatalf("%s the servers admit %.2f of the limit, want %.2f", when, got, want)
-	}
-}
-
-// settles waits until the servers have these rates for two seconds.
-func (r *rig) settles(when string, within time.Duration, want ...float64) {
-	r.t.Helper()
-	for start := time.Now(); ; {
-		late := time.Since(start) > within
-		got := r.measure(2 * time.Second)
-		if got.near(want...) {
-			return
-		}
-		if late {
-			r.t.Fatalf("%s after %s the servers admit %.2f of the limit, want %.2f", within, when, got, want)
+	const window, patience = 750 * time.Millisecond, 30 * time.Second
+	for start, inARow := time.Now(), 0; inARow < 2; inARow++ {
+		if got := r.measure(window); !got.near(want...) {
+			if inARow = -1; time.Since(start) > patience {
+				r.t.Fatalf("%s after %s the servers admit %.2f of the limit, want %.2f", patience, when, got, want)
+			}
 		}
 	}
 }

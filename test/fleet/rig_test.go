@@ -39,7 +39,6 @@ func TestMain(m *testing.M) {
 	if err := flag.Set("test.parallel", "8"); err != nil {
 		panic(err)
 	}
-	go watchForStalls()
 	os.Exit(m.Run())
 }
 
@@ -61,13 +60,14 @@ type server struct {
 	policyFile string
 	logFile    string
 	agent      *lab.Cmd
+	released   bool // its agent is of the last release
 }
 
 // newRig starts Redis, and no agent. The policy is each server's own file.
 func newRig(t testing.TB, policy string) *rig {
 	hosts := testbed.Switch(t, 5)
 	r := &rig{t: t, client: hosts[3], operator: hosts[4]}
-	r.redis = redisbed.StartIn(t, r.operator.Namespace, "port 6379", "user xdplimit on >"+password+" ~* +@all")
+	r.redis = redisbed.StartIn(t, r.operator.Namespace, "port 6379", manualsUser(t))
 	r.url = fmt.Sprintf("redis://xdplimit:%s@%s", password, r.operator.IPv4)
 	for _, host := range hosts[:3] {
 		s := &server{Host: host, rig: r, sink: host.Listen(t, port), policyFile: r.write(policy), logFile: r.write("")}
@@ -83,6 +83,15 @@ func newRig(t testing.TB, policy string) *rig {
 		})
 	}
 	return r
+}
+
+// manualsUser returns the Redis user that the manual recommends, as a line of configuration.
+func manualsUser(t testing.TB) string {
+	manual, err := os.ReadFile("../../docs/fleet.md")
+	testbed.Check(t, err)
+	_, rest, _ := strings.Cut(string(manual), "ACL SETUSER ")
+	line, _, _ := strings.Cut(rest, "\n")
+	return "user " + strings.Replace(line, "PASSWORD", password, 1)
 }
 
 // startRig returns a running fleet.
@@ -102,7 +111,11 @@ func (r *rig) launch(servers ...*server) {
 	for _, s := range servers {
 		log, err := os.Create(s.logFile)
 		testbed.Check(r.t, err)
-		s.agent = s.Xdplimit(r.t, "agent", lab.Interface, "--policy", s.policyFile, "--listen", metricsAddress)
+		command := s.Xdplimit
+		if s.released {
+			command = s.Released
+		}
+		s.agent = command(r.t, "agent", lab.Interface, "--policy", s.policyFile, "--listen", metricsAddress)
 		s.agent.Env = append(s.agent.Env, "XDPLIMIT_REDIS="+r.url)
 		s.agent.Stderr = log
 		testbed.Check(r.t, s.agent.Start())
@@ -120,6 +133,13 @@ func (r *rig) start(servers ...*server) {
 	for _, s := range servers {
 		r.eventually("an agent to hear of the others", func() bool { return s.metric("fleet_hosts") >= float64(len(servers)) })
 	}
+}
+
+// exchanges waits until the fleet has made so many more exchanges.
+func (r *rig) exchanges(count float64) {
+	r.t.Helper()
+	target := r.redis.Calls("evalsha") + count
+	r.eventually("more exchanges", func() bool { return r.redis.Calls("evalsha") >= target })
 }
 
 // metric scrapes the agent.

@@ -1,13 +1,21 @@
--- The fleet's bans. An entry is the latest word on one source: its stamp, the
--- stamp of the last unban, when the ban ends, and whether it was forced. The
--- log orders entries by when they were written, so a host reads only the news.
--- The head is the log's last position and its first, which tells one log from
--- the next after a loss. ARGV[1] names the operation.
+-- The fleet's bans. An entry's key is a prefix, then a space and a tag if it has
+-- one. Its value is the latest change to that key: the stamp of the change, the
+-- stamp of the last unban, when the ban ends, and whether it was forced.
+--
+-- Three sorted sets index the entries:
+--   log      by when they were written, so that a host reads only what is new;
+--   endings  by when they end, to count the bans that hold;
+--   expiry   by when they are dropped. An unban is kept for hosts that are away.
+--
+-- The field "head" has the log's last position and its first. The first changes
+-- when the data is lost, which tells the hosts to put it back.
+--
+-- Hosts of the first release run their own script on these keys. It clears them
+-- if it finds another kind of value, or a set that lacks an entry.
 
--- An entry is dropped at its expiry, which for an unban is later than its end.
 local bans, log, expiry, endings = KEYS[1], KEYS[2], KEYS[3], KEYS[4]
-local keep_unban_us = tonumber(ARGV[2])
-local FIRST = 3
+local keep_unban_us, max_entries = tonumber(ARGV[2]), tonumber(ARGV[3])
+local FIRST = 4 -- ARGV[1] names the operation, and its arguments start here
 local MOST_SWEPT = 2000 -- more than a call adds, and too few to hold up an exchange
 local operations = {}
 local position, first_position
@@ -20,16 +28,25 @@ local function parse(entry)
   return 0, 0, 0, '0'
 end
 
--- start_anew answers damage. The hosts see a new log, and fill it again.
+-- start_anew clears damaged data. The hosts see a new log, and fill it again.
 local function start_anew()
   call('UNLINK', bans, log, expiry, endings)
   position, first_position = now_us, whole(now_us)
 end
 
--- is_whole finds a key that was evicted or overwritten.
+-- is_whole is false if one of the four Redis keys was evicted or overwritten.
 local function is_whole(last)
   local entries = call('HLEN', bans) - 1
   return call('ZCOUNT', log, 1, last) == entries and call('ZCARD', expiry) == entries and call('ZCARD', endings) == entries
+end
+
+local function drop(keys)
+  if #keys > 0 then
+    call('HDEL', bans, unpack(keys))
+    call('ZREM', log, unpack(keys))
+    call('ZREM', expiry, unpack(keys))
+    call('ZREM', endings, unpack(keys))
+  end
 end
 
 local function open()
@@ -38,12 +55,10 @@ local function open()
   if position == 0 or not is_whole(last) then
     start_anew()
   end
-  local expired = call('ZRANGEBYSCORE', expiry, '-inf', whole(now_us), 'LIMIT', 0, MOST_SWEPT)
-  if #expired > 0 then
-    call('HDEL', bans, unpack(expired))
-    call('ZREM', log, unpack(expired))
-    call('ZREM', expiry, unpack(expired))
-    call('ZREM', endings, unpack(expired))
+  drop(call('ZRANGEBYSCORE', expiry, '-inf', whole(now_us), 'LIMIT', 0, MOST_SWEPT))
+  local excess = math.min(call('ZCARD', endings) - max_entries, MOST_SWEPT)
+  if excess > 0 then
+    drop(call('ZRANGEBYSCORE', endings, '-inf', whole(now_us), 'LIMIT', 0, excess))
   end
 end
 
@@ -53,15 +68,16 @@ local function close()
   return head
 end
 
-local function write(source, stamp, lifted, ends, forced)
+local function write(key, stamp, lifted, ends, forced)
   position = math.max(stamp_after(position), stamp)
-  call('HSET', bans, source, string.format('%.0f %.0f %.0f %s', stamp, lifted, ends, forced))
-  call('ZADD', log, whole(position), source)
-  call('ZADD', endings, whole(ends), source)
-  call('ZADD', expiry, whole(math.max(ends, lifted + keep_unban_us)), source)
+  call('HSET', bans, key, string.format('%.0f %.0f %.0f %s', stamp, lifted, ends, forced))
+  call('ZADD', log, whole(position), key)
+  -- An unban has no end. Its score is below zero, and puts the oldest first.
+  call('ZADD', endings, whole(ends > 0 and ends or stamp - 2 ^ 53), key)
+  call('ZADD', expiry, whole(math.max(ends, lifted + keep_unban_us)), key)
 end
 
--- change writes a new entry for each source from ARGV[from] on, and returns the
+-- change writes a new entry for each key from ARGV[from] on, and returns the
 -- positions before and after.
 local function change(from, next_entry)
   local before = whole(position)
@@ -73,14 +89,15 @@ local function change(from, next_entry)
   return { before, close() }
 end
 
--- count: sources. Returns how many entries there are, and how many of the sources have none.
+-- count: keys. Returns how many bans hold, and how many of the keys have none that does.
 function operations.count()
   local absent = 0
   for _, entry in ipairs(call('HMGET', bans, unpack(ARGV, FIRST))) do
-    absent = absent + (entry and 0 or 1)
+    local _, _, ends = parse(entry)
+    absent = absent + (ends < now_us and 1 or 0)
   end
   close()
-  return { whole(call('ZCOUNT', expiry, whole(now_us), '+inf')), whole(absent) }
+  return { whole(call('ZCOUNT', endings, whole(now_us), '+inf')), whole(absent) }
 end
 
 -- holding returns how many bans have not ended.
@@ -89,21 +106,21 @@ function operations.holding()
   return { whole(call('ZCOUNT', endings, whole(now_us), '+inf')) }
 end
 
--- ban: microseconds; whether forced; sources.
+-- ban: microseconds; whether forced; keys.
 function operations.ban()
   return change(FIRST + 2, function(_, lifted, ends)
     return lifted, math.max(ends, now_us + ARGV[FIRST]), ARGV[FIRST + 1]
   end)
 end
 
--- unban: sources.
+-- unban: keys.
 function operations.unban()
   return change(FIRST, function(stamp)
     return stamp, 0, '0'
   end)
 end
 
--- restore: for each entry its source, stamp, last unban, microseconds left, and whether forced.
+-- restore: for each entry its key, stamp, last unban, microseconds left, and whether forced.
 function operations.restore()
   for i = FIRST, #ARGV, 5 do
     local stamp, left = stamp_of(ARGV[i + 1]), tonumber(ARGV[i + 3])
@@ -114,7 +131,7 @@ function operations.restore()
   return { close() }
 end
 
--- read: a position; a count. Returns the head, the time, the position reached, then sources and entries.
+-- read: a position; a count. Returns the head, the time, the position reached, then keys and entries.
 function operations.read()
   local page = call('ZRANGEBYSCORE', log, '(' .. ARGV[FIRST], whole(position), 'WITHSCORES', 'LIMIT', 0, ARGV[FIRST + 1])
   local answer = { '', whole(now_us), whole(#page < 2 * ARGV[FIRST + 1] and position or page[#page]) }

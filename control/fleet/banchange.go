@@ -1,0 +1,111 @@
+package fleet
+
+import (
+	"cmp"
+	"context"
+	"net/netip"
+	"slices"
+	"time"
+
+	"go4.org/netipx"
+
+	"github.com/xdplimit/xdplimit/control"
+	"github.com/xdplimit/xdplimit/policy"
+)
+
+// Ban bans prefixes on every host for a time, or control.Forever. The tag may be
+// empty. It shortens no ban.
+func (f *Fleet) Ban(ctx context.Context, sources []netip.Prefix, tag string, length time.Duration, o Options) (*Change, error) {
+	if length == control.Forever || length > endless {
+		length = endless
+	}
+	keys, err := banKeys(sources, tag, length)
+	if err != nil {
+		return nil, err
+	}
+	if err := f.checkRoom(ctx, keys); err != nil {
+		return nil, err
+	}
+	return f.changeBans(ctx, "ban", keys, length.Microseconds(), o.Force)
+}
+
+// Unban lifts the bans within the prefixes on every host, whether the fleet, the
+// host or a rule made them. With a tag it lifts only those that have it. It also
+// returns a few of the fleet's bans that still cover one of the prefixes.
+func (f *Fleet) Unban(ctx context.Context, prefixes []netip.Prefix, tag string) (*Change, []control.Ban, error) {
+	keys, err := banKeys(prefixes, tag, control.Forever)
+	if err != nil {
+		return nil, nil, err
+	}
+	stored, err := f.readBans(ctx, cursor{})
+	if err != nil {
+		return nil, nil, err
+	}
+	// The keys given reach the hosts' own bans. Each of the fleet's bans within
+	// them must end too, or a host that joins later would apply it.
+	var remain []control.Ban
+	within := setOf(keys)
+	for key, b := range stored.bans {
+		switch {
+		case b.left() <= 0:
+		case within.ContainsPrefix(key.source) && (tag == "" || tag == key.tag):
+			keys = append(keys, key)
+		case len(remain) < mostRemaining && key.coversOneOf(prefixes[:min(len(prefixes), mostRemaining)]):
+			remain = append(remain, control.Ban{Source: key.source, Tag: key.tag})
+		}
+	}
+	change, err := f.changeBans(ctx, "unban", distinct(keys))
+	return change, remain, err
+}
+
+const mostRemaining = 10
+
+func (k banKey) coversOneOf(prefixes []netip.Prefix) bool {
+	return slices.ContainsFunc(prefixes, func(p netip.Prefix) bool { return k.source.Bits() <= p.Bits() && k.source.Contains(p.Addr()) })
+}
+
+func setOf(keys []banKey) *netipx.IPSet {
+	var builder netipx.IPSetBuilder
+	for _, key := range keys {
+		builder.AddPrefix(key.source)
+	}
+	set, _ := builder.IPSet() // every key has a valid prefix
+	return set
+}
+
+func banKeys(sources []netip.Prefix, tag string, length time.Duration) ([]banKey, error) {
+	keys := make([]banKey, len(sources))
+	for i, source := range sources {
+		if err := control.CheckBan(control.NewBan{Source: source, Tag: tag, Length: length}); err != nil {
+			return nil, err
+		}
+		keys[i] = banKey{source.Masked(), tag}
+	}
+	if keys = distinct(keys); len(keys) > MaxBans {
+		return nil, policy.Invalidf("%d sources are too many for a fleet: give at most %d, or deny them in the policy", len(keys), MaxBans)
+	}
+	return keys, nil
+}
+
+func distinct(keys []banKey) []banKey {
+	slices.SortFunc(keys, func(a, b banKey) int { return cmp.Or(a.source.Compare(b.source), cmp.Compare(a.tag, b.tag)) })
+	return slices.Compact(keys)
+}
+
+const skipsPrefixes = "its release skips prefixes and tags: upgrade xdplimit there, and it catches up"
+
+func (f *Fleet) changeBans(ctx context.Context, operation string, keys []banKey, args ...any) (*Change, error) {
+	before, last, err := f.writeBans(ctx, operation, keys, args...)
+	if err != nil {
+		return nil, err
+	}
+	plain := !slices.ContainsFunc(keys, func(k banKey) bool { return !k.isPlain() })
+	return &Change{fleet: f, handled: func(p progress) (done bool, refusal string) {
+		if before < p.Bans.RefusedAt && p.Bans.RefusedAt <= last {
+			refusal = p.Bans.Refusal
+		} else if !plain && !p.Bans.Prefixes {
+			refusal = skipsPrefixes
+		}
+		return p.Bans.Position >= last, refusal
+	}}, nil
+}

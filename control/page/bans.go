@@ -1,0 +1,36 @@
+package page
+
+import (
+	"io"
+	"net/netip"
+	"time"
+
+	"github.com/xdplimit/xdplimit/control"
+)
+
+// Bans writes the page of "bans". It has a column of tags only if a ban has one.
+func Bans(out io.Writer, bans []control.Ban) {
+	rows := [][]string{{"SOURCE", "ENDS IN", "BANNED FROM", ""}}
+	for _, ban := range bans {
+		ends, from := "never", "the host"
+		if !ban.Until.IsZero() {
+			ends = Span(time.Until(ban.Until))
+		}
+		if ban.Rule != "" {
+			from = "rule " + Safe(ban.Rule)
+		}
+		if ban.Tag != "" {
+			rows[0][3] = "TAG"
+		}
+		rows = append(rows, []string{Source(ban.Source), ends, from, Safe(ban.Tag)})
+	}
+	Table(out, "", rows)
+}
+
+// Source writes a prefix, or just its address if it has only one.
+func Source(source netip.Prefix) string {
+	if source.IsSingleIP() {
+		return source.Addr().String()
+	}
+	return source.String()
+}
