@@ -3,8 +3,9 @@ package policy
 import (
 	"errors"
 	"fmt"
-	"strconv"
 	"strings"
+
+	"github.com/xdplimit/xdplimit/policy/internal/text"
 )
 
 // Invalid marks an error in what the user gave, as opposed to a failure to
@@ -26,13 +27,7 @@ func IsInvalid(err error) bool {
 }
 
 // quote makes a user's text safe to print, and short enough to read.
-func quote(text string) string {
-	const longest = 64
-	if len(text) > longest {
-		return strconv.Quote(strings.ToValidUTF8(text[:longest], "")) + "…"
-	}
-	return strconv.Quote(text)
-}
+func quote(written string) string { return text.Quote(written) }
 
 // oneOf joins words as "a, b or c".
 func oneOf[T ~string](words []T) string {

@@ -7,15 +7,26 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
-
-	"github.com/goccy/go-yaml"
 )
 
 // Format prints the policy as a file that Parse reads back as an equal one. A
 // list file is named if it still holds what was read from it; if not, the
 // entries in force are printed beside its name.
-func (p *Policy) Format() ([]byte, error) {
-	var f formatter
+func (p *Policy) Format() ([]byte, error) { return p.FormatAs(Printing{}) }
+
+// FormatJSON is Format in the syntax of JSON, which Parse reads too.
+func (p *Policy) FormatJSON() (json.RawMessage, error) { return p.FormatAs(Printing{JSON: true}) }
+
+// Printing says how a policy is printed.
+type Printing struct {
+	JSON bool
+	// Standalone prints the entries of every list, and looks at no file.
+	Standalone bool
+}
+
+// FormatAs is Format with a choice.
+func (p *Policy) FormatAs(how Printing) ([]byte, error) {
+	f := formatter{standalone: how.Standalone}
 	f.printf("mode: %s\nadmin_ports: %s\n", p.Mode, p.adminPortsText())
 	if p.SignaturesOff {
 		f.printf("signatures: \"off\"\n")
@@ -35,16 +46,10 @@ func (p *Policy) Format() ([]byte, error) {
 	for i := range p.Rules {
 		f.rule(&p.Rules[i])
 	}
-	return f.out.Bytes(), f.err
-}
-
-// FormatJSON is Format in the syntax of JSON, which Parse reads too.
-func (p *Policy) FormatJSON() (json.RawMessage, error) {
-	text, err := p.Format()
-	if err != nil {
-		return nil, err
+	if how.JSON && f.err == nil {
+		return toJSON(f.out.Bytes())
 	}
-	return yaml.YAMLToJSON(text)
+	return f.out.Bytes(), f.err
 }
 
 // FormatJSON prints the conditions with the keys and values that a rule in a file has.
@@ -57,7 +62,7 @@ func (c *Conditions) FormatJSON() (json.RawMessage, error) {
 	if f.err != nil {
 		return nil, f.err
 	}
-	return yaml.YAMLToJSON(f.out.Bytes())
+	return toJSON(f.out.Bytes())
 }
 
 func (p *Policy) adminPortsText() string {
@@ -72,6 +77,9 @@ func (p *Policy) signaturesText() string { return cmp.Or(when(p.SignaturesOff, "
 type formatter struct {
 	out bytes.Buffer
 	err error
+
+	standalone bool
+	items      int // inline entries so far
 }
 
 func (f *formatter) printf(format string, args ...any) { fmt.Fprintf(&f.out, format, args...) }

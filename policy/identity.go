@@ -3,6 +3,8 @@ package policy
 import (
 	"encoding/json"
 	"slices"
+
+	"github.com/xdplimit/xdplimit/policy/lists"
 )
 
 // Clone returns a copy that shares only the immutable entries of lists.
@@ -50,5 +52,5 @@ func (p *Policy) digest() string {
 		canonical.AdminPorts = nil
 	}
 	stored, _ := json.Marshal(canonical) // plain data always marshals
-	return digest(stored)
+	return lists.Digest(stored)
 }

@@ -88,9 +88,6 @@ func (s *section) unknownKey(written string) error {
 			return fmt.Errorf("key %q belongs %s: move it there, or check its indentation (here, %s)", key, other.place, hint)
 		}
 	}
-	if isAddress(written + ":") {
-		return fmt.Errorf("YAML takes %s for a key, since it ends in a colon: put it in quotes", quote(written+":"))
-	}
 	return fmt.Errorf("unknown key %s: %s", quote(written), hint)
 }
 

@@ -3,24 +3,55 @@ package policy
 import (
 	"errors"
 	"net/netip"
-	"strings"
+	"slices"
+	"time"
 
 	"go4.org/netipx"
+
+	"github.com/xdplimit/xdplimit/policy/lists"
 )
 
-// Entry is one entry of a list, and the file that it came from, if any.
+// List is a set of addresses: the union of its parts.
+type List []Part
+
+// Part is the entries of one file or URL or, with neither, those written inline.
+type Part struct {
+	File   string           `json:"file,omitempty"` // absolute
+	URL    string           `json:"url,omitempty"`
+	Select string           `json:"select,omitempty"`
+	Every  time.Duration    `json:"every,omitempty"`  // between fetches of the URL
+	Except []netipx.IPRange `json:"except,omitempty"` // merged, and never changed in place
+
+	Addresses *Addresses `json:"addresses"` // with the exceptions taken out
+}
+
+// Addresses is an immutable set of list entries.
+type Addresses = lists.Addresses
+
+// NewAddresses sorts entries and keeps one of each.
+func NewAddresses(entries []netipx.IPRange) *Addresses { return lists.New(entries) }
+
+// ParseRange reads an address, a prefix or a range that the user gave.
+func ParseRange(text string) (netipx.IPRange, error) { return invalid(lists.ParseRange(text)) }
+
+// FormatRange prints an entry as an address, a prefix or a range.
+func FormatRange(r netipx.IPRange) string { return lists.FormatRange(r) }
+
+func invalid[T any](value T, err error) (T, error) {
+	if err != nil {
+		return value, &Invalid{err}
+	}
+	return value, nil
+}
+
+// Entry is one entry of a list, and the file or URL that it came from, if any.
 type Entry struct {
 	Range netipx.IPRange
 	File  string
 }
 
 // String prints the entry and its file.
-func (e Entry) String() string {
-	if e.File == "" {
-		return FormatRange(e.Range)
-	}
-	return FormatRange(e.Range) + " in " + e.File
-}
+func (e Entry) String() string { return FormatRange(e.Range) + when(e.File != "", " in "+e.File) }
 
 // Count returns how many entries the list has. It fetches none.
 func (l List) Count() int {
@@ -31,6 +62,17 @@ func (l List) Count() int {
 	return count
 }
 
+// Entries returns the entries of every part.
+func (l List) Entries() ([]netipx.IPRange, error) {
+	entries := make([]netipx.IPRange, 0, l.Count())
+	for _, part := range l {
+		if err := part.Addresses.Each(func(r netipx.IPRange) { entries = append(entries, r) }); err != nil {
+			return nil, err
+		}
+	}
+	return entries, nil
+}
+
 // Find returns an entry that holds an address, or nil. Of nested entries it
 // returns the innermost.
 func (l List) Find(addr netip.Addr) (*Entry, error) {
@@ -38,8 +80,8 @@ func (l List) Find(addr netip.Addr) (*Entry, error) {
 	var found *Entry
 	for _, part := range l {
 		err := part.Addresses.Each(func(r netipx.IPRange) {
-			if r.Contains(addr) && (found == nil || holds(found.Range, r)) {
-				found = &Entry{Range: r, File: part.File}
+			if r.Contains(addr) && (found == nil || lists.Holds(found.Range, r)) {
+				found = &Entry{Range: r, File: part.Source().String()}
 			}
 		})
 		if err != nil {
@@ -49,93 +91,23 @@ func (l List) Find(addr netip.Addr) (*Entry, error) {
 	return found, nil
 }
 
-func holds(outer, inner netipx.IPRange) bool {
-	return outer.From().Compare(inner.From()) <= 0 && inner.To().Compare(outer.To()) <= 0
+// Lists returns every list of the policy. They share their parts with it.
+func (p *Policy) Lists() []List {
+	all := []List{p.Allow, p.Deny}
+	for i := range p.Rules {
+		all = append(all, p.Rules[i].From, p.Rules[i].To)
+	}
+	return all
 }
 
-// FormatRange prints an entry as an address, a prefix or a range.
-func FormatRange(r netipx.IPRange) string {
-	if r.From() == r.To() {
-		return r.From().String()
+// FetchListsFrom tells a policy that was read from JSON where the packed
+// entries of its lists are. They are fetched, and checked, on each use.
+func (p *Policy) FetchListsFrom(fetch func(digest string) ([]byte, error)) error {
+	for _, part := range slices.Concat(p.Lists()...) {
+		if part.Addresses == nil {
+			return errors.New("a stored list names no entries")
+		}
+		part.Addresses.FetchFrom(fetch)
 	}
-	if prefix, ok := r.Prefix(); ok {
-		return prefix.String()
-	}
-	return r.String()
-}
-
-// ParseRange reads an address, a prefix or a range such as
-// 192.0.2.4-192.0.2.7. The host bits of a prefix are ignored.
-func ParseRange(text string) (netipx.IPRange, error) {
-	r, err := parseRange(strings.TrimSpace(text))
-	if err != nil {
-		return r, Invalidf("%s %w", quote(text), err)
-	}
-	return r, nil
-}
-
-var (
-	errNoAddress = errors.New("is not an address, prefix or range: write it like 192.0.2.7, 192.0.2.0/24 or 2001:db8::/32")
-	errBackwards = errors.New("is not a range: write the lower address first, and both of one family")
-)
-
-func parseRange(text string) (netipx.IPRange, error) {
-	if from, to, ok := strings.Cut(text, "-"); ok {
-		return parseEnds(strings.TrimSpace(from), strings.TrimSpace(to))
-	}
-	if address, length, ok := strings.Cut(text, "/"); ok {
-		return parsePrefix(address, length)
-	}
-	addr, err := parseAddr(text)
-	return netipx.IPRangeFrom(addr, addr), err
-}
-
-func parseEnds(from, to string) (netipx.IPRange, error) {
-	first, firstErr := parseAddr(from)
-	last, lastErr := parseAddr(to)
-	r := netipx.IPRangeFrom(first, last)
-	switch {
-	case firstErr != nil || lastErr != nil:
-		return r, errNoAddress
-	case !r.IsValid():
-		return r, errBackwards
-	}
-	return r, nil
-}
-
-// parsePrefix takes the length as a number or as a netmask.
-func parsePrefix(address, length string) (netipx.IPRange, error) {
-	const mappedBits = 96
-	if bits, ok := netmaskBits[length]; ok {
-		length = bits
-	}
-	prefix, err := netip.ParsePrefix(address + "/" + length)
-	if err != nil {
-		return netipx.IPRange{}, errNoAddress
-	}
-	if prefix.Addr().Is4In6() && prefix.Bits() >= mappedBits {
-		prefix = netip.PrefixFrom(prefix.Addr().Unmap(), prefix.Bits()-mappedBits)
-	}
-	return netipx.RangeOfPrefix(prefix), nil
-}
-
-// netmaskBits maps 255.255.255.0 to 24, and so on.
-var netmaskBits = func() map[string]string {
-	masks := map[string]string{}
-	ones := netip.AddrFrom4([4]byte{255, 255, 255, 255})
-	for bits := 1; bits <= 32; bits++ {
-		mask, length, _ := strings.Cut(netip.PrefixFrom(ones, bits).Masked().String(), "/")
-		masks[mask] = length
-	}
-	return masks
-}()
-
-// parseAddr reads ::ffff:192.0.2.1, as dual-stack servers log it, as the IPv4
-// address that is on the wire.
-func parseAddr(text string) (netip.Addr, error) {
-	addr, err := netip.ParseAddr(text)
-	if err != nil || addr.Zone() != "" {
-		return netip.Addr{}, errNoAddress
-	}
-	return addr.Unmap(), nil
+	return nil
 }

@@ -4,20 +4,25 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 	"strings"
 
 	"go4.org/netipx"
+
+	"github.com/xdplimit/xdplimit/policy/lists"
 )
 
 // decoder turns the nodes of a policy file into a Policy.
 type decoder struct {
-	baseDir string
-	files   map[string]Part // each is read once
+	Loader
+	sources map[Source]*Addresses // each is read once
 	entries int
 }
 
-var partSection = section{"in an item of allow, deny, from or to", "- file: drop.txt", []string{"file", "entries"}}
+var partSection = section{"in an item of allow, deny, from or to", "- file: drop.txt", []string{
+	"file", "url", "every", "select", "except", "entries",
+}}
 
 func (d *decoder) list(target *List) field {
 	return func(key string, n *node) error {
@@ -38,47 +43,93 @@ func (d *decoder) list(target *List) field {
 
 func (d *decoder) address(text string) (netipx.IPRange, error) {
 	entry, err := ParseRange(text)
-	if err != nil && (isRegular(text) || isRegular(filepath.Join(d.baseDir, text))) {
+	if err != nil && CheckURL(text) == nil {
+		err = errors.New("has a URL in place of an address: put \"url:\" before it")
+	} else if err != nil && (isRegular(text) || isRegular(filepath.Join(d.BaseDir, text))) {
 		err = fmt.Errorf("%s is a file, not an address: write %s", quote(text), quote("- file: "+text))
 	}
 	return entry, err
 }
 
-// part reads "file: PATH". With entries beside it, as Format prints for a file
-// that has changed, those stand in for the file.
+// part reads an item that names a file or a URL, or holds a block of entries.
 func (d *decoder) part(n *node, list *List) error {
-	var path, entries string
-	err := partSection.decode(n, map[string]field{"file": value(&path, verbatim), "entries": value(&entries, verbatim)})
+	var part Part
+	var entries *string
+	err := partSection.decode(n, map[string]field{
+		"file":    value(&part.File, d.absolute),
+		"url":     value(&part.URL, verbatim),
+		"every":   value(&part.Every, ParseDuration),
+		"select":  value(&part.Select, verbatim),
+		"except":  values(&part.Except, ParseRange),
+		"entries": value(&entries, optional(verbatim)),
+	})
 	if err != nil {
 		return err
 	}
-	if path != "" && !filepath.IsAbs(path) {
-		if path, err = filepath.Abs(filepath.Join(d.baseDir, path)); err != nil {
-			return err
-		}
+	if part.Except = lists.Merge(part.Except); part.URL != "" && n.child("every") == nil {
+		part.Every = DefaultEvery
 	}
-	part := Part{File: path}
-	switch {
-	case n.child("entries") != nil:
-		part.Addresses, err = ReadList(strings.NewReader(entries), "entries")
-	case path == "":
-		err = errors.New("file is empty: write the path of a list")
-	default:
-		part, err = d.file(path)
+	if err := part.checkSource(); err != nil {
+		return err
 	}
+	read, err := d.entriesOf(part.Source(), entries)
 	if err != nil {
+		return err
+	}
+	if err := part.Fill(read); err != nil {
 		return err
 	}
 	return cmp.Or(d.count(part.Addresses.Count), list.Put(part))
 }
 
-func (d *decoder) file(path string) (Part, error) {
-	if part, ok := d.files[path]; ok {
-		return part, nil
+func (d *decoder) absolute(path string) (string, error) {
+	switch {
+	case strings.HasPrefix(path, "https://") || strings.HasPrefix(path, "http://"):
+		return "", errors.New("is given a URL: write \"url:\" in its place")
+	case path == "" || filepath.IsAbs(path):
+		return path, nil
 	}
-	part, err := loadRegularList(path)
-	d.files[path] = part
-	return part, err
+	return filepath.Abs(filepath.Join(d.BaseDir, path))
+}
+
+// entriesOf reads a source. Entries that are given beside it, as Format prints them,
+// stand in for it, unless it is a file that has had a good change since they were saved.
+func (d *decoder) entriesOf(source Source, given *string) (*Addresses, error) {
+	switch {
+	case given == nil && source.IsZero():
+		return nil, errors.New("this item names no list: give it a file or a url")
+	case given == nil:
+		return d.read(source)
+	}
+	saved := NewAddresses(nil)
+	if *given != "" || source.IsZero() {
+		var err error
+		if saved, err = lists.Read(strings.NewReader(*given), "entries", ""); err != nil {
+			return nil, err
+		}
+	}
+	if info, err := os.Stat(source.File); err == nil && !d.written.IsZero() && info.ModTime().After(d.written) {
+		if read, err := source.ReadFile(); err == nil && lists.CheckChange(saved, read) == nil {
+			return read, nil
+		}
+	}
+	return saved, nil
+}
+
+func (d *decoder) read(source Source) (read *Addresses, err error) {
+	if read = d.sources[source]; read != nil {
+		return read, nil
+	}
+	if d.Read != nil {
+		read, err = d.Read(source)
+	} else {
+		read, err = source.ReadFile()
+	}
+	if d.sources == nil {
+		d.sources = map[Source]*Addresses{}
+	}
+	d.sources[source] = read
+	return read, err
 }
 
 // count stops the reading of lists as soon as they are too long.

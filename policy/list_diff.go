@@ -5,18 +5,20 @@ import (
 	"slices"
 
 	"go4.org/netipx"
+
+	"github.com/xdplimit/xdplimit/policy/lists"
 )
 
 func (d *diff) list(subject string, before, after List) {
 	for _, part := range before {
-		if after.index(part.File) < 0 {
+		if after.index(part.Source()) < 0 {
 			d.value(subject, part.String(), "")
 		}
 	}
 	for _, part := range after {
-		if i := before.index(part.File); i < 0 {
+		if i := before.index(part.Source()); i < 0 {
 			d.value(subject, "", part.String())
-		} else if before[i].Addresses.Digest != part.Addresses.Digest {
+		} else {
 			d.part(subject, before[i], part)
 		}
 	}
@@ -25,13 +27,17 @@ func (d *diff) list(subject string, before, after List) {
 // part names the entries that came and went, if there are few enough to compare.
 func (d *diff) part(subject string, before, after Part) {
 	const mostCompared = 100_000
-	subject += when(after.File != "", " file "+after.File)
+	subject += when(after.File != "", " file") + when(!after.Source().IsZero(), " "+after.Source().String())
+	d.value(subject+" every", FormatDuration(before.Every), FormatDuration(after.Every))
+	d.entries(subject+" except", before.Except, after.Except)
+	if before.Addresses.Digest == after.Addresses.Digest {
+		return
+	}
 	if max(before.Addresses.Count, after.Addresses.Count) <= mostCompared {
 		was, beforeErr := List{before}.Entries()
 		is, afterErr := List{after}.Entries()
 		if beforeErr == nil && afterErr == nil {
-			d.value(subject, nameEntries(missingFrom(is, was)), "")
-			d.value(subject, "", nameEntries(missingFrom(was, is)))
+			d.entries(subject, was, is)
 			return
 		}
 	}
@@ -41,10 +47,15 @@ func (d *diff) part(subject string, before, after Part) {
 	d.value(subject, counted(before), counted(after))
 }
 
+func (d *diff) entries(subject string, was, is []netipx.IPRange) {
+	d.value(subject, nameEntries(missingFrom(is, was)), "")
+	d.value(subject, "", nameEntries(missingFrom(was, is)))
+}
+
 // missingFrom returns those of entries that are not in sorted.
 func missingFrom(sorted, entries []netipx.IPRange) []netipx.IPRange {
 	return slices.DeleteFunc(slices.Clone(entries), func(entry netipx.IPRange) bool {
-		_, found := slices.BinarySearchFunc(sorted, entry, compareEntries)
+		_, found := slices.BinarySearchFunc(sorted, entry, lists.Compare)
 		return found
 	})
 }

@@ -7,6 +7,10 @@ import (
 	"go4.org/netipx"
 )
 
+// mostItems is how many inline entries are printed as items of their own. The
+// rest go in blocks of text, which cost the YAML reader far less.
+const mostItems = 10_000
+
 func (f *formatter) list(indent, key string, list List) {
 	if len(list) > 0 {
 		f.printf("%s%s:\n", indent, key)
@@ -14,16 +18,45 @@ func (f *formatter) list(indent, key string, list List) {
 	indent += "  "
 	for _, part := range list {
 		switch {
-		case part.File == "":
+		case !part.Source().IsZero():
+			f.feed(indent, part)
+		case f.items+part.Addresses.Count <= mostItems:
+			f.items += part.Addresses.Count
 			f.entries(part, func(entry string) string { return indent + "- " + plainScalar(entry) })
-		case part.isAsOnDisk():
-			f.printf("%s- file: %s\n", indent, plainScalar(part.File))
 		default:
-			f.printf("%s# The entries in force differ from this file. Remove them to read it again.\n", indent)
-			f.printf("%s- file: %s\n%[1]s  entries: |\n", indent, plainScalar(part.File))
-			f.entries(part, func(entry string) string { return indent + "   " + entry })
+			f.block(indent, "- ", part)
 		}
 	}
+}
+
+func (f *formatter) feed(indent string, part Part) {
+	if part.File != "" {
+		f.printf("%s- file: %s\n", indent, plainScalar(part.File))
+	} else {
+		f.printf("%s- url: %s\n%[1]s  every: %[3]s\n", indent, plainScalar(part.URL), FormatDuration(part.Every))
+	}
+	if part.Select != "" {
+		f.printf("%s  select: %s\n", indent, strconv.Quote(part.Select))
+	}
+	if len(part.Except) > 0 {
+		f.printf("%s  except:\n", indent)
+	}
+	for _, r := range part.Except {
+		f.printf("%s    - %s\n", indent, plainScalar(FormatRange(r)))
+	}
+	if f.standalone || part.File != "" && !part.isAsOnDisk() {
+		f.printf("%s  # These are the entries in force. They stand in until the list changes again.\n", indent)
+		f.block(indent, "  ", part)
+	}
+}
+
+func (f *formatter) block(indent, lead string, part Part) {
+	if part.Addresses.Count == 0 {
+		f.printf("%s%sentries: \"\"\n", indent, lead)
+		return
+	}
+	f.printf("%s%sentries: |\n", indent, lead)
+	f.entries(part, func(entry string) string { return indent + "   " + entry })
 }
 
 func (f *formatter) entries(part Part, line func(entry string) string) {
@@ -34,8 +67,9 @@ func (f *formatter) entries(part Part, line func(entry string) string) {
 }
 
 func (p Part) isAsOnDisk() bool {
-	now, err := loadRegularList(p.File)
-	return err == nil && now.Addresses.Digest == p.Addresses.Digest
+	inForce := p.Addresses.Digest
+	now, err := p.Source().ReadFile()
+	return err == nil && p.Fill(now) == nil && p.Addresses.Digest == inForce
 }
 
 // plainScalar quotes an address or a path only if YAML would misread it.

@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -9,32 +10,55 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"time"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+	"github.com/xdplimit/xdplimit/policy/internal/text"
 )
 
-// MaxFileSize is the size of the largest policy file.
-const MaxFileSize = 16 << 20
+const (
+	// MaxFileSize is the size of the largest policy file that has no "entries".
+	MaxFileSize = 16 << 20
+	// maxSizeWithEntries has room for all that Format can print: 4 million IPv6 ranges.
+	maxSizeWithEntries = 384 << 20
+)
 
 // Stdin is the name of a file that stands for the standard input.
 const Stdin = "-"
 
-var errNotText = errors.New("this is not plain text: unpack it, or save it as UTF-8")
+// Loader reads and validates policies with their lists.
+type Loader struct {
+	// BaseDir holds relative lists. If it is empty, Load looks beside the file.
+	BaseDir string
+	// Read returns the entries of a file or a URL. If it is nil, only files are read.
+	Read func(Source) (*Addresses, error)
+	// Lenient accepts a rule that is hidden by what its lists hold just now.
+	Lenient bool
 
-// Load reads and validates a policy file and its lists. Relative lists are in
-// baseDir or, if that is empty, beside the file.
-func Load(path, baseDir string) (*Policy, error) {
-	file, name := os.Stdin, "stdin"
-	if path != Stdin {
-		var err error
-		if file, err = os.Open(path); err != nil {
-			return nil, fileError(path, err)
-		}
-		defer file.Close()
-		name = path
+	written time.Time // of the policy file, if it is a regular one
+}
+
+// Load is a Loader that fetches no URL.
+func Load(path, baseDir string) (*Policy, error) { return Loader{BaseDir: baseDir}.Load(path) }
+
+// Parse is Load for text at hand. Errors start with name and the line.
+func Parse(data []byte, name, baseDir string) (*Policy, error) {
+	return Loader{BaseDir: baseDir}.parse(data, name)
+}
+
+// Load reads a policy file, or the standard input.
+func (l Loader) Load(path string) (*Policy, error) {
+	file, name, err := open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	if info, err := os.Stat(path); err == nil && isRegular(path) {
+		l.BaseDir, l.written = cmp.Or(l.BaseDir, filepath.Dir(path)), info.ModTime()
 	}
 	data, err := io.ReadAll(io.LimitReader(file, MaxFileSize+1))
+	if limit := sizeLimit(data); err == nil && len(data) > MaxFileSize && limit > MaxFileSize {
+		data, err = io.ReadAll(io.LimitReader(io.MultiReader(bytes.NewReader(data), file), int64(limit)+1))
+	}
 	if err != nil {
 		return nil, fileError(name, err)
 	}
@@ -42,20 +66,58 @@ func Load(path, baseDir string) (*Policy, error) {
 	if len(data) <= MaxFileSize && saysNothing(decodeText(data)) {
 		return nil, Invalidf("%s is empty, or only comments: if the policy is to limit nothing, write \"rules: []\"", name)
 	}
-	if baseDir == "" && isRegular(path) {
-		baseDir = filepath.Dir(path)
-	}
-	return Parse(data, name, baseDir)
+	return l.parse(data, name)
 }
 
-func saysNothing(text string) bool {
-	for line := range strings.Lines(text) {
+func sizeLimit(data []byte) int {
+	start := data[:min(len(data), MaxFileSize)]
+	if bytes.Contains(start, []byte("entries: |\n")) || bytes.Contains(start, []byte(`"entries":`)) {
+		return maxSizeWithEntries
+	}
+	return MaxFileSize
+}
+
+func (l Loader) parse(data []byte, name string) (*Policy, error) {
+	if limit := sizeLimit(data); len(data) > limit {
+		return nil, Invalidf("%s is larger than %d MiB: move long lists into files of their own, as in \"- file: drop.txt\"", name, limit>>20)
+	}
+	p := New()
+	root, err := parseDocument(decodeText(data))
+	if err == nil {
+		err = (&decoder{Loader: l}).policy(root, p)
+	}
+	if err == nil {
+		err = p.Validate()
+	}
+	if err == nil && !l.Lenient {
+		err = p.checkHidden(byEntries())
+	}
+	if err != nil {
+		return nil, &Invalid{fmt.Errorf("%s: %w", text.Place(name, cmp.Or(root, &node{}).lineOf(err)), err)}
+	}
+	return p, nil
+}
+
+func saysNothing(source string) bool {
+	for line := range strings.Lines(source) {
 		content, _, _ := strings.Cut(line, "#")
 		if content = strings.TrimSpace(content); content != "" && content != "---" && content != "..." {
 			return false
 		}
 	}
 	return true
+}
+
+// open opens a file or the standard input, and returns its name for messages.
+func open(path string) (io.ReadCloser, string, error) {
+	if path == Stdin {
+		return io.NopCloser(os.Stdin), "stdin", nil
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, path, fileError(path, err)
+	}
+	return file, path, nil
 }
 
 // isRegular reports whether a path can be read again later, as a pipe or one
@@ -74,40 +136,14 @@ func fileError(path string, err error) error {
 	return Invalidf("cannot read %s: %w", path, err)
 }
 
-// Parse reads and validates a policy and its lists. Errors start with name and
-// the line. Relative lists are in baseDir.
-func Parse(data []byte, name, baseDir string) (*Policy, error) {
-	if len(data) > MaxFileSize {
-		return nil, Invalidf("%s is larger than 16 MiB: move long lists into files of their own, as in \"- file: drop.txt\"", name)
-	}
-	p := New()
-	root, err := parseDocument(decodeText(data))
-	if err == nil {
-		err = (&decoder{baseDir: baseDir, files: map[string]Part{}}).policy(root, p)
-	}
-	if err == nil {
-		err = p.Validate()
-	}
-	if err == nil {
-		err = p.checkHidden(byEntries())
-	}
-	if err != nil {
-		return nil, &Invalid{fmt.Errorf("%s: %w", place(name, cmp.Or(root, &node{}).lineOf(err)), err)}
-	}
-	return p, nil
-}
-
-func place(name string, line int) string {
-	if line == 0 {
-		return name
-	}
-	return fmt.Sprintf("%s:%d", name, line)
-}
-
-// byteOrderMark decodes UTF-16 that starts with its mark, and drops that of UTF-8.
-func byteOrderMark() transform.Transformer { return unicode.BOMOverride(transform.Nop) }
-
+// decodeText gives the YAML library valid UTF-8, which a comment saved as Latin-1 is not.
 func decodeText(data []byte) string {
-	decoded, _, _ := transform.Bytes(byteOrderMark(), data) // these decoders replace what they cannot read
-	return strings.NewReplacer("\r\n", "\n", "\r", "\n", "\u00a0", " ").Replace(string(decoded))
+	var decoded strings.Builder
+	decoded.Grow(len(data))
+	_, _ = io.Copy(&decoded, text.Decode(bytes.NewReader(data))) // it replaces what it cannot read
+	source := strings.ToValidUTF8(decoded.String(), "\ufffd")
+	for _, pair := range [][2]string{{"\r\n", "\n"}, {"\r", "\n"}, {"\u00a0", " "}} {
+		source = strings.ReplaceAll(source, pair[0], pair[1])
+	}
+	return source
 }

@@ -75,7 +75,7 @@ func TestParseEveryKey(t *testing.T) {
 	want := &Policy{
 		Mode: Observe, AdminPorts: []PortRange{{22, 22}, {2200, 2202}},
 		Allow: List{inline(t, "192.0.2.10")},
-		Deny:  List{inline(t, "203.0.113.0/24"), {scores, inline(t, "198.51.100.9", "203.0.113.7").Addresses}},
+		Deny:  List{inline(t, "203.0.113.0/24"), {File: scores, Addresses: inline(t, "198.51.100.9", "203.0.113.7").Addresses}},
 		Capacity: []Limit{
 			{Per: PerHost, Algorithm: TokenBucket, Rate: Rate{200_000, Packets, time.Second}, Fleet: true},
 			{Per: PerHost, Algorithm: TokenBucket, Rate: Rate{112_500_000, Bytes, time.Second}, Burst: 1 << 20},
@@ -145,6 +145,9 @@ func TestOtherSpellingsOfAPolicy(t *testing.T) {
 		{plain, `{"rules": [{"name": "a", "protocol": "tcp", "source_ports": ["80", 443], "syn": true, "limits": [{"rate": "5/s", "algorithm": "fixed-window"}]}]}`},
 		{"allow: [192.0.2.1, 192.0.2.2]\ndeny: ['::1', 192.0.2.3]", "allow:\n- 192.0.2.1\n\n- \"192.0.2.2\" # c\ndeny:\n- 192.0.2.3\n- ::1"},
 		{"capacity: [{rate: 5/s}]", "capacity: 5/s"},
+		{"deny: ['::/0', '::1', '2001:db8::']", "deny: [::/0,::1, 2001:db8::]"},
+		{"deny: ['2001:db8::']", "deny: # caf\xe9?\n  - 2001:db8::\n"},
+		{"deny: [192.0.2.1]", "{\n\t\"deny\": [\n\t\t\"192.0.2.1\\/32\"\n\t]\n}\n"},
 		{"", "# nothing\n"},
 		{"", "%YAML 1.2\n---\nmode: enforce\nallow:\ndeny: []\nrules:\n"},
 		{"admin_ports: [22]", "admin_ports: [022]"},
@@ -191,7 +194,6 @@ func TestMistakes(t *testing.T) {
 		{"deny:\n  - 192.0.2.1\n  - 192.0.2.256", 3, `deny "192.0.2.256" is not an address`},
 		{"deny:\n- 192.0.2.1\n\n# c\n- '192.0.2.2' # c\n- 192.0.2.3\n- 192.0.2\n- 192.0.2.4", 7, `deny "192.0.2" is not`},
 		{"deny:\n  -\n  - 192.0.2.1", 2, "is empty"},
-		{"deny:\n  - 2001:db8::", 2, `put it in quotes`},
 		{"deny: [192.0.2.9-192.0.2.1]", 1, "lower address first"},
 		{"deny: [lists/scores.txt]", 1, `write "- file: lists/scores.txt"`},
 		{"deny:\n  - file: lists/absent.txt", 2, "absent.txt: no such file"},
@@ -289,22 +291,24 @@ func excessive() map[string]string {
 		bomb += fmt.Sprintf("- &a%d [*a%d, *a%[2]d, *a%[2]d]\n", i+1, i)
 	}
 	return map[string]string{
-		"larger than 16 MiB":         strings.Repeat("#", MaxFileSize+1),
-		"aliases expand":             bomb,
-		"too many rules":             "rules:\n" + numbered(MaxRules+1, "- {name: r%d, ports: %[1]d}\n"),
-		"keep at most 256 rules":     "rules:\n" + numbered(100_000, "- {name: r%d, ports: 1}\n"),
-		"more brackets":              strings.Repeat("[", n),
-		"more brackets, items":       "deny: [" + strings.Repeat("a,", n) + "]",
-		"items and lines":            "deny:\n" + strings.Repeat("\"a\"\n", 1<<20),
-		"stands alone":               "{" + strings.Repeat("a,", 100_000) + "}",
-		"YAML tag":                   "deny:\n" + strings.Repeat("- !a\n", 30_000),
-		"nested more than":           strings.Repeat("[", 100_000),
-		"nested more than 32":        strings.Repeat("- ", 100_000) + "a",
-		"more keys than":             numbered(30_000, "k%d: 1\n"),
-		"item of this list is empty": strings.Repeat("-\n", 50_000),
-		"one YAML document":          strings.Repeat("---\na\n", 30_000),
-		"stands where keys should":   strings.Repeat("198.51.100.200\n", 500_000),
-		"unknown key":                strings.Repeat("k", 1<<20) + ":\n" + strings.Repeat("- a\n", 10_000),
+		"larger than 16 MiB":       strings.Repeat("#", MaxFileSize+1),
+		"p.yaml:1: there are more": "deny: [" + strings.Repeat("1,", MaxFileSize/2-8),
+		"unknown key":              strings.Repeat("#\n", 200_000) + "k: 1",
+		"aliases expand":           bomb,
+		"too many rules":           "rules:\n" + numbered(MaxRules+1, "- {name: r%d, ports: %[1]d}\n"),
+		"items and keys":           "rules:\n" + numbered(100_000, "- {name: r%d, ports: 1}\n"),
+		"more brackets":            strings.Repeat("[", n),
+		"more brackets, items":     "deny: [" + strings.Repeat("a,", n) + "]",
+		"not valid YAML":           "deny:\n" + strings.Repeat("\"a\"\n", 1<<20),
+		"more keys":                "{" + strings.Repeat("a,", 100_000) + "}",
+		"YAML tag":                 "deny:\n" + strings.Repeat("- !a\n", 30_000),
+		"max depth":                strings.Repeat("[", 100_000),
+		"nested more than 32":      strings.Repeat("- ", 5000) + "a",
+		"more keys than":           numbered(30_000, "k%d: 1\n"),
+		"a list stands where":      strings.Repeat("-\n", 50_000),
+		"second YAML document":     strings.Repeat("---\na\n", 30_000),
+		"stands where keys should": strings.Repeat("198.51.100.200\n", 500_000),
+		"mapping values":           strings.Repeat("k", 1<<20) + ":\n" + strings.Repeat("- a\n", 10_000),
 	}
 }
 
@@ -317,6 +321,19 @@ func TestExcessiveInputIsRefusedCheaply(t *testing.T) {
 		wantInvalid(t, err, want)
 		if spent := (after.TotalAlloc - before.TotalAlloc) >> 20; spent > 128 {
 			t.Errorf("%s: refusing took %d MiB", want, spent)
+		}
+	}
+}
+
+func TestMemoryIsInProportionToTheInput(t *testing.T) {
+	for _, item := range []string{"1.1.1.1,", "[a,b,c,d]           ,", "{a: b}          ,"} {
+		text := "deny: [" + strings.Repeat(item, (256<<10)/len(item)) + "]"
+		var before, after runtime.MemStats
+		runtime.ReadMemStats(&before)
+		_, _ = parse(text)
+		runtime.ReadMemStats(&after)
+		if ratio := (after.TotalAlloc - before.TotalAlloc) / uint64(len(text)); ratio > 128 {
+			t.Errorf("a list of %q took %d times its size", item, ratio)
 		}
 	}
 }

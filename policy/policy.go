@@ -9,13 +9,15 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/xdplimit/xdplimit/policy/lists"
 )
 
 // The stated limits of a policy.
 const (
 	MaxRules         = 256
 	MaxLimitsPerRule = 6 // also of capacity
-	MaxListEntries   = 4_000_000
+	MaxListEntries   = lists.MaxEntries
 	MaxBurst         = 1 << 40 // also of what a window admits
 	MaxSources       = 16 << 20
 	MaxBanAfter      = 1 << 30

@@ -94,7 +94,7 @@ func (e *listEdit) apply(list *policy.List) (err error) {
 func (e *listEdit) removeFrom(list *policy.List) error {
 	unwanted := e.entries
 	for i, file := range e.files {
-		if path, err := filepath.Abs(file); err == nil && list.RemoveFile(path) {
+		if path, err := filepath.Abs(file); err == nil && list.RemoveSource(policy.Source{File: path}) {
 			continue
 		}
 		if e.errs[i] != nil {

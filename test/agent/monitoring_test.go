@@ -12,7 +12,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/goccy/go-yaml"
+	"go.yaml.in/yaml/v3"
 
 	"github.com/xdplimit/xdplimit/internal/lab"
 	"github.com/xdplimit/xdplimit/internal/testbed"

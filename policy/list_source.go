@@ -1,0 +1,119 @@
+package policy
+
+import (
+	"errors"
+	"net/url"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/xdplimit/xdplimit/policy/lists"
+)
+
+// DefaultEvery is the time between fetches of a URL that gives none.
+const DefaultEvery = time.Hour
+
+// Source is where the entries of a part can be read again. It is zero for inline entries.
+type Source struct{ File, URL, Select string }
+
+// Source returns where the part's entries came from.
+func (p Part) Source() Source { return Source{p.File, p.URL, p.Select} }
+
+// IsZero reports whether the source names no file and no URL.
+func (s Source) IsZero() bool { return s.File == "" && s.URL == "" }
+
+// Location is the file's path or the URL, which may hold a secret.
+func (s Source) Location() string { return s.File + s.URL }
+
+// Name is the location without a URL's password and query, so that it is fit for a log.
+func (s Source) Name() string {
+	if u, err := url.Parse(s.URL); err == nil && s.URL != "" {
+		return u.Scheme + "://" + u.Host + u.EscapedPath()
+	}
+	return s.File
+}
+
+// String is the name, and what is selected.
+func (s Source) String() string { return s.Name() + when(s.Select != "", " ("+s.Select+")") }
+
+// CheckURL refuses what cannot be fetched. It does not repeat the URL, which may hold a password.
+func CheckURL(text string) error {
+	if u, err := url.Parse(text); err != nil || u.Hostname() == "" || u.Scheme != "https" && u.Scheme != "http" {
+		return Invalidf("this url cannot be fetched: write it like https://example.com/drop.txt, or name a file")
+	}
+	return nil
+}
+
+// ReadFile reads a source that is a regular file.
+func (s Source) ReadFile() (*Addresses, error) {
+	if s.File == "" {
+		return nil, Invalidf("%s is a URL, which is not fetched here: name a file", s)
+	}
+	info, err := os.Stat(s.File)
+	if err != nil {
+		return nil, fileError(s.File, err)
+	}
+	if !info.Mode().IsRegular() { // opening a pipe may never return
+		return nil, Invalidf("%s is not a regular file: name a file that holds a list", s.File)
+	}
+	return readList(s.File, s.Select)
+}
+
+func readList(path, selected string) (*Addresses, error) {
+	file, name, err := open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	return invalid(lists.Read(file, name, selected))
+}
+
+// LoadList reads all of a list file.
+func LoadList(path string) (Part, error) { return LoadSelected(path, "") }
+
+// LoadSelected reads one set of a list file. What comes from a pipe or the
+// standard input cannot be read again, so it has no File and counts as inline.
+func LoadSelected(path, selected string) (part Part, err error) {
+	if isRegular(path) {
+		if part.File, err = filepath.Abs(path); err != nil {
+			return part, err
+		}
+		part.Select = selected
+	}
+	part.Addresses, err = readList(path, selected)
+	return part, err
+}
+
+// Feeds returns the parts that came from a file or a URL, to read or to change.
+func (p *Policy) Feeds() (feeds []*Part) {
+	for _, list := range p.Lists() {
+		for i := range list {
+			if !list[i].Source().IsZero() {
+				feeds = append(feeds, &list[i])
+			}
+		}
+	}
+	return feeds
+}
+
+// Fill gives the part what was read from its source, less its exceptions.
+func (p *Part) Fill(read *Addresses) error {
+	if read == nil {
+		return errors.New("a list was not read")
+	}
+	left, err := read.Without(p.Except)
+	if err == nil {
+		p.Addresses = left
+	}
+	return err
+}
+
+// WrittenHash is Hash without the entries that files and URLs gave, so a
+// refresh of those leaves it as it is.
+func (p *Policy) WrittenHash() string {
+	written := p.Clone()
+	for _, part := range written.Feeds() {
+		part.Addresses = nil
+	}
+	return written.Hash()
+}

@@ -1,0 +1,63 @@
+package lists
+
+import (
+	"fmt"
+	"math/big"
+
+	"go4.org/netipx"
+)
+
+// A change is implausible if it loses over half of the entries and at least
+// leastLost of them, or if it gains as many addresses as a /8 or an IPv6 /16 has.
+const leastLost = 20
+
+var (
+	vastIPv4 = uint64(1) << (32 - 8)
+	vastIPv6 = new(big.Int).Lsh(big.NewInt(1), 128-16)
+)
+
+// ImplausibleError says why a list's new entries look like an accident.
+type ImplausibleError struct{ why string }
+
+func (e *ImplausibleError) Error() string { return e.why }
+
+// CheckChange returns an *ImplausibleError if a list has shrunk suddenly or grown
+// vastly. A list that had no entries may become anything.
+func CheckChange(before, after *Addresses) error {
+	if before.Count == 0 || before.Digest == after.Digest {
+		return nil
+	}
+	if lost := before.Count - after.Count; lost >= leastLost && lost > after.Count {
+		return &ImplausibleError{fmt.Sprintf("it has shrunk from %d entries to %d", before.Count, after.Count)}
+	}
+	known, err := before.Merged()
+	if err != nil {
+		return err
+	}
+	gained, err := after.Without(known)
+	if err != nil {
+		return err
+	}
+	coverage, err := gained.Coverage()
+	if err != nil || coverage.IPv4 < vastIPv4 && coverage.IPv6.Cmp(vastIPv6) < 0 {
+		return err
+	}
+	widest, err := after.widestOutside(known, coverage.IPv4 >= vastIPv4)
+	if err != nil {
+		return err
+	}
+	return &ImplausibleError{"it has gained a vast number of addresses, such as " + FormatRange(widest)}
+}
+
+// widestOutside returns the widest entry of one family that known does not cover.
+func (a *Addresses) widestOutside(known Merged, ipv4 bool) (widest netipx.IPRange, err error) {
+	var most, size, first big.Int
+	err = a.Each(func(entry netipx.IPRange) {
+		size.Sub(size.SetBytes(entry.To().AsSlice()), first.SetBytes(entry.From().AsSlice()))
+		if entry.From().Is4() == ipv4 && size.Cmp(&most) >= 0 && !known.Covers(entry) {
+			widest = entry
+			most.Set(&size)
+		}
+	})
+	return widest, err
+}

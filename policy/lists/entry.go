@@ -1,0 +1,113 @@
+package lists
+
+import (
+	"errors"
+	"fmt"
+	"net/netip"
+	"strings"
+
+	"go4.org/netipx"
+
+	"github.com/xdplimit/xdplimit/policy/internal/text"
+)
+
+// FormatRange prints an entry as an address, a prefix or a range.
+func FormatRange(r netipx.IPRange) string {
+	if r.From() == r.To() {
+		return r.From().String()
+	}
+	if prefix, ok := r.Prefix(); ok {
+		return prefix.String()
+	}
+	return r.String()
+}
+
+// ParseRange reads an address, a prefix or a range such as
+// 192.0.2.4-192.0.2.7. The host bits of a prefix are ignored.
+func ParseRange(entry string) (netipx.IPRange, error) {
+	r, err := parseRange(strings.TrimSpace(entry))
+	if err != nil {
+		return r, fmt.Errorf("%s %w", text.Quote(entry), err)
+	}
+	return r, nil
+}
+
+var (
+	errNoAddress = errors.New("is not an address, prefix or range: write it like 192.0.2.7, 192.0.2.0/24 or 2001:db8::/32")
+	errBackwards = errors.New("is not a range: write the lower address first, and both of one family")
+)
+
+func parseRange(text string) (netipx.IPRange, error) {
+	if from, to, ok := strings.Cut(text, "-"); ok {
+		return parseEnds(strings.TrimSpace(from), strings.TrimSpace(to))
+	}
+	if address, length, ok := strings.Cut(text, "/"); ok {
+		return parsePrefix(address, length)
+	}
+	addr, err := parseAddr(text)
+	return netipx.IPRangeFrom(addr, addr), err
+}
+
+func parseEnds(from, to string) (netipx.IPRange, error) {
+	first, firstErr := parseAddr(from)
+	last, lastErr := parseAddr(to)
+	r := netipx.IPRangeFrom(first, last)
+	switch {
+	case firstErr != nil || lastErr != nil:
+		return r, errNoAddress
+	case !r.IsValid():
+		return r, errBackwards
+	}
+	return r, nil
+}
+
+// parsePrefix takes the length as a number or as a netmask.
+func parsePrefix(address, length string) (netipx.IPRange, error) {
+	const mappedBits = 96
+	if bits, ok := netmaskBits[length]; ok {
+		length = bits
+	}
+	prefix, err := netip.ParsePrefix(address + "/" + length)
+	if err != nil {
+		return netipx.IPRange{}, errNoAddress
+	}
+	if prefix.Addr().Is4In6() && prefix.Bits() >= mappedBits {
+		prefix = netip.PrefixFrom(prefix.Addr().Unmap(), prefix.Bits()-mappedBits)
+	}
+	return netipx.RangeOfPrefix(prefix), nil
+}
+
+// netmaskBits maps 255.255.255.0 to 24, and so on.
+var netmaskBits = func() map[string]string {
+	masks := map[string]string{}
+	ones := netip.AddrFrom4([4]byte{255, 255, 255, 255})
+	for bits := 1; bits <= 32; bits++ {
+		mask, length, _ := strings.Cut(netip.PrefixFrom(ones, bits).Masked().String(), "/")
+		masks[mask] = length
+	}
+	return masks
+}()
+
+// parseAddr reads ::ffff:192.0.2.1, as dual-stack servers log it, as the IPv4
+// address that is on the wire.
+func parseAddr(text string) (netip.Addr, error) {
+	addr, err := netip.ParseAddr(text)
+	if err != nil || addr.Zone() != "" {
+		return netip.Addr{}, errNoAddress
+	}
+	return addr.Unmap(), nil
+}
+
+func isEntry(word string) bool {
+	_, err := parseRange(word)
+	return err == nil
+}
+
+func isSingle(r netipx.IPRange) bool { return r.From() == r.To() }
+
+// isMistyped reports whether a word has the digits and dots of an IPv4 address.
+func isMistyped(word string) bool {
+	return strings.Count(word, ".") >= 3 && strings.Trim(word, "0123456789./-") == ""
+}
+
+func isNumber(word string) bool { return word != "" && strings.Trim(word, "0123456789") == "" }
