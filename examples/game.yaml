@@ -13,7 +13,6 @@ rules:
   - name: players
     protocol: udp
     ports: [7777-7787]
-    priority: high
     limits:
       - {per: source, rate: 600/s, burst: 1200}   # a few players behind one address
       - {per: source, rate: 4Mbit/s}
@@ -25,6 +24,8 @@ rules:
     limits:
       - {per: source, rate: 120/min, algorithm: sliding-window}
       - {per: rule, rate: 5k/s}
+  # Priority comes before rank: a forged flood of a higher priority would starve
+  # known peers here, such as a tunnel's. So lower only what you can do without.
   - name: default
     limits:
-      - {per: source, rate: 1000/s}
+      - {per: source, rate: 10k/s}

@@ -8,13 +8,13 @@ rules:
       - file: lists/proxies.txt
     protocol: tcp
     ports: [443]
-    priority: high
     limits:
       - {per: rule, rate: 180k/s}
   - name: around-the-proxies
     ports: [80, 443]
     action: drop
+  # Priority comes before rank: a forged flood of a higher priority would starve
+  # known peers here, such as a tunnel's. So lower only what you can do without.
   - name: default
-    priority: low
     limits:
-      - {per: source, rate: 1000/s}
+      - {per: source, rate: 10k/s}

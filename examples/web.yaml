@@ -14,12 +14,13 @@ rules:
     limits:
       - {per: source, rate: 20k/s}                # room for uploads, and for the ACKs of downloads
   - name: ping
-    protocol: icmp
-    priority: low
+    icmp_types: [echo-request]
+    priority: low               # the first to go under overload, and with "shed low"
     limits:
       - {per: source, rate: 5/s}
       - {per: rule, rate: 1000/s}
+  # Priority comes before rank: a forged flood of a higher priority would starve
+  # known peers here, such as a tunnel's. So lower only what you can do without.
   - name: default
-    priority: low
     limits:
-      - {per: source, rate: 1000/s}
+      - {per: source, rate: 10k/s}
