@@ -1,12 +1,11 @@
 /*
  * The leaky bucket's queue. XDP cannot hold a packet, so it gives each one a
  * ticket with its time of departure. A tc classifier stamps that time on the
- * packet and sends it to an ifb device, whose fq holds it until then.
+ * packet and sends it to a device whose fq holds it until then.
  *
  * The ticket's token rides in place of the source MAC address. Unlike XDP
- * metadata that works with every driver; it keeps GRO from merging packets
- * that must leave apart; and in generic mode, where XDP sees the packet again
- * as it leaves the queue, it is still there to be recognised.
+ * metadata that works with every driver, and it keeps GRO from merging packets
+ * that must leave apart.
  */
 #pragma once
 
@@ -22,6 +21,7 @@ enum queue_layout {
 #define TICKET_ATTEMPTS 16
 #define TIMER_LATENESS SECOND /* a guest can be stalled for a good part of that */
 #define SECRET_BITS (8 * ETH_ALEN - TICKET_INDEX_BITS)
+#define SOURCE_MAC __builtin_offsetof(struct ethhdr, h_source)
 #define MAC_MULTICAST 1ULL
 #define MAC_LOCAL 2ULL
 
@@ -101,11 +101,10 @@ INLINE __u64 new_token(__u64 tickets)
  */
 GLOBAL int join_queue(struct xdp_md *ctx, __u32 tickets, __u64 now, __u64 delay)
 {
-	struct ethhdr *eth = ethernet_of(ctx);
 	struct cpu *cpu = this_cpu();
 
 #pragma nounroll
-	for (int i = 0; eth && cpu && i < TICKET_ATTEMPTS; i++) {
+	for (int i = 0; cpu && i < TICKET_ATTEMPTS; i++) {
 		__u64 token = new_token(tickets), expiry = now + delay + TIMER_LATENESS, seen;
 		struct ticket *ticket = ticket_for(token);
 
@@ -114,8 +113,9 @@ GLOBAL int join_queue(struct xdp_md *ctx, __u32 tickets, __u64 now, __u64 delay)
 			continue;
 		ticket->departure = now + delay;
 		ticket->token = token;
-		__builtin_memcpy(&ticket->mac, eth->h_source, ETH_ALEN);
-		__builtin_memcpy(eth->h_source, &token, ETH_ALEN);
+		/* Helpers reach the address in any buffer. With jumbo frames, mlx5's first one is empty. */
+		bpf_xdp_load_bytes(ctx, SOURCE_MAC, &ticket->mac, ETH_ALEN);
+		bpf_xdp_store_bytes(ctx, SOURCE_MAC, &ticket->token, ETH_ALEN);
 		cpu->ticketed++;
 		return true;
 	}
@@ -137,12 +137,11 @@ GLOBAL int leaves_queue(struct xdp_md *ctx)
 #define CLASSIFIER_MISS 0
 #define CLASSIFIER_MATCH (-1)
 
-/* A match runs the filter's action, which redirects to the ifb. */
+/* A match runs the filter's action, which redirects to the queue's device. */
 SEC("tc")
 int stamp_departure(struct __sk_buff *skb)
 {
 	struct ethhdr *eth = (void *)(long)skb->data;
-	__u32 ifindex = skb->ifindex;
 	struct ticket *ticket;
 	struct cpu *cpu;
 
@@ -153,8 +152,9 @@ int stamp_departure(struct __sk_buff *skb)
 		redeem(ticket, eth, 0);
 		return CLASSIFIER_MISS;
 	}
-	if (!bpf_map_lookup_elem(&generic_interfaces, &ifindex))
-		redeem(ticket, eth, ticket->departure);
+	redeem(ticket, eth, ticket->departure);
+	/* The queue's far end reads the mark to hand the packet back, and clears it. */
+	skb->mark = skb->ifindex;
 	if ((cpu = this_cpu()))
 		cpu->stamped++;
 	return CLASSIFIER_MATCH;

@@ -35,7 +35,7 @@ func Attach(bpffs string, a Attachment) (*Limiter, *Outcome, error) {
 	if l.folder, err = loader.Locate(bpffs); err != nil {
 		return nil, nil, err
 	}
-	unlock, err := l.folder.Lock()
+	unlock, err := l.folder.Lock(nil)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -73,7 +73,7 @@ func (l *Limiter) attachFirst(devices []netlink.Link, a Attachment) (outcome *Ou
 		outcome, err = l.attach(nil, devices, a)
 	}
 	if err != nil || a.DryRun {
-		_ = l.destroy() // the first error is the one to tell
+		_ = l.folder.Destroy() // the first error is the one to tell
 	}
 	return outcome, err
 }
@@ -110,9 +110,8 @@ func (l *Limiter) attach(live *maps.Live, devices []netlink.Link, a Attachment) 
 	if outcome.Upgraded, err = l.link(c, &s, mode); err != nil {
 		return nil, err
 	}
-	if err := l.noteApplied(c); err != nil {
-		return nil, err
-	}
+	c.warn("note its file", l.noteApplied(c))
+	outcome.Warnings = c.warnings
 	all, err := l.folder.Interfaces()
 	outcome.Interfaces = slices.DeleteFunc(all, func(i Interface) bool {
 		return !slices.ContainsFunc(devices, func(d netlink.Link) bool { return d.Attrs().Index == i.Index })

@@ -22,6 +22,7 @@ type Outcome struct {
 	ShedBefore, ShedAfter policy.Priority
 	Changed               bool
 	Pending               time.Duration // left to confirm
+	Warnings              []error       // what failed once the change was in force
 
 	// Attach alone sets these.
 	Interfaces []Interface // those that it named
@@ -78,7 +79,9 @@ func (l *Limiter) change(edit func(*maps.Setting) error, o Options) (outcome *Ou
 		if err := l.carryOut(c, indexes); err != nil {
 			return err
 		}
-		return l.noteApplied(c)
+		c.warn("note its file", l.noteApplied(c))
+		outcome.Warnings = c.warnings
+		return nil
 	})
 	return outcome, err
 }

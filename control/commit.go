@@ -1,76 +1,66 @@
 package control
 
 import (
-	"time"
+	"fmt"
 
 	"github.com/xdplimit/xdplimit/loader/queue"
 	"github.com/xdplimit/xdplimit/maps"
 )
 
-// queuesAfter reports whether a packet can have to wait once the change is made.
-func (c *proposal) queuesAfter() bool {
-	switch {
-	case maps.Queues(c.after.Policy):
-		return true
-	case c.live == nil:
-		return false
-	case c.live.Pending > 0 && (c.draft == nil || c.ConfirmWithin > 0):
-		return maps.Queues(c.live.Manifest.Fallback.Policy)
-	default:
-		return c.ConfirmWithin > 0 && maps.Queues(c.live.Policy)
-	}
-}
-
-// endsQueueing reports whether the change takes away the last leaky bucket, whose packets may still wait.
-func (c *proposal) endsQueueing() bool {
-	return c.draft != nil && c.live != nil && !maps.Queues(c.after.Policy) &&
-		(maps.Queues(c.live.Policy) || c.live.Draining)
-}
-
-// carryOut commits, with the queue in place before the first packet is sent
-// to it and until the last has left.
+// carryOut commits a proposal for the interfaces with these indexes. It fails
+// only if the change is not in force: what goes wrong later is a warning.
 func (l *Limiter) carryOut(c *proposal, indexes []int) error {
-	queues := c.queuesAfter()
+	queues := maps.Queues(c.after.Policy)
 	switch {
 	case c.DryRun && queues:
 		return queue.Supported()
 	case c.DryRun:
 		return nil
-	case queues:
+	case queues: // it must be there before the first packet is sent to it
 		if err := l.installQueue(indexes); err != nil {
 			return err
 		}
-		return l.commit(c)
 	}
-	if err := l.commit(c); err != nil {
-		return err
-	}
-	// A commit with no deadline would confirm a pending change, so that keeps its tickets until Confirm.
-	if err := queue.Remove(); err != nil || !c.endsQueueing() || c.ConfirmWithin > 0 {
-		return err
-	}
-	return commitSetting(l.maps, c.after, 0)
+	err := l.commit(c)
+	c.warn("match the devices to it", l.matchDevices(indexes))
+	return err
 }
 
-// commit keeps the tickets of waiting packets valid, which they must be until those are out.
 func (l *Limiter) commit(c *proposal) error {
-	switch {
-	case c.endsQueueing():
-		draining := c.after
-		draining.Draining = true
-		return commitSetting(l.maps, draining, c.ConfirmWithin)
-	case c.draft != nil:
-		return l.maps.Commit(c.draft, c.ConfirmWithin)
+	if c.draft == nil {
+		return nil
 	}
-	return nil
+	err := l.maps.Commit(c.draft, c.ConfirmWithin)
+	if err != nil && l.hasCommitted(c) {
+		c.warn("clean up after it", err)
+		return nil
+	}
+	return err
 }
 
-func commitSetting(m *maps.Maps, s maps.Setting, confirmWithin time.Duration) error {
-	draft, err := m.Draft(s)
+func (l *Limiter) hasCommitted(c *proposal) bool {
+	manifest, err := l.maps.Manifest()
+	return err == nil && (c.live == nil || manifest.Serial != c.live.Manifest.Serial)
+}
+
+// warn notes a step that failed after the commit.
+func (c *proposal) warn(step string, err error) {
 	if err != nil {
-		return err
+		c.warnings = append(c.warnings, fmt.Errorf("the change is in force, but xdplimit could not %s: %w", step, err))
 	}
-	return m.Commit(draft, confirmWithin)
+}
+
+// matchDevices makes the kernel's devices what the manifest needs. Whatever
+// state a kill or a hand left them in, this one step mends it.
+func (l *Limiter) matchDevices(indexes []int) error {
+	live, err := l.live()
+	switch {
+	case err != nil:
+		return err
+	case live.MayQueue():
+		return l.installQueue(indexes)
+	}
+	return queue.Remove(l.folder.Pins)
 }
 
 func (l *Limiter) installQueue(indexes []int) error {
@@ -79,5 +69,5 @@ func (l *Limiter) installQueue(indexes []int) error {
 		return err
 	}
 	defer programs.Close()
-	return queue.Install(programs.StampDeparture, indexes)
+	return queue.Install(l.folder.Pins, programs.StampDeparture, indexes)
 }

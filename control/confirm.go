@@ -28,12 +28,14 @@ func (l *Limiter) Confirm() (confirmed bool, err error) {
 			return err
 		}
 		c := &proposal{live: live, after: live.Setting}
-		c.after.Draining = false
 		if c.draft, err = l.maps.Draft(c.after); err != nil {
 			return err
 		}
+		if err := l.carryOut(c, indexes); err != nil {
+			return err
+		}
 		confirmed = true
-		return l.carryOut(c, indexes)
+		return errors.Join(c.warnings...)
 	})
 	return confirmed, err
 }

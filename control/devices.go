@@ -1,7 +1,6 @@
 package control
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -31,7 +30,7 @@ func checkHost(bpffs string, names []string) ([]netlink.Link, error) {
 			devices = append(devices, device)
 		}
 	}
-	if err := cmp.Or(probe.Kernel(), probe.Privileges()); err != nil {
+	if err := probe.Privileges(); err != nil {
 		return nil, err
 	}
 	return devices, prepareBPFFS(bpffs)

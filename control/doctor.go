@@ -23,7 +23,7 @@ func Doctor(bpffs, name string) ([]probe.Finding, error) {
 	if err != nil {
 		return nil, err
 	}
-	findings := append(probe.Host(cmp.Or(bpffs, loader.DefaultBPFFS), bpffs != ""),
+	findings := append(probe.Host(cmp.Or(bpffs, loader.DefaultBPFFS), bpffs != "", loader.TryLoad),
 		limiter,
 		probe.Judge("queue", cmp.Or(queue.Supported(), leak(status)), probe.Warning, "nothing known is missing for leaky-bucket"))
 	for _, device := range devices {
@@ -84,11 +84,9 @@ func devicesToExamine(name string, status *Status) ([]netlink.Link, error) {
 	if err != nil {
 		return nil, err
 	}
-	// With this filter and no destination, the kernel's many other routes are not kept in memory.
-	routes, _ := netlink.RouteListFiltered(netlink.FAMILY_ALL, &netlink.Route{}, netlink.RT_FILTER_DST)
+	routed, _ := probe.DefaultRoutes()
 	chosen := slices.DeleteFunc(slices.Clone(all), func(d netlink.Link) bool {
-		return modeOn(d, status) == "" &&
-			!slices.ContainsFunc(routes, func(r netlink.Route) bool { return r.LinkIndex == d.Attrs().Index })
+		return modeOn(d, status) == "" && !slices.Contains(routed, d.Attrs().Index)
 	})
 	if len(chosen) > 0 {
 		return chosen, nil
@@ -113,9 +111,8 @@ func modeOn(device netlink.Link, status *Status) XDPMode {
 func examineDevice(device netlink.Link, status *Status) []probe.Finding {
 	mode := modeOn(device, status)
 	findings := probe.Interface(device, string(mode))
-	queues := mode != "" && maps.Queues(status.Policy)
-	if err := queue.Check(device, queues); err != nil || queues {
-		findings = append(findings, probe.Judge("queue", err, probe.Warning, "packets wait in "+queue.DeviceName))
+	if mode != "" && maps.Queues(status.Policy) {
+		findings = append(findings, probe.Judge("queue", queue.Check(device), probe.Warning, "packets wait in "+queue.DeviceName))
 	}
 	return findings
 }

@@ -2,13 +2,14 @@ package control
 
 import (
 	"fmt"
+	"strings"
 
 	"github.com/cilium/ebpf"
 
 	"github.com/xdplimit/xdplimit/loader/probe"
 )
 
-// programName is what the kernel calls the XDP program.
+// programName starts the names of the XDP programs.
 const programName = "xdplimit"
 
 // PinnedElsewhere is for when no state was found. It names an interface that runs the
@@ -18,7 +19,8 @@ func PinnedElsewhere() error {
 	for _, link := range links {
 		if xdp := link.Attrs().Xdp; xdp != nil && xdp.Attached && isOwnProgram(xdp.ProgId) {
 			return fmt.Errorf("a limiter pinned elsewhere filters %s: "+
-				"give the --bpffs that it was attached with (sudo drops XDPLIMIT_BPFFS)", link.Attrs().Name)
+				"give the --bpffs that it was attached with (sudo drops XDPLIMIT_BPFFS); "+
+				`if it came from another network namespace, "xdplimit detach" takes it off`, link.Attrs().Name)
 		}
 	}
 	return nil
@@ -31,5 +33,5 @@ func isOwnProgram(id uint32) bool {
 	}
 	defer program.Close()
 	info, err := program.Info()
-	return err == nil && info.Name == programName
+	return err == nil && strings.HasPrefix(info.Name, programName)
 }

@@ -49,11 +49,11 @@ func (l *Limiter) Close() error { return l.maps.Close() }
 
 // Detached reports that the limiter was detached since it was opened. Another
 // may have taken its place.
-func (l *Limiter) Detached() bool { return l.maps.Replaced() }
+func (l *Limiter) Detached() bool { return l.folder.Replaced(l.maps) }
 
 // locked runs a change while no other command can.
 func (l *Limiter) locked(change func() error) error {
-	unlock, err := l.folder.Lock()
+	unlock, err := l.folder.Lock(nil)
 	if err != nil {
 		return explainDenial(err)
 	}

@@ -8,6 +8,7 @@ import (
 	"github.com/vishvananda/netlink"
 
 	"github.com/xdplimit/xdplimit/loader"
+	"github.com/xdplimit/xdplimit/loader/probe"
 )
 
 // link does the steps that can fail for a reason of the user's first, while
@@ -15,12 +16,12 @@ import (
 func (l *Limiter) link(c *proposal, s *attaching, mode XDPMode) (upgraded bool, err error) {
 	programs, err := l.folder.Latest(l.maps)
 	if err != nil {
-		return false, err
+		return false, probe.BlameKernel(err)
 	}
 	defer programs.Close()
 	var links []*loader.Link
 	for _, device := range s.added {
-		link, err := loader.Attach(l.maps, programs, device, mode)
+		link, err := loader.Attach(programs, device, mode)
 		if err != nil {
 			return false, err
 		}
@@ -46,12 +47,16 @@ func (l *Limiter) link(c *proposal, s *attaching, mode XDPMode) (upgraded bool, 
 	return upgraded && c.live != nil, nil
 }
 
-// keep pins a link in place of any that an earlier interface of its name left.
+// keep pins a link, which succeeds any earlier interface of its name.
 func (l *Limiter) keep(link *loader.Link, known []Interface) error {
 	err := l.folder.Keep(link)
 	for _, old := range known {
-		if err == nil && old.Gone && old.Name == link.Name && old.Index != link.Index {
-			err = l.folder.Release(l.maps, old.Index)
+		switch {
+		case err != nil || old.Index == link.Index:
+		case old.Gone && old.Name == link.Name:
+			err = l.folder.Release(old.Index)
+		case old.FormerName == link.Name:
+			err = l.folder.Describe(old)
 		}
 	}
 	return err
@@ -63,10 +68,10 @@ func (l *Limiter) move(programs *loader.Programs, device netlink.Link, was Inter
 	if err := l.folder.Suspend(was.Index); err != nil {
 		return err
 	}
-	link, refusal := loader.Attach(l.maps, programs, device, mode)
+	link, refusal := loader.Attach(programs, device, mode)
 	if refusal != nil {
 		var err error
-		if link, err = loader.Attach(l.maps, programs, device, was.XDP); err != nil {
+		if link, err = loader.Attach(programs, device, was.XDP); err != nil {
 			return fmt.Errorf("%w; and it is now unfiltered: %w", refusal, err)
 		}
 		link.Interface = was

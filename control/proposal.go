@@ -15,6 +15,8 @@ type proposal struct {
 	after   maps.Setting
 	changed bool
 	draft   *maps.Draft // nil if there is nothing to commit
+
+	warnings []error
 }
 
 func (c *proposal) before() maps.Setting {

@@ -39,14 +39,16 @@ func nanoseconds(at time.Time) uint64 { return uint64(max(at.UnixNano(), 0)) }
 
 // NewSandbox loads the program with a policy.
 func NewSandbox(p *policy.Policy, start time.Time) (s *Sandbox, err error) {
-	if err := errors.Join(probe.Kernel(), probe.Privileges()); err != nil {
+	if err := probe.Privileges(); err != nil {
 		return nil, err
 	}
 	s = &Sandbox{}
 	if s.maps, err = maps.Create(&s.store, &s.clock); err != nil {
-		return nil, err
+		return nil, probe.BlameKernel(err)
 	}
-	if s.program, err = loader.LoadForTrials(s.maps); err == nil {
+	if s.program, err = loader.LoadForTrials(s.maps); err != nil {
+		err = probe.BlameKernel(err)
+	} else {
 		err = s.Apply(p, start)
 	}
 	if err != nil {
@@ -71,7 +73,10 @@ func (s *Sandbox) Commit(setting maps.Setting, at time.Time, confirmWithin time.
 		return err
 	}
 	s.clock.set(at)
-	err := commitSetting(s.maps, setting, confirmWithin)
+	draft, err := s.maps.Draft(setting)
+	if err == nil {
+		err = s.maps.Commit(draft, confirmWithin)
+	}
 	if err == nil {
 		s.manifest, err = s.maps.Manifest()
 	}

@@ -13,6 +13,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/xdplimit/xdplimit/loader/outgoing"
+	"github.com/xdplimit/xdplimit/loader/probe"
+	"github.com/xdplimit/xdplimit/loader/queue"
 	"github.com/xdplimit/xdplimit/maps"
 )
 
@@ -62,29 +65,12 @@ func (f Folder) Exists() (bool, error) {
 	return err == nil, err
 }
 
-// Lock waits until no other command is changing the limiter. The lock is on
-// the folder's parent, which is never removed, and ends with the process.
-func (f Folder) Lock() (unlock func(), err error) {
-	parent := filepath.Dir(string(f.Pins))
-	if err := os.Mkdir(parent, 0o700); err != nil && !errors.Is(err, fs.ErrExist) {
-		return nil, err
-	}
-	dir, err := os.Open(parent)
-	if err != nil {
-		return nil, err
-	}
-	for err = unix.EINTR; errors.Is(err, unix.EINTR); {
-		err = unix.Flock(int(dir.Fd()), unix.LOCK_EX)
-	}
-	if err != nil {
-		return nil, errors.Join(fmt.Errorf("lock %s: %w", parent, err), dir.Close())
-	}
-	return func() { _ = dir.Close() }, nil
-}
-
 // Open opens the limiter's maps. A limiter exists once its first link is
 // pinned; anything less is what a killed attach or detach left.
 func (f Folder) Open() (*maps.Maps, error) {
+	if err := probe.Owner(f.parent()); err != nil {
+		return nil, err
+	}
 	names, err := f.Names("")
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
@@ -110,22 +96,55 @@ func (f Folder) Open() (*maps.Maps, error) {
 	return m, nil
 }
 
+// Replaced reports whether the folder no longer holds these maps. Being unable to look is no sign of that.
+func (f Folder) Replaced(m *maps.Maps) bool {
+	pinned, err := f.Get("direct_root")
+	if err != nil {
+		return !isHindrance(err)
+	}
+	defer pinned.Close()
+	theirs, errTheirs := pinned.Info()
+	ours, errOurs := m.DirectRoot.Info()
+	if errTheirs != nil || errOurs != nil {
+		return false
+	}
+	theirID, _ := theirs.ID()
+	ourID, _ := ours.ID()
+	return theirID != ourID
+}
+
 // Damaged explains a failure to read the folder. Without the lock, a detach
 // may have come between.
 func (f Folder) Damaged(cause error) error {
-	if links, _ := f.Names(linkPrefix); len(links) == 0 {
+	if isHindrance(cause) {
+		return f.explain(cause)
+	}
+	if links, err := f.Names(linkPrefix); len(links) == 0 && !isHindrance(err) {
 		return ErrNotAttached
 	}
-	if errors.Is(cause, fs.ErrPermission) {
-		return cause
-	}
 	return fmt.Errorf(`the state in %s is damaged (%w): run "xdplimit detach" and attach again`, f.Pins, cause)
+}
+
+// isHindrance reports whether an error is about this process or the mount, and so says nothing of the state.
+func isHindrance(err error) bool {
+	return slices.ContainsFunc([]error{fs.ErrPermission, unix.EROFS, unix.EMFILE, unix.ENFILE, unix.ENOMEM},
+		func(hindrance error) bool { return errors.Is(err, hindrance) })
+}
+
+func (f Folder) explain(err error) error {
+	if errors.Is(err, unix.EROFS) {
+		return &probe.Fault{
+			Problem: f.parent() + " is on a read-only file system, where the kernel lets no pin be opened",
+			Remedy:  `mount it again with "-o remount,rw"`,
+		}
+	}
+	return err
 }
 
 // Create starts a limiter in an empty folder.
 func (f Folder) Create() (*maps.Maps, error) {
 	if err := errors.Join(f.Destroy(), os.Mkdir(string(f.Pins), 0o700)); err != nil {
-		return nil, err
+		return nil, f.explain(err)
 	}
 	if err := maps.PutJSON(f.Pins, fmt.Sprint(layoutPrefix, Layout), Layout); err != nil {
 		return nil, err
@@ -134,7 +153,8 @@ func (f Folder) Create() (*maps.Maps, error) {
 		return nil, err
 	}
 	f.sweepOrphans()
-	return maps.Create(f.Pins, maps.SystemClock{})
+	m, err := maps.Create(f.Pins, maps.SystemClock{})
+	return m, probe.BlameKernel(err)
 }
 
 // Destroy detaches everything and removes the folder, whatever is in it.
@@ -143,5 +163,5 @@ func (f Folder) Destroy() error {
 	for _, name := range names {
 		_ = f.unlink(name) // removing its pin ends a link too, only a moment later
 	}
-	return os.RemoveAll(string(f.Pins))
+	return f.explain(errors.Join(outgoing.Remove(f.Pins), queue.Remove(f.Pins), os.RemoveAll(string(f.Pins))))
 }

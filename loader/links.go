@@ -13,6 +13,7 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
+	"github.com/xdplimit/xdplimit/loader/clsact"
 	"github.com/xdplimit/xdplimit/loader/probe"
 	"github.com/xdplimit/xdplimit/maps"
 )
@@ -41,6 +42,8 @@ type Interface struct {
 	Requested XDPMode `json:"requested"`
 	Reason    string  `json:"reason,omitempty"` // why it is not native
 	Gone      bool    `json:"gone,omitempty"`   // deleted, or moved to another namespace
+
+	FormerName string `json:"-"` // if it was renamed since it was attached
 }
 
 func linkName(index int) string  { return fmt.Sprint(linkPrefix, index) }
@@ -48,43 +51,55 @@ func aboutName(index int) string { return fmt.Sprint(aboutPrefix, index) }
 
 // Interfaces lists the pinned links, by name.
 func (f Folder) Interfaces() ([]Interface, error) {
-	names, err := f.Names(linkPrefix)
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+	indexes, err := clsact.Numbered(f.Pins, linkPrefix)
+	if err != nil {
 		return nil, err
 	}
 	var interfaces []Interface
-	for _, name := range names {
-		var index int
-		if _, err := fmt.Sscanf(name, linkPrefix+"%d", &index); err == nil {
-			interfaces = append(interfaces, f.describe(index))
+	for _, index := range indexes {
+		about, err := f.describe(index)
+		if err != nil {
+			return nil, f.explain(err)
 		}
+		interfaces = append(interfaces, about)
 	}
 	slices.SortFunc(interfaces, func(a, b Interface) int { return cmp.Compare(a.Name, b.Name) })
 	return interfaces, nil
 }
 
 // describe makes the best of damaged state, which detach must work on.
-func (f Folder) describe(index int) Interface {
+func (f Folder) describe(index int) (Interface, error) {
 	about := Interface{Index: index}
-	_ = maps.GetJSON(f.Pins, aboutName(index), &about)
-	device, err := netlink.LinkByIndex(index)
-	about.Gone = err != nil || device.Attrs().Xdp == nil || !device.Attrs().Xdp.Attached || !f.holds(index)
-	if !about.Gone {
-		about.Name = device.Attrs().Name
+	aboutErr := maps.GetJSON(f.Pins, aboutName(index), &about)
+	device, deviceErr := netlink.LinkByIndex(index)
+	info, linkErr := f.linkInfo(index)
+	if err := errors.Join(aboutErr, deviceErr, linkErr); isHindrance(err) {
+		return about, cmp.Or(linkErr, err)
 	}
-	return about
+	// Deleting an interface leaves its link with index 0.
+	about.Gone = deviceErr != nil || linkErr != nil || int(info.XDP().Ifindex) != index ||
+		device.Attrs().Xdp == nil || !device.Attrs().Xdp.Attached
+	if !about.Gone && about.Name != device.Attrs().Name {
+		about.FormerName, about.Name = about.Name, device.Attrs().Name
+	}
+	return about, nil
 }
 
-// holds is false once the interface is deleted, which leaves its link with index 0.
-func (f Folder) holds(index int) bool {
+func (f Folder) linkInfo(index int) (*link.Info, error) {
 	l, err := link.LoadPinnedLink(f.Path(linkName(index)), nil)
 	if err != nil {
-		return false
+		return nil, err
 	}
 	defer l.Close()
 	info, err := l.Info()
-	return err == nil && info.XDP() != nil && int(info.XDP().Ifindex) == index
+	if err == nil && info.XDP() == nil {
+		return nil, fmt.Errorf("%s is no XDP link", linkName(index))
+	}
+	return info, err
 }
+
+// Describe records an interface under its present name.
+func (f Folder) Describe(i Interface) error { return maps.PutJSON(f.Pins, aboutName(i.Index), i) }
 
 // Link is an attachment that ends when it is closed, unless it was kept.
 type Link struct {
@@ -93,11 +108,11 @@ type Link struct {
 }
 
 // Attach puts the program on an interface.
-func Attach(m *maps.Maps, p *Programs, device netlink.Link, mode XDPMode) (*Link, error) {
+func Attach(p *Programs, device netlink.Link, mode XDPMode) (*Link, error) {
 	l := &Link{Interface: Interface{Name: device.Attrs().Name, Index: device.Attrs().Index, XDP: Native, Requested: mode}}
 	var err error
 	if mode != Generic {
-		if l.link, err = attach(m, p, l.Index, link.XDPDriverMode); err == nil {
+		if l.link, err = attach(p, l.Index, link.XDPDriverMode); err == nil {
 			return l, nil
 		}
 		if l.Reason = probe.WhyNotNative(device, err); mode == Native {
@@ -105,20 +120,13 @@ func Attach(m *maps.Maps, p *Programs, device netlink.Link, mode XDPMode) (*Link
 		}
 	}
 	l.XDP = Generic
-	if l.link, err = attach(m, p, l.Index, link.XDPGenericMode); err != nil {
+	if l.link, err = attach(p, l.Index, link.XDPGenericMode); err != nil {
 		return nil, fmt.Errorf("%s: attach in generic mode: %w", l.Name, err)
 	}
 	return l, nil
 }
 
-func attach(m *maps.Maps, p *Programs, index int, flags link.XDPAttachFlags) (link.Link, error) {
-	err := m.GenericInterfaces.Delete(uint32(index))
-	if flags == link.XDPGenericMode {
-		err = m.GenericInterfaces.Put(uint32(index), uint8(1))
-	}
-	if err != nil && !errors.Is(err, ebpf.ErrKeyNotExist) {
-		return nil, err
-	}
+func attach(p *Programs, index int, flags link.XDPAttachFlags) (link.Link, error) {
 	return link.AttachXDP(link.XDPOptions{Program: p.Xdplimit, Interface: index, Flags: flags})
 }
 
@@ -127,7 +135,7 @@ func (l *Link) Close() error { return l.link.Close() }
 
 // Keep pins a link, so that it outlives the process.
 func (f Folder) Keep(l *Link) error {
-	if err := maps.PutJSON(f.Pins, aboutName(l.Index), l.Interface); err != nil {
+	if err := f.Describe(l.Interface); err != nil {
 		return err
 	}
 	// A live link must never wait under another name: after a kill it would
@@ -149,10 +157,7 @@ func (f Folder) Keep(l *Link) error {
 func (f Folder) Suspend(index int) error { return f.detach(linkName(index)) }
 
 // Release takes the program off an interface for good.
-func (f Folder) Release(m *maps.Maps, index int) error {
-	if m != nil {
-		_ = m.GenericInterfaces.Delete(uint32(index)) // absent for a native one
-	}
+func (f Folder) Release(index int) error {
 	return errors.Join(f.unlink(linkName(index)), f.Remove(aboutName(index)))
 }
 

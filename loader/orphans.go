@@ -4,12 +4,12 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 	"slices"
-	"strings"
 
+	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 
+	"github.com/xdplimit/xdplimit/loader/clsact"
 	"github.com/xdplimit/xdplimit/maps"
 )
 
@@ -34,35 +34,47 @@ func (f Folder) recordNamespace() error {
 // sweepOrphans removes the state of namespaces that were deleted with their
 // limiter attached, since no detach can reach it any more. In doubt it stays.
 func (f Folder) sweepOrphans() {
-	parent := maps.Pins(filepath.Dir(string(f.Pins)))
-	names, _ := parent.Names(folderPrefix)
-	for _, name := range names {
-		other := Folder{maps.Pins(parent.Path(name))}
-		var n namespace
-		if other != f && maps.GetJSON(other.Pins, namespacePin, &n) == nil && !other.holdsAny() && !n.inUse() {
-			_ = other.Destroy()
-		}
+	for _, other := range f.others() {
+		other.removeIfOrphaned()
 	}
 }
 
+// others returns the folders of other namespaces.
+func (f Folder) others() (folders []Folder) {
+	parent := maps.Pins(f.parent())
+	names, _ := parent.Names(folderPrefix)
+	for _, name := range names {
+		if other := (Folder{maps.Pins(parent.Path(name))}); other != f {
+			folders = append(folders, other)
+		}
+	}
+	return folders
+}
+
+func (f Folder) removeIfOrphaned() {
+	var n namespace
+	if maps.GetJSON(f.Pins, namespacePin, &n) == nil && !f.holdsAny() && !n.inUse() {
+		_ = os.RemoveAll(string(f.Pins))
+	}
+}
+
+// holdsAny reports whether a link may still be on an interface, in any namespace.
 func (f Folder) holdsAny() bool {
-	names, err := f.Names(linkPrefix)
-	return err != nil || slices.ContainsFunc(names, func(name string) bool {
-		var index int
-		_, err := fmt.Sscanf(name, linkPrefix+"%d", &index)
-		return err != nil || f.holds(index)
+	indexes, err := clsact.Numbered(f.Pins, linkPrefix)
+	return err != nil || slices.ContainsFunc(indexes, func(index int) bool {
+		info, err := f.linkInfo(index)
+		return isHindrance(err) || err == nil && info.XDP().Ifindex != 0
 	})
 }
 
 // inUse reports whether a process or a mount may be keeping the namespace alive.
 func (n namespace) inUse() bool {
-	mounts, err := os.ReadFile("/proc/1/mountinfo")
-	if err != nil || strings.Contains(string(mounts), n.Name) {
-		return true
-	}
-	processes, _ := filepath.Glob("/proc/[0-9]*")
-	return slices.ContainsFunc(processes, func(process string) bool {
-		var dev unix.Stat_t
-		return unix.Stat(process+"/net/dev", &dev) == nil && dev.Ino == n.Inode
-	})
+	mounts, errMounts := procfs.GetProcMounts(1)
+	processes, errProcesses := procfs.AllProcs()
+	return errMounts != nil || errProcesses != nil ||
+		slices.ContainsFunc(mounts, func(mount *procfs.MountInfo) bool { return mount.Root == n.Name }) ||
+		slices.ContainsFunc(processes, func(process procfs.Proc) bool {
+			var dev unix.Stat_t
+			return unix.Stat(fmt.Sprintf("/proc/%d/net/dev", process.PID), &dev) == nil && dev.Ino == n.Inode
+		})
 }

@@ -125,6 +125,9 @@ func (c *change) report(o *control.Outcome) error {
 }
 
 func (c *change) remind(o *control.Outcome) {
+	for _, warning := range o.Warnings {
+		say(c.cmd, "Warning: %s.", page.OneLine(warning.Error()))
+	}
 	switch {
 	case c.DryRun:
 		say(c.cmd, "This was a dry run: nothing has changed.")

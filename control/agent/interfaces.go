@@ -15,7 +15,7 @@ import (
 // awaited is an interface to attach to as soon as that can be done.
 type awaited struct {
 	xdp        control.XDPMode
-	replaces   bool // one of its name that is gone
+	replaces   bool // one of its name that is gone, or was renamed
 	missing    bool // and the log has said so
 	retry      backoff.Backoff
 	retryIndex int // a new interface of the name is tried at once
@@ -46,14 +46,31 @@ func (a *agent) mend(status *control.Status) (acted bool) {
 }
 
 // awaitGone waits for the successor of each deleted interface, until it is detached by hand.
+// A renamed interface is still filtered, so its successor is wanted only once there is one.
 func (a *agent) awaitGone(interfaces []control.Interface) {
-	gone := map[string]bool{}
+	wanted := map[string]control.XDPMode{}
 	for _, i := range interfaces {
-		if gone[i.Name] = gone[i.Name] || i.Gone; i.Gone && a.awaited[i.Name] == nil {
-			a.awaited[i.Name] = &awaited{xdp: i.Requested, replaces: true}
+		if i.Gone {
+			wanted[i.Name] = i.Requested
+		} else if i.FormerName != "" && hasSuccessor(i, interfaces) {
+			wanted[i.FormerName] = i.Requested
 		}
 	}
-	maps.DeleteFunc(a.awaited, func(name string, w *awaited) bool { return w.replaces && !gone[name] })
+	for name, xdp := range wanted {
+		if a.awaited[name] == nil {
+			a.awaited[name] = &awaited{xdp: xdp, replaces: true}
+		}
+	}
+	maps.DeleteFunc(a.awaited, func(name string, w *awaited) bool {
+		_, stillWanted := wanted[name]
+		return w.replaces && !stillWanted
+	})
+}
+
+// hasSuccessor reports whether an interface that is not filtered has taken a renamed one's name.
+func hasSuccessor(renamed control.Interface, interfaces []control.Interface) bool {
+	_, indexes := present([]string{renamed.FormerName})
+	return len(indexes) > 0 && !slices.ContainsFunc(interfaces, func(i control.Interface) bool { return i.Index == indexes[0] && !i.Gone })
 }
 
 func (a *agent) attachAwaited(name string) (tried bool) {
@@ -100,6 +117,9 @@ func (a *agent) join(names []string, xdp control.XDPMode) error {
 	limiter, outcome, err := control.Attach(a.BPFFS, control.Attachment{Interfaces: names, XDP: xdp, Options: a.options()})
 	if err != nil {
 		return reword(err)
+	}
+	for _, warning := range outcome.Warnings {
+		a.Log.Warn("attached, but not all is well", "error", warning)
 	}
 	if outcome.Upgraded {
 		a.Log.Info("upgraded the program in place")

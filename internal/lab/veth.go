@@ -4,10 +4,9 @@ import (
 	"errors"
 	"fmt"
 	"time"
-	"unsafe"
 
+	"github.com/safchain/ethtool"
 	"github.com/vishvananda/netlink"
-	"golang.org/x/sys/unix"
 )
 
 // Veth joins two namespaces, or one to itself, with a veth pair. Both ends are up and have no
@@ -53,20 +52,10 @@ func await(what string, ready func() (bool, error)) error {
 // disableChecksumOffload makes a veth carry what a wire would. With the offload it hands its peer
 // unfinished checksums and TCP segments of up to 64 KiB.
 func disableChecksumOffload(link string) error {
-	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
+	tool, err := ethtool.NewEthtool()
 	if err != nil {
 		return err
 	}
-	defer unix.Close(fd)
-	value := struct{ command, enabled uint32 }{command: unix.ETHTOOL_STXCSUM}
-	request := struct {
-		name [unix.IFNAMSIZ]byte
-		data unsafe.Pointer
-		_    [16]byte // the rest of struct ifreq
-	}{data: unsafe.Pointer(&value)}
-	copy(request.name[:], link)
-	if _, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(fd), unix.SIOCETHTOOL, uintptr(unsafe.Pointer(&request))); errno != 0 {
-		return fmt.Errorf("switch off checksum offload: %w", errno)
-	}
-	return nil
+	defer tool.Close()
+	return tool.Change(link, map[string]bool{"tx-checksum-ip-generic": false, "tx-checksum-sctp": false})
 }

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
-	"os"
 	"slices"
 
 	"github.com/vishvananda/netlink"
@@ -69,9 +68,9 @@ type host struct {
 
 func surveyHost(filtered []int) (*host, error) {
 	h := &host{}
-	ports, err := os.ReadFile("/proc/sys/net/ipv4/ip_local_port_range")
+	ports, err := probe.Sysctl("net.ipv4.ip_local_port_range")
 	if err == nil {
-		_, err = fmt.Sscan(string(ports), &h.ephemeral.first, &h.ephemeral.last)
+		h.ephemeral.first, h.ephemeral.last = uint16(ports[0]), uint16(ports[1])
 	}
 	outside, linkErr := probe.ReceivingThrough(filtered)
 	addresses, addressErr := probe.Dump(func() ([]netlink.Addr, error) { return netlink.AddrList(nil, netlink.FAMILY_ALL) })

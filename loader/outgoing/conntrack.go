@@ -3,11 +3,12 @@ package outgoing
 import (
 	"fmt"
 	"net/netip"
-	"os"
 
 	"github.com/ti-mo/conntrack"
 	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
+
+	"github.com/xdplimit/xdplimit/loader/probe"
 )
 
 // flow is a conntrack entry, seen from one of its ends.
@@ -45,7 +46,7 @@ func (h *host) listFlows(s sockets) ([]flow, error) {
 // assuredEntries has the kernel leave out what a flood makes: entries that saw no exchange.
 func assuredEntries() ([]conntrack.Flow, error) {
 	// Asking would load conntrack on a host that does without.
-	if count, err := os.ReadFile("/proc/sys/net/netfilter/nf_conntrack_count"); err != nil || string(count) == "0\n" {
+	if count, err := probe.Sysctl("net.netfilter.nf_conntrack_count"); err != nil || count[0] == 0 {
 		return nil, nil
 	}
 	conn, err := conntrack.Dial(nil)

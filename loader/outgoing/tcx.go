@@ -51,7 +51,7 @@ func setLink(pins maps.Pins, device netlink.Link, program *ebpf.Program) (err er
 	l, _ := openLink(pins, ifindex)
 	if l != nil {
 		err = l.Update(program)
-	} else if err = removeLink(pins, ifindex); err == nil {
+	} else if err = RemoveLink(pins, ifindex); err == nil {
 		l, err = link.AttachTCX(link.TCXOptions{Interface: ifindex, Program: program, Attach: ebpf.AttachTCXEgress, Anchor: link.Head()})
 		if err == nil {
 			err = l.Pin(pins.Path(linkName(ifindex)))
@@ -70,14 +70,15 @@ func keepOnlyLinks(pins maps.Pins, ifindexes []int) error {
 	pinned, err := clsact.Numbered(pins, linkPrefix)
 	for _, ifindex := range pinned {
 		if !slices.Contains(ifindexes, ifindex) {
-			err = errors.Join(err, removeLink(pins, ifindex))
+			err = errors.Join(err, RemoveLink(pins, ifindex))
 		}
 	}
 	return err
 }
 
-// removeLink detaches first, because removing the pin ends a link only a moment later.
-func removeLink(pins maps.Pins, ifindex int) error {
+// RemoveLink ends one tcx link, wherever its interface is now. It detaches first, because
+// removing the pin ends a link only a moment later.
+func RemoveLink(pins maps.Pins, ifindex int) error {
 	if l, err := link.LoadPinnedLink(pins.Path(linkName(ifindex)), nil); err == nil {
 		_ = errors.Join(l.Detach(), l.Close())
 	}

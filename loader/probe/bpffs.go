@@ -1,19 +1,17 @@
 package probe
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"regexp"
-	"strconv"
+	"slices"
 
+	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 )
-
-const ownMounts = "/proc/thread-self/mountinfo"
 
 // descriptor matches a path into a file system that a process holds open. It needs no mount to last.
 var descriptor = regexp.MustCompile(`^/proc/\d+/fd/\d+(/|$)`)
@@ -47,7 +45,7 @@ func BPFFS(dir string, explicit, mount bool) error {
 		return mountDefault(dir, mount)
 	}
 	// Where /proc hides pid 1, a bpffs that someone else mounted is taken on trust.
-	if mounts, err := os.ReadFile("/proc/1/mountinfo"); err == nil && !holds(mounts, device) {
+	if mounts, err := procfs.GetProcMounts(1); err == nil && !holds(mounts, device) {
 		return wouldVanish(dir)
 	}
 	return nil
@@ -111,45 +109,26 @@ func mountDefault(dir string, mount bool) error {
 // sharesMountsWithInit compares mount IDs, which no two namespaces share.
 // Reading /proc/1/ns/mnt instead would take CAP_SYS_PTRACE.
 func sharesMountsWithInit() bool {
-	firstID := func(path string) string {
-		mounts, _ := os.ReadFile(path)
-		id, _, _ := bytes.Cut(mounts, []byte(" "))
-		return string(id)
-	}
-	own := firstID(ownMounts)
-	return own != "" && own == firstID("/proc/1/mountinfo")
+	own, _ := procfs.GetProcMounts(unix.Gettid())
+	inits, _ := procfs.GetProcMounts(1)
+	return len(own) > 0 && len(inits) > 0 && own[0].MountID == inits[0].MountID
 }
 
 // heldByAnother reports whether pid 1 or any process but this one has the
 // device mounted. It asks the likeliest first.
 func heldByAnother(device string) bool {
-	holder := func(pattern string) bool {
-		paths, _ := filepath.Glob(pattern)
-		for _, path := range paths {
-			if mounts, err := os.ReadFile(path); err == nil && holds(mounts, device) {
-				return true
-			}
-		}
-		return false
+	holder := func(process procfs.Proc) bool {
+		mounts, _ := procfs.GetProcMounts(process.PID)
+		return process.PID != os.Getpid() && holds(mounts, device)
 	}
-	if holder("/proc/1/mountinfo") || holder(fmt.Sprintf("/proc/%d/task/*/mountinfo", os.Getppid())) {
+	parents, _ := procfs.AllThreads(os.Getppid())
+	if holder(procfs.Proc{PID: 1}) || slices.ContainsFunc(parents, holder) {
 		return true
 	}
-	processes, _ := os.ReadDir("/proc")
-	for _, process := range processes {
-		pid, err := strconv.Atoi(process.Name())
-		if err == nil && pid != os.Getpid() && holder("/proc/"+process.Name()+"/mountinfo") {
-			return true
-		}
-	}
-	return false
+	all, _ := procfs.AllProcs()
+	return slices.ContainsFunc(all, holder)
 }
 
-func holds(mountinfo []byte, device string) bool {
-	for line := range bytes.Lines(mountinfo) {
-		if fields := bytes.Fields(line); len(fields) > 2 && string(fields[2]) == device {
-			return true
-		}
-	}
-	return false
+func holds(mounts []*procfs.MountInfo, device string) bool {
+	return slices.ContainsFunc(mounts, func(mount *procfs.MountInfo) bool { return mount.MajorMinorVer == device })
 }

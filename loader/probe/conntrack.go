@@ -12,11 +12,12 @@ import (
 func Conntrack(unused bool) Finding {
 	const unseen = "replies to containers behind NAT are not recognised"
 	const untracked = "answers to UDP sockets that are not connected are limited like other traffic"
-	most, err := sysctl("netfilter/nf_conntrack_max")
+	limit, err := Sysctl("net.netfilter.nf_conntrack_max")
 	if err != nil {
 		return Judge("conntrack", nil, OK, "not loaded: "+untracked)
 	}
-	count, _ := sysctl("netfilter/nf_conntrack_count")
+	entries, _ := Sysctl("net.netfilter.nf_conntrack_count")
+	most, count := limit[0], append(entries, 0)[0]
 	switch {
 	case !exists("/sys/kernel/btf/vmlinux"):
 		err = &Fault{unseen + ", since the kernel has no BTF", "boot a kernel built with CONFIG_DEBUG_INFO_BTF"}

@@ -24,7 +24,7 @@ var driversOfFloor = map[string]bool{
 
 // singleBufferMTU is the largest MTU at which a driver fits a frame into one
 // XDP buffer, with pages of 4 KiB. Others are only known to take standardMTU.
-var singleBufferMTU = map[string]int{"ena": 3498, "gve": 2032, "virtio_net": 3506}
+var singleBufferMTU = map[string]int{"ena": 3498, "gve": 2032, "mlx5_core": 3498, "virtio_net": 3506}
 
 const standardMTU = 1500
 
@@ -46,13 +46,17 @@ func (n nic) refusal(err error) []*Fault {
 	case n.driver == "veth" && errors.Is(err, unix.ENOSPC):
 		return []*Fault{{
 			"the veth driver needs as many receive queues as the peer has transmit queues for native XDP",
-			Run("ethtool -L PEER tx %d", max(n.channels.rx, 1)),
+			Run("ethtool -L PEER tx %d", max(n.channels.RxCount, 1)),
 		}}
 	case n.driver == "virtio_net" && errors.Is(err, unix.EOPNOTSUPP):
 		n.hostOffloads = true
 	}
 	if faults := n.obstacles(); faults != nil {
 		return faults
+	}
+	if n.driver == "ixgbe" && errors.Is(err, unix.EINVAL) {
+		// The one check that is left, and that ethtool cannot foresee.
+		return []*Fault{{"the ixgbe driver has no native XDP while DCB is on, as it may be", Run("dcbtool sc %s dcb off", Word(n.name))}}
 	}
 	if errno, ok := errors.AsType[unix.Errno](err); ok {
 		err = errno
@@ -65,7 +69,7 @@ func (n nic) obstacles() []*Fault {
 	if n.bond != nil {
 		return n.bondObstacles()
 	}
-	faults := slices.DeleteFunc([]*Fault{n.queueObstacle(), n.offloadObstacle()}, func(f *Fault) bool { return f == nil })
+	faults := slices.DeleteFunc([]*Fault{n.queueObstacle(), n.offloadObstacle(), n.ixgbeObstacle()}, func(f *Fault) bool { return f == nil })
 	// Some drivers claim no support for as long as one of those obstacles stands.
 	if len(faults) == 0 && !n.native {
 		return []*Fault{n.unsupported()}
@@ -95,12 +99,12 @@ func (n nic) unsupported() *Fault {
 func (n nic) queueObstacle() *Fault {
 	problem := "the " + n.driver + " driver needs half of its queues free for native XDP"
 	switch c := n.channels; {
-	case n.driver == "ena" && c.maxCombined == 1:
+	case n.driver == "ena" && c.MaxCombined == 1:
 		return &Fault{problem + ", and has only one", "use an instance type with more queues"}
-	case n.driver == "ena" && 2*c.combined > c.maxCombined:
-		return &Fault{problem, Run("ethtool -L %s combined %d", Word(n.name), c.maxCombined/2)}
-	case n.driver == "gve" && n.native && c.maxTX > 1 && (c.rx != c.tx || 2*c.tx > c.maxTX):
-		return &Fault{problem, Run("ethtool -L %s rx %[2]d tx %[2]d", Word(n.name), c.maxTX/2)}
+	case n.driver == "ena" && 2*c.CombinedCount > c.MaxCombined:
+		return &Fault{problem, Run("ethtool -L %s combined %d", Word(n.name), c.MaxCombined/2)}
+	case n.driver == "gve" && n.native && c.MaxTx > 1 && (c.RxCount != c.TxCount || 2*c.TxCount > c.MaxTx):
+		return &Fault{problem, Run("ethtool -L %s rx %[2]d tx %[2]d", Word(n.name), c.MaxTx/2)}
 	}
 	return nil
 }
@@ -114,6 +118,27 @@ func (n nic) offloadObstacle() *Fault {
 		}
 	case n.lro && slices.Contains([]string{"gve", "hv_netvsc", "ixgbe", "mlx5_core"}, n.driver):
 		return &Fault{"the " + n.driver + " driver has no native XDP while LRO is on", Run("ethtool -K %s lro off", Word(n.name))}
+	case n.hardwareGRO && n.driver == "mlx5_core":
+		return &Fault{"the mlx5_core driver has no native XDP while hardware GRO is on", Run("ethtool -K %s rx-gro-hw off", Word(n.name))}
+	}
+	return nil
+}
+
+func (n nic) ixgbeObstacle() *Fault {
+	const mostCPUs = 128 // two for each of its XDP queues
+	switch {
+	case n.driver != "ixgbe":
+		return nil
+	case n.virtual > 0:
+		return &Fault{
+			"the ixgbe driver has no native XDP while SR-IOV is on",
+			Run("echo 0 > %s", Word("/sys/class/net/"+n.name+"/device/sriov_numvfs")) + ", if no guest needs it",
+		}
+	case n.cpus > mostCPUs:
+		return &Fault{
+			fmt.Sprintf("the ixgbe driver has no native XDP with over %d possible CPUs, and there are %d", mostCPUs, n.cpus),
+			fmt.Sprintf("boot with nr_cpus=%d", mostCPUs),
+		}
 	}
 	return nil
 }
@@ -123,6 +148,11 @@ func (n nic) mtuObstacle() *Fault {
 	switch {
 	case n.jumbo || n.driver == "tun" || n.mtu <= max(limit, standardMTU):
 		return nil
+	case n.stridingRQ:
+		return &Fault{
+			fmt.Sprintf("with striding receive queues, this mlx5_core driver takes an MTU of at most %d with native XDP, not %d", limit, n.mtu),
+			Run("ethtool --set-priv-flags %s rx_striding_rq off", Word(n.name)),
+		}
 	case known:
 		return &Fault{
 			fmt.Sprintf("the %s driver takes an MTU of at most %d with native XDP, not %d", n.driver, limit, n.mtu),

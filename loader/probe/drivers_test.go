@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/google/go-cmp/cmp"
+	"github.com/safchain/ethtool"
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 )
@@ -13,7 +14,7 @@ import (
 // None of these drivers is run here: each case gives the facts that the driver would report.
 func TestRefusalNamesEveryObstacleAndItsRemedy(t *testing.T) {
 	ena := func(mtu int, queues, of uint32) nic {
-		return nic{name: "ens5", driver: "ena", mtu: mtu, channels: channels{combined: queues, maxCombined: of}, native: 2*queues <= of}
+		return nic{name: "ens5", driver: "ena", mtu: mtu, channels: ethtool.Channels{CombinedCount: queues, MaxCombined: of}, native: 2*queues <= of}
 	}
 	bond := func(mode netlink.BondMode, members ...nic) nic {
 		return nic{name: "bond0", driver: "bonding", mtu: 1500, bond: &netlink.Bond{Mode: mode}, members: members}
@@ -34,13 +35,22 @@ func TestRefusalNamesEveryObstacleAndItsRemedy(t *testing.T) {
 			"the ena driver needs half of its queues free for native XDP, and has only one: use an instance type with more queues"}},
 		"ena for a reason unknown": {ena(1500, 4, 8), unix.ENOMEM, []string{
 			`the ena driver refused native XDP (cannot allocate memory): run "dmesg | tail" for its reason`}},
-		"gve": {nic{name: "ens4", driver: "gve", mtu: 1460, native: true, lro: true, channels: channels{rx: 4, tx: 4, maxRX: 4, maxTX: 4}}, unix.EINVAL, []string{
+		"gve": {nic{name: "ens4", driver: "gve", mtu: 1460, native: true, lro: true, channels: ethtool.Channels{RxCount: 4, TxCount: 4, MaxRx: 4, MaxTx: 4}}, unix.EINVAL, []string{
 			`the gve driver needs half of its queues free for native XDP: run "ethtool -L ens4 rx 2 tx 2"`,
 			`the gve driver has no native XDP while LRO is on: run "ethtool -K ens4 lro off"`}},
 		"mlx5 with LRO and jumbo frames": {nic{name: "eth0", driver: "mlx5_core", mtu: 9000, native: true, jumbo: true, lro: true}, unix.EINVAL, []string{
 			`the mlx5_core driver has no native XDP while LRO is on: run "ethtool -K eth0 lro off"`}},
 		"ixgbe with jumbo frames": {nic{name: "eth0", driver: "ixgbe", mtu: 9000, native: true}, unix.EINVAL, []string{
 			`the ixgbe driver needs a frame to fit one buffer for native XDP, which an MTU of 9000 may not: run "ip link set dev eth0 mtu 1500"`}},
+		"mlx5 of Linux 6.1 with jumbo frames": {nic{name: "eth0", driver: "mlx5_core", mtu: 9000, native: true, stridingRQ: true, hardwareGRO: true}, unix.EINVAL, []string{
+			`the mlx5_core driver has no native XDP while hardware GRO is on: run "ethtool -K eth0 rx-gro-hw off"`,
+			`with striding receive queues, this mlx5_core driver takes an MTU of at most 3498 with native XDP, not 9000: run "ethtool --set-priv-flags eth0 rx_striding_rq off"`}},
+		"ixgbe with many CPUs": {nic{name: "eth0", driver: "ixgbe", native: true, cpus: 192}, unix.ENOMEM, []string{
+			"the ixgbe driver has no native XDP with over 128 possible CPUs, and there are 192: boot with nr_cpus=128"}},
+		"ixgbe with SR-IOV": {nic{name: "eth0", driver: "ixgbe", native: true, virtual: 2}, unix.EINVAL, []string{
+			`the ixgbe driver has no native XDP while SR-IOV is on: run "echo 0 > /sys/class/net/eth0/device/sriov_numvfs", if no guest needs it`}},
+		"ixgbe with DCB": {nic{name: "eth0", driver: "ixgbe", native: true, cpus: 128}, unix.EINVAL, []string{
+			`the ixgbe driver has no native XDP while DCB is on, as it may be: run "dcbtool sc eth0 dcb off"`}},
 		"no support, whatever the MTU": {nic{name: "eth0", driver: "e1000e", mtu: 9000}, unix.EOPNOTSUPP, []string{"the e1000e driver has no native XDP"}},
 		"veth with a large peer": {nic{name: "eth0", driver: "veth", native: true}, unix.ERANGE, []string{
 			`the MTU of the veth's peer is too large for native XDP: run "ip link set dev PEER mtu 1500"`}},
@@ -63,7 +73,7 @@ func TestRefusalNamesEveryObstacleAndItsRemedy(t *testing.T) {
 }
 
 func TestDoctorForeseesWhatAttachWouldSay(t *testing.T) {
-	n := nic{name: "ens5", driver: "ena", mtu: 9001, channels: channels{combined: 2, maxCombined: 2}}
+	n := nic{name: "ens5", driver: "ena", mtu: 9001, channels: ethtool.Channels{CombinedCount: 2, MaxCombined: 2}}
 	findings, faults := n.modeFindings(""), n.refusal(unix.EINVAL)
 	if len(findings) != 2 || len(faults) != 2 {
 		t.Fatalf("findings %v, faults %v: want two of each", findings, faults)

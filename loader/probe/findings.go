@@ -3,10 +3,10 @@ package probe
 import (
 	"cmp"
 	"fmt"
-	"os"
-	"strconv"
+	"path/filepath"
 	"strings"
 
+	"github.com/prometheus/procfs"
 	"github.com/vishvananda/netlink"
 )
 
@@ -39,33 +39,35 @@ func Judge(check string, err error, level Level, fine string) Finding {
 	return Finding{Check: check, Level: level, Detail: fault.Problem, Remedy: fault.Remedy}
 }
 
-// Host checks all that does not depend on an interface. The arguments are those of BPFFS.
-func Host(bpffs string, explicit bool) []Finding {
+// Host checks all that does not depend on an interface. The first arguments are
+// those of BPFFS, and tryLoad loads the programs and lets them go.
+func Host(bpffs string, explicit bool, tryLoad func() error) []Finding {
 	state := "state is pinned in " + bpffs
 	if device, _ := bpffsDevice(bpffs); device == "" {
 		state = "attach will mount one on " + bpffs
 	}
 	return []Finding{
-		Judge("kernel", Kernel(), Problem, "Linux "+release()),
+		kernelFinding(tryLoad),
 		Judge("capabilities", Privileges(), Problem, "all that are needed"),
-		Judge("bpffs", BPFFS(bpffs, explicit, false), Problem, state),
+		Judge("bpffs", cmp.Or(BPFFS(bpffs, explicit, false), Owner(filepath.Join(bpffs, "xdplimit"))), Problem, state),
 		Judge("jit", checkJIT(), Warning, "BPF is compiled to machine code"),
 	}
 }
 
 func checkJIT() error {
-	if enabled, err := sysctl("core/bpf_jit_enable"); err == nil && enabled == 0 {
+	if enabled, err := Sysctl("net.core.bpf_jit_enable"); err == nil && enabled[0] == 0 {
 		return &Fault{"BPF is interpreted, which is several times slower", Run("sysctl net.core.bpf_jit_enable=1")}
 	}
 	return nil
 }
 
-func sysctl(name string) (int, error) {
-	text, err := os.ReadFile("/proc/sys/net/" + name)
+// Sysctl reads a setting that is one number or more.
+func Sysctl(name string) ([]int, error) {
+	proc, err := procfs.NewDefaultFS()
 	if err != nil {
-		return 0, err
+		return nil, err
 	}
-	return strconv.Atoi(strings.TrimSpace(string(text)))
+	return proc.SysctlInts(name)
 }
 
 // Interface checks one interface. If the limiter is on it, mode is its XDP mode there.
@@ -85,8 +87,8 @@ func Interface(link netlink.Link, mode string) []Finding {
 func (n nic) describe() string {
 	onOff := map[bool]string{true: "on", false: "off"}
 	text := fmt.Sprintf("%s, MTU %d", n.driver, n.mtu)
-	if c := n.channels; c.maxCombined+c.maxRX > 0 {
-		text += fmt.Sprintf(", %d of %d queues", cmp.Or(c.combined, c.rx), cmp.Or(c.maxCombined, c.maxRX))
+	if c := n.channels; c.MaxCombined+c.MaxRx > 0 {
+		text += fmt.Sprintf(", %d of %d queues", cmp.Or(c.CombinedCount, c.RxCount), cmp.Or(c.MaxCombined, c.MaxRx))
 	}
 	return text + ", GRO " + onOff[n.gro] + ", LRO " + onOff[n.lro]
 }
@@ -109,13 +111,31 @@ func (n nic) modeFindings(mode string) []Finding {
 		findings = append(findings, Judge("xdp",
 			&Fault{"generic mode, which is slower; " + fault.Problem, fault.Remedy}, Warning, ""))
 	}
-	if n.gro {
-		findings = append(findings, Judge("offloads", &Fault{
-			"GRO merges packets before generic XDP sees them, and a merged packet counts as one",
-			Run("ethtool -K %s gro off", Word(n.name)) + " if packet rates of TCP must be exact",
-		}, Warning, ""))
+	if fault := n.genericGRO(); fault != nil {
+		findings = append(findings, Judge("offloads", fault, Warning, ""))
 	}
 	return findings
+}
+
+// genericGRO says how generic mode and GRO get on. GRO is the work of the device
+// that has the driver, and the kernel stops it if that has a generic program.
+func (n nic) genericGRO() *Fault {
+	var merging []string
+	for _, lower := range n.lowers {
+		if lower.gro {
+			merging = append(merging, Word(lower.name))
+		}
+	}
+	switch {
+	case merging != nil:
+		return &Fault{
+			"GRO on " + strings.Join(merging, " and ") + " merges TCP segments before the program sees them, and a merged packet counts as one",
+			fmt.Sprintf(`attach to %s instead, or run "ethtool -K %s gro off"`, strings.Join(merging, " "), merging[0]),
+		}
+	case n.gro && len(n.lowers) == 0:
+		return &Fault{Problem: "generic mode switches GRO off, so bulk TCP takes more CPU time"}
+	}
+	return nil
 }
 
 // bondFindings matter because traffic that moves to a member without the limiter is not limited.

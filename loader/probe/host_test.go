@@ -16,8 +16,8 @@ func TestKernelFloor(t *testing.T) {
 		"6.1.0-18-cloud-amd64": true, "6.12.9+bpo-arm64": true, "6.1-rc3": true, "7.0.0": true,
 		"6.0.19": false, "5.15.0-91-generic": false, "5.14.0-362.el9.x86_64": false, "unknown": false,
 	} {
-		if err := checkRelease(release); (err == nil) != want || err != nil && !strings.Contains(err.Error(), release) {
-			t.Errorf("%s: %v", release, err)
+		if belowFloor(release) == want {
+			t.Errorf("%s: below the floor is %t", release, want)
 		}
 	}
 }

@@ -6,24 +6,37 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// The oldest kernel that runs the limiter.
+// The oldest mainline kernel that runs the limiter.
 const floorMajor, floorMinor = 6, 1
 
-// Kernel refuses a kernel that is too old.
-func Kernel() error { return checkRelease(release()) }
-
-func checkRelease(release string) error {
-	var major, minor int
-	if _, err := fmt.Sscanf(release, "%d.%d", &major, &minor); err != nil {
-		return fmt.Errorf("kernel release %q: %w", release, err)
-	}
-	if major > floorMajor || major == floorMajor && minor >= floorMinor {
-		return nil
+// BlameKernel explains a failure to load the programs by the kernel's age, if
+// it is old. The version alone proves nothing: RHEL 9's 5.14 has the BPF of 6.12.
+func BlameKernel(loadErr error) error {
+	if loadErr == nil || !belowFloor(release()) {
+		return loadErr
 	}
 	return &Fault{
-		"Linux " + release + " is too old",
+		fmt.Sprintf("Linux %s is too old (%v)", release(), loadErr),
 		fmt.Sprintf("boot %d.%d or later", floorMajor, floorMinor),
 	}
+}
+
+// kernelFinding tries the load only where the version leaves a doubt.
+func kernelFinding(tryLoad func() error) Finding {
+	name := "Linux " + release()
+	switch {
+	case !belowFloor(release()):
+		return Judge("kernel", nil, OK, name)
+	case Privileges() != nil:
+		return Judge("kernel", &Fault{name + " works only if it has the BPF of a later version", "run doctor with sudo to try it"}, Warning, "")
+	}
+	return Judge("kernel", BlameKernel(tryLoad()), Problem, name+", which loads the program")
+}
+
+func belowFloor(release string) bool {
+	var major, minor int
+	_, _ = fmt.Sscanf(release, "%d.%d", &major, &minor) // an unreadable one counts as old
+	return major < floorMajor || major == floorMajor && minor < floorMinor
 }
 
 func release() string {

@@ -107,6 +107,14 @@ func Above(link netlink.Link, links []netlink.Link) []netlink.Link {
 	return found
 }
 
+// bottom returns the devices at which link's packets enter the host, if those are others.
+func bottom(link netlink.Link, links []netlink.Link) []netlink.Link {
+	return slices.DeleteFunc(slices.Clone(links), func(lower netlink.Link) bool {
+		return slices.ContainsFunc(links, func(other netlink.Link) bool { return feeds(other, lower) }) ||
+			!slices.ContainsFunc(Above(lower, links), func(upper netlink.Link) bool { return upper.Attrs().Index == link.Attrs().Index })
+	})
+}
+
 // feeds reports whether upper receives its frames directly from lower.
 func feeds(lower, upper netlink.Link) bool {
 	if lower.Attrs().MasterIndex == upper.Attrs().Index {

@@ -17,7 +17,7 @@ import (
 func TestDefaultBPFFSIsMountedOnce(t *testing.T) {
 	dir := t.TempDir()
 	mounts := func() int {
-		table, err := os.ReadFile(ownMounts)
+		table, err := os.ReadFile("/proc/thread-self/mountinfo")
 		testbed.Check(t, err)
 		return strings.Count(string(table), " "+dir+" ")
 	}

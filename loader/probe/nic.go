@@ -4,9 +4,9 @@ import (
 	"encoding/binary"
 	"os"
 	"path/filepath"
-	"runtime"
-	"unsafe"
 
+	"github.com/cilium/ebpf"
+	"github.com/safchain/ethtool"
 	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
@@ -16,30 +16,29 @@ import (
 type nic struct {
 	name, driver string
 	mtu          int
-	channels     channels
+	channels     ethtool.Channels
 	lro, gro     bool
+	hardwareGRO  bool
 	native       bool // the driver has native XDP
 	jumbo        bool // and takes frames that span several buffers
 	hostOffloads bool // virtio: the host merges or checksums packets, and the guest cannot stop it
+	stridingRQ   bool // mlx5: a kind of receive queue that on Linux 6.1 takes only one buffer
+	virtual      int  // SR-IOV functions in use
+	cpus         int  // that the kernel has room for
 	bond         *netlink.Bond
 	members      []nic
-}
-
-// channels is the kernel's struct ethtool_channels.
-type channels struct {
-	_                            uint32
-	maxRX, maxTX, _, maxCombined uint32
-	rx, tx, _, combined          uint32
+	lowers       []nic // where its packets enter the host, if it is stacked on others
 }
 
 // inspect gathers what it can. A fact that a driver does not report stays zero.
 func inspect(link netlink.Link) nic {
-	n := nic{name: link.Attrs().Name, driver: link.Type(), mtu: link.Attrs().MTU}
-	n.askEthtool()
-	n.native, n.jumbo = xdpSupport(link, n.driver)
+	n := inspectAlone(link)
+	links, _ := Links()
+	for _, lower := range bottom(link, links) {
+		n.lowers = append(n.lowers, inspectAlone(lower))
+	}
 	if bond, ok := link.(*netlink.Bond); ok {
 		n.bond = bond
-		links, _ := Links()
 		for _, member := range links {
 			if member.Attrs().MasterIndex == bond.Index {
 				n.members = append(n.members, inspect(member))
@@ -49,46 +48,41 @@ func inspect(link netlink.Link) nic {
 	return n
 }
 
+func inspectAlone(link netlink.Link) nic {
+	n := nic{name: link.Attrs().Name, driver: link.Type(), mtu: link.Attrs().MTU, virtual: len(link.Attrs().Vfs)}
+	n.cpus, _ = ebpf.PossibleCPU()
+	n.askEthtool()
+	n.native, n.jumbo = xdpSupport(link, n)
+	return n
+}
+
 func (n *nic) askEthtool() {
-	socket, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
+	tool, err := ethtool.NewEthtool()
 	if err != nil {
 		return
 	}
-	defer unix.Close(socket)
-	if info, err := unix.IoctlGetEthtoolDrvinfo(socket, n.name); err == nil {
-		n.driver = unix.ByteSliceToString(info.Driver[:])
-		n.hostOffloads = n.driver == "virtio_net" && fixedHostOffloads(virtioFeatures(unix.ByteSliceToString(info.Bus_info[:])))
+	defer tool.Close()
+	if info, err := tool.DriverInfo(n.name); err == nil {
+		n.driver = info.Driver
+		n.hostOffloads = n.driver == "virtio_net" && fixedHostOffloads(virtioFeatures(info.BusInfo))
 	}
-	type value struct{ _, data uint32 }
-	const flagLRO = 1 << 15
-	n.channels = ethtool[channels](socket, n.name, unix.ETHTOOL_GCHANNELS)
-	n.lro = ethtool[value](socket, n.name, unix.ETHTOOL_GFLAGS).data&flagLRO != 0
-	n.gro = ethtool[value](socket, n.name, unix.ETHTOOL_GGRO).data != 0
-}
-
-// ethtool makes a query whose answer, a T, starts with the command's number.
-func ethtool[T any](socket int, name string, command uint32) T {
-	answer := new(T)
-	*(*uint32)(unsafe.Pointer(answer)) = command
-	request := struct {
-		name [unix.IFNAMSIZ]byte
-		data unsafe.Pointer
-		_    [16]byte
-	}{data: unsafe.Pointer(answer)}
-	copy(request.name[:], name)
-	_, _, _ = unix.Syscall(unix.SYS_IOCTL, uintptr(socket), unix.SIOCETHTOOL, uintptr(unsafe.Pointer(&request)))
-	runtime.KeepAlive(answer)
-	return *answer
+	n.channels, _ = tool.GetChannels(n.name)
+	features, _ := tool.Features(n.name)
+	n.lro, n.gro, n.hardwareGRO = features["rx-lro"], features["rx-gro"], features["rx-gro-hw"]
+	if n.driver == "mlx5_core" {
+		flags, _ := tool.PrivFlags(n.name)
+		n.stridingRQ = flags["rx_striding_rq"]
+	}
 }
 
 // xdpSupport asks the kernel, which can tell from 6.3 on, and otherwise goes by 6.1's drivers.
-func xdpSupport(link netlink.Link, driver string) (native, jumbo bool) {
+func xdpSupport(link netlink.Link, n nic) (native, jumbo bool) {
 	const basic, scatterGather = 1 << 0, 1 << 5 // enum netdev_xdp_act
 	if features, ok := xdpFeatures(link.Attrs().Index); ok {
 		return features&basic != 0, features&scatterGather != 0
 	}
-	jumbo, native = driversOfFloor[driver]
-	return native, jumbo
+	jumbo, native = driversOfFloor[n.driver]
+	return native, jumbo && !n.stridingRQ
 }
 
 func xdpFeatures(ifindex int) (uint64, bool) {

@@ -3,22 +3,25 @@ package queue
 import (
 	"errors"
 	"fmt"
-	"os"
-	"slices"
-	"strconv"
-	"strings"
 	"time"
 
+	"github.com/cilium/ebpf"
+	"github.com/cilium/ebpf/asm"
 	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
 
 	"github.com/xdplimit/xdplimit/bpf"
+	"github.com/xdplimit/xdplimit/loader/clsact"
 	"github.com/xdplimit/xdplimit/loader/probe"
+	"github.com/xdplimit/xdplimit/maps"
 )
 
-// DeviceName is the name of the ifb device in which packets wait.
-const DeviceName = "xdplimit-queue"
+// The ends of the veth pair. Packets wait in the qdisc of DeviceName.
+const (
+	DeviceName = "xdplimit-wait"
+	exitName   = "xdplimit-back"
+)
 
 const (
 	// capacity is never reached, in all or by one flow: XDP runs out of tickets first.
@@ -29,84 +32,92 @@ const (
 	// next departure, and fq's default has only 1024 slots.
 	flowMask = 1<<20 - 1
 	// drainTime covers a queue of the default length, which is a second's worth.
-	drainTime = 1200 * time.Millisecond
-	// claimPrefix starts an alternative name of the device, which records that
-	// the clsact qdisc on the interface with that index is the limiter's.
-	claimPrefix = "xdplimit-made-clsact-"
+	drainTime  = 1200 * time.Millisecond
+	largestMTU = 65535
 )
 
-// device is the ifb device. A nil one is absent, and has no claims.
-type device struct{ netlink.Link }
-
-func findDevice() (*device, error) {
-	link, err := netlink.LinkByName(DeviceName)
+// find returns nil unless there is a device of this name and kind.
+func find(name, kind string) (netlink.Link, error) {
+	link, err := netlink.LinkByName(name)
 	if _, absent := errors.AsType[netlink.LinkNotFoundError](err); absent {
 		return nil, nil
 	}
 	if err != nil {
-		return nil, fmt.Errorf("find %s: %w", DeviceName, err)
+		return nil, fmt.Errorf("find %s: %w", name, err)
 	}
-	if link.Type() != "ifb" {
+	if link.Type() != kind {
 		return nil, nil
 	}
-	return &device{link}, nil
+	return link, nil
 }
 
-func ensureDevice() (*device, error) {
-	d, err := findDevice()
-	if err == nil && d == nil {
-		d, err = addDevice()
+func ensurePair(pins maps.Pins) (entrance, exit netlink.Link, err error) {
+	if entrance, exit, err = addPair(); err != nil {
+		return nil, nil, err
 	}
-	if err != nil {
-		return nil, err
-	}
-	if err := d.setFQ(); errors.Is(err, unix.ENOENT) {
-		return nil, lacking(moduleFQ)
+	if err := setFQ(entrance); errors.Is(err, unix.ENOENT) {
+		return nil, nil, lacking(moduleFQ)
 	} else if err != nil {
-		return nil, fmt.Errorf("put fq on %s: %w", DeviceName, err)
+		return nil, nil, fmt.Errorf("put fq on %s: %w", DeviceName, err)
 	}
-	// The device needs no link-local address. Without IPv6 this fails, to the same effect.
-	const noAddress = 1 // IN6_ADDR_GEN_MODE_NONE
-	_ = netlink.LinkSetIP6AddrGenMode(d, noAddress)
-	if err := netlink.LinkSetUp(d); err != nil {
-		return nil, fmt.Errorf("bring %s up: %w", DeviceName, err)
+	program, err := loadReturn()
+	if err != nil {
+		return nil, nil, fmt.Errorf("load the program of %s: %w", exitName, err)
 	}
-	return d, nil
-}
-
-func addDevice() (*device, error) {
-	if _, err := os.Stat("/sys/module/ifb"); err != nil {
-		defer removeOnceMade("ifb0")()
-		defer removeOnceMade("ifb1")()
+	defer program.Close()
+	if err := setFilter(pins, exit, clsact.Filter{Direction: clsact.Ingress, Program: program}); err != nil {
+		return nil, nil, err
 	}
-	attrs := netlink.NewLinkAttrs()
-	attrs.Name, attrs.TxQLen = DeviceName, 1000
-	link := &netlink.Ifb{LinkAttrs: attrs}
-	switch err := netlink.LinkAdd(link); {
-	case errors.Is(err, unix.EOPNOTSUPP):
-		return nil, lacking(moduleIFB)
-	case errors.Is(err, unix.EEXIST):
-		return nil, &probe.Fault{Problem: "leaky-bucket needs the device name " + DeviceName + ", which is taken", Remedy: "rename that device"}
-	case err != nil:
-		return nil, fmt.Errorf("add %s: %w", DeviceName, err)
-	}
-	return &device{link}, nil
-}
-
-// removeOnceMade returns a function that removes a device which does not exist
-// yet. The ifb module makes two that nobody asked for when it is loaded.
-func removeOnceMade(name string) func() {
-	_, absent := netlink.LinkByName(name)
-	return func() {
-		if link, err := netlink.LinkByName(name); absent != nil && err == nil && link.Type() == "ifb" {
-			_ = netlink.LinkDel(link) // one that stays is down, and harmless
+	// An end that comes up second has its carrier at once, and so its qdisc too.
+	for _, end := range []netlink.Link{exit, entrance} {
+		// It needs no link-local address. Without IPv6 this fails, to the same effect.
+		const noAddress = 1 // IN6_ADDR_GEN_MODE_NONE
+		_ = netlink.LinkSetIP6AddrGenMode(end, noAddress)
+		if err := netlink.LinkSetUp(end); err != nil {
+			return nil, nil, fmt.Errorf("bring %s up: %w", end.Attrs().Name, err)
 		}
 	}
+	return entrance, exit, nil
+}
+
+// addPair returns the pair that is there, if there is one.
+func addPair() (entrance, exit netlink.Link, err error) {
+	pair := netlink.NewVeth(netlink.NewLinkAttrs())
+	pair.Name, pair.PeerName, pair.MTU, pair.PeerMTU = DeviceName, exitName, largestMTU, largestMTU
+	if err := netlink.LinkAdd(pair); errors.Is(err, unix.EOPNOTSUPP) {
+		return nil, nil, lacking(moduleVeth)
+	} else if err != nil && !errors.Is(err, unix.EEXIST) {
+		return nil, nil, fmt.Errorf("add %s: %w", DeviceName, err)
+	}
+	entrance, errEntrance := find(DeviceName, "veth")
+	exit, errExit := find(exitName, "veth")
+	if err = errors.Join(errEntrance, errExit); err == nil && (entrance == nil || exit == nil) {
+		err = &probe.Fault{
+			Problem: "leaky-bucket needs the device names " + DeviceName + " and " + exitName + ", and one is taken",
+			Remedy:  "rename that device",
+		}
+	}
+	return entrance, exit, err
+}
+
+// loadReturn loads the program that hands a packet back to its interface,
+// whose index stamp_departure left in the packet's mark.
+func loadReturn() (*ebpf.Program, error) {
+	const mark = 8 // its offset in struct __sk_buff
+	return ebpf.NewProgram(&ebpf.ProgramSpec{Name: "xdplimit_back", Type: ebpf.SchedCLS, Instructions: asm.Instructions{
+		asm.LoadMem(asm.R3, asm.R1, mark, asm.Word),
+		asm.Mov.Imm(asm.R2, 0),
+		asm.StoreMem(asm.R1, mark, asm.R2, asm.Word),
+		asm.Mov.Reg(asm.R1, asm.R3),
+		asm.Mov.Imm(asm.R2, unix.BPF_F_INGRESS),
+		asm.FnRedirect.Call(),
+		asm.Return(),
+	}})
 }
 
 // setFQ adds the qdisc or retunes it in place, keeping its packets. The
 // netlink package cannot set the flow mask, hence the request by hand.
-func (d *device) setFQ() error {
+func setFQ(d netlink.Link) error {
 	options := nl.NewRtAttr(nl.TCA_OPTIONS, nil)
 	options.AddRtAttr(nl.TCA_FQ_PLIMIT, nl.Uint32Attr(capacity))
 	options.AddRtAttr(nl.TCA_FQ_FLOW_PLIMIT, nl.Uint32Attr(capacity))
@@ -123,53 +134,26 @@ func (d *device) setFQ() error {
 	return err
 }
 
-func (d *device) remove() error {
-	for deadline := time.Now().Add(drainTime); d.waiting() > 0 && time.Now().Before(deadline); {
+// drainAndRemove does nothing for a nil device.
+func drainAndRemove(device netlink.Link) error {
+	if device == nil {
+		return nil
+	}
+	for deadline := time.Now().Add(drainTime); waiting(device) > 0 && time.Now().Before(deadline); {
 		time.Sleep(10 * time.Millisecond)
 	}
-	if err := netlink.LinkDel(d); err != nil && !errors.Is(err, unix.ENODEV) {
-		return fmt.Errorf("remove %s: %w", DeviceName, err)
+	if err := netlink.LinkDel(device); err != nil && !errors.Is(err, unix.ENODEV) {
+		return fmt.Errorf("remove %s: %w", device.Attrs().Name, err)
 	}
 	return nil
 }
 
-func (d *device) waiting() uint32 {
-	qdiscs, _ := netlink.QdiscList(d)
+func waiting(device netlink.Link) uint32 {
+	qdiscs, _ := netlink.QdiscList(device)
 	for _, qdisc := range qdiscs {
 		if stats := qdisc.Attrs().Statistics; stats != nil && stats.Queue != nil {
 			return stats.Queue.Qlen
 		}
 	}
 	return 0
-}
-
-// claims returns the interfaces whose clsact qdisc the limiter made.
-func (d *device) claims() []int {
-	if d == nil {
-		return nil
-	}
-	var ifindexes []int
-	for _, name := range d.Attrs().AltNames {
-		number, ours := strings.CutPrefix(name, claimPrefix)
-		if ifindex, err := strconv.Atoi(number); ours && err == nil {
-			ifindexes = append(ifindexes, ifindex)
-		}
-	}
-	return ifindexes
-}
-
-func (d *device) claimed(ifindex int) bool { return slices.Contains(d.claims(), ifindex) }
-
-func (d *device) claim(ifindex int) error {
-	if err := netlink.LinkAddAltName(d, claimPrefix+strconv.Itoa(ifindex)); !errors.Is(err, unix.EEXIST) {
-		return err
-	}
-	return nil
-}
-
-func (d *device) release(ifindex int) error {
-	if err := netlink.LinkDelAltName(d, claimPrefix+strconv.Itoa(ifindex)); !errors.Is(err, unix.ENOENT) {
-		return err
-	}
-	return nil
 }

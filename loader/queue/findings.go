@@ -7,30 +7,29 @@ import (
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/link"
 	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
 
+	"github.com/xdplimit/xdplimit/loader/clsact"
 	"github.com/xdplimit/xdplimit/loader/probe"
 )
 
-// Check says what would keep an interface's packets from waiting in the queue.
-// If they should be doing so now (inUse), it also checks the plumbing.
-func Check(device netlink.Link, inUse bool) error {
-	if err := Bypassed(device); err != nil || !inUse {
-		return err
-	}
-	ours, others, err := filters(device.Attrs().Index, netlink.HANDLE_MIN_INGRESS)
+// Check says what keeps an interface's packets from waiting in the queue.
+func Check(device netlink.Link) error {
+	places, err := clsact.Places(clsact.Ingress)
 	if err != nil {
 		return err
 	}
 	name := probe.Word(device.Attrs().Name)
-	if len(ours) == 0 || !deviceWorks() {
+	place, hooked := places[device.Attrs().Index]
+	if !hooked || !pairWorks(places) {
 		return &probe.Fault{
 			Problem: "the queue's tc filter, or its device " + DeviceName + ", was removed or changed",
 			Remedy:  probe.Run("xdplimit attach %s", name),
 		}
 	}
-	if len(others) > 0 || hasTCX(device) {
+	if !place.First || hasTCX(device) {
 		return &probe.Fault{
-			Problem: "other tc ingress filters run first: they see a token in place of a waiting packet's source MAC, " +
+			Problem: "other tc ingress filters run first: they see a waiting packet twice, once with a token in place of its source MAC, " +
 				"and what they accept for good does not wait",
 			Remedy: fmt.Sprintf(`end those in "tc filter show dev %s ingress" and "bpftool net" with "continue" (TC_ACT_UNSPEC)`, name),
 		}
@@ -38,12 +37,13 @@ func Check(device netlink.Link, inUse bool) error {
 	return nil
 }
 
-func deviceWorks() bool {
-	d, err := findDevice()
-	if err != nil || d == nil || d.Attrs().OperState == netlink.OperDown {
+func pairWorks(places map[int]clsact.Place) bool {
+	entrance, _ := find(DeviceName, "veth")
+	exit, _ := find(exitName, "veth")
+	if entrance == nil || exit == nil || entrance.Attrs().RawFlags&unix.IFF_LOWER_UP == 0 || places[exit.Attrs().Index].Program == 0 {
 		return false
 	}
-	qdiscs, _ := netlink.QdiscList(d)
+	qdiscs, _ := netlink.QdiscList(entrance)
 	return slices.ContainsFunc(qdiscs, func(q netlink.Qdisc) bool { return q.Type() == "fq" })
 }
 

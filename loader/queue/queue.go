@@ -1,39 +1,43 @@
 // Package queue keeps the kernel plumbing in which a leaky bucket's packets
 // wait, since XDP cannot delay a packet. A tc ingress filter on each interface
-// stamps a waiting packet with its departure time and redirects it to an ifb
-// device, whose fq qdisc hands it back at that time.
+// stamps a waiting packet with its departure time and sends it into a veth
+// pair, whose fq qdisc holds it. A filter at the far end hands it back to its
+// interface, where it meets other tc filters and nftables like any packet.
 //
-// Nothing here is pinned: the device and the filters are found by name. The
-// device comes first and goes last, and records what else was made, so a
-// process killed at any step leaves what the next one can finish or remove.
-// Callers hold the limiter's lock.
+// An ifb device would be simpler, but the kernel lets what returns from one
+// skip the nftables ingress hook.
+//
+// Everything is found by name, so a process killed at any step leaves what
+// the next one can finish or remove. Callers hold the limiter's lock.
 package queue
 
 import (
 	"errors"
 	"fmt"
+	stdmaps "maps"
 	"slices"
 	"strings"
 
 	"github.com/cilium/ebpf"
 	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
 
+	"github.com/xdplimit/xdplimit/loader/clsact"
 	"github.com/xdplimit/xdplimit/loader/probe"
+	"github.com/xdplimit/xdplimit/maps"
 )
 
-// The parts of the kernel that a queue takes.
+// The parts of the kernel that a queue takes, beside those of any filter.
 var (
-	moduleIFB    = probe.Module{Name: "ifb", Option: "CONFIG_IFB"}
+	moduleVeth   = probe.Module{Name: "veth", Option: "CONFIG_VETH"}
 	moduleFQ     = probe.Module{Name: "sch_fq", Option: "CONFIG_NET_SCH_FQ"}
-	moduleClsact = probe.Module{Name: "sch_ingress", Option: "CONFIG_NET_SCH_INGRESS"}
-	moduleBPF    = probe.Module{Name: "cls_bpf", Option: "CONFIG_NET_CLS_BPF"}
 	moduleMirred = probe.Module{Name: "act_mirred", Option: "CONFIG_NET_ACT_MIRRED"}
 )
 
 // Supported names what the kernel is known to lack for a queue. It changes nothing.
 func Supported() error {
 	var missing []probe.Module
-	for _, module := range []probe.Module{moduleIFB, moduleFQ, moduleClsact, moduleBPF, moduleMirred} {
+	for _, module := range []probe.Module{moduleVeth, moduleFQ, clsact.ModuleQdisc, clsact.ModuleFilter, moduleMirred} {
 		if probe.Lacks(module) {
 			missing = append(missing, module)
 		}
@@ -60,64 +64,67 @@ func lacking(modules ...probe.Module) error {
 // Install makes the queue serve exactly these interfaces, with stamp as their
 // classifier. It is safe to repeat, and replaces an older classifier without a
 // gap. If it fails, what it added is gone again.
-func Install(stamp *ebpf.Program, ifindexes []int) error {
-	links, err := probe.Links()
+func Install(pins maps.Pins, stamp *ebpf.Program, ifindexes []int) error {
+	before, err := clsact.Places(clsact.Ingress)
 	if err != nil {
 		return err
 	}
-	links = slices.DeleteFunc(links, func(l netlink.Link) bool { return !slices.Contains(ifindexes, l.Attrs().Index) })
-	for _, link := range links {
-		if err := Bypassed(link); err != nil {
-			return err
-		}
+	exit, err := install(pins, stamp, ifindexes)
+	switch {
+	case err == nil:
+		return errors.Join(clsact.KeepOnly(pins, clsact.Ingress, append(slices.Clip(ifindexes), exit)), removeIFB(pins))
+	case len(before) == 0:
+		return errors.Join(err, Remove(pins))
 	}
-	before, err := hooked()
-	if err != nil {
-		return err
-	}
-	if err := install(stamp, links); err != nil {
-		return errors.Join(err, keepOnly(before))
-	}
-	return keepOnly(ifindexes)
+	return errors.Join(err, clsact.KeepOnly(pins, clsact.Ingress, slices.Collect(stdmaps.Keys(before))))
 }
 
-func install(stamp *ebpf.Program, links []netlink.Link) error {
-	device, err := ensureDevice()
+// install returns the index of the pair's far end.
+func install(pins maps.Pins, stamp *ebpf.Program, ifindexes []int) (int, error) {
+	entrance, exit, err := ensurePair(pins)
 	if err != nil {
-		return err
+		return 0, err
 	}
+	links, err := probe.Links()
+	if err != nil {
+		return 0, err
+	}
+	// Unlike a program's own redirect on Linux 6.1, mirred marks the packet as
+	// redirected. That keeps generic XDP from judging it again when it returns.
+	filter := clsact.Filter{Direction: clsact.Ingress, Program: stamp, Action: netlink.NewMirredAction(entrance.Attrs().Index)}
 	for _, link := range links {
-		if err := hook(link, stamp, device); err != nil {
-			return err
+		if slices.Contains(ifindexes, link.Attrs().Index) {
+			if err := setFilter(pins, link, filter); err != nil {
+				return 0, err
+			}
 		}
 	}
-	return nil
+	return exit.Attrs().Index, nil
+}
+
+func setFilter(pins maps.Pins, link netlink.Link, filter clsact.Filter) error {
+	err := clsact.Set(pins, link, filter)
+	if errors.Is(err, unix.ENOENT) {
+		return lacking(clsact.ModuleQdisc, clsact.ModuleFilter, moduleMirred)
+	}
+	return err
 }
 
 // Remove takes the queue away, if there is one. Packets that are waiting get a
 // moment to leave.
-func Remove() error { return keepOnly(nil) }
-
-// keepOnly unhooks all other interfaces, and removes the device with the last.
-func keepOnly(ifindexes []int) error {
-	device, err := findDevice()
-	if err != nil {
+func Remove(pins maps.Pins) error {
+	if err := removeIFB(pins); err != nil {
 		return err
 	}
-	current, err := hooked()
-	if err != nil {
+	entrance, errEntrance := find(DeviceName, "veth")
+	exit, errExit := find(exitName, "veth")
+	if err := errors.Join(errEntrance, errExit); err != nil {
 		return err
 	}
-	for _, ifindex := range append(current, device.claims()...) {
-		if slices.Contains(ifindexes, ifindex) {
-			continue
-		}
-		if err := unhook(ifindex, device); err != nil {
+	if entrance != nil && exit != nil {
+		if err := clsact.KeepOnly(pins, clsact.Ingress, []int{exit.Attrs().Index}); err != nil {
 			return err
 		}
 	}
-	if len(ifindexes) > 0 || device == nil {
-		return nil
-	}
-	return device.remove()
+	return errors.Join(drainAndRemove(entrance), clsact.KeepOnly(pins, clsact.Ingress, nil))
 }

@@ -9,7 +9,7 @@ import (
 
 	"github.com/xdplimit/xdplimit/internal/lab"
 	"github.com/xdplimit/xdplimit/internal/testbed"
-	"github.com/xdplimit/xdplimit/loader/probe"
+	"github.com/xdplimit/xdplimit/maps"
 )
 
 const foreign = "protocol ip prio 1 u32 match ip dport 9 0xffff flowid 1:1"
@@ -20,7 +20,7 @@ func installOn(t *testing.T, host *testbed.Host, names ...string) error {
 	for _, name := range names {
 		ifindexes = append(ifindexes, linkOf(t, host, name).Attrs().Index)
 	}
-	return host.Do(func() error { return Install(classifier(t), ifindexes) })
+	return host.Do(func() error { return Install(maps.Pins(host.BPFFS), classifier(t), ifindexes) })
 }
 
 func wantPlumbing(t *testing.T, host *testbed.Host, want string) {
@@ -30,19 +30,9 @@ func wantPlumbing(t *testing.T, host *testbed.Host, want string) {
 	}
 }
 
-// This test comes first, so that it is the one to load the ifb module.
-func TestLoadingTheModuleLeavesNoDevices(t *testing.T) {
-	testbed.Check(t, Supported())
-	_, err := ensureDevice()
-	testbed.Check(t, err)
-	testbed.Check(t, Remove())
-	links, err := probe.Links()
-	testbed.Check(t, err)
-	for _, link := range links {
-		if link.Type() == "ifb" {
-			t.Errorf("%s was left behind", link.Attrs().Name)
-		}
-	}
+func remove(t *testing.T, host *testbed.Host) {
+	t.Helper()
+	host.In(t, func() error { return Remove(maps.Pins(host.BPFFS)) })
 }
 
 func TestRemoveRestoresWhatWasThere(t *testing.T) {
@@ -57,23 +47,23 @@ func TestRemoveRestoresWhatWasThere(t *testing.T) {
 		before := plumbing(t, host)
 		testbed.Check(t, installOn(t, host, "eth0"))
 		testbed.Check(t, installOn(t, host, "eth0"))
-		if got := plumbing(t, host); strings.Count(got, "fff2 bpf") != 1 || !strings.Contains(got, DeviceName+" fq") {
+		if got := plumbing(t, host); strings.Count(got, "eth0 fffffff2 bpf") != 1 || !strings.Contains(got, DeviceName+" fq") {
 			t.Fatalf("after %q, want one filter and an fq:\n%s", setup, got)
 		}
-		host.In(t, Remove)
+		remove(t, host)
 		wantPlumbing(t, host, before)
 	}
 }
 
-func TestFiltersAddedLaterComeFirstAndStay(t *testing.T) {
+func TestFiltersAddedLaterComeLaterAndStay(t *testing.T) {
 	for _, direction := range []string{"ingress", "egress"} {
 		host, _ := testbed.Pair(t)
 		testbed.Check(t, installOn(t, host, "eth0"))
 		host.Exec(t, "tc filter add dev eth0 "+direction+" "+strings.Replace(foreign, "prio 1", "", 1))
-		if got := plumbing(t, host); direction == "ingress" && strings.Index(got, "u32") > strings.Index(got, "bpf") {
-			t.Errorf("the queue's filter is not the last:\n%s", got)
+		if got := plumbing(t, host); direction == "ingress" && strings.Index(got, "u32") < strings.Index(got, "bpf") {
+			t.Errorf("the queue's filter is not the first:\n%s", got)
 		}
-		host.In(t, Remove)
+		remove(t, host)
 		if got := plumbing(t, host); !strings.Contains(got, "u32") || strings.Contains(got, "bpf") {
 			t.Errorf("want the %s filter alone:\n%s", direction, got)
 		}
@@ -85,11 +75,11 @@ func TestInstallFollowsTheListOfInterfaces(t *testing.T) {
 	testbed.Check(t, lab.Veth(host.Namespace, "eth1", client.Namespace, "eth1"))
 	testbed.Check(t, installOn(t, host, "eth0", "eth1"))
 	testbed.Check(t, installOn(t, host, "eth1"))
-	if got := plumbing(t, host); strings.Count(got, "clsact") != 1 || !strings.Contains(got, "eth1 clsact") {
+	if got := plumbing(t, host); strings.Contains(got, "eth0 clsact") || !strings.Contains(got, "eth1 clsact") {
 		t.Errorf("want a clsact on eth1 alone:\n%s", got)
 	}
 	host.Exec(t, "ip link del eth1")
-	host.In(t, Remove)
+	remove(t, host)
 	if got := plumbing(t, host); strings.Contains(got, "xdplimit") {
 		t.Errorf("left behind:\n%s", got)
 	}
@@ -98,9 +88,9 @@ func TestInstallFollowsTheListOfInterfaces(t *testing.T) {
 func TestFailedInstallLeavesNothing(t *testing.T) {
 	host, client := testbed.Pair(t)
 	testbed.Check(t, lab.Veth(host.Namespace, "eth1", client.Namespace, "eth1"))
-	host.Exec(t, "tc qdisc add dev eth1 clsact", "tc filter add dev eth1 ingress "+strings.Replace(foreign, "prio 1", "prio 65535", 1))
+	host.Exec(t, "tc qdisc add dev eth1 ingress_block 7 clsact")
 	before := plumbing(t, host)
-	wantError(t, installOn(t, host, "eth0", "eth1"), "eth1", "priority 65535")
+	wantError(t, installOn(t, host, "eth0", "eth1"), "eth1", "block")
 	wantPlumbing(t, host, before)
 }
 
@@ -108,21 +98,22 @@ func TestFailedInstallLeavesNothing(t *testing.T) {
 func TestHalfMadeQueueIsFinishedOrRemoved(t *testing.T) {
 	host, _ := testbed.Pair(t)
 	before := plumbing(t, host)
-	device := "ip link add " + DeviceName + " type ifb"
-	claim := fmt.Sprintf("ip link property add dev %s altname %s%d", DeviceName, claimPrefix, linkOf(t, host, "eth0").Attrs().Index)
-	for _, state := range [][]string{{device}, {device, claim}, {device, claim, "tc qdisc add dev eth0 clsact"}} {
+	pair := "ip link add " + DeviceName + " type veth peer name " + exitName
+	ifb := "ip link add " + ifbName + " type ifb"
+	claim := fmt.Sprintf("ip link property add dev %s altname %s%d", ifbName, ifbClaimPrefix, linkOf(t, host, "eth0").Attrs().Index)
+	for _, state := range [][]string{{pair}, {pair, "tc qdisc add dev " + exitName + " clsact"}, {ifb, claim, "tc qdisc add dev eth0 clsact"}} {
 		host.Exec(t, state...)
-		host.In(t, Remove)
+		remove(t, host)
 		wantPlumbing(t, host, before)
 
 		host.Exec(t, state...)
 		testbed.Check(t, installOn(t, host, "eth0"))
-		host.In(t, Remove)
+		remove(t, host)
 		wantPlumbing(t, host, before)
 	}
 	testbed.Check(t, installOn(t, host, "eth0"))
 	host.Exec(t, "ip link del "+DeviceName)
-	host.In(t, Remove)
+	remove(t, host)
 	if got := plumbing(t, host); strings.Contains(got, "bpf") {
 		t.Errorf("a filter outlived its device:\n%s", got)
 	}

@@ -1,4 +1,5 @@
-# Prometheus alert rules for xdplimit. They expect the scrape job to be named "xdplimit".
+# Prometheus alert rules for xdplimit. They expect the scrape job to be named "xdplimit",
+# and a scrape at least every minute.
 groups:
   - name: xdplimit
     rules:
@@ -18,8 +19,9 @@ groups:
           summary: An interface of {{ $labels.instance }} is not being filtered.
           description: Run "xdplimit status". Reloading the agent attaches again.
 
+      # About two minutes of the last ten, so that a flood in pulses fires it too.
       - alert: XdplimitOverload
-        expr: avg_over_time(xdplimit_overload[5m]) > 0.5
+        expr: sum_over_time(xdplimit_overload[10m]) > 1 and avg_over_time(xdplimit_overload[10m]) > 0.15
         for: 2m
         labels: {severity: warning}
         annotations:
@@ -27,7 +29,7 @@ groups:
           description: New clients are being dropped with the flood. Run "xdplimit top".
 
       - alert: XdplimitFlood
-        expr: sum without (rule, verdict, reason) (rate(xdplimit_packets_total{verdict="drop"}[1m])) > 1000
+        expr: sum without (rule, verdict, reason) (rate(xdplimit_packets_total{verdict="drop"}[4m])) > 1000
         for: 5m
         labels: {severity: info}
         annotations:
@@ -43,7 +45,7 @@ groups:
           description: Limits per source cannot stop forged sources. Run "xdplimit set --capacity RATE".
 
       - alert: XdplimitTableFull
-        expr: rate(xdplimit_table_full_packets_total[1m]) > 1
+        expr: rate(xdplimit_table_full_packets_total[4m]) > 1
         for: 10m
         labels: {severity: warning}
         annotations:

@@ -43,11 +43,35 @@ tests:
               summary: A limit per capacity on a is refusing traffic.
               description: New clients are being dropped with the flood. Run "xdplimit top".
 
+  # Pulses of two minutes, with three between them.
+  - interval: 1m
+    input_series:
+      - {series: 'xdplimit_overload{job="xdplimit",instance="a",per="capacity"}', values: 0x9 1 1 0 0 0 1 1 0 0 0 1 1 0 0 0}
+      - {series: 'xdplimit_overload{job="xdplimit",instance="b",per="capacity"}', values: 0x9 1 0x14}
+    alert_rule_test:
+      - alertname: XdplimitOverload
+        eval_time: 19m
+        exp_alerts:
+          - exp_labels: {job: xdplimit, instance: a, per: capacity, severity: warning}
+            exp_annotations:
+              summary: A limit per capacity on a is refusing traffic.
+              description: New clients are being dropped with the flood. Run "xdplimit top".
+
+  # The samples are half a minute off the evaluations, as a real scrape's are, so a range of 1m holds only one.
   - interval: 30s
     input_series:
-      - {series: 'xdplimit_packets_total{job="xdplimit",instance="a",rule="dns",verdict="drop",reason="source"}', values: 0+150000x20}
-      - {series: 'xdplimit_packets_total{job="xdplimit",instance="b",rule="dns",verdict="drop",reason="source"}', values: 0+3000x20}
-      - {series: 'xdplimit_packets_total{job="xdplimit",instance="b",rule="dns",verdict="pass",reason="source"}', values: 0+150000x20}
+      - {series: 'xdplimit_packets_total{job="xdplimit",instance="a",verdict="drop"}', values: _ 0 _ 3e5 _ 6e5 _ 9e5 _ 12e5 _ 15e5 _ 18e5 _ 21e5 _ 24e5 _ 27e5 _ 30e5 _ 33e5 _ 36e5 _ 39e5}
+      - {series: 'xdplimit_table_full_packets_total{job="xdplimit",instance="a"}', values: _ 0 _ 3e5 _ 6e5 _ 9e5 _ 12e5 _ 15e5 _ 18e5 _ 21e5 _ 24e5 _ 27e5 _ 30e5 _ 33e5 _ 36e5 _ 39e5}
+    promql_expr_test:
+      - expr: count(ALERTS{alertstate="firing",alertname=~"XdplimitFlood|XdplimitTableFull"})
+        eval_time: 14m
+        exp_samples: [{labels: '{}', value: 2}]
+
+  - interval: 1m
+    input_series:
+      - {series: 'xdplimit_packets_total{job="xdplimit",instance="a",rule="dns",verdict="drop",reason="source"}', values: 0+300000x20}
+      - {series: 'xdplimit_packets_total{job="xdplimit",instance="b",rule="dns",verdict="drop",reason="source"}', values: 0+6000x20}
+      - {series: 'xdplimit_packets_total{job="xdplimit",instance="b",rule="dns",verdict="pass",reason="source"}', values: 0+300000x20}
     alert_rule_test:
       - {alertname: XdplimitFlood, eval_time: 4m}
       - alertname: XdplimitFlood
@@ -73,7 +97,7 @@ tests:
               summary: a admits 50k new sources a second.
               description: Limits per source cannot stop forged sources. Run "xdplimit set --capacity RATE".
 
-  - interval: 30s
+  - interval: 1m
     input_series:
       - {series: 'xdplimit_table_full_packets_total{job="xdplimit",instance="a"}', values: 0+3000x40}
       - {series: 'xdplimit_table_full_packets_total{job="xdplimit",instance="b"}', values: 500x40}

@@ -10,7 +10,6 @@ import (
 	"github.com/xdplimit/xdplimit/internal/testbed"
 )
 
-// Taking the queue away is several commits, none of which may confirm the change.
 func (r *rig) leavesQueueChangesPending(t *testing.T) {
 	testbed.Check(t, r.apply(t, "capacity: [{rate: 1k/s}]"))
 	for _, text := range []string{queuePolicy, "capacity: [{rate: 2k/s}]"} {

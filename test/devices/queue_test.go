@@ -190,18 +190,32 @@ func (r *rig) givesAddressesBackUntilDetach(t *testing.T) {
 	}
 }
 
-func (r *rig) comesAfterOtherFilters(t *testing.T) {
+func (r *rig) meetsOtherFilters(t *testing.T) {
 	r.veth(t)
 	const filter = "tc filter add dev eth0 ingress protocol ip u32 match ip dport "
-	r.server.Exec(t, "tc qdisc add dev eth0 clsact", filter+"7001 0xffff action drop", filter+"7004 0xffff action pass")
-	r.attach(t, "eth0", loader.Native)
-
-	blocked := r.server.Listen(t, 7001)
-	r.dial(t, r.client.IPv4, 7001, small).send(t, 10)
-	r.paces(t)
-	if got := blocked.Take().Total(); got != 0 {
-		t.Errorf("%d datagrams got past a filter that drops them", got)
+	r.server.Exec(t, "tc qdisc replace dev eth0 clsact", filter+"7001 0xffff action drop", filter+"7000 0xffff action pass")
+	for _, mode := range modes {
+		r.attach(t, "eth0", mode)
+		r.server.Exec(t, "nft add table netdev wall; add chain netdev wall gate { type filter hook ingress device eth0 priority 0; }; "+
+			"add rule netdev wall gate udp dport 7002 ether saddr 02:00:00:00:00:02 meta mark 0 counter drop")
+		sinks := []*lab.Sink{r.server.Listen(t, 7001), r.server.Listen(t, 7002)}
+		r.dial(t, r.client.IPv4, 7001, small).send(t, 10)
+		r.dial(t, r.client.IPv4, 7002, large).send(t, 10)
+		testbed.Eventually(t, "nftables to see each packet as it was sent", func() bool {
+			return strings.Contains(r.server.Exec(t, "nft list ruleset"), "packets 10 ")
+		})
+		r.paces(t)
+		for _, sink := range sinks {
+			if got := sink.Take().Total(); got != 0 {
+				t.Errorf("in %s mode, %d datagrams got past a filter that drops them", mode, got)
+			}
+			sink.Close()
+		}
+		r.server.Exec(t, "nft flush ruleset")
 	}
+
+	r.server.Exec(t, "tc filter del dev eth0 ingress", strings.Replace(filter, "protocol", "prio 1 protocol", 1)+"7004 0xffff action pass")
+	r.attach(t, "eth0", loader.Native)
 	r.wantSkipped(t, func() { r.wantUnpaced(t, 7004) })
 	wantWords(t, r.doctor(t, "eth0"), "skipped the queue", "other tc ingress filters")
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/xdplimit/xdplimit/control"
 	"github.com/xdplimit/xdplimit/internal/testbed"
 	"github.com/xdplimit/xdplimit/loader"
+	"github.com/xdplimit/xdplimit/loader/clsact"
 	"github.com/xdplimit/xdplimit/loader/queue"
 )
 
@@ -24,7 +25,7 @@ func TestDevices(t *testing.T) {
 	for _, mode := range modes {
 		t.Run("queue in "+string(mode)+" mode", func(t *testing.T) { r.queues(t, mode) })
 	}
-	t.Run("queue behind other filters", r.comesAfterOtherFilters)
+	t.Run("queue before other filters", r.meetsOtherFilters)
 	t.Run("queue in a change that is not confirmed", r.leavesQueueChangesPending)
 	t.Run("virtio with host offloads", r.fallsBackForOffloads)
 	t.Run("virtio with MTU 9000", r.takesJumboFrames)
@@ -131,13 +132,13 @@ func (r *rig) wantNoQueue(t *testing.T) {
 	if _, err := r.server.Netlink.LinkByName(queue.DeviceName); err == nil {
 		t.Error("the queue's device is still there")
 	}
-	qdiscs, err := r.server.Netlink.QdiscList(nil)
-	testbed.Check(t, err)
-	for _, qdisc := range qdiscs {
-		if qdisc.Type() == "clsact" {
-			t.Error("a clsact qdisc is still there")
+	r.server.In(t, func() error {
+		places, err := clsact.Places(clsact.Ingress)
+		if len(places) > 0 {
+			t.Errorf("the queue's filters are still there: %v", places)
 		}
-	}
+		return err
+	})
 }
 
 func wantWords(t *testing.T, text string, words ...string) {

@@ -138,19 +138,27 @@ func medianGap(arrivals []arrival) time.Duration {
 	return gaps[len(gaps)/2]
 }
 
-// wantNear measures until the result is within a tenth of what is wanted. A
-// guest that its host stalls spoils a measurement; a wrong pace spoils them all.
+// wantNear wants most of up to five measurements within a tenth of what is wanted.
+// A guest that its host stalls spoils one now and then; a wrong pace spoils most.
+// NaN says that the guest was too slow to measure at all, which may happen ten times.
 func wantNear(t *testing.T, want float64, unit string, measure func() float64) {
 	t.Helper()
-	const tries = 10
-	for range tries {
+	var near, far, void int
+	for near < max(2, far+1) && far < 3 && void < 10 {
 		got := measure()
 		t.Logf("%.2f %s", got, unit)
-		if math.Abs(got-want) <= want/10 {
-			return
+		switch {
+		case math.IsNaN(got):
+			void++
+		case math.Abs(got-want) <= want/10:
+			near++
+		default:
+			far++
 		}
 	}
-	t.Errorf("want %g %s, within a tenth", want, unit)
+	if near <= far {
+		t.Errorf("%d of %d measurements were within a tenth of %g %s", near, near+far, want, unit)
+	}
 }
 
 // upload sends so many bytes by TCP, and returns the megabits a second from the first to the last.

@@ -4,7 +4,7 @@ package e2e_test
 
 import "testing"
 
-// The queue needs ifb and fq, and is plumbed in steps of its own. Under emulation
+// The queue needs fq, and is plumbed in steps of its own. Under emulation
 // this takes minutes, so it is run on request:
 //
 //	test/vm/run 6.1-amd64 -run Plumbing ./test/e2e
