@@ -14,13 +14,13 @@ as_root() {
 	if ((EUID == 0)); then "$@"; else sudo --preserve-env=http_proxy "$@"; fi
 }
 
-# bootstrap OPTION... prints a tar archive of a Debian 12 tree. mmdebstrap keeps its own apt state,
+# bootstrap OPTION... prints a tar archive of a Debian tree: of $suite, or else Debian 12. mmdebstrap keeps its own apt state,
 # so this works on Ubuntu too and leaves the machine's apt alone, but for borrowing how it connects.
 bootstrap() {
 	local connection
 	mapfile -t connection < <(apt-config dump --no-empty --format='--aptopt=%f "%v"%n' \
 		Acquire::http Acquire::https Acquire::Check-Date Acquire::Check-Valid-Until)
-	as_root mmdebstrap --quiet --mode=root --aptopt='Acquire::Retries "3"' "${connection[@]}" "$@" bookworm
+	as_root mmdebstrap --quiet --mode=root --aptopt='Acquire::Retries "3"' "${connection[@]}" "$@" "${suite:-bookworm}"
 }
 
 # boot ARCH SECONDS QEMU_OPTION... runs a guest with its console on standard output. The CPU is
