@@ -33,7 +33,6 @@ const (
 	objectMapDirectRetries         = "direct_retries"
 	objectMapDirectRoot            = "direct_root"
 	objectMapDirectSignatures      = "direct_signatures"
-	objectMapGenericInterfaces     = "generic_interfaces"
 	objectMapLeases                = "leases"
 	objectMapPrograms              = "programs"
 	objectMapRings                 = "rings"
@@ -117,7 +116,6 @@ type objectMapSpecs struct {
 	DirectRetries         *ebpf.MapSpec `ebpf:"direct_retries"`
 	DirectRoot            *ebpf.MapSpec `ebpf:"direct_root"`
 	DirectSignatures      *ebpf.MapSpec `ebpf:"direct_signatures"`
-	GenericInterfaces     *ebpf.MapSpec `ebpf:"generic_interfaces"`
 	Leases                *ebpf.MapSpec `ebpf:"leases"`
 	Programs              *ebpf.MapSpec `ebpf:"programs"`
 	Rings                 *ebpf.MapSpec `ebpf:"rings"`
@@ -171,7 +169,6 @@ type objectMaps struct {
 	DirectRetries         *ebpf.Map `ebpf:"direct_retries"`
 	DirectRoot            *ebpf.Map `ebpf:"direct_root"`
 	DirectSignatures      *ebpf.Map `ebpf:"direct_signatures"`
-	GenericInterfaces     *ebpf.Map `ebpf:"generic_interfaces"`
 	Leases                *ebpf.Map `ebpf:"leases"`
 	Programs              *ebpf.Map `ebpf:"programs"`
 	Rings                 *ebpf.Map `ebpf:"rings"`
@@ -197,7 +194,6 @@ func (m *objectMaps) Close() error {
 		m.DirectRetries,
 		m.DirectRoot,
 		m.DirectSignatures,
-		m.GenericInterfaces,
 		m.Leases,
 		m.Programs,
 		m.Rings,

@@ -32,15 +32,6 @@ struct ticket {
 	__u64 mac;
 };
 
-/* The interfaces that are attached in generic mode. */
-struct {
-	__uint(type, BPF_MAP_TYPE_HASH);
-	__uint(max_entries, 4096);
-	__uint(map_flags, BPF_F_NO_PREALLOC);
-	__type(key, __u32);
-	__type(value, __u8);
-} generic_interfaces SEC(".maps");
-
 INLINE struct ticket *ticket_for(__u64 token)
 {
 	__u64 index = token >> SECRET_BITS;
@@ -65,13 +56,6 @@ INLINE void redeem(struct ticket *ticket, struct ethhdr *eth, __u64 free_from)
 	__builtin_memcpy(eth->h_source, &ticket->mac, ETH_ALEN);
 	SHARED(ticket->token) = 0;
 	__sync_lock_test_and_set(&ticket->expiry, free_from);
-}
-
-INLINE struct ethhdr *ethernet_of(struct xdp_md *ctx)
-{
-	struct ethhdr *eth = (void *)(long)ctx->data;
-
-	return (void *)(eth + 1) <= (void *)(long)ctx->data_end ? eth : NULL;
 }
 
 /*
@@ -120,18 +104,6 @@ GLOBAL int join_queue(struct xdp_md *ctx, __u32 tickets, __u64 now, __u64 delay)
 		return true;
 	}
 	return !delay;
-}
-
-/* Whether XDP is seeing this packet for the second time. */
-GLOBAL int leaves_queue(struct xdp_md *ctx)
-{
-	struct ethhdr *eth = ethernet_of(ctx);
-	struct ticket *ticket = eth ? ticket_of(eth) : NULL;
-
-	if (!eth || !ticket)
-		return false;
-	redeem(ticket, eth, 0);
-	return true;
 }
 
 #define CLASSIFIER_MISS 0

@@ -181,8 +181,6 @@ int xdplimit(struct xdp_md *ctx)
 		p.flags |= IS_SAMPLED;
 	gen = generation_at(p.now);
 	p.flags ^= gen->zero;
-	if (UNLIKELY(gen->features & USES_QUEUE) && leaves_queue(ctx))
-		return XDP_PASS;
 
 	decide(ctx, cpu, gen, &p, &v);
 	if (UNLIKELY(v.fate != FATE_DROP || v.reason == REASON_COOKIE ||

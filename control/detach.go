@@ -110,5 +110,5 @@ func (l *Limiter) release(interfaces []Interface) (err error) {
 		return err
 	}
 	rest, restErr := l.indexes()
-	return errors.Join(err, restErr, l.matchDevices(rest))
+	return errors.Join(err, restErr, l.matchDevices(rest), l.matchEgress())
 }

@@ -24,8 +24,9 @@ func Doctor(bpffs, name string) ([]probe.Finding, error) {
 		return nil, err
 	}
 	findings := append(probe.Host(cmp.Or(bpffs, loader.DefaultBPFFS), bpffs != "", loader.TryLoad),
-		limiter,
+		probe.Conntrack(),
 		probe.Judge("queue", cmp.Or(queue.Supported(), leak(status)), probe.Warning, "nothing known is missing for leaky-bucket"))
+	findings = append(findings, limiter...)
 	for _, device := range devices {
 		for _, finding := range examineDevice(device, status) {
 			finding.Interface = device.Attrs().Name
@@ -36,30 +37,42 @@ func Doctor(bpffs, name string) ([]probe.Finding, error) {
 }
 
 // examineLimiter returns no status if there is no limiter, or it cannot be read.
-func examineLimiter(bpffs string) (*Status, probe.Finding) {
+func examineLimiter(bpffs string) (*Status, []probe.Finding) {
 	var status *Status
 	l, err := Open(bpffs)
 	if err == nil {
 		defer l.Close()
 		status, err = l.Status()
 	}
+	if err != nil {
+		return nil, []probe.Finding{unreadLimiter(err)}
+	}
+	return status, []probe.Finding{
+		runningLimiter(status),
+		probe.Judge("replies", l.examineReplies(), probe.Warning, "the limiter sees what the host sends"),
+	}
+}
+
+func unreadLimiter(err error) probe.Finding {
 	switch {
 	case errors.Is(err, ErrNotAttached):
-		return nil, probe.Judge("limiter", nil, probe.OK, "not attached")
-	case errors.Is(err, fs.ErrPermission), err != nil && probe.Privileges() != nil:
-		return nil, probe.Judge("limiter",
-			&probe.Fault{Problem: "its state cannot be read", Remedy: "run doctor with sudo"}, probe.Warning, "")
-	case err != nil:
-		return nil, probe.Judge("limiter", err, probe.Problem, "")
+		return probe.Judge("limiter", nil, probe.OK, "not attached")
+	case errors.Is(err, fs.ErrPermission), probe.Privileges() != nil:
+		return probe.Judge("limiter", &probe.Fault{Problem: "its state cannot be read", Remedy: "run doctor with sudo"}, probe.Warning, "")
 	}
+	return probe.Judge("limiter", err, probe.Problem, "")
+}
+
+func runningLimiter(status *Status) probe.Finding {
+	var err error
 	again := probe.Run("xdplimit attach %s", probe.Word(status.Interfaces[0].Name))
 	if i := slices.IndexFunc(status.Interfaces, func(i Interface) bool { return i.Gone }); i >= 0 {
 		gone := status.Interfaces[i].Name
 		err = &probe.Fault{Problem: gone + " was deleted or moved", Remedy: probe.Run("xdplimit attach %s", probe.Word(gone)) + " when it is back"}
 	} else if status.Outdated {
-		err = &probe.Fault{Problem: "this binary has a better program than the running one", Remedy: again}
+		err = &probe.Fault{Problem: "an upgrade is available", Remedy: again}
 	}
-	return status, probe.Judge("limiter", err, probe.Warning, "running")
+	return probe.Judge("limiter", err, probe.Warning, "running")
 }
 
 func leak(status *Status) error {

@@ -19,6 +19,14 @@ func (l *Limiter) link(c *proposal, s *attaching, mode XDPMode) (upgraded bool, 
 		return false, probe.BlameKernel(err)
 	}
 	defer programs.Close()
+	defer func() {
+		if err != nil && c.live != nil {
+			_ = l.matchEgress() // the first error is the one to tell
+		}
+	}()
+	if err := l.watchForAttach(c, programs, s); err != nil {
+		return false, err
+	}
 	var links []*loader.Link
 	for _, device := range s.added {
 		link, err := loader.Attach(programs, device, mode)
@@ -33,7 +41,7 @@ func (l *Limiter) link(c *proposal, s *attaching, mode XDPMode) (upgraded bool, 
 			return false, err
 		}
 	}
-	if upgraded, err = l.folder.Adopt(programs); err != nil {
+	if upgraded, err = l.folder.Adopt(l.maps, programs); err != nil {
 		return false, err
 	}
 	if err := l.carryOut(c, slices.Concat(s.held, s.joining)); err != nil {

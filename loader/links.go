@@ -8,10 +8,8 @@ import (
 	"os"
 	"slices"
 
-	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/link"
 	"github.com/vishvananda/netlink"
-	"golang.org/x/sys/unix"
 
 	"github.com/xdplimit/xdplimit/loader/clsact"
 	"github.com/xdplimit/xdplimit/loader/probe"
@@ -127,7 +125,7 @@ func Attach(p *Programs, device netlink.Link, mode XDPMode) (*Link, error) {
 }
 
 func attach(p *Programs, index int, flags link.XDPAttachFlags) (link.Link, error) {
-	return link.AttachXDP(link.XDPOptions{Program: p.Xdplimit, Interface: index, Flags: flags})
+	return link.AttachXDP(link.XDPOptions{Program: p.XdplimitEntry, Interface: index, Flags: flags})
 }
 
 // Close releases the link.
@@ -173,19 +171,4 @@ func (f Folder) detach(name string) error {
 	}
 	defer l.Close()
 	return l.Detach()
-}
-
-func (f Folder) updateLinks(program *ebpf.Program) error {
-	names, err := f.Names(linkPrefix)
-	for _, name := range names {
-		l, loadErr := link.LoadPinnedLink(f.Path(name), nil)
-		if loadErr != nil {
-			return f.Damaged(loadErr)
-		}
-		if updateErr := l.Update(program); !errors.Is(updateErr, unix.ENOLINK) {
-			err = errors.Join(err, updateErr)
-		}
-		err = errors.Join(err, l.Close())
-	}
-	return err
 }

@@ -101,8 +101,9 @@ func (f Folder) Latest(m *maps.Maps) (*Programs, error) {
 	return Load(m)
 }
 
-// Adopt pins the programs and moves every link to them. It reports whether there was anything to do.
-func (f Folder) Adopt(p *Programs) (bool, error) {
+// Adopt pins the programs and has the links' entry call the new one, which no driver notices.
+// It reports whether there was anything to do.
+func (f Folder) Adopt(m *maps.Maps, p *Programs) (bool, error) {
 	if p.pinned {
 		return false, nil
 	}
@@ -115,7 +116,7 @@ func (f Folder) Adopt(p *Programs) (bool, error) {
 			return false, err
 		}
 	}
-	if err := f.updateLinks(p.Xdplimit); err != nil {
+	if err := m.Programs.Put(uint32(0), p.Xdplimit); err != nil {
 		return false, err
 	}
 	p.pinned = true

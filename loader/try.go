@@ -1,20 +1,18 @@
 package loader
 
 import (
-	"github.com/cilium/ebpf"
+	"errors"
 
-	"github.com/xdplimit/xdplimit/bpf"
+	"github.com/xdplimit/xdplimit/maps"
 )
 
 // TryLoad shows whether the kernel takes the programs, and leaves nothing behind.
 func TryLoad() error {
-	spec, err := bpf.Spec()
+	var store maps.Handles
+	m, err := maps.Create(&store, maps.SystemClock{})
 	if err != nil {
 		return err
 	}
-	collection, err := ebpf.NewCollection(spec)
-	if err == nil {
-		collection.Close()
-	}
-	return err
+	programs, err := Load(m)
+	return errors.Join(err, programs.Close(), m.Close(), maps.RemoveAll(&store, "", nil))
 }

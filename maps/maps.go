@@ -92,19 +92,6 @@ func (m *Maps) ByName() map[string]*ebpf.Map {
 	return named
 }
 
-// Replaced reports whether the store no longer holds these maps, as after a
-// detach.
-func (m *Maps) Replaced() bool {
-	stored, err := m.store.Get("direct_root")
-	if err != nil {
-		return true
-	}
-	defer stored.Close()
-	theirs, errTheirs := idOf(stored)
-	ours, errOurs := idOf(m.DirectRoot)
-	return errTheirs != nil || errOurs != nil || theirs != ours
-}
-
 func (m *Maps) objectSpec() (*ebpf.CollectionSpec, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()

@@ -19,7 +19,6 @@ import (
 	"github.com/xdplimit/xdplimit/control/fleet"
 	"github.com/xdplimit/xdplimit/control/incident"
 	"github.com/xdplimit/xdplimit/control/notify"
-	"github.com/xdplimit/xdplimit/internal/backoff"
 )
 
 // Config says what an agent does. It works in the process's network namespace.
@@ -46,7 +45,7 @@ type agent struct {
 	Config
 	limiter    *control.Limiter // nil while nothing is attached
 	awaited    map[string]*awaited
-	upgrading  backoff.Backoff
+	repliesDue time.Time
 	journal    journal
 	floods     *floods
 	membership membership

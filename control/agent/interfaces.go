@@ -6,7 +6,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/xdplimit/xdplimit/bpf"
 	"github.com/xdplimit/xdplimit/control"
 	"github.com/xdplimit/xdplimit/internal/backoff"
 	"github.com/xdplimit/xdplimit/loader"
@@ -33,16 +32,29 @@ func (a *agent) mend(status *control.Status) (acted bool) {
 	for _, name := range slices.Sorted(maps.Keys(a.awaited)) {
 		acted = a.attachAwaited(name) || acted
 	}
-	// With the agent's own program loaded, Outdated means that conntrack has
-	// appeared. Any other program was put there by hand, and may be newer.
-	if status.Outdated && a.runsOwnProgram() && a.upgrading.Due(time.Now()) {
-		a.upgrade(status)
-		acted = true
-	}
+	a.mendReplies()
 	if acted {
 		debug.FreeOSMemory()
 	}
 	return acted
+}
+
+// mendReplies has to read every route, of which a router has a million. So it
+// takes at most a hundredth of the time.
+func (a *agent) mendReplies() {
+	const leastGap, gapAfterFailure = 3 * time.Second, time.Minute
+	start := time.Now()
+	if start.Before(a.repliesDue) {
+		return
+	}
+	needed, err := a.limiter.MendReplies()
+	a.repliesDue = time.Now().Add(max(leastGap, 100*time.Since(start)))
+	if err != nil && !isDetached(err) {
+		a.Log.Warn("some replies are limited like other traffic", "error", err)
+		a.repliesDue = a.repliesDue.Add(gapAfterFailure)
+	} else if needed && err == nil {
+		a.Log.Info("put the egress program where it was missing")
+	}
 }
 
 // awaitGone waits for the successor of each deleted interface, until it is detached by hand.
@@ -106,11 +118,6 @@ func (a *agent) upgrade(status *control.Status) {
 	if err := a.join([]string{status.Interfaces[i].Name}, loader.Auto); err != nil {
 		a.Log.Error("cannot upgrade; the running program stays", "error", err)
 	}
-}
-
-func (a *agent) runsOwnProgram() bool {
-	folder, err := loader.Locate(a.BPFFS)
-	return err == nil && folder.Build().Object == bpf.Digest()
 }
 
 func (a *agent) join(names []string, xdp control.XDPMode) error {

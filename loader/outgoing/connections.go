@@ -10,14 +10,8 @@ import (
 	"go4.org/netipx"
 
 	"github.com/xdplimit/xdplimit/loader/probe"
+	"github.com/xdplimit/xdplimit/maps"
 )
-
-// Connection is a TCP connection or a UDP flow, with the addresses that it has on the wire.
-type Connection struct {
-	Protocol    uint8
-	Local, Peer netip.AddrPort
-	OpenedHere  bool // by this host or one behind it
-}
 
 // ends names a connection.
 type ends struct {
@@ -25,10 +19,14 @@ type ends struct {
 	local, peer netip.AddrPort
 }
 
+func (e ends) connection(openedHere bool) maps.Connection {
+	return maps.Connection{Protocol: int(e.protocol), Local: e.local, Peer: e.peer, OpenedHere: openedHere}
+}
+
 // OpenConnections returns the connections whose packets may arrive on the
 // filtered interfaces: those of the host's sockets, and those that conntrack
 // knows of containers and routed hosts. After an error it still returns what it found.
-func OpenConnections(filtered []int) ([]Connection, error) {
+func OpenConnections(filtered []int) ([]maps.Connection, error) {
 	h, err := surveyHost(filtered)
 	if err != nil {
 		return nil, err
@@ -36,18 +34,18 @@ func OpenConnections(filtered []int) ([]Connection, error) {
 	sockets, socketErr := h.listSockets()
 	flows, flowErr := h.listFlows(sockets)
 
-	var found []Connection
+	var found []maps.Connection
 	tracked := map[ends]bool{}
 	for _, f := range flows {
 		if s, ok := sockets.connected[f.inner]; ok && (s.sure || !f.sure) {
 			f.openedHere = s.openedHere
 		}
 		tracked[f.inner] = true
-		found = append(found, Connection{f.wire.protocol, f.wire.local, f.wire.peer, f.openedHere})
+		found = append(found, f.wire.connection(f.openedHere))
 	}
 	for e, s := range sockets.connected {
 		if !tracked[e] {
-			found = append(found, Connection{e.protocol, e.local, e.peer, s.openedHere})
+			found = append(found, e.connection(s.openedHere))
 		}
 	}
 	return found, errors.Join(socketErr, flowErr)

@@ -15,9 +15,10 @@ import (
 
 	"github.com/xdplimit/xdplimit/internal/lab"
 	"github.com/xdplimit/xdplimit/internal/testbed"
+	"github.com/xdplimit/xdplimit/maps"
 )
 
-func (b *bed) open() (found []Connection) {
+func (b *bed) open() (found []maps.Connection) {
 	b.In(b.t, func() (err error) { found, err = OpenConnections(b.indexes("eth0")); return err })
 	return found
 }
@@ -25,14 +26,14 @@ func (b *bed) open() (found []Connection) {
 // wantOpen takes the connection as the client has it, which is how it is on the wire.
 func (b *bed) wantOpen(what string, atClient net.Conn, openedHere bool) {
 	b.t.Helper()
-	want := Connection{
+	want := maps.Connection{
 		Protocol: unix.IPPROTO_TCP, OpenedHere: openedHere,
 		Local: netip.MustParseAddrPort(atClient.RemoteAddr().String()), Peer: netip.MustParseAddrPort(atClient.LocalAddr().String()),
 	}
 	if atClient.LocalAddr().Network() == "udp" {
 		want.Protocol = unix.IPPROTO_UDP
 	}
-	got := slices.DeleteFunc(b.open(), func(c Connection) bool { return c.Peer != want.Peer || c.Protocol != want.Protocol })
+	got := slices.DeleteFunc(b.open(), func(c maps.Connection) bool { return c.Peer != want.Peer || c.Protocol != want.Protocol })
 	if len(got) != 1 || got[0] != want {
 		b.t.Errorf("%s: got %v, want %v", what, got, want)
 	}

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
@@ -26,6 +27,17 @@ func Links() ([]netlink.Link, error) {
 		return nil, fmt.Errorf("list interfaces: %w", err)
 	}
 	return links, nil
+}
+
+// Names lists the interfaces with these indexes, for a message.
+func Names(ifindexes []int) string {
+	var names []string
+	for _, ifindex := range ifindexes {
+		if link, err := netlink.LinkByIndex(ifindex); err == nil {
+			names = append(names, link.Attrs().Name)
+		}
+	}
+	return strings.Join(names, ", ")
 }
 
 // DefaultRoutes returns the interfaces that carry a default route, in any table.

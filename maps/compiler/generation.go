@@ -18,10 +18,6 @@ type Setting struct {
 	Shed   policy.Priority `json:"shed,omitempty"`
 	Origin Origin          `json:"origin"`
 	Host   Host            `json:"host,omitzero"`
-
-	// Draining keeps the queue's tickets valid, after the last leaky bucket has
-	// gone, for the packets that still wait.
-	Draining bool `json:"draining,omitempty"`
 }
 
 // Origin says where a policy was last taken from as a whole.

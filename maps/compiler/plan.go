@@ -44,7 +44,7 @@ func Plan(s Setting, machine Machine, earlier, inUse []*Generation) (*Generation
 	if s.Policy.AutoCapacity || slices.ContainsFunc(AllLimits(s.Policy), IsRanked) {
 		p.planMemories()
 	}
-	if Queues(s.Policy) || s.Draining {
+	if Queues(s.Policy) {
 		p.planTickets()
 	}
 	if err := p.planLists(); err != nil {

@@ -15,12 +15,12 @@ import (
 	"github.com/xdplimit/xdplimit/internal/testbed"
 	"github.com/xdplimit/xdplimit/loader"
 	"github.com/xdplimit/xdplimit/maps"
+	"github.com/xdplimit/xdplimit/maps/compiler"
 )
 
-// tickets maps the ticket table. An emulated CPU cannot send fast enough to fill it.
-func (r *rig) tickets(t *testing.T) *ebpf.Memory {
+// tickets maps the ticket table, chunk by chunk. An emulated CPU cannot send fast enough to fill it.
+func (r *rig) tickets(t *testing.T) (chunks []*ebpf.Memory) {
 	t.Helper()
-	var table *ebpf.Map
 	r.server.In(t, func() error {
 		folder, err := loader.Locate(r.server.BPFFS)
 		if err != nil {
@@ -31,19 +31,30 @@ func (r *rig) tickets(t *testing.T) *ebpf.Memory {
 			return err
 		}
 		defer m.Close()
-		return m.Tables.Lookup(uint32(bpf.TicketTable), &table)
+		live, err := m.Live()
+		if err != nil {
+			return err
+		}
+		for number, last := live.Tables[compiler.TicketsKey].Chunks(); number <= last; number++ {
+			var chunk *ebpf.Map
+			testbed.Check(t, m.Chunks.Lookup(number, &chunk))
+			t.Cleanup(func() { chunk.Close() })
+			memory, err := chunk.Memory()
+			testbed.Check(t, err)
+			chunks = append(chunks, memory)
+		}
+		return nil
 	})
-	t.Cleanup(func() { table.Close() })
-	memory, err := table.Memory()
-	testbed.Check(t, err)
-	return memory
+	return chunks
 }
 
 func (r *rig) overflowsWithoutTickets(t *testing.T) {
 	table := r.tickets(t)
 	fill := func(value byte) {
-		_, err := table.WriteAt(bytes.Repeat([]byte{value}, int(table.Size())), 0)
-		testbed.Check(t, err)
+		for _, chunk := range table {
+			_, err := chunk.WriteAt(bytes.Repeat([]byte{value}, int(chunk.Size())), 0)
+			testbed.Check(t, err)
+		}
 	}
 	fill(0xff)
 	defer fill(0)
@@ -58,10 +69,13 @@ func (r *rig) overflowsWithoutTickets(t *testing.T) {
 }
 
 func (r *rig) holdsTickets(t *testing.T) {
-	table := r.tickets(t)
-	content := make([]byte, table.Size())
-	_, err := table.ReadAt(content, 0)
-	testbed.Check(t, err)
+	var content []byte
+	for _, chunk := range r.tickets(t) {
+		part := make([]byte, chunk.Size())
+		_, err := chunk.ReadAt(part, 0)
+		testbed.Check(t, err)
+		content = append(content, part...)
+	}
 	now, taken := maps.SystemClock{}.Now(), 0
 	for ticket := range slices.Chunk(content, 8*bpf.LineWords/bpf.TicketsPerLine) {
 		if expiry := binary.NativeEndian.Uint64(ticket); expiry > now {

@@ -3,25 +3,27 @@
 package devices
 
 import (
-	"os/exec"
 	"testing"
 
 	"github.com/cilium/ebpf"
 
-	"github.com/xdplimit/xdplimit/bpf"
 	"github.com/xdplimit/xdplimit/internal/testbed"
+	"github.com/xdplimit/xdplimit/loader"
+	"github.com/xdplimit/xdplimit/maps"
 )
 
-// The object is loaded whole, with its calls into conntrack.
 func TestVerifierHasRoomToSpare(t *testing.T) {
 	const limit = 1_000_000 // BPF_COMPLEXITY_LIMIT_INSNS
-	testbed.Check(t, exec.Command("modprobe", "nf_conntrack").Run())
-	spec, err := bpf.Spec()
+	var store maps.Handles
+	m, err := maps.Create(&store, maps.SystemClock{})
 	testbed.Check(t, err)
-	collection, err := ebpf.NewCollection(spec)
+	defer m.Close()
+	programs, err := loader.Load(m)
 	testbed.Check(t, err)
-	defer collection.Close()
-	for name, program := range collection.Programs {
+	defer programs.Close()
+	for name, program := range map[string]*ebpf.Program{
+		"xdplimit": programs.Xdplimit, "note_outgoing": programs.NoteOutgoing, "stamp_departure": programs.StampDeparture,
+	} {
 		info, err := program.Info()
 		testbed.Check(t, err)
 		verified, _ := info.VerifiedInstructions()

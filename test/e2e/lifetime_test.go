@@ -38,8 +38,8 @@ func (r *rig) outdate() {
 	testbed.Check(r.t, maps.PutJSON(r.folder().Pins, "build", loader.Build{Object: "another"}))
 }
 
-// attachment returns the IDs of eth0's link and of the program on it.
-func (r *rig) attachment() (link.ID, ebpf.ProgramID) {
+// attachment returns the IDs of the program that eth0's driver has, and of the one that this calls.
+func (r *rig) attachment() (entry, called ebpf.ProgramID) {
 	r.t.Helper()
 	device, err := r.server.Netlink.LinkByName("eth0")
 	testbed.Check(r.t, err)
@@ -51,7 +51,11 @@ func (r *rig) attachment() (link.ID, ebpf.ProgramID) {
 	if device.Attrs().Xdp.ProgId != uint32(info.Program) {
 		r.t.Fatalf("eth0 runs program %d, and its pinned link has %d", device.Attrs().Xdp.ProgId, info.Program)
 	}
-	return info.ID, info.Program
+	programs, err := r.folder().Get("programs")
+	testbed.Check(r.t, err)
+	defer programs.Close()
+	testbed.Check(r.t, programs.Lookup(uint32(0), &called))
+	return info.Program, called
 }
 
 // service is an agent that runs in the background.
@@ -105,7 +109,7 @@ rules:
 	r.wantAdmitted(1, "198.51.100.3", 54)
 	r.wantAdmitted(10, "198.51.100.1", 53)
 	flood := r.floodFrom("198.51.100.1")
-	firstLink, program := r.attachment()
+	firstEntry, program := r.attachment()
 
 	for _, event := range []struct {
 		name     string
@@ -118,9 +122,9 @@ rules:
 		{"a newer attach", func() { agent.stop(syscall.SIGKILL); r.outdate(); r.run("attach eth0") }, true},
 	} {
 		event.happen()
-		linkNow, programNow := r.attachment()
-		if linkNow != firstLink || (programNow != program) != event.upgrades {
-			t.Errorf("%s changed link %d and program %d to %d and %d", event.name, firstLink, program, linkNow, programNow)
+		entryNow, programNow := r.attachment()
+		if entryNow != firstEntry || (programNow != program) != event.upgrades {
+			t.Errorf("%s changed the entry %d and program %d to %d and %d", event.name, firstEntry, program, entryNow, programNow)
 		}
 		program = programNow
 	}
@@ -150,7 +154,7 @@ func TestDetachWorksOnAnotherLayoutAndOnDamage(t *testing.T) {
 		{func(f loader.Folder) error { return os.Rename(f.Path(layout), f.Path("layout_999")) }, "999"},
 		{func(f loader.Folder) error { return f.Remove("counters") }, "damaged"},
 		{func(f loader.Folder) error { return maps.RemoveAll(f.Pins, "manifest_", nil) }, "damaged"},
-		{func(f loader.Folder) error { return maps.PutJSON(f.Pins, "root", "rubbish") }, "damaged"},
+		{func(f loader.Folder) error { return maps.PutJSON(f.Pins, "direct_root", "rubbish") }, "damaged"},
 	} {
 		r.run("attach eth0 --rate 10/day")
 		testbed.Check(t, c.damage(r.folder()))

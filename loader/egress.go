@@ -1,0 +1,38 @@
+package loader
+
+import (
+	"errors"
+	"slices"
+
+	"github.com/xdplimit/xdplimit/loader/outgoing"
+	"github.com/xdplimit/xdplimit/maps"
+)
+
+// WatchOutgoing puts the egress program wherever answers to the filtered
+// interfaces' packets may leave. If it was missing anywhere, or interfaces are
+// joining, the limiter then learns of the connections that are open already.
+func (f Folder) WatchOutgoing(m *maps.Maps, p *Programs, filtered []int, joining bool) error {
+	wanted, errRoutes := outgoing.Interfaces(filtered)
+	before, errPlaces := outgoing.Places(f.Pins, wanted)
+	err := errors.Join(errRoutes, errPlaces, outgoing.Install(f.Pins, p.NoteOutgoing, wanted))
+	if !joining && !slices.ContainsFunc(wanted, func(index int) bool { return before[index].Program == 0 }) {
+		return err
+	}
+	open, errOpen := outgoing.OpenConnections(filtered)
+	return errors.Join(err, errOpen, m.Adopt(open))
+}
+
+// Unwatched returns those of the interfaces that do not run this egress program.
+func (f Folder) Unwatched(p *Programs, indexes []int) ([]int, error) {
+	info, err := p.NoteOutgoing.Info()
+	if err != nil {
+		return nil, err
+	}
+	id, _ := info.ID()
+	places, err := outgoing.Places(f.Pins, indexes)
+	if err != nil {
+		return nil, err
+	}
+	distinct := slices.Compact(slices.Sorted(slices.Values(indexes)))
+	return slices.DeleteFunc(distinct, func(index int) bool { return places[index].Program == id }), nil
+}
