@@ -132,5 +132,3 @@ func (r *banRequest) describeBan() string {
 	}
 	return r.describe() + ": banned for at least " + policy.FormatDuration(r.length)
 }
-
-var describeSource = page.Source

@@ -93,7 +93,7 @@ func (h *simHost) receiveUntil(until time.Duration, rate float64) {
 			refused++
 		}
 		if h.per == policy.PerSource && h.random.Uint64N(stride) == 0 {
-			h.budget.sources.sample(simSource, f)
+			h.budget.sources.sample(simSource, netip.Addr{}, f)
 		}
 	}
 	h.budget.count(h.fate(true, passed))
@@ -104,7 +104,7 @@ func (h *simHost) receiveUntil(until time.Duration, rate float64) {
 func (h *simHost) receiveCrowd() {
 	f := h.fate(true, uint64(simRate*round.Seconds()/5)/uint64(h.hosts))
 	for n := range roundsPerTurn*claimsPerRound(h.hosts) - 1 {
-		h.budget.sources.sample(address(uint32(n)), f)
+		h.budget.sources.sample(address(uint32(n)), netip.Addr{}, f)
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/xdplimit/xdplimit/maps"
 	"github.com/xdplimit/xdplimit/policy"
 )
 
@@ -17,12 +18,12 @@ const (
 	// maxDemand keeps a claim finite. Any demand above the whole limit gets the same share.
 	maxDemand = 1e9
 
-	// rememberRounds is how long a host insists on the fleet's size after Redis
-	// has counted fewer: long enough for all to return to an emptied Redis.
+	// rememberRounds is how long a host remembers the fleet's size. An emptied Redis
+	// counts too few hosts until all have reported again, and would give out too much.
 	rememberRounds = int(lease / round)
 )
 
-// A flow is packets that met the same fate.
+// A flow is packets that got the same verdict for the same reason.
 type flow struct {
 	rule           string     // empty if none matched
 	admitted       bool       // by every limit
@@ -33,15 +34,32 @@ type flow struct {
 
 // limit is a limit with fleet: true.
 type limit struct {
-	id         policy.LimitID
-	perSecond  float64
-	refill     time.Duration // of an empty bucket
-	ipv4, ipv6 int           // prefix lengths
-	enforced   bool
-	hasSibling bool // another limit refuses packets under the same reason
+	id            policy.LimitID
+	perSecond     float64
+	refill        time.Duration // of an empty bucket
+	ipv4, ipv6    int           // prefix lengths
+	byDestination bool
+	enforced      bool
+	hasSibling    bool // another limit refuses packets under the same reason
 }
 
-func (l *limit) isCommon() bool { return l.id.Per == policy.PerRule || l.id.Per == policy.PerHost }
+// isCommon reports whether the limit has a single bucket, which all hosts divide.
+func (l *limit) isCommon() bool { return !l.id.Per.Scope().HasTable() }
+
+// bucketOf returns the prefix whose bucket a packet is charged to.
+func (l *limit) bucketOf(from, to netip.Addr) netip.Prefix {
+	addr, bits := from, l.ipv6
+	if l.byDestination {
+		addr = to
+	}
+	switch {
+	case addr.Is4():
+		bits = l.ipv4
+	case !l.byDestination && maps.SourceOf(addr).IsSingleIP():
+		bits = 96 + l.ipv4 // as behind NAT64, where the address ends in an IPv4 one
+	}
+	return netip.PrefixFrom(addr, bits).Masked()
+}
 
 // weigh returns a flow's amount in seconds of the limit's rate, and whether it
 // was offered to the limit and admitted. Packets that another kind of limit
@@ -67,7 +85,8 @@ func fleetLimits(p *policy.Policy) (limits []limit) {
 			ipv4, ipv6 := l.EffectivePrefixes()
 			limits = append(limits, limit{
 				id: ids[i], perSecond: l.Rate.PerSecond(), refill: time.Duration(refill * float64(time.Second)),
-				ipv4: ipv4, ipv6: ipv6, enforced: mode == policy.Enforce, hasSibling: slices.ContainsFunc(ids, sibling),
+				ipv4: ipv4, ipv6: ipv6, byDestination: l.Per.Scope().ByDestination,
+				enforced: mode == policy.Enforce, hasSibling: slices.ContainsFunc(ids, sibling),
 			})
 		}
 	}
@@ -118,8 +137,9 @@ func (b *bucket) endRound(seconds, equalShare float64) {
 	b.admitted.endRound(seconds, equalShare)
 }
 
-// demand is what the host could use. If much of its share is going spare, the
-// refusals were a sibling's, and a larger share would be wasted.
+// demand is what the host could use. Two limits of one scope drop under the same
+// reason. If much of this one's share is unused, the drops were the other's, and a
+// larger share would be wasted.
 func (b *bucket) demand() float64 {
 	const mostly = 0.8
 	if b.limit.hasSibling && b.admitted.rate < mostly*b.grant.Share {

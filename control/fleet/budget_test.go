@@ -31,7 +31,7 @@ func (c *clocked) tick() {
 
 func (c *clocked) send(from netip.Addr, samples int, weight uint64) {
 	for range samples {
-		c.sources.sample(from, flow{rule: "r", admitted: true, packets: weight, bytes: 100 * weight})
+		c.sources.sample(from, netip.Addr{}, flow{rule: "r", admitted: true, packets: weight, bytes: 100 * weight})
 	}
 }
 

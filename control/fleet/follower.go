@@ -64,6 +64,9 @@ func newFollower(f *Fleet, limiter *control.Limiter, log *slog.Logger) *follower
 	if fo.note.Host == "" {
 		fo.note = note{Fleet: f.String(), Host: strings.ToLower(rand.Text()[:idLength])}
 	}
+	if p := &fo.note.Progress.Policy; p.Stamp != 0 && p.Hash == "" {
+		p.Retry = true // the agent before could not read the policy, and may have been upgraded since
+	}
 	fo.host, fo.published = fo.note.Host, fo.note.Progress
 	fo.bans = banState{copy: loadBanCopy(limiter, fo.host), handledBefore: fo.note.BanStamp}
 	return fo

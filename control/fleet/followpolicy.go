@@ -72,7 +72,7 @@ func (fo *follower) fetchLists(ctx context.Context, stored *storedPolicy, p *pol
 }
 
 func (fo *follower) apply(stored *storedPolicy, b *body) error {
-	o := control.Options{Force: b.Force, Unattended: true, Origin: &control.Origin{Kind: control.FromFleet, Name: fo.fleet.name}}
+	o := control.Options{Force: b.Force, Origin: &control.Origin{Kind: control.FromFleet, Name: fo.fleet.name}}
 	switch {
 	case stored.slot == trialSlot:
 		if o.ConfirmWithin = time.Until(stored.ends); o.ConfirmWithin <= 0 {

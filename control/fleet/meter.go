@@ -4,8 +4,8 @@ package fleet
 // follow chance, and more would make them follow the load late.
 const smoothOver = 16
 
-// A meter estimates a rate, as a multiple of a limit's. A busy round speaks for
-// itself. Where packets are few, it averages over as many rounds as it takes.
+// A meter estimates a rate, as a multiple of a limit's. A round with many packets
+// sets the estimate alone. With few, it is averaged over several rounds.
 type meter struct {
 	rate  float64
 	grain float64 // the mean amount of a packet seen
@@ -19,7 +19,8 @@ func (m *meter) add(amount float64, seen uint64) {
 	m.seen += seen
 }
 
-// endRound ends a round of so many seconds. Detail far below equalShare is of no use.
+// endRound ends a round of so many seconds. A rate far below equalShare is
+// smoothed as if it were equalShare, since the host gets that much anyway.
 func (m *meter) endRound(seconds, equalShare float64) {
 	if m.seen > 0 {
 		m.grain = m.amount / float64(m.seen)

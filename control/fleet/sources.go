@@ -9,8 +9,8 @@ import (
 )
 
 const (
-	// A source is heavy on a host when it uses this part of an equal share there.
-	// What all hosts leave unreported is then at most this part of the limit.
+	// A host reports a source once it uses this part of an equal share of its limit.
+	// So the traffic that no host reports is at most this part of the limit.
 	heavyPart = 0.1
 
 	// A source stays in the exchange after it goes quiet, or one that sends in
@@ -18,19 +18,20 @@ const (
 	minLinger = 10 * time.Second
 	maxLinger = 10 * time.Minute
 
-	// The sources in one exchange are bounded for each host and, but for a
-	// minimum, for the fleet, so that no flood can overload Redis.
+	// The hosts together report at most fleetClaims sources a round, so that no
+	// flood can overload Redis. Each host's part of that is kept within these bounds.
 	fleetClaims   = 4096
 	minHostClaims = 4
 	maxHostClaims = 256
 
-	// Every source that is kept must get its turn well within a lease.
+	// Each source is reported at least once in this many rounds, which is well within a lease.
 	roundsPerTurn = 8
 
 	// A source that no hosts contend for can wait this long between exchanges.
 	calmPatience = time.Second
 
-	// The first host to report a surge cannot know yet that others have it too.
+	// After a surge, a source is reported in this many rounds in a row. The first
+	// host to report it cannot know yet whether other hosts see it too.
 	eagerRounds = 3
 )
 
@@ -39,7 +40,8 @@ type sourceKey struct {
 	source netip.Prefix
 }
 
-// sources holds the buckets of the sources and subnets that are heavy on this host.
+// sources holds the buckets of the sources that are heavy on this host. Subnets and
+// destinations are shared in the same way, and count as sources here.
 type sources struct {
 	limits map[string][]*limit // by rule
 	heavy  map[sourceKey]*bucket
@@ -77,17 +79,13 @@ func (s *sources) room() int          { return roundsPerTurn * claimsPerRound(s.
 func (s *sources) threshold() float64 { return heavyPart / float64(s.hosts) }
 
 // sample takes one sample, as the flow that it stands for.
-func (s *sources) sample(from netip.Addr, f flow) {
+func (s *sources) sample(from, to netip.Addr, f flow) {
 	for _, l := range s.limits[f.rule] {
 		amount, offered, _ := l.weigh(f)
 		if !offered {
 			continue
 		}
-		bits := l.ipv6
-		if from.Is4() {
-			bits = l.ipv4
-		}
-		key := sourceKey{l, netip.PrefixFrom(from, bits).Masked()}
+		key := sourceKey{l, l.bucketOf(from, to)}
 		b := s.heavy[key]
 		if b == nil && len(s.heavy) < 2*s.room() && s.sieve.passes(key, amount, s.threshold()) {
 			b = newBucket(l, key.source)

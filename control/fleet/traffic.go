@@ -13,7 +13,8 @@ import (
 const sampleRate = 8000
 
 var refusers = map[control.Reason]policy.Per{
-	maps.Source: policy.PerSource, maps.Subnet: policy.PerSubnet, maps.Rule: policy.PerRule, maps.Capacity: policy.PerHost,
+	maps.Source: policy.PerSource, maps.Subnet: policy.PerSubnet, maps.Destination: policy.PerDestination,
+	maps.Rule: policy.PerRule, maps.Capacity: policy.PerHost,
 }
 
 func flowOf(c control.Cell) flow {
@@ -83,7 +84,7 @@ func (t *traffic) sample() (err error) {
 	err = t.watcher.Read(func(s control.Sample) {
 		weight := uint64(s.Weight)
 		cell := control.Cell{Rule: s.Rule, Reason: s.Reason, Observed: s.Observed, Packets: weight, Bytes: weight * uint64(s.Length)}
-		t.budget.sources.sample(s.Source, flowOf(cell))
+		t.budget.sources.sample(s.Source, s.Destination, flowOf(cell))
 	})
 	if err != nil {
 		t.close()

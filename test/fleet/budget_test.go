@@ -60,10 +60,11 @@ func TestTheBudgetFollowsTheLoad(t *testing.T) {
 		policy  string
 		sources netip.Prefix
 	}{
-		"rule":              {policy: perRule},
-		"source":            {policy: perSource},
-		"subnet, in bytes":  {"rules: [{name: app, ports: [9000], limits: [{per: subnet, rate: 18kB/s, fleet: true}]}]", netip.MustParsePrefix("198.51.100.0/24")},
-		"capacity in bytes": {"capacity: [{rate: 144kbit/s, fleet: true}]", lab.Forged4},
+		"rule":                {policy: perRule},
+		"source":              {policy: perSource},
+		"source behind NAT64": {perSource, netip.MustParsePrefix("64:ff9b::c633:6407/128")},
+		"subnet, in bytes":    {"rules: [{name: app, ports: [9000], limits: [{per: subnet, rate: 18kB/s, fleet: true}]}]", netip.MustParsePrefix("198.51.100.0/24")},
+		"capacity in bytes":   {"capacity: [{rate: 144kbit/s, fleet: true}]", lab.Forged4},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -74,6 +75,21 @@ func TestTheBudgetFollowsTheLoad(t *testing.T) {
 			r.settles("the load moved", 0, 0.8, 0.2)
 		})
 	}
+}
+
+// The servers share an address, as behind anycast.
+func TestADestinationIsDivided(t *testing.T) {
+	t.Parallel()
+	r := startRig(t, "rules: [{name: app, ports: [9000], limits: [{per: destination, rate: 300/s, fleet: true}]}]")
+	anycast := netip.MustParseAddr("192.0.2.100")
+	for i, multiple := range []float64{4, 0.2} {
+		s := r.servers[i]
+		s.Exec(t, "ip address add "+anycast.String()+" dev lo")
+		flood := lab.Flood{Packet: r.client.UDP(s.Host.Host, port), Sources: lab.Forged4, Rate: int(multiple * limit), For: time.Minute}
+		flood.Packet.Destination = anycast
+		r.client.StartFlood(t, flood)
+	}
+	r.settles("the load came", 0.8, 0.2, 0)
 }
 
 func TestForgedSourcesCostRedisNothing(t *testing.T) {

@@ -20,6 +20,9 @@ func (r *rig) offerFrom(sources netip.Prefix, multiples ...float64) {
 	for i, multiple := range multiples {
 		if multiple > 0 {
 			flood := lab.Flood{Packet: r.client.UDP(r.servers[i].Host.Host, port), Sources: sources, Rate: int(multiple * limit), For: 2 * time.Minute}
+			if sources.Addr().Is6() {
+				flood.Packet.Source, flood.Packet.Destination = sources.Addr(), r.servers[i].IPv6
+			}
 			r.floods = append(r.floods, r.client.StartFlood(r.t, flood))
 		}
 	}
