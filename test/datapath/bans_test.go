@@ -60,7 +60,7 @@ func TestBansSurviveTheGrowthOfTheirMap(t *testing.T) {
 const banning = `
 rules:
   - name: guarded
-    ports: [22, 53]
+    ports: [20-25, 53]           # takes in the admin port, but does not name it
     limits: [{rate: 5/s}, {per: rule, rate: 50/s, algorithm: fixed-window}]
     ban: {after: 10, within: 10s, for: 10m}`
 

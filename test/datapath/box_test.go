@@ -208,10 +208,11 @@ func ipv6(hi, lo uint64) netip.Addr {
 	return netip.AddrFrom16([16]byte(binary.BigEndian.AppendUint64(binary.BigEndian.AppendUint64(nil, hi), lo)))
 }
 
-// nth returns a different source for each n below 2^24 in each group, of either family.
+// nth returns a different source for each n below 2^24 in each group, of either
+// family. Each IPv6 source has a /48 of its own.
 func nth(group uint8, n int) netip.Addr {
 	if n%4 == 3 {
-		return ipv6(0x3fff<<48|uint64(group)<<32|uint64(n), 1)
+		return ipv6(0x3f<<56|uint64(group)<<48|uint64(n)<<16, 1)
 	}
 	return ipv4(uint32(group)<<24 | uint32(n))
 }

@@ -9,8 +9,8 @@ import (
 )
 
 const (
-	igmp           = 2
-	dropEverything = "rules: [{name: all, action: drop}]"
+	igmp, ospf, vrrp = 2, 89, 112
+	dropEverything   = "rules: [{name: all, action: drop}]"
 )
 
 func onLink(p frame.Packet) frame.Packet {
@@ -18,26 +18,38 @@ func onLink(p frame.Packet) frame.Packet {
 	return p
 }
 
+func ofProtocol(protocol uint8, source, destination string) frame.Packet {
+	return frame.Packet{Source: address(source), Destination: address(destination), Protocol: protocol, HopLimit: 1, Length: 80}
+}
+
 // One packet of each kind that has a budget of its own.
 var (
 	neighbour = onLink(icmp(address("fe80::1"), 135, 0))
-	listener  = with(icmp(address("fe80::1"), 143, 0), func(p *frame.Packet) { p.HopLimit, p.Extensions = 1, []uint8{frame.HopByHop} })
-	dhcp      = with(udp(address("0.0.0.0"), 68), func(p *frame.Packet) { p.SourcePort = 67 })
-	tooBig    = icmp(client4, 3, 4)
+	listener  = with(icmp(address("fe80::1"), 143, 0), func(p *frame.Packet) {
+		p.Destination, p.HopLimit, p.Extensions = address("ff02::16"), 1, []uint8{frame.HopByHop}
+	})
+	dhcp   = with(udp(address("0.0.0.0"), 68), func(p *frame.Packet) { p.SourcePort = 67 })
+	tooBig = icmp(client4, 3, 4)
+	advert = onLink(ofProtocol(vrrp, "192.0.2.2", "224.0.0.18"))
+	hello  = ofProtocol(ospf, "192.0.2.2", "224.0.0.5")
 )
 
 func TestWhatIsControlTraffic(t *testing.T) {
 	b := newBox(t)
 	control := []frame.Packet{
-		neighbour, listener, dhcp, tooBig, icmp(client6, 2, 0), icmp(client6, 130, 0),
+		neighbour, listener, dhcp, tooBig, advert, hello, icmp(client6, 2, 0), icmp(address("fe80::1"), 130, 0),
 		onLink(icmp(client6, 133, 0)), onLink(icmp(client6, 134, 0)), onLink(icmp(client6, 136, 0)),
 		udp(client4, 67), udp(client6, 546), udp(client6, 547),
-		with(udp(client4, 0), func(p *frame.Packet) { p.Protocol, p.Options = igmp, []byte{0x94, 4, 0, 0} }),
+		with(ofProtocol(igmp, "192.0.2.2", "224.0.0.1"), func(p *frame.Packet) { p.Options = []byte{0x94, 4, 0, 0} }),
+		onLink(udp(client4, 3784)), onLink(tcp(client6, 179, frame.SYN)), ofProtocol(ospf, "fe80::1", "ff02::5"),
 	}
 	ordinary := []frame.Packet{
 		icmp(client6, 135, 0), icmp(client4, 3, 3), icmp(client4, 8, 0), onLink(icmp(client6, 128, 0)),
 		onLink(icmp(client4, 135, 0)), icmp(client6, 3, 4), tcp(client4, 68, frame.SYN), udp(client6, 68), udp(client4, 546),
 		with(udp(client4, 53), func(p *frame.Packet) { p.SourcePort = 67 }),
+		// These are lifelines only on the link.
+		icmp(client6, 130, 0), udp(client4, 3784), tcp(client6, 179, frame.SYN), udp(client4, 520),
+		ofProtocol(igmp, "198.51.100.7", "192.0.2.1"), ofProtocol(vrrp, "198.51.100.7", "192.0.2.1"),
 	}
 	for text, reason := range map[string]maps.Reason{dropEverything: maps.Action, `deny: [0.0.0.0/0, "::/0"]`: maps.Deny} {
 		b.start(text)
@@ -54,16 +66,13 @@ func TestEachKindOfControlTrafficHasItsOwnBudgets(t *testing.T) {
 	b := newBox(t)
 	b.start("deny: [203.0.113.1, 3fff::1]\n" + dropEverything)
 	const offered = 400
-	for _, p := range []frame.Packet{neighbour, listener, dhcp, tooBig} {
+	for _, p := range []frame.Packet{neighbour, listener, dhcp, tooBig, advert, hello} {
 		denied := p
 		if denied.Source = address("3fff::1"); p.Source.Is4() {
 			denied.Source = address("203.0.113.1")
 		}
-		for _, p := range []frame.Packet{denied, p} {
-			if got := b.offer(p, offered, 0); got < 10 || got == offered {
-				t.Errorf("%d of %d passed of %+v, want a small budget", got, offered, p)
-			}
-		}
+		b.expectPassed(denied, offered, 50)
+		b.expectPassed(p, offered, 200)
 		b.expect(denied, maps.Deny)
 		b.expect(p, maps.Action)
 	}

@@ -71,39 +71,42 @@ func TestEveryAlgorithmHoldsUnderContention(t *testing.T) {
 func TestRunningBucketsAreExactOnTwoCPUsByTheRealClock(t *testing.T) {
 	host := newLive(t, "")
 	const rate = 100_000
-	burst, data := sized(10*rate, 2*rate), udp(client4, 53).Bytes()
-	for i, text := range []string{
-		// With UDP alone at the bucket, a known source may use all of its burst.
-		"capacity: [{rate: 100k/s, burst: %d}]\nrules: [{name: race%d, protocol: udp}, {name: rest, action: drop}]",
+	depth, volley := sized(5*rate, 2*rate), sized[uint32](50_000, 10_000)
+	var sources atomic.Int64
+	send := func() { host.repeat(udp(ipv4(flooders<<24+uint32(sources.Add(1))), 53).Bytes(), volley) }
+	for _, text := range []string{
+		// Each volley has a new source, and strangers may use half of the burst.
+		fmt.Sprintf("capacity: [{rate: 100k/s, burst: %d}]\nrules: [{name: batches, protocol: udp}, {name: rest, action: drop}]", 2*depth),
 		// Observing spares the test a queue.
-		"rules: [{mode: observe, limits: [{algorithm: leaky-bucket, rate: 100k/s, queue: %d}], name: race%d}]",
+		fmt.Sprintf("rules: [{name: leaky, mode: observe, limits: [{per: rule, algorithm: leaky-bucket, rate: 100k/s, queue: %d}]}]", depth),
 	} {
-		text = fmt.Sprintf(text, burst, i)
 		host.apply(testbed.Policy(t, text))
-		for range 2 {
-			host.repeat(data, 1)
-			time.Sleep(1100 * time.Millisecond)
-		}
 		admitted := func() float64 { return float64(host.counters().Rules[0].Reasons[maps.Within].Packets) }
-		drain := func() { // leaves the bucket empty at some moment of the call
-			for refused := host.refused(); host.refused() == refused; {
-				onTwoCPUs(t, func() { host.repeat(data, rate/10) })
+		// The second round of a drain takes the tokens that only the luckier strangers get.
+		drain := func() {
+			for rounds, before := 0, host.refused(); rounds < 2; {
+				onTwoCPUs(t, send)
+				if after := host.refused(); after > before {
+					rounds, before = rounds+1, after
+				}
 			}
 		}
 
-		before, earliest := admitted(), time.Now()
-		host.repeat(data, uint32(burst/2)) // from here on no refill is wasted
-		started := time.Now()
+		earliest := time.Now()
+		for range depth / 2 / int(volley) {
+			send()
+		}
+		started := time.Now() // from here on no refill is wasted
 		drain()
 		onTwoCPUs(t, func() {
 			for end := time.Now().Add(time.Second); time.Now().Before(end); {
-				host.repeat(data, rate/10)
+				send()
 			}
 		})
-		least := float64(burst) + rate*time.Since(started).Seconds()
+		least := float64(depth) + rate*time.Since(started).Seconds()
 		drain()
-		most := float64(burst) + rate*time.Since(earliest).Seconds()
-		if got := admitted() - before; got < least*(1-raceExactness) || got > most+1 {
+		most := float64(depth) + rate*time.Since(earliest).Seconds()
+		if got := admitted(); got < least*(1-raceExactness) || got > most*(1+raceExactness) {
 			t.Errorf("%s\nadmitted %.0f, want from %.0f to %.0f", text, got, least, most)
 		}
 	}

@@ -144,7 +144,7 @@ func (g *generator) layeredPolicy() *policy.Policy {
 			if n == 1 && g.oneIn(4) {
 				algorithm = policy.LeakyBucket
 			}
-			r.Limits = append(r.Limits, g.limit(pick(g.Rand, policy.PerSource, policy.PerSource, policy.PerSubnet, policy.PerRule), algorithm))
+			r.Limits = append(r.Limits, g.limit(pick(g.Rand, policy.PerSource, policy.PerSource, policy.PerSubnet, policy.PerDestination, policy.PerRule), algorithm))
 		}
 		add(p, r)
 	}

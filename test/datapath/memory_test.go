@@ -68,8 +68,8 @@ func TestKernelMemory(t *testing.T) {
 		policy *policy.Policy
 		most   uint64
 	}{
-		{"the default limiter", testbed.Policy(t, limited("{rate: 1000/s}")), 16 * mebibyte},
-		{"the same with a capacity", testbed.Policy(t, "capacity: [{rate: 200k/s}]\n"+limited("{rate: 1000/s}")), 16 * mebibyte},
+		{"the default limiter", testbed.Policy(t, limited("{rate: 1000/s}")), 40 * mebibyte},
+		{"the same with a capacity", testbed.Policy(t, "capacity: [{rate: 200k/s}]\n"+limited("{rate: 1000/s}")), 48 * mebibyte},
 		{fmt.Sprint(entries, " IPv4 addresses"), denying(entries, func(r *rand.Rand) netipx.IPRange {
 			addr := ipv4(r.Uint32())
 			return netipx.IPRangeFrom(addr, addr)

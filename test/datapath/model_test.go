@@ -1,6 +1,7 @@
 package datapath
 
 import (
+	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -36,7 +37,7 @@ type model struct {
 
 type accountKey struct {
 	limit  *policy.Limit
-	source netip.Prefix
+	prefix netip.Prefix
 }
 
 func newModel(t testing.TB, p *policy.Policy) *model {
@@ -94,6 +95,12 @@ type objection struct {
 
 // check returns what is wrong with a verdict, and charges the limits as it says.
 func (m *model) check(f facts, now time.Time, v control.Verdict) error {
+	if v.Reason == maps.Cookie {
+		if !f.syn || v.Answer == nil || v.Limit.Per == policy.PerSource {
+			return errors.New("a cookie answers only a SYN that a shared bucket refused")
+		}
+		v.Reason = maps.Reason(v.Limit.Per)
+	}
 	enforced := m.Mode == policy.Enforce
 	var objections []objection
 	switch {
@@ -120,10 +127,11 @@ func (m *model) check(f facts, now time.Time, v control.Verdict) error {
 	for _, group := range []struct {
 		limits   []policy.Limit
 		enforced bool
-	}{{m.Capacity, enforced}, {rule.Limits, m.ModeOf(rule) == policy.Enforce}} {
+		users    []*policy.Rule
+	}{{m.Capacity, enforced, m.usersOfCapacity()}, {rule.Limits, m.ModeOf(rule) == policy.Enforce, []*policy.Rule{rule}}} {
 		for i := range group.limits {
-			a := m.account(&group.limits[i], f.from)
-			if may, must := a.refuses(f, now); may {
+			a := m.account(&group.limits[i], f)
+			if may, must := a.refuses(f, now, m.shareOf(rule.Priority, v.Rank, group.users)); may {
 				objections = append(objections, objection{maps.Reason(a.Per), group.enforced, must})
 			}
 			// A packet that only passes because it is observed still uses up what is enforced.
@@ -152,11 +160,13 @@ func judge(v control.Verdict, rule string, unopposed maps.Reason, objections []o
 	return nil
 }
 
-func (m *model) account(l *policy.Limit, source netip.Addr) *account {
+func (m *model) account(l *policy.Limit, f facts) *account {
 	key := accountKey{limit: l}
-	if l.Per == policy.PerSource || l.Per == policy.PerSubnet {
-		ipv4Bits, ipv6Bits := l.EffectivePrefixes()
-		key.source = prefixOf(source, ipv4Bits, ipv6Bits)
+	switch ipv4Bits, ipv6Bits := l.EffectivePrefixes(); l.Per {
+	case policy.PerSource, policy.PerSubnet:
+		key.prefix = prefixOf(f.from, ipv4Bits, ipv6Bits)
+	case policy.PerDestination:
+		key.prefix = prefixOf(f.to, ipv4Bits, ipv6Bits)
 	}
 	if m.accounts[key] == nil {
 		m.accounts[key] = &account{Limit: l, at: epoch, bySlice: map[int64]float64{}}
@@ -164,7 +174,7 @@ func (m *model) account(l *policy.Limit, source netip.Addr) *account {
 	return m.accounts[key]
 }
 
-// account is what one source, subnet or rule has used of a limit.
+// account is what one source, subnet, destination or rule has used of a limit.
 type account struct {
 	*policy.Limit
 	spent   float64 // of a bucket
@@ -196,16 +206,17 @@ func (a *account) slice(now time.Time) (current, count int64) {
 	return ns/period*count + ns%period*count/period, count
 }
 
-func (a *account) refuses(f facts, now time.Time) (may, must bool) {
+func (a *account) refuses(f facts, now time.Time, s share) (may, must bool) {
 	debt, cost := a.debt(now), a.cost(f)
 	switch a.Algorithm {
 	case policy.TokenBucket:
 		burst := float64(a.EffectiveBurst())
-		assured := burst
-		if a.Per != policy.PerSource { // it keeps a part for better traffic
-			assured /= 4
+		least, most := burst, burst
+		if a.Per != policy.PerSource {
+			twoPackets := min(burst, 2*a.cost(facts{length: 1514}))
+			least, most = max(burst*(s.least-shareRounding), twoPackets), max(burst*min(s.most+shareRounding, 1), twoPackets)
 		}
-		return debt > -rounding && debt+cost > assured-rounding, debt > rounding && debt+cost > burst+rounding
+		return debt > -rounding && debt+cost > least-rounding, debt > rounding && debt+cost > most+rounding
 	case policy.LeakyBucket:
 		queue := float64(a.EffectiveQueue())
 		return debt > queue-rounding, debt > queue+rounding

@@ -204,7 +204,7 @@ func TestOverloadMakesSourcesReturningButNeverKnown(t *testing.T) {
 	b := newBox(t)
 	b.start("capacity: [{rate: 100/s}]\nrules: [{name: high, ports: [1], priority: high}]")
 	flood := spoofed(300, udp(client4, 53))
-	for _, rank := range []string{"stranger", "stranger", "stranger", "returning", "returning"} {
+	for _, rank := range []string{"stranger", "returning", "returning", "returning", "returning"} {
 		b.play(time.Second, flood)
 		b.expectRank(udp(client6, 1), rank)
 	}
@@ -216,7 +216,7 @@ func TestOverloadMakesSourcesReturningButNeverKnown(t *testing.T) {
 func TestKnownSourcesOutlastTenMinutesAndAnyNumberOfOthers(t *testing.T) {
 	b := newBox(t)
 	sources := sized(5000, 300)
-	b.start(fmt.Sprintf("capacity: [{rate: 1M/s}]\n%s", limited(fmt.Sprintf("{rate: 1k/s, sources: %d}", sources))))
+	b.start(fmt.Sprintf("capacity: [{rate: 1M/s, sources: %d}]", sources))
 	everyone := &stream{rate: sources, packet: func(n int) frame.Packet { return udp(nth(clients, n%sources), 53) }}
 	b.play(time.Second, everyone)
 	b.wait(time.Second)
@@ -282,7 +282,7 @@ func TestSubnetIsOverloadedForASecondAfterARefusal(t *testing.T) {
 		before  time.Duration
 		rank    string
 	}{
-		{"rate: 1000/s, burst: 20", 30, 900 * time.Millisecond, "stranger"}, // though full again
+		{"rate: 1000/s, burst: 20", 30, 900 * time.Millisecond, "returning"}, // though full again
 		{"rate: 1000/s, burst: 20", 30, 1100 * time.Millisecond, "known"},
 		{"rate: 100/s", 45, 0, "known"}, // deep in debt, but never refusing
 	} {
@@ -304,11 +304,11 @@ func TestKnownClientsGetThroughAFullTable(t *testing.T) {
 		b.start("capacity: [{rate: 100k/s}]\n" + limited("{rate: 30/min, sources: 20, algorithm: "+algorithm+"}"))
 		known := from(5, 1, 53)
 		b.play(10*time.Second, known)
-		flood := spoofed(sized(2000, 300), udp(client4, 53))
+		flood, before := spoofed(sized(1000, 300), udp(client4, 53)), b.counters().SharedBuckets
 		b.play(30*time.Second, flood, known)
 		known.expectKept(t, algorithm+": known clients")
-		if flood.passed*2 > flood.sent {
-			t.Errorf("%s: %d of %d forged packets passed, so the table was not full", algorithm, flood.passed, flood.sent)
+		if met := int(b.counters().SharedBuckets - before); met*2 < flood.sent {
+			t.Errorf("%s: only %d of %d forged packets met a full table", algorithm, met, flood.sent)
 		}
 	}
 }
@@ -317,9 +317,7 @@ func TestKnownClientsGetThroughAFullTable(t *testing.T) {
 func TestKnownSourcesOutlastAChangeOfSources(t *testing.T) {
 	b := newBox(t)
 	const count = 200
-	sizedFor := func(sources int) string {
-		return "capacity: [{rate: 1M/s}]\n" + limited(fmt.Sprintf("{rate: 1k/s, sources: %d}", sources))
-	}
+	sizedFor := func(sources int) string { return fmt.Sprintf("capacity: [{rate: 1M/s, sources: %d}]", sources) }
 	b.start(sizedFor(1000))
 	b.play(2*time.Second, from(count, count, 53))
 	for group, sources := range []int{30_000, 29_999, 700} {

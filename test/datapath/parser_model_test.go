@@ -6,7 +6,6 @@ import (
 	"net/netip"
 	"slices"
 	"testing"
-	"time"
 
 	"github.com/xdplimit/xdplimit/internal/frame"
 	"github.com/xdplimit/xdplimit/internal/testbed"
@@ -105,12 +104,12 @@ func (f facts) readTransport(data []byte) (facts, maps.Reason) {
 
 // couldBeControl leaves the finer points to the table of control traffic.
 func (f facts) couldBeControl() bool {
-	return slices.Contains([]int{frame.ProtocolICMP, frame.ProtocolICMPv6, igmp}, f.protocol) ||
+	return slices.Contains([]int{frame.ProtocolICMP, frame.ProtocolICMPv6, igmp, 88, ospf, 103, vrrp}, f.protocol) ||
 		f.protocol == frame.ProtocolUDP && slices.Contains([]uint16{67, 68, 546, 547}, f.port)
 }
 
 func (b *box) compareParsers(t *testing.T, m *model, data []byte) {
-	b.wait(time.Millisecond)
+	b.wait(fragmentsForgotten)
 	f, want := read(data)
 	var rule string
 	if want == "" {

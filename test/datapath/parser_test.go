@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/xdplimit/xdplimit/internal/frame"
 	"github.com/xdplimit/xdplimit/maps"
@@ -27,6 +28,9 @@ const (
 	ipv6LengthAt = networkAt + 4
 	extensionAt  = networkAt + 40
 )
+
+// fragmentsForgotten is when a later fragment no longer follows its first.
+const fragmentsForgotten = 2001 * time.Millisecond
 
 type parserCase struct {
 	name  string
@@ -130,6 +134,7 @@ func TestParser(t *testing.T) {
 	b := newBox(t)
 	b.start(sorting)
 	for _, c := range parserCases() {
+		b.wait(fragmentsForgotten)
 		v := b.run(c.frame, len(c.frame))
 		got := v.Rule
 		if v.Reason != maps.Within {

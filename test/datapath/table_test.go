@@ -10,9 +10,10 @@ import (
 	"github.com/xdplimit/xdplimit/maps"
 )
 
+// A source that has been pushed out and has not been heir for five seconds gets a packet for free.
 func TestNoSourceExceedsItsLimitInAFullTable(t *testing.T) {
 	b := newBox(t)
-	const seconds = 10
+	const seconds, firstVisits = 10, 2
 	for algorithm, most := range map[string]int{"token-bucket": 5 + 5*seconds, "fixed-window": 5 * seconds} {
 		b.start(limited("{rate: 5/s, sources: 10, algorithm: " + algorithm + "}"))
 		before := b.counters().SharedBuckets
@@ -24,8 +25,8 @@ func TestNoSourceExceedsItsLimitInAFullTable(t *testing.T) {
 			}
 			passed[source] += b.offer(udp(nth(flooders, source), 53), 1, seconds*time.Second/time.Duration(packets))
 		}
-		if got := slices.Max(passed); got > most || got < most/4 {
-			t.Errorf("%s: the luckiest source got %d, want most of %d and no more", algorithm, got, most)
+		if got := slices.Max(passed); got > most+firstVisits || got < most/4 {
+			t.Errorf("%s: the luckiest source got %d, want most of %d and only its first visits more", algorithm, got, most)
 		}
 		if b.counters().SharedBuckets == before {
 			t.Errorf("%s: no counter says that the table was full", algorithm)
@@ -38,16 +39,15 @@ func TestFullTableGoesOnLimitingAndKeepsBans(t *testing.T) {
 	for _, algorithm := range []string{"token-bucket", "fixed-window", "sliding-window"} {
 		b.start("rules: [{name: default, ban: {after: 5, within: 1s, for: 1h}, limits: [{rate: 3/min, sources: 20, algorithm: " + algorithm + "}]}]")
 		b.expectPassed(udp(client4, 53), 10, 3)
+		const sources, buckets = 1500, 96
 		passed := 0
-		for i := range 1500 {
-			passed += b.offer(udp(nth(flooders, i), 53), 1, 0)
+		for i := range sources {
+			passed += b.offer(udp(nth(flooders, i), 53), 4, 0)
 		}
-		if passed > 500 {
-			t.Errorf("%s: a table for 20 sources admitted %d", algorithm, passed)
+		if want := sources + 2*buckets; passed < want-buckets/4 || passed > want {
+			t.Errorf("%s: %d passed, want about %d: each first visit, and the rest of each bucket", algorithm, passed, want)
 		}
-		for range 20 { // dropped for the debts of others, which earns no ban
-			b.expect(udp(client6, 53), maps.Source)
-		}
+		b.expectPassed(udp(client6, 53), 20, 1) // dropped for the debts of others, which earns no ban
 		b.wait(2 * time.Minute)
 		b.expect(udp(client4, 53), maps.Banned)
 		b.expect(udp(client6, 53), maps.Within)

@@ -38,8 +38,8 @@ func oddFrame(random *rand.Rand) []byte {
 	return data
 }
 
-// Trials always take the long way, so the shortcut is held to their verdicts.
-func TestShortcutAgreesWithTheLongWay(t *testing.T) {
+// Replay, why and most tests rest on trials, which bring their own time and length.
+func TestRealPacketsGetTheVerdictsOfTrials(t *testing.T) {
 	const drop, packets = 1, 5000
 	for _, rate := range []string{"5/day", "1B/day, burst: 1000B"} {
 		text := "rules: [{name: default, limits: [{rate: " + rate + "}]}]"
@@ -63,7 +63,7 @@ func TestShortcutAgreesWithTheLongWay(t *testing.T) {
 				testbed.Check(t, err)
 				action, err := programs.Xdplimit.Run(&ebpf.RunOptions{Data: data})
 				if err != nil || (action == drop) != want.Drop {
-					t.Fatalf("at %s, % x: action %d, %v; the long way says %+v", rate, data, action, err, want)
+					t.Fatalf("at %s, % x: action %d, %v; the trial says %+v", rate, data, action, err, want)
 				}
 			}
 			return nil
@@ -73,7 +73,7 @@ func TestShortcutAgreesWithTheLongWay(t *testing.T) {
 		want, err := sandbox.Counters()
 		testbed.Check(t, err)
 		if diff := cmp.Diff(want.Tally, got.Tally); diff != "" {
-			t.Errorf("at %s the counters differ (-long way +shortcut):\n%s", rate, diff)
+			t.Errorf("at %s the counters differ (-trials +real packets):\n%s", rate, diff)
 		}
 	}
 }
