@@ -91,6 +91,7 @@ INLINE struct memory *recall(struct memory_set *set, __u64 hash, __u32 now_ms)
 
 #define SEEN_ONCE_WORTH (1ULL << 24)
 #define SEEN_AGAIN_WORTH (1ULL << 25)
+#define GRACE_MS 5000 /* for a source to come again, before a first sighting may push it out */
 
 /* Each second of standing makes up for four of silence. */
 GLOBAL int worth_of(const struct memory *m, __u32 now_ms)
@@ -124,11 +125,11 @@ GLOBAL int make_room(struct memory_set *set, __u64 hash, const struct packet *p,
 	} else {
 		least = 0;
 	}
-	/* In a crowded set, first sightings push each other out. The retries keep them longer. */
+	/* A crowded set may have no place for a first sighting, so the retries keep it too. */
 	if (least >> 3 && !came_twice)
 		came_twice = sight(~hash, p->now, true) != NOT_SEEN;
 	OPAQUE(way);
-	if (way >= SET_WAYS || (least >> 3 > SEEN_ONCE_WORTH && !came_twice))
+	if (way >= SET_WAYS || (least >> 3 > SEEN_ONCE_WORTH - GRACE_MS && !came_twice))
 		return NO_WAY;
 	set->entries[way] = (struct memory){ .check = hash & MEMORY_CHECK_MASK,
 					     .standing = !!came_twice,

@@ -9,8 +9,9 @@ import (
 
 // Defaults of a limit.
 const (
-	DefaultSources = 100_000
-	DefaultSlices  = 10
+	DefaultSources      = 100_000
+	DefaultDestinations = 50_000 // the sources of a limit per destination
+	DefaultSlices       = 10
 )
 
 // Limit is one budget. Fields left zero follow their defaults; the methods
@@ -76,7 +77,12 @@ func (l *Limit) EffectiveBurst() uint64 {
 func (l *Limit) EffectiveSlices() int { return cmp.Or(l.Slices, DefaultSlices) }
 
 // EffectiveSources returns how many sources the limit's table is sized for.
-func (l *Limit) EffectiveSources() int { return cmp.Or(l.Sources, DefaultSources) }
+func (l *Limit) EffectiveSources() int {
+	if l.Per == PerDestination {
+		return cmp.Or(l.Sources, DefaultDestinations)
+	}
+	return cmp.Or(l.Sources, DefaultSources)
+}
 
 // EffectiveQueue returns how many units may wait in a leaky bucket.
 func (l *Limit) EffectiveQueue() uint64 {

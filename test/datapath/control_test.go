@@ -19,7 +19,7 @@ func onLink(p frame.Packet) frame.Packet {
 }
 
 func ofProtocol(protocol uint8, source, destination string) frame.Packet {
-	return frame.Packet{Source: address(source), Destination: address(destination), Protocol: protocol, HopLimit: 1, Length: 80}
+	return frame.Packet{Source: address(source), Destination: address(destination), Protocol: protocol, HopLimit: 1, Payload: make([]byte, 24)}
 }
 
 // One packet of each kind that has a budget of its own.

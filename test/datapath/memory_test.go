@@ -63,13 +63,19 @@ func denying(entries int, entry func(*rand.Rand) netipx.IPRange) *policy.Policy 
 func TestKernelMemory(t *testing.T) {
 	host := newLive(t, "")
 	entries := sized(1_000_000, 10_000)
+	// The table of connections is larger on a host with 32 GB or more.
+	connections, err := host.folder.Get("direct_connection_sets")
+	testbed.Check(t, err)
+	defer connections.Close()
+	moreConnections := uint64(connections.ValueSize()) - 4*mebibyte
 	for _, c := range []struct {
 		name   string
 		policy *policy.Policy
 		most   uint64
 	}{
-		{"the default limiter", testbed.Policy(t, limited("{rate: 1000/s}")), 40 * mebibyte},
+		{"the default limiter", testbed.Policy(t, limited("{rate: 1000/s}")), 28*mebibyte + moreConnections},
 		{"the same with a capacity", testbed.Policy(t, "capacity: [{rate: 200k/s}]\n"+limited("{rate: 1000/s}")), 48 * mebibyte},
+		{"one rule for each destination", testbed.Policy(t, limited("{per: destination, rate: 10k/s}")), 32*mebibyte + moreConnections},
 		{fmt.Sprint(entries, " IPv4 addresses"), denying(entries, func(r *rand.Rand) netipx.IPRange {
 			addr := ipv4(r.Uint32())
 			return netipx.IPRangeFrom(addr, addr)

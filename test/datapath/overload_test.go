@@ -230,7 +230,8 @@ func TestKnownSourcesOutlastTenMinutesAndAnyNumberOfOthers(t *testing.T) {
 				known++
 			}
 		}
-		expectNear(t, "sources still known", known, float64(sources), 0.001)
+		// About 0.1% find their set full, and each of those pushes out another.
+		expectNear(t, "sources still known", known, float64(sources), 0.004)
 	}
 }
 
