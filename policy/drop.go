@@ -18,7 +18,7 @@ func (p *Policy) AddDrop(rule Rule) (name string, err error) {
 	rule.Drop, rule.Priority = true, Normal
 	same := slices.IndexFunc(p.Rules, func(r Rule) bool {
 		named := strings.EqualFold(r.Name, rule.Name) || rule.Name == "" && generatedName.MatchString(r.Name)
-		return named && r.Drop && r.Conditions.equal(&rule.Conditions)
+		return named && r.Drop && r.sameAs(&rule.Conditions)
 	})
 	switch {
 	case same >= 0:
@@ -49,7 +49,7 @@ func laterEnd(a, b time.Time) time.Time {
 	return b
 }
 
-func (c *Conditions) equal(other *Conditions) bool {
+func (c *Conditions) sameAs(other *Conditions) bool {
 	return (&Policy{Rules: []Rule{{Conditions: *c}}}).Equal(&Policy{Rules: []Rule{{Conditions: *other}}})
 }
 

@@ -16,7 +16,7 @@ func (p *Policy) Clone() *Policy {
 	c.Rules = slices.Clone(p.Rules)
 	for i := range c.Rules {
 		r := &c.Rules[i]
-		r.Conditions = r.Conditions.Clone()
+		r.Conditions = r.Clone()
 		r.Limits = cloneLimits(r.Limits)
 		if r.Ban != nil {
 			r.Ban = new(*r.Ban)

@@ -78,7 +78,7 @@ func (p *Policy) checkRule(r *Rule) error {
 	err := cmp.Or(
 		checkWord("mode", p.ModeOf(r), modes),
 		checkWord("priority", r.Priority, priorities),
-		r.Conditions.Validate(),
+		r.Validate(),
 		r.checkUntil(),
 		r.checkAction(),
 		under("limits", checkLimits(r.Limits, rulePers)),

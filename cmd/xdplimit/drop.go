@@ -99,7 +99,7 @@ func (d *dropRequest) check() error {
 	case d.remove == "" && !adds:
 		return policy.Invalidf("with no conditions that would drop everything: give some, as in --protocol udp --source-ports 123")
 	}
-	return d.rule.Conditions.Validate()
+	return d.rule.Validate()
 }
 
 func (d *dropRequest) edit(p *policy.Policy) (err error) {

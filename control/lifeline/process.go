@@ -27,7 +27,11 @@ func readProcesses() (processTable, error) {
 		return nil, err
 	}
 	table, parents := processTable{}, map[*process]int{}
+	skipped := kernelThreads()
 	for _, proc := range all {
+		if skipped[proc.PID] {
+			continue
+		}
 		if stat, err := proc.Stat(); err == nil {
 			table[proc.PID] = &process{Proc: proc, name: stat.Comm, isLeader: stat.Session == stat.PID}
 			parents[table[proc.PID]] = stat.PPID
@@ -40,6 +44,24 @@ func readProcesses() (processTable, error) {
 		}
 	}
 	return table, nil
+}
+
+// kernelThreads returns the IDs of kthreadd's children. On a host with many CPUs
+// they are most of the processes, and not worth reading one by one.
+func kernelThreads() map[int]bool {
+	const kthreadd, isKernelThread = 2, 0x200000 // PF_KTHREAD
+	threads := map[int]bool{}
+	if proc, err := procfs.NewProc(kthreadd); err != nil {
+		return nil
+	} else if stat, err := proc.Stat(); err != nil || stat.Flags&isKernelThread == 0 { // a container numbers its own
+		return nil
+	}
+	children, _ := os.ReadFile("/proc/2/task/2/children")
+	for child := range strings.FieldsSeq(string(children)) {
+		id, _ := strconv.Atoi(child)
+		threads[id] = true
+	}
+	return threads
 }
 
 func (p *process) descendsFrom(ancestor *process) bool {

@@ -107,8 +107,9 @@ func (h *host) hasEnded(l Lifeline) bool {
 		for _, index := range []int{holder, h.vrfOf(holder)} {
 			q.ID.Interface = uint32(index)
 			found, err := q.ask(0)
-			// The answer may be the listener. ENOENT is also that of a kernel without tcp_diag.
-			if len(found) > 0 && found[0].state == unix.BPF_TCP_ESTABLISHED || err != nil && !(errors.Is(err, unix.ENOENT) && canListSockets()) {
+			isOpen := len(found) > 0 && found[0].state == unix.BPF_TCP_ESTABLISHED // the answer may be the listener
+			isSure := err == nil || errors.Is(err, unix.ENOENT) && canListSockets()
+			if isOpen || !isSure {
 				return false
 			}
 		}
@@ -116,6 +117,7 @@ func (h *host) hasEnded(l Lifeline) bool {
 	return true
 }
 
+// canListSockets is false without tcp_diag, when every question gets ENOENT.
 func canListSockets() bool {
 	_, err := socketQuery{Family: unix.AF_INET}.ask(unix.NLM_F_DUMP) // in no state, so none
 	return err == nil

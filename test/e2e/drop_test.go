@@ -1,0 +1,125 @@
+package e2e
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/xdplimit/xdplimit/internal/lab"
+	"github.com/xdplimit/xdplimit/internal/testbed"
+)
+
+func whyReason(t *testing.T, host *testbed.Host, question string) string {
+	t.Helper()
+	var answer struct{ Reason, Rule string }
+	host.JSON(t, &answer, strings.Fields("why "+question)...)
+	return strings.TrimSpace(answer.Reason + " " + answer.Rule)
+}
+
+func TestDropByShape(t *testing.T) {
+	t.Parallel()
+	server, client := testbed.Pair(t)
+	server.Run(t, "attach", "eth0", "--rate", "1000/s")
+	sink, before := server.Listen(t, 27015), server.Run(t, "policy")
+	query := strings.Fields("drop --protocol udp --port 27015 --ttl 240-255 --payload ffffffff54")
+
+	if output := server.Run(t, append(query, "--dry-run")...); !strings.Contains(output, "drop-1") || server.Run(t, "policy") != before {
+		t.Errorf("a dry run printed %q, or changed the policy", output)
+	}
+	server.Run(t, query...)
+	if output := server.Run(t, query...); !strings.Contains(output, "no change") {
+		t.Errorf("the same command again printed %q", output)
+	}
+	for _, c := range []struct {
+		ttl     uint8
+		payload string
+		want    string
+	}{{250, "\xff\xff\xff\xffT", "action drop-1"}, {64, "\xff\xff\xff\xffT", "within default"}, {250, "\xff\xff\xff\xffU", "within default"}} {
+		packet := client.UDP(server.Host, 27015)
+		packet.HopLimit, packet.Payload = c.ttl, []byte(c.payload)
+		client.Blast(t, lab.Flood{Packet: packet, Count: 10})
+		if got := whyReason(t, server, fmt.Sprintf("192.0.2.2 --port 27015 --ttl %d --payload %x", c.ttl, c.payload)); got != c.want {
+			t.Errorf("TTL %d and payload %q: why says %q, want %q", c.ttl, c.payload, got, c.want)
+		}
+	}
+	arrived := 0
+	testbed.Eventually(t, "ten packets to be dropped and twenty to arrive", func() bool {
+		arrived += sink.Take().Total()
+		return packetsFor(t, server, "action") == 10 && arrived == 20
+	})
+	if server.Run(t, "drop", "--remove", "drop-1"); server.Run(t, "policy") != before {
+		t.Error("removing the rule did not bring the policy back")
+	}
+}
+
+func TestDropForATimeEndsWithNoProcess(t *testing.T) {
+	t.Parallel()
+	server, client := testbed.Pair(t)
+	server.Run(t, "attach", "eth0", "--rate", "1000/s")
+	sink := server.Listen(t, 9000)
+	server.Run(t, "drop", "--protocol", "udp", "--for", "4s", "--name", "brief")
+
+	testbed.Eventually(t, "the rule to end", func() bool {
+		client.Blast(t, lab.Flood{Packet: client.UDP(server.Host, 9000), Count: 1})
+		return sink.Take().Total() > 0
+	})
+	if packetsFor(t, server, "action") == 0 {
+		t.Error("nothing was dropped before the end")
+	}
+	if output := server.Run(t, "set", "--rate", "1000/s"); !strings.Contains(output, "no change") {
+		t.Errorf("an ended rule made a change of none: %s", output)
+	}
+	if server.Run(t, "set", "--rate", "500/s"); strings.Contains(server.Run(t, "policy"), "brief") {
+		t.Error("the next change kept the rule")
+	}
+}
+
+func TestWhyTakesEveryCondition(t *testing.T) {
+	t.Parallel()
+	server, _ := testbed.Pair(t)
+	server.Run(t, "attach", "eth0", "--policy", policyFileOf(t, `
+rules:
+  - {name: odd, tcp_flags: [syn+fin, none], action: drop}
+  - {name: ping, icmp_types: echo-request, action: drop}
+  - {name: pieces, fragment: true, action: drop}
+  - {name: sized, length: 1400, action: drop}
+  - {name: dying, ttl: 0, action: drop}
+  - {name: open, ports: 443, syn: false, action: drop}
+  - {name: tunnel, protocol: gre, action: drop}`))
+	for _, source := range []string{"198.51.100.7 ", "3fff::7 "} {
+		for flags, want := range map[string]string{
+			"--tcp-flags none": "action odd", "--icmp-type echo-request": "action ping", "--icmp-type echo-reply": "within",
+			"--fragment": "action pieces", "--later-fragment": "action pieces", "--length 1400": "action sized", "--ttl 0": "action dying",
+			"--port 443 --syn=false": "action open", "--port 443": "within", "--protocol gre": "action tunnel",
+		} {
+			if got := whyReason(t, server, source+flags); got != want {
+				t.Errorf("why %s%s says %q, want %q", source, flags, got, want)
+			}
+		}
+	}
+}
+
+func TestMistakesInDropAndWhy(t *testing.T) {
+	t.Parallel()
+	server, _ := testbed.Pair(t)
+	server.Run(t, "attach", "eth0", "--policy", policyFileOf(t, "rules: [{name: dns, protocol: udp, ports: 53}]"))
+	for command, want := range map[string]string{
+		"drop":                                 "would drop everything",
+		"drop 192.0.2.9":                       "--from 192.0.2.0/24",
+		"drop --ttl 300":                       `--ttl "300" is not a TTL`,
+		"drop --from nowhere":                  `"nowhere" is not an address`,
+		"drop --payload fff":                   "two digits for each",
+		"drop --protocol udp --tcp-flags syn":  "udp has no tcp_flags",
+		"drop --protocol udp":                  `all the traffic of rule "dns"`,
+		"drop --fragment --name a/b":           "will not do",
+		"drop --remove dns":                    "not a drop rule",
+		"why 192.0.2.9 --ttl 1-9":              "give one number",
+		"why 192.0.2.9 --length 20":            "give at least 28",
+		"why 192.0.2.9 --icmp-type v6/128":     "other family",
+		"why 192.0.2.9 --later-fragment --syn": "leave out the other flags",
+	} {
+		if result := server.Try(t, strings.Fields(command)...); result.Status != 2 || !strings.Contains(result.Stderr, want) {
+			t.Errorf("%s: want status 2 and %q, got %+v", command, want, result)
+		}
+	}
+}
