@@ -25,7 +25,7 @@ func (l *Limiter) lifelines(indexes []int, o Options) ([]lifeline.Lifeline, erro
 }
 
 func (l *Limiter) guardState(s maps.Setting) lifeline.State {
-	return lifeline.State{Policy: s.Policy, Shed: s.Shed, Banned: l.maps.IsBanned}
+	return lifeline.State{Policy: s.Policy, Shed: s.Shed, FoundPorts: s.Host.AdminPorts, Banned: l.maps.IsBanned}
 }
 
 // guard refuses a change that would cut a lifeline on one of the interfaces.

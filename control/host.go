@@ -3,18 +3,43 @@ package control
 import (
 	"net/netip"
 	"slices"
+	"time"
 
 	"github.com/prometheus/procfs"
 	"github.com/vishvananda/netlink"
 	"go4.org/netipx"
 
+	"github.com/xdplimit/xdplimit/control/lifeline"
 	"github.com/xdplimit/xdplimit/maps"
 	"github.com/xdplimit/xdplimit/policy"
 )
 
 // findHost returns what a generation depends on beside its policy. What cannot be read is left out.
-func findHost() maps.Host {
-	return maps.Host{Subnets: subnets(), OutgoingPorts: outgoingPorts()}
+func findHost(p *policy.Policy, earlier maps.Host) maps.Host {
+	host := maps.Host{AdminPorts: earlier.AdminPorts, Subnets: subnets(), OutgoingPorts: outgoingPorts()}
+	if p.FindsAdminPorts() {
+		if ports, err := lifeline.AdminPorts(earlier.AdminPorts...); err == nil {
+			host.AdminPorts = ports
+		}
+	}
+	return host
+}
+
+// FollowHost commits the live policy again if the host's admin ports, subnets or
+// outgoing ports have changed, and reports whether they had. It leaves a change
+// that waits for Confirm alone, and for a while one that was undone, because a
+// commit would erase the record that a late Confirm reports.
+func (l *Limiter) FollowHost() (changed bool, err error) {
+	const undoneIsNews = 10 * time.Minute
+	live, err := l.live()
+	if err != nil || live.Pending > 0 || live.Undone() && time.Since(l.maps.Date(live.Manifest.Deadline)) < undoneIsNews {
+		return false, err
+	}
+	if findHost(live.Policy, live.Host).Equal(live.Host) {
+		return false, nil
+	}
+	_, err = l.Change(func(*policy.Policy) error { return nil }, Options{})
+	return err == nil, err
 }
 
 // subnets returns those of the host's addresses, the oldest interfaces first.

@@ -53,7 +53,7 @@ func (l *Limiter) prepare(live *maps.Live, edit func(*maps.Setting) error, o Opt
 	if err := c.after.Policy.Validate(); err != nil {
 		return nil, err
 	}
-	c.after.Host = findHost()
+	c.after.Host = findHost(c.after.Policy, before.Host)
 	c.changed = live == nil || c.after.Shed != before.Shed || !c.after.Policy.Equal(before.Policy)
 	newRecord := c.takeOrigin() || !c.after.Host.Equal(before.Host)
 	// A Confirm that follows is for this request, not for one undone before it.

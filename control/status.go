@@ -18,6 +18,8 @@ type Status struct {
 	Drifted bool            `json:"drifted"` // edited since it was taken from its origin
 	Shed    policy.Priority `json:"shed,omitempty"`
 
+	AdminPorts []policy.PortRange `json:"admin_ports"` // those in force
+
 	// DiffersFrom is the agent's file, if that last gave another policy than the live one.
 	DiffersFrom string `json:"differs_from,omitempty"`
 
@@ -49,6 +51,7 @@ func (l *Limiter) status() (*Status, error) {
 		Counters: *counters, Policy: live.Policy, Hash: live.Policy.Hash(), Origin: live.Origin, Shed: live.Shed,
 		Outdated: l.folder.Build().Outdated(),
 	}
+	s.AdminPorts = append([]policy.PortRange{}, live.AdminPorts()...)
 	s.Drifted = s.Origin.Hash != "" && s.Hash != s.Origin.Hash
 	s.DiffersFrom = l.differsFrom(s)
 	if live.Pending > 0 {

@@ -49,6 +49,7 @@ type agent struct {
 	journal    journal
 	floods     *floods
 	membership membership
+	hostCheck  hostCheck
 	sampler    sampler
 
 	// The HTTP server reads these.
@@ -121,6 +122,7 @@ func (a *agent) look(ctx context.Context) {
 	if err == nil {
 		a.membership.join(ctx)
 		a.floods.watch(a.limiter, incident.Second{End: time.Now(), After: status})
+		a.followHost(time.Now())
 	}
 	a.journal.victim = a.floods.victim()
 	if a.journal.record(time.Now(), status, err) {

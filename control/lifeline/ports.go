@@ -54,16 +54,20 @@ func (h *host) sshPorts() []uint16 {
 	return ports
 }
 
-// servesOtherwise reports whether something listens on a port that is not known to be sshd.
+// servesOtherwise reports whether a port's listener is surely not for SSH. Init
+// listens for an sshd that it starts on demand.
 func (h *host) servesOtherwise(port uint16) bool {
-	return slices.ContainsFunc(h.listeners(), func(s socket) bool { return s.local.Port() == port }) && !h.mayBeSSH(port)
-}
-
-// mayBeSSH is true of a port that init listens on, as it does to start sshd on demand.
-func (h *host) mayBeSSH(port uint16) bool {
-	if h.processes[1] == nil {
+	i := slices.IndexFunc(h.listeners(), func(s socket) bool { return s.local.Port() == port })
+	if i < 0 {
 		return false
 	}
-	holds, _ := h.processes[1].holds()
-	return slices.ContainsFunc(h.listeners(), func(s socket) bool { return s.local.Port() == port && holds(s) })
+	for id, p := range h.processes {
+		if id != 1 && !p.isSSHServer() {
+			continue
+		}
+		if holds, known := p.holds(); holds(h.listeners()[i]) && (known || p.isSSHServer()) {
+			return false
+		}
+	}
+	return true
 }

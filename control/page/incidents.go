@@ -64,7 +64,7 @@ func Senders(i *incident.Incident, most int) string {
 	rest := offered
 	names := Join(heavy, func(s incident.Source) string {
 		rest -= float64(s.Packets)
-		return fmt.Sprintf("%s (%s)", describePrefix(s.Source), Share(float64(s.Packets), offered))
+		return fmt.Sprintf("%s (%s)", Source(s.Source), Share(float64(s.Packets), offered))
 	})
 	switch {
 	case offered == 0:
@@ -146,7 +146,7 @@ func describeRefusals(reasons map[control.Reason]uint64) string {
 // Banned counts bans, and names the first few.
 func Banned(bans incident.Bans, most int) string {
 	named := bans.Sources[:min(len(bans.Sources), most)]
-	text := Join(named, func(b control.Ban) string { return describePrefix(b.Source) + " by rule " + b.Rule })
+	text := Join(named, func(b control.Ban) string { return Source(b.Source) + " by rule " + b.Rule })
 	if len(named) > 0 && uint64(len(named)) < bans.Count {
 		text += ", and more"
 	}

@@ -48,6 +48,7 @@ func (p *statusPage) field(name, value string) {
 func (p *statusPage) printPolicy() {
 	p.heading("policy", describeOrigin(p.Status))
 	p.field("mode", p.describeMode(p.Mode))
+	p.field("admin ports", describeAdminPorts(p.Status))
 	p.printLimits("capacity", "", p.Policy.Capacity)
 	p.field("allow", Safe(p.Policy.Allow.String()))
 	p.field("deny", Safe(p.Policy.Deny.String()))
@@ -175,4 +176,15 @@ func describeUntil(until time.Time) string {
 	default:
 		return "in " + Span(left)
 	}
+}
+
+func describeAdminPorts(s *control.Status) string {
+	if len(s.AdminPorts) == 0 {
+		return "none"
+	}
+	ports := Join(s.AdminPorts, policy.PortRange.String)
+	if s.Policy.FindsAdminPorts() {
+		ports += " (auto)"
+	}
+	return ports
 }

@@ -82,9 +82,9 @@ func FloodWarning(f *suggest.Findings) string {
 func nameSources(sources []netip.Prefix) string {
 	const most = 3
 	if len(sources) > most {
-		return Join(sources[:most], describePrefix) + " and " + Count(len(sources)-most) + " more"
+		return Join(sources[:most], Source) + " and " + Count(len(sources)-most) + " more"
 	}
-	return Join(sources, describePrefix)
+	return Join(sources, Source)
 }
 
 func (p *suggestion) printService(s suggest.Service) {
@@ -102,7 +102,7 @@ func (p *suggestion) printService(s suggest.Service) {
 	if proxies := s.Proxies; len(proxies.Sources) > 0 {
 		p.comment("  ", "At %s, these sources are busy all the time, as a proxy, a load balancer or a NAT is. Each speaks for many clients, "+
 			"so they get a limit of their own. List all the addresses of your proxies here, and remove any that you do not know.", s.Service)
-		from := Join(proxies.Sources, func(source netip.Prefix) string { return `"` + describePrefix(source) + `"` })
+		from := Join(proxies.Sources, func(source netip.Prefix) string { return `"` + Source(source) + `"` })
 		p.rule(name+"-proxies", append([]string{"from: [" + from + "]"}, match...)...)
 		p.limit(proxies.Packets, leastFor(s), "packets")
 		fmt.Fprintln(p.out)
@@ -160,7 +160,7 @@ func (p *suggestion) limit(peak suggest.Peak, least int, counted string) {
 	rate, byPeak := peak.Limit(least)
 	reason := "No client was seen, so this is a guess."
 	if peak.Rate > 0 {
-		reason = fmt.Sprintf("Most %s in a second: %s, from %s.", counted, Count(peak.Rate), describePrefix(peak.Source))
+		reason = fmt.Sprintf("Most %s in a second: %s, from %s.", counted, Count(peak.Rate), Source(peak.Source))
 	}
 	if peak.Rate > 0 && !byPeak {
 		reason += " Busier clients may come, so no less than this is suggested."

@@ -7,8 +7,6 @@ import (
 	"strings"
 	"time"
 
-	"go4.org/netipx"
-
 	"github.com/xdplimit/xdplimit/control/why"
 	"github.com/xdplimit/xdplimit/maps"
 	"github.com/xdplimit/xdplimit/policy"
@@ -74,15 +72,16 @@ func explainAnswer(a *why.Answer) (sentences []string) {
 	return sentences
 }
 
-var rankWords = map[string]string{
-	"suspect": "The packet is suspect: it looks like the flood's, or is TCP of no open connection. " +
+var rankWords = map[maps.Rank]string{
+	maps.Suspect: "The packet is suspect: it looks like the flood's, or is TCP of no open connection. " +
 		"So it goes last within its priority, behind strangers.",
-	"stranger": "The source is a stranger, or has sent more than its usual share. " +
+	maps.Stranger: "The source is a stranger, or has sent more than its usual share. " +
 		"So it goes behind open connections and known and returning sources.",
-	"returning": "The source is a returning one: it has shown that it is real by a retry or a handshake. " +
+	maps.Returning: "The source is a returning one: it has shown that it is real by a retry or a handshake. " +
 		"It goes ahead of strangers, but behind known sources.",
-	"known":       "The source is known from calmer times, but there is no room even for known sources.",
-	"established": "The packet belongs to an established connection, but there is no room even for those.",
+	maps.Known:       "The source is known from calmer times, but there is no room even for known sources.",
+	maps.Admin:       "The packet is for an admin port and goes ahead of all others, but there is no room even for those.",
+	maps.Established: "The packet belongs to an established connection, but there is no room even for those.",
 }
 
 func causeAndRemedy(a *why.Answer) (cause, remedy string) {
@@ -97,17 +96,17 @@ func causeAndRemedy(a *why.Answer) (cause, remedy string) {
 	case maps.Reply:
 		return "It answers a connection that this host opened, so it uses up no limit.", ""
 	case maps.Banned:
-		return describeBan(a), fmt.Sprintf(`To lift that, run "xdplimit unban %s".`, source)
+		return describeBan(a), fmt.Sprintf(`To lift that, run "xdplimit unban %s".`, bannedSource(a))
 	case maps.Action:
 		return describeMatch(a) + ", and drops all that it matches" + describeEnd(a) + ".",
 			fmt.Sprintf(`To remove the rule, run "xdplimit drop --remove %s". To exempt the source, run "xdplimit allow %s".`, a.Rule, source)
 	case maps.Shed:
 		return fmt.Sprintf("%s, and traffic at or below %s priority is shed.",
 			describeMatch(a), a.Status.Shed), `To end that, run "xdplimit shed off".`
-	case "cookie":
+	case maps.Cookie:
 		return describeMatch(a) + ". There is no room for the SYN, so it is answered with a SYN cookie and counts as dropped. " +
 			"A real client completes the handshake and connects; a forged address cannot.", ""
-	case "fragment":
+	case maps.Fragment:
 		return "It is a later fragment. Its first fragment was dropped, or has not come and the small allowance for those is used up.",
 			`To see what the first fragment gets, ask with --fragment and its ports.`
 	case maps.Within:
@@ -135,6 +134,13 @@ func removeFromList(list string, a *why.Answer) string {
 	return remedy
 }
 
+func bannedSource(a *why.Answer) string {
+	if a.Ban == nil {
+		return a.Packet.Source.String()
+	}
+	return Source(a.Ban.Source)
+}
+
 func describeBan(a *why.Answer) string {
 	if a.Ban == nil {
 		return "The source's ban has just ended."
@@ -146,9 +152,9 @@ func describeBan(a *why.Answer) string {
 	}
 	if rule := a.Status.Policy.Rule(a.Rule); rule != nil && rule.Ban != nil {
 		return fmt.Sprintf("Rule %s has banned %s %s. It bans a source %s.",
-			a.Rule, describePrefix(a.Ban.Source), until, rule.Ban)
+			a.Rule, Source(a.Ban.Source), until, rule.Ban)
 	}
-	return fmt.Sprintf("%s is banned from the whole host %s.", describePrefix(a.Ban.Source), until)
+	return fmt.Sprintf("%s is banned from the whole host %s.", Source(a.Ban.Source), until)
 }
 
 func describeMatch(a *why.Answer) string {
@@ -193,9 +199,9 @@ func describeFullLimit(a *why.Answer) string {
 		if a.Packet.Source.Is6() {
 			bits = ipv6Bits
 		}
-		users = describePrefix(netip.PrefixFrom(a.Packet.Source, bits).Masked()) + " has"
+		users = Source(netip.PrefixFrom(a.Packet.Source, bits).Masked()) + " has"
 		if limit.Per.Scope().ByDestination {
-			users = "all traffic to " + describePrefix(netip.PrefixFrom(a.Packet.Destination, bits).Masked()) + " has"
+			users = "all traffic to " + Source(netip.PrefixFrom(a.Packet.Destination, bits).Masked()) + " has"
 		}
 	}
 	return fmt.Sprintf("%s, and %s used up the limit of %s.", describeMatch(a), users, describeLimits(a.Limits, ", or that of "))
@@ -210,8 +216,4 @@ func setCommandFor(id policy.LimitID) string {
 	default:
 		return fmt.Sprintf("xdplimit set %s --per %s --rate RATE", id.Rule, id.Per)
 	}
-}
-
-func describePrefix(prefix netip.Prefix) string {
-	return policy.FormatRange(netipx.RangeOfPrefix(prefix))
 }

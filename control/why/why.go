@@ -68,15 +68,14 @@ func Ask(limiter *control.Limiter, q Question) (*Answer, error) {
 	if !q.Destination.IsValid() {
 		q.Destination = ownAddress(q.Source, status.Interfaces)
 	}
-	adminPorts := status.Policy.AdminPorts
-	answers := []*Answer{{Packet: q.packet(status.Policy, adminPorts, &policy.Conditions{}), Status: status}}
+	answers := []*Answer{{Packet: q.packet(status.Policy, status.AdminPorts, &policy.Conditions{}), Status: status}}
 	if err := q.checkPacket(answers[0].Packet); err != nil {
 		return nil, err
 	}
 	for _, rule := range status.Policy.Rules {
 		dropsAnybody := rule.Drop && len(rule.From) == 0 // which says nothing about this source
 		if len(q.Given.Ports) == 0 && !dropsAnybody && rule.Matcher().Overlaps(q.Given.Matcher()) {
-			answers = append(answers, &Answer{Packet: q.packet(status.Policy, adminPorts, &rule.Conditions), Status: status})
+			answers = append(answers, &Answer{Packet: q.packet(status.Policy, status.AdminPorts, &rule.Conditions), Status: status})
 		}
 	}
 	if err := judge(limiter, answers); err != nil {
@@ -173,9 +172,14 @@ func findCauses(limiter *control.Limiter, answers []*Answer) error {
 	}
 	return limiter.EachBan(func(ban control.Ban) {
 		for _, a := range answers {
-			if a.Reason == maps.Banned && ban.Rule == a.Rule && ban.Source.Contains(a.Packet.Source) {
+			if a.Reason == maps.Banned && ban.Rule == a.Rule && ban.Source.Contains(a.Packet.Source) && outlasts(ban, a.Ban) {
 				a.Ban = new(ban)
 			}
 		}
 	})
+}
+
+// outlasts picks, of the bans that cover a source, the one that ends last.
+func outlasts(ban control.Ban, other *control.Ban) bool {
+	return other == nil || !other.Until.IsZero() && (ban.Until.IsZero() || ban.Until.After(other.Until))
 }

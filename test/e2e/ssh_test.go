@@ -1,8 +1,10 @@
 package e2e
 
 import (
+	"bufio"
 	"fmt"
 	"net/netip"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -32,6 +34,74 @@ func TestSSHSessionSurvivesSpoofedFloodAndShed(t *testing.T) {
 	if packetsFor(t, server.Host, "shed") == 0 {
 		t.Error("nothing was shed")
 	}
+}
+
+func TestSSHSessionOnAnotherPortSurvivesTheWebExample(t *testing.T) {
+	hosts := testbed.Switch(t, 3)
+	server, operator, flooder := startSSHServer(t, hosts[0]), hosts[1], hosts[2]
+	example, err := filepath.Abs("../../examples/web.yaml")
+	testbed.Check(t, err)
+	session := server.logIn(t, operator, server.IPv4, 2222)
+	session.mustRun(t, server.xdplimit(t, "attach eth0 --policy "+example))
+	session.mustRun(t, server.xdplimit(t, "set --capacity 200/s"))
+	overload(t, server.Host, flooder, 20_000,
+		frame.UDP(flooder.IPv4, server.IPv4, 4000),
+		frame.TCP(flooder.IPv4, server.IPv4, 443, frame.SYN),
+		frame.TCP(flooder.IPv4, server.IPv4, 2222, frame.ACK))
+
+	for range 100 {
+		session.mustRun(t, "true")
+	}
+	session.mustRun(t, server.xdplimit(t, "shed normal"))
+	if answer := whyReason(t, server.Host, "198.51.100.7 --port 4000"); !strings.HasPrefix(answer, "shed") {
+		t.Errorf("another port gets %q", answer)
+	}
+	server.logIn(t, operator, server.IPv6, 2222)
+}
+
+func adminPortsOf(t *testing.T, host *testbed.Host) string {
+	t.Helper()
+	_, rest, _ := strings.Cut(host.Run(t, "status"), "admin ports: ")
+	ports, _, _ := strings.Cut(rest, "\n")
+	return ports
+}
+
+func TestAgentFindsAdminPortsAndConfirmsNothing(t *testing.T) {
+	t.Parallel()
+	host, operator := testbed.Pair(t)
+	host.Run(t, "attach", "eth0", "--rate", "1000/s")
+	host.Run(t, "set", "--rate", "500/s", "--confirm-within", "1h")
+	server := startSSHServer(t, host)
+	agent := server.Xdplimit(t, "agent")
+	log, err := agent.StderrPipe()
+	testbed.Check(t, err)
+	testbed.Check(t, agent.Start())
+	defer func() { _ = agent.Process.Kill(); _ = agent.Wait() }()
+	for lines := bufio.NewScanner(log); !strings.Contains(lines.Text(), "ready"); { // it has looked once
+		if !lines.Scan() {
+			t.Fatal("the agent ended")
+		}
+	}
+	if ports := adminPortsOf(t, host); ports != "22 (auto)" || !strings.Contains(host.Run(t, "status", "--json"), "confirm_by") {
+		t.Fatalf("the agent committed over a pending change, and the admin ports are %s", ports)
+	}
+
+	host.Run(t, "confirm")
+	server.redirect(t, 2200)
+	session := server.logIn(t, operator, server.IPv4, 2200)
+	testbed.Eventually(t, "the agent to find the ports", func() bool { return adminPortsOf(t, host) == "22, 2200, 2222 (auto)" })
+
+	session.logOut()
+	if host.Run(t, "shed", "normal"); adminPortsOf(t, host) != "22, 2200, 2222 (auto)" {
+		t.Error("a logout lost the redirected port")
+	}
+	server.logIn(t, operator, server.IPv4, 2200).logOut()
+	serveBytes(t, host, 2200, 1)
+	testbed.Check(t, agent.Process.Kill())
+	testbed.Eventually(t, "another service to take the port", func() bool {
+		host.Run(t, "shed", "off")
+		return adminPortsOf(t, host) == "22, 2222 (auto)"
+	})
 }
 
 func TestSSHLoginDuringUDPFlood(t *testing.T) {

@@ -1,0 +1,29 @@
+package agent
+
+import "time"
+
+// hostPeriod is how often the agent looks for new admin ports and subnets. Each look reads every process.
+const hostPeriod = 5 * time.Second
+
+// hostCheck remembers the last look at the host.
+type hostCheck struct {
+	at      time.Time
+	failure string // so that it is logged once
+}
+
+func (a *agent) followHost(now time.Time) {
+	if now.Sub(a.hostCheck.at) < hostPeriod {
+		return
+	}
+	changed, err := a.limiter.FollowHost()
+	last := a.hostCheck
+	a.hostCheck = hostCheck{at: now}
+	switch {
+	case changed:
+		a.Log.Info("followed a change of the host's admin ports, subnets or outgoing ports")
+	case err != nil && !isDetached(err):
+		if a.hostCheck.failure = err.Error(); a.hostCheck.failure != last.failure {
+			a.Log.Error("cannot follow a change of the host's admin ports, subnets or outgoing ports", "error", reword(err))
+		}
+	}
+}
