@@ -6,20 +6,6 @@ import (
 	"testing"
 )
 
-// BenchmarkSources is "--rate 1000/s" against an LRU hash of token buckets.
-func BenchmarkSources(b *testing.B) {
-	for _, cpus := range []int{1, 2} {
-		for _, sources := range []int{1, 1 << 10, 1 << 16, spoofed} {
-			b.Run(fmt.Sprintf("cpus=%d/sources=%d", cpus, sources), func(b *testing.B) {
-				r, l := newRig(b), load{sources: sources, cpus: cpus}
-				ns := r.measure(subject{program: r.Empty, load: l}, subject{program: r.Lru, load: l},
-					subject{program: r.limiter(parse(b, perSource)), load: l})
-				report(b, ns[0], "empty-ns", ns[1], "lru-ns", ns[2], "xdplimit-ns", ns[2]-ns[0], "above-empty-ns", ns[1]/ns[2], "x-lru")
-			})
-		}
-	}
-}
-
 // BenchmarkAlgorithms is each per-source algorithm, refusing most of 1k sources' packets.
 func BenchmarkAlgorithms(b *testing.B) {
 	for _, algorithm := range []string{"token-bucket", "fixed-window", "sliding-window, slices: 2", "sliding-window, slices: 60"} {
@@ -30,16 +16,6 @@ func BenchmarkAlgorithms(b *testing.B) {
 			report(b, ns[0], "lru-ns", ns[1], "xdplimit-ns", ns[0]/ns[1], "x-lru")
 		})
 	}
-}
-
-// BenchmarkOutgoingPort is a flood at a port that connections go out from,
-// where each packet's socket is looked up in case it is a reply.
-func BenchmarkOutgoingPort(b *testing.B) {
-	r := newRig(b)
-	program := r.limiter(parse(b, perSource))
-	ns := r.measure(subject{program: program, load: load{sources: 1 << 10, cpus: 1}},
-		subject{program: program, load: load{sources: 1 << 10, cpus: 1, port: 50000}})
-	report(b, ns[0], "service-port-ns", ns[1], "outgoing-port-ns")
 }
 
 // BenchmarkRules is the last of 256 port rules against the only one.

@@ -4,7 +4,6 @@
 
 #include <linux/if_ether.h>
 #include <linux/ip.h>
-#include <linux/ipv6.h>
 #include "../../bpf/base.h"
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
@@ -17,6 +16,9 @@ struct run {
 	__u64 left;
 	__u64 started;
 	__u64 ended;
+	__u64 source_at; /* the four bytes that vary */
+	__u64 length;
+	__u8 frame[128];
 };
 
 struct {
@@ -36,17 +38,24 @@ struct {
 /*
  * Gives the packet a random one of the run's sources and hands it to the
  * subject. It times the run itself, which leaves out the system call's 20 ms.
+ * A subject that answers a packet swaps its MAC addresses, and it is then put back.
  */
 SEC("xdp.frags")
 int driver(struct xdp_md *ctx)
 {
-	struct ethhdr *eth = (void *)(long)ctx->data;
-	struct ipv6hdr *ipv6 = (void *)(eth + 1);
-	struct iphdr *ipv4 = (void *)(eth + 1);
-	__u32 key = 0, source;
+	void *data = (void *)(long)ctx->data, *end = (void *)(long)ctx->data_end;
+	__u32 key = 0, *source;
 	struct run *run = bpf_map_lookup_elem(&runs, &key);
 
-	if (!run || (void *)(ipv6 + 1) > (void *)(long)ctx->data_end)
+	if (!run || data + sizeof(struct ethhdr) > end)
+		return XDP_ABORTED;
+	if (UNLIKELY(*(__u8 *)data != run->frame[0])) {
+		bpf_xdp_store_bytes(ctx, 0, run->frame, (run->length - 1) % sizeof(run->frame) + 1);
+		data = (void *)(long)ctx->data;
+		end = (void *)(long)ctx->data_end;
+	}
+	source = data + run->source_at % 64;
+	if ((void *)(source + 1) > end)
 		return XDP_ABORTED;
 	if (UNLIKELY(run->left == run->packets))
 		run->started = bpf_ktime_get_ns();
@@ -54,11 +63,7 @@ int driver(struct xdp_md *ctx)
 		run->ended = bpf_ktime_get_ns();
 
 	run->random = run->random * 6364136223846793005 + 1;
-	source = ((run->random >> 32 & run->source_mask) + 1) * 0x9e3779b1;
-	if (LIKELY(eth->h_proto == bpf_htons(ETH_P_IP)))
-		ipv4->saddr = source;
-	else
-		ipv6->saddr.in6_u.u6_addr32[1] = source;
+	*source = ((run->random >> 32 & run->source_mask) + 1) * 0x9e3779b1;
 	bpf_tail_call_static(ctx, &subject, 0);
 	return XDP_ABORTED;
 }

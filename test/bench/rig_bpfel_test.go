@@ -27,6 +27,9 @@ type rigRun struct {
 	Left       uint64
 	Started    uint64
 	Ended      uint64
+	SourceAt   uint64
+	Length     uint64
+	Frame      [128]uint8
 }
 
 // Names of all BPF objects in the ELF.

@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"math/rand/v2"
@@ -25,19 +26,20 @@ import (
 
 const (
 	maxAttempts = 50
-	rounds      = 21
-	roundTime   = 60 * time.Millisecond
+	rounds      = 15
+	roundTime   = 30 * time.Millisecond
 	warmUp      = 1_000_000 // packets: enough to fill the LRU baseline
 	spoofed     = 1 << 24
 	perSource   = "rules: [{name: default, limits: [{rate: 1000/s}]}]"
 )
 
-// load is the traffic of a measurement.
+// load is the traffic of a measurement: by default, UDP over IPv4 to port 53.
 type load struct {
-	sources int // a power of two
-	cpus    int
-	port    uint16
-	ipv6    bool
+	sources          int // a power of two
+	cpus             int
+	sourcePort, port uint16
+	tcpFlags         uint8 // makes it TCP
+	ipv6, tagged     bool
 }
 
 func (l load) frame() []byte {
@@ -45,13 +47,31 @@ func (l load) frame() []byte {
 	if l.ipv6 {
 		from, to = netip.MustParseAddr("2001:db8::2"), netip.MustParseAddr("2001:db8::1")
 	}
-	packet := frame.UDP(from, to, max(l.port, 53))
-	packet.Length = 60
+	packet := frame.UDP(from, to, cmp.Or(l.port, 53))
+	packet.DestinationMAC, packet.SourcePort, packet.Length = frame.MAC{2}, cmp.Or(l.sourcePort, packet.SourcePort), 60
+	if l.tcpFlags != 0 {
+		packet.Protocol, packet.Flags = frame.ProtocolTCP, l.tcpFlags
+	}
 	if l.ipv6 {
 		packet.Length = 80
 	}
+	if l.tagged {
+		packet.VLANs, packet.Length = []uint16{100}, packet.Length+4
+	}
 	return packet.Bytes()
 }
+
+// sourceAt returns where the frame has its IPv4 source, or the second half of its IPv6 source's /64.
+func (l load) sourceAt() uint64 {
+	const ethernet, inEitherHeader, tag = 14, 12, 4
+	if l.tagged {
+		return ethernet + tag + inEitherHeader
+	}
+	return ethernet + inEitherHeader
+}
+
+// plain returns the load as the baseline can read it.
+func (l load) plain() load { return load{sources: l.sources, cpus: l.cpus} }
 
 // subject is a program under a load.
 type subject struct {
@@ -131,6 +151,7 @@ func (r *rig) attempt(s subject, packets int) []rigRun {
 	runs := make([]rigRun, ebpf.MustPossibleCPU())
 	for cpu := range runs {
 		runs[cpu] = rigRun{Random: rand.Uint64(), SourceMask: uint64(s.load.sources - 1), Packets: uint64(packets), Left: uint64(2 * packets)}
+		runs[cpu].SourceAt, runs[cpu].Length = s.load.sourceAt(), uint64(copy(runs[cpu].Frame[:], s.load.frame()))
 	}
 	testbed.Check(r.tb, r.Runs.Put(uint32(0), runs))
 	testbed.Check(r.tb, r.Subject.Put(uint32(0), s.program))

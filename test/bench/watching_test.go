@@ -8,6 +8,7 @@ import (
 
 	"github.com/cilium/ebpf"
 
+	"github.com/xdplimit/xdplimit/bpf"
 	"github.com/xdplimit/xdplimit/control"
 	"github.com/xdplimit/xdplimit/internal/testbed"
 	"github.com/xdplimit/xdplimit/maps"
@@ -23,6 +24,8 @@ func withoutSampling(b *testing.B, m *maps.Maps) *ebpf.Program {
 	}
 	spec, err := ebpf.LoadCollectionSpec(object)
 	testbed.Check(b, err)
+	bpf.AddressDirectMaps(spec)
+	spec.Maps["direct_connection_sets"].ValueSize = m.DirectConnectionSets.ValueSize()
 	var loaded struct {
 		Program *ebpf.Program `ebpf:"xdplimit"`
 	}

@@ -1,0 +1,73 @@
+package bench
+
+import (
+	"fmt"
+	"net/netip"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"github.com/xdplimit/xdplimit/internal/frame"
+	"github.com/xdplimit/xdplimit/internal/testbed"
+	"github.com/xdplimit/xdplimit/policy"
+)
+
+// flood is a policy that users run, under a flood at its main service.
+type flood struct {
+	name    string
+	policy  string // its text, or the name of an example
+	bans    int
+	packets load
+}
+
+var floods = []flood{
+	{name: "rate", policy: perSource},
+	{name: "burst", policy: "rules: [{name: default, limits: [{rate: 1000/s, burst: 100}]}]"},
+	{name: "capacity", policy: "capacity: [{rate: 100k/s}]\n" + perSource},
+	{name: "bans", policy: perSource, bans: 1000},
+	{name: "reflected", policy: perSource, packets: load{sourcePort: 123, port: 40000}},
+	{name: "dns", policy: "dns.yaml"},
+	{name: "game", policy: "game.yaml", packets: load{port: 7777}},
+	{name: "proxy", policy: "proxy.yaml", packets: load{port: 443, tcpFlags: frame.SYN}},
+	{name: "web-syn", policy: "web.yaml", packets: load{port: 443, tcpFlags: frame.SYN}},
+	{name: "web-ack", policy: "web.yaml", packets: load{port: 443, tcpFlags: frame.ACK}},
+}
+
+func (f flood) start(r *rig) attached {
+	if filepath.Ext(f.policy) == ".yaml" {
+		p, err := policy.Load(filepath.Join("../../examples", f.policy), "")
+		testbed.Check(r.tb, err)
+		return r.attach(p)
+	}
+	a := r.attach(parse(r.tb, f.policy))
+	var banned []netip.Prefix
+	for i, entry := range randomAddresses(false)[:f.bans] {
+		if banned = append(banned, netip.PrefixFrom(entry.From(), 32)); i%2 == 1 {
+			banned[i] = netip.PrefixFrom(netip.AddrFrom16([16]byte{0x20, 0x01, 0x0d, 0xb8, byte(i >> 8), byte(i)}), 64)
+		}
+	}
+	if len(banned) > 0 {
+		testbed.Check(r.tb, a.maps.Ban(banned, time.Hour))
+	}
+	return a
+}
+
+// BenchmarkFloods is each flood against an LRU hash of token buckets, which gets
+// plain IPv4 whatever the limiter does.
+func BenchmarkFloods(b *testing.B) {
+	for _, f := range floods {
+		for _, sources := range []int{1, 1 << 10, 1 << 16, spoofed} {
+			b.Run(fmt.Sprintf("%s/sources=%d", f.name, sources), func(b *testing.B) {
+				r, ipv4 := newRig(b), f.packets
+				ipv4.sources, ipv4.cpus = sources, 1
+				ipv6, tagged := ipv4, ipv4
+				ipv6.ipv6, tagged.tagged = true, true
+				ns := r.measure(subject{program: r.Empty, load: ipv4}, subject{program: r.Lru, load: ipv4.plain()},
+					subject{program: f.start(r).program, load: ipv4}, subject{program: f.start(r).program, load: ipv6},
+					subject{program: f.start(r).program, load: tagged})
+				report(b, ns[0], "empty-ns", ns[1], "lru-ns", ns[2]-ns[0], "above-empty-ns",
+					ns[1]/ns[2], "x-lru", ns[1]/ns[3], "x-lru-ipv6", ns[1]/ns[4], "x-lru-vlan")
+			})
+		}
+	}
+}
