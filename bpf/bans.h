@@ -91,18 +91,14 @@ INLINE bool is_banned_by_limit(const struct rule *rule, const struct limit *limi
 	return false;
 }
 
-GLOBAL int is_banned_by_other_limit(const struct rule *rule, const struct limit *limit,
-				    const struct packet *p)
+GLOBAL int find_rule_ban(const struct generation *gen, const struct rule *rule,
+			 const struct packet *p)
 {
-	return rule && limit && p && is_banned_by_limit(rule, limit, p);
-}
-
-GLOBAL int is_banned_by_other_limits(const struct generation *gen, const struct rule *rule,
-				     const struct packet *p)
-{
-#pragma unroll
-	for (int i = 1; gen && rule && i < MAX_BAN_LIMITS && i < rule->ban.limit_count; i++)
-		if (is_banned_by_other_limit(rule, limit_at(gen, rule->ban.limits[i]), p))
+	if (!gen || !rule || !p)
+		return false;
+#pragma nounroll
+	for (__u64 i = 0; i < MAX_BAN_LIMITS && i < rule->ban.limit_count; i++)
+		if (is_banned_by_limit(rule, limit_at(gen, rule->ban.limits[i]), p))
 			return true;
 	return false;
 }
@@ -110,10 +106,8 @@ GLOBAL int is_banned_by_other_limits(const struct generation *gen, const struct 
 INLINE bool is_banned_from_rule(const struct generation *gen, const struct rule *rule,
 				const struct packet *p)
 {
-	if (p->now >= SHARED(*last_ban_end(&rule->ban)))
-		return false;
-	return is_banned_by_limit(rule, limit_at(gen, rule->ban.limits[0]), p) ||
-	       (UNLIKELY(rule->ban.limit_count > 1) && is_banned_by_other_limits(gen, rule, p));
+	return UNLIKELY(p->now < SHARED(*last_ban_end(&rule->ban))) && can_be_banned(rule, p) &&
+	       find_rule_ban(gen, rule, p);
 }
 
 /* The state with whatever has expired taken out, which also orders entries by their worth. */

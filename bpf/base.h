@@ -17,8 +17,14 @@
  */
 #define GLOBAL __attribute__((noinline))
 
-#define LIKELY(x) __builtin_expect(!!(x), 1)
-#define UNLIKELY(x) __builtin_expect(!!(x), 0)
+/* The jump goes nowhere. It marks the rare side, which the loader moves away: see straighten.go. */
+#define RARE_SIDE(value)                 \
+	({                               \
+		asm volatile("goto +0"); \
+		value;                   \
+	})
+#define LIKELY(x) (__builtin_expect(!!(x), 1) || RARE_SIDE(false))
+#define UNLIKELY(x) (__builtin_expect(!!(x), 0) && RARE_SIDE(true))
 
 /* For memory that other CPUs write: exactly one load or store. */
 #define SHARED(x) (*(volatile typeof(x) *)&(x))
@@ -79,10 +85,15 @@ INLINE __u64 lowest_bit(__u64 x)
 	return x * 0x0101010101010101 >> 56;
 }
 
+/* The top bits of a product with this make a quick hash. */
+enum multiplier {
+	GOLDEN_RATIO = 0x9e3779b97f4a7c15
+};
+
 /* Spreads every bit of x over the result, whose high bits are the best. Zero stays zero. */
 INLINE __u64 mix(__u64 x)
 {
-	x *= 0x9e3779b97f4a7c15;
+	x *= GOLDEN_RATIO;
 	x ^= x >> 32;
 	return x * 0xd6e8feb86659fd93;
 }

@@ -20,22 +20,22 @@ type Maps = objectMaps
 // Programs are the XDP program, its entry, and the two tc programs.
 type Programs = objectPrograms
 
-// Spec returns a fresh description of the shipped object.
-func Spec() (*ebpf.CollectionSpec, error) {
-	spec, err := loadObject()
-	if err == nil {
-		AddressDirectMaps(spec)
+// Spec returns a fresh description of the shipped object. Its programs need Finish before they are loaded.
+func Spec() (*ebpf.CollectionSpec, error) { return loadObject() }
+
+// Finish does to the programs what their compiler cannot.
+func Finish(spec *ebpf.CollectionSpec) {
+	for _, program := range spec.Programs {
+		addressDirectMaps(program.Instructions)
+		program.Instructions = straighten(program.Instructions)
 	}
-	return spec, err
 }
 
-// AddressDirectMaps makes each load of a direct map's address one of its value's. See base.h.
-func AddressDirectMaps(spec *ebpf.CollectionSpec) {
-	for _, program := range spec.Programs {
-		for i := range program.Instructions {
-			if ins := &program.Instructions[i]; ins.IsLoadFromMap() && strings.HasPrefix(ins.Reference(), "direct_") {
-				ins.Src = asm.PseudoMapValue
-			}
+// addressDirectMaps makes each load of a direct map's address one of its value's. See base.h.
+func addressDirectMaps(program asm.Instructions) {
+	for i := range program {
+		if ins := &program[i]; ins.IsLoadFromMap() && strings.HasPrefix(ins.Reference(), "direct_") {
+			ins.Src = asm.PseudoMapValue
 		}
 	}
 }

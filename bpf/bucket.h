@@ -16,7 +16,8 @@ enum answer {
 	ANSWER_ROOM,
 	ANSWER_REFUSED,
 	ANSWER_CROWDED, /* refused, perhaps for the debts of other sources */
-	ANSWER_RACED,	/* another source took the bucket meanwhile: ask again */
+	ANSWER_UNSURE,	/* ask again, and not in line: another source took the bucket meanwhile, say
+			 */
 };
 
 INLINE const struct address *mask_for(const struct limit *limit, const struct packet *p)
@@ -67,6 +68,7 @@ struct bucket {
 	__u64 hash;
 	__u64 clock;
 	__u64 debt;
+	bool is_own;
 };
 
 /* The clock wraps, so an old time can look like a future one. Too great a debt counts as none. */
@@ -74,7 +76,7 @@ INLINE __u64 debt_of(const struct limit *limit, __u64 word, __u64 clock)
 {
 	__u64 debt = (word & ~TAG_MASK) - clock;
 
-	return debt > limit->horizon || !word ? 0 : debt;
+	return UNLIKELY(debt > limit->horizon || !word) ? 0 : debt;
 }
 
 /* Returns the index of the least indebted bucket. */
@@ -102,9 +104,13 @@ INLINE void read_bucket(const struct limit *limit, struct bucket *b, __u64 index
 	b->debt = debt_of(limit, b->seen, b->clock);
 }
 
-INLINE bool is_own(const struct bucket *b)
+INLINE __u64 index_of_tag(const struct line *line, __u16 tag)
 {
-	return (b->seen & TAG_MASK) == tag_of(b->hash);
+#pragma unroll
+	for (int i = 0; i < LINE_WORDS; i++)
+		if (UNLIKELY(SHARED(*(const __u16 *)&line->words[i]) == tag))
+			return i;
+	return LINE_WORDS;
 }
 
 /*
@@ -112,8 +118,12 @@ INLINE bool is_own(const struct bucket *b)
  * newcomer inherits. The least debt in a line never shrinks but by time, so a
  * source that is pushed out cannot come back to more credit than it had.
  */
-INLINE bool find_bucket(const struct limit *limit, const struct packet *p, struct bucket *b)
+INLINE bool find_bucket(const struct limit *limit, const struct packet *p, struct bucket *b,
+			bool may_inherit)
 {
+	__u64 index;
+
+	b->is_own = true;
 	if (limit->flags & IS_SINGLE) {
 		b->line = &first_chunk()->lines[limit->table.first % CHUNK_LINES];
 		b->hash = 0;
@@ -124,17 +134,15 @@ INLINE bool find_bucket(const struct limit *limit, const struct packet *p, struc
 	if (UNLIKELY(!(b->line = hashed_line(&limit->table, b->hash))))
 		return false;
 	read_bucket(limit, b, b->hash >> 13);
-	if (LIKELY(is_own(b)))
+	if (LIKELY((__u16)b->seen == tag_of(b->hash)))
 		return true;
-	for (int i = 0; i < LINE_WORDS; i++) {
-		if (UNLIKELY((__u16)SHARED(b->line->words[i]) == tag_of(b->hash))) {
-			read_bucket(limit, b, i);
-			return true;
-		}
-	}
-	if (UNLIKELY(b->debt))
-		read_bucket(limit, b, least_indebted(limit, b->line, b->clock));
-	return true;
+	index = index_of_tag(b->line, tag_of(b->hash));
+	if (index == LINE_WORDS && UNLIKELY(b->debt))
+		index = may_inherit ? least_indebted(limit, b->line, b->clock) : LINE_WORDS;
+	if (index != LINE_WORDS)
+		read_bucket(limit, b, index);
+	b->is_own = (__u16)b->seen == tag_of(b->hash);
+	return b->is_own || !b->debt || may_inherit;
 }
 
 INLINE __u64 own_allowance(const struct limit *limit, const struct packet *p)
@@ -157,7 +165,7 @@ INLINE enum answer charge_bucket(const struct limit *limit, const struct bucket 
 	if (LIKELY(found == b->seen))
 		return ANSWER_ROOM;
 	if ((found & TAG_MASK) != tag_of(b->hash))
-		return ANSWER_RACED;
+		return ANSWER_UNSURE;
 	/* Just charged, so up to date. Adding cannot lose, however many CPUs contend. */
 	if (fits(debt_of(limit, __sync_fetch_and_add(b->word, cost), b->clock), cost, allowance))
 		return ANSWER_ROOM;

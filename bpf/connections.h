@@ -73,7 +73,7 @@ INLINE __u64 flow_hash(const struct packet *p)
 	if (p->flags & IS_IPV6)
 		ends = mix(mix(p->from.hi ^ secret) ^ p->to.hi) +
 		       mix(mix(p->from.lo ^ secret) + p->to.lo);
-	ends = (ends ^ secret) * 0x9e3779b97f4a7c15;
+	ends = (ends ^ secret) * GOLDEN_RATIO;
 	return mix((ends ^ ends >> 32) + ports);
 }
 

@@ -49,12 +49,12 @@ INLINE void count_verdict(const struct packet *p, __u32 row_index, __u64 reason,
 
 INLINE void count(struct cpu *cpu, const struct packet *p, const struct verdict *v, enum fate fate)
 {
-	__u64 rank = p->rank;
-
 	count_verdict(p, v->row, v->reason, fate == FATE_OBSERVE);
-	OPAQUE(rank);
-	if (p->flags & HAS_RANK && LIKELY(rank < RANKS))
-		++*(fate == FATE_PASS ? &cpu->ranks[rank].admitted : &cpu->ranks[rank].refused);
+	if (p->flags & HAS_RANK) {
+		struct outcomes *of_rank = &cpu->ranks[p->rank % RANK_PLACES];
+
+		++*(fate == FATE_PASS ? &of_rank->admitted : &of_rank->refused);
+	}
 	if (fate == FATE_PASS && p->flags & IS_NEWCOMER)
 		cpu->newcomers++;
 	if (UNLIKELY(p->flags & MET_FULL_TABLE))

@@ -7,6 +7,8 @@ enum hold_layout {
 	MAX_HOLDS = 8,
 };
 
+#define RANK_PLACES 8 /* a power of two, so that a mask bounds the index */
+
 struct outcomes {
 	__u64 admitted;
 	__u64 refused;
@@ -21,10 +23,6 @@ struct cpu {
 	/* One packet in stride is sampled; none if it is 0. */
 	__u32 stride;
 	__u64 random;
-	__u64 sampling_since;
-	__u32 samples;
-	__u32 samples_per_round;
-	bool samples_passes;
 
 	/* Admitted packets whose source had no bucket, in this second and the one before. */
 	__u64 newcomers;
@@ -34,7 +32,7 @@ struct cpu {
 	__u64 shared_buckets; /* packets that found their line of a table full */
 	__u64 bans;	      /* made automatically */
 	__u64 cookies_back;   /* that their sources answered */
-	struct outcomes ranks[RANKS];
+	struct outcomes ranks[RANK_PLACES];
 	struct outcomes holds[MAX_HOLDS];
 
 	/* Packets sent to the queue, and those that got there. */

@@ -33,7 +33,6 @@ struct exports {
 
 	enum address_kind address_kind;
 	enum algorithm algorithm;
-	enum ban_hash ban_hash;
 	enum ban_layout ban_layout;
 	enum bit_hash bit_hash;
 	enum class_flag class_flag;
@@ -54,6 +53,7 @@ struct exports {
 	enum list_layout list_layout;
 	enum memory_flag memory_flag;
 	enum memory_layout memory_layout;
+	enum multiplier multiplier;
 	enum packet_flag packet_flag;
 	enum queue_layout queue_layout;
 	enum reason reason;

@@ -38,13 +38,24 @@ enum field_layout {
 	use(AT_TTL + (p)->hop_limit);                                                \
 	use(icmp_entry(p));                                                          \
 	use(AT_FRAGMENT + !!((p)->flags & (IS_FIRST_FRAGMENT | IS_LATER_FRAGMENT))); \
-	use(AT_LENGTH + (__u16)MIN((p)->ip_length, 65535))
+	use(length_entry(p))
+
+/* The two functions below mask what cannot be larger, for the verifier's sake. */
+
+INLINE __u64 length_entry(const struct packet *p)
+{
+	__u64 length = MIN(p->ip_length, 0xffff);
+
+	OPAQUE(length);
+	return AT_LENGTH + (length & 0xffff);
+}
 
 INLINE __u64 icmp_entry(const struct packet *p)
 {
-	if (LIKELY(!(p->flags & HAS_ICMP)))
-		return AT_FRAGMENT - 1;
-	return AT_ICMP_TYPE + (p->flags & IS_IPV6) * 256 + (__u8)p->source_port;
+	__u64 type = (p->flags & IS_IPV6) * 256 + p->source_port;
+
+	OPAQUE(type);
+	return p->flags & HAS_ICMP ? AT_ICMP_TYPE + (type & 511) : AT_FRAGMENT - 1;
 }
 
 /* Bytes to find after the TCP or UDP header, in the order of memory. */

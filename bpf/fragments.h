@@ -67,13 +67,16 @@ GLOBAL int note_first_fragment(const struct packet *p, const struct verdict *v)
 	return 0;
 }
 
-/* Gives a later fragment the verdict and the tier of its first, if that has come. */
-GLOBAL int follow_first_fragment(struct packet *p, struct verdict *v)
+/*
+ * Gives a later fragment the verdict and the tier of its first, if that has come.
+ * A datagram that was let in is let in whole, and its sender then pays for all of it.
+ */
+GLOBAL int follow_first_fragment(struct generation *gen, struct packet *p, struct verdict *v)
 {
 	struct fragment_note *note;
 	__u64 hash;
 
-	if (!p || !v)
+	if (!gen || !p || !v)
 		return false;
 	note = fragment_note_of(hash = datagram_hash(p));
 	/* Counted from a second earlier, since another CPU's clock may be ahead. */
@@ -83,6 +86,9 @@ GLOBAL int follow_first_fragment(struct packet *p, struct verdict *v)
 	if (!(p->flags & IS_DRY) && note->verdict.fate != FATE_DROP)
 		note->left--;
 	*v = note->verdict;
+	if (v->fate != FATE_DROP && !(p->flags & IS_TRIAL))
+		p->now = bpf_ktime_get_ns(); /* its rule may need the exact time */
+	p->priority = rule_at(gen, v->rule)->priority;
 	p->rank = note->rank;
 	p->tier = note->tier;
 	p->depth = note->depth;

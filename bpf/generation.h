@@ -18,6 +18,7 @@ enum generation_layout {
 	MAX_SUBNETS = 32,
 	TAG_BITS = 16,
 	ALLOWANCE_BITS = 15,
+	BLOCK_HASH_BITS = 12,
 };
 
 /* Who goes first in a shared bucket: a tier is priority * RANKS + rank, or one for admin ports. */
@@ -113,6 +114,7 @@ enum rule_flag {
 	RULE_QUEUES = 1 << 6,
 	RULE_NEEDS_EXACT_TIME = 1 << 7,
 	RULE_ENFORCES_RANKS = 1 << 8,
+	RULE_HAS_ONE_LIMIT = 1 << 9, /* and no holds */
 };
 
 struct rule {
@@ -147,6 +149,10 @@ struct list_index {
 	__u32 ipv6_filter_bits;
 	__u32 ipv6_bounds;
 	__u32 ipv6_count;
+
+	/* By family: a bit for each hash of the addresses' top bits under which none is listed. */
+	__u64 block_masks[2];
+	__u64 clear_blocks[2][(1 << BLOCK_HASH_BITS) / 64];
 };
 
 struct prefix {
@@ -181,7 +187,7 @@ enum class_flag {
 };
 
 struct generation {
-	__u64 deadline; /* from then on the fallback is in force */
+	__u64 deadline; /* from then on the fallback is in force; below 2^63 */
 	__u64 serial;	/* differs from one generation to the next */
 	__u32 features;
 	__u32 zero; /* the verifier does not know that it is: see xdplimit.c */
@@ -226,33 +232,43 @@ struct root {
 DIRECT_MAP(root, struct root)
 DIRECT_MAP(generation_pairs, struct generation_pairs)
 
-/* The arithmetic leaves the verifier one pointer to follow, where branches would leave four. */
 INLINE struct generation *generation_at(__u64 now)
 {
-	struct generation *all = &generation_pairs()->even.current;
-	__u64 index = SHARED(root()->serial) % 2 * 2;
+	struct generations *pair = &generation_pairs()->even + SHARED(root()->serial) % 2;
+	struct generation *gen = &pair->current;
 
-	if (UNLIKELY(now >= all[index].deadline))
-		index += all[index].zero % 2 ^ 1;
-	return &all[index];
+	/* Keeps the compiler from working the address out anew at each use. */
+	OPAQUE(gen);
+	/* A step that the verifier cannot know leaves it one pointer to follow, not two. */
+	gen += (gen->deadline - 1 - now) >> 63;
+	OPAQUE(gen);
+	return gen;
 }
 
 /* The array accessors clamp, for the verifier's sake; user space never stores a bad index. */
 
 INLINE struct rule *rule_at(struct generation *gen, __u64 index)
 {
+	struct rule *rule;
+
 	OPAQUE(index);
 	if (UNLIKELY(index > MAX_RULES))
 		index = 0;
-	return &gen->rules[index];
+	rule = &gen->rules[index];
+	OPAQUE(rule);
+	return rule;
 }
 
 INLINE const struct limit *limit_at(const struct generation *gen, __u64 index)
 {
+	const struct limit *limit;
+
 	OPAQUE(index);
 	if (UNLIKELY(index >= MAX_LIMITS))
 		index = 0;
-	return &gen->limits[index];
+	limit = &gen->limits[index];
+	OPAQUE(limit);
+	return limit;
 }
 
 /* The flags of a packet's destination port or, if it has none, of its protocol. */

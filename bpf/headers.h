@@ -18,8 +18,7 @@ enum parsed {
 struct transport {
 	__be16 source_port;
 	__be16 port;
-	__be32 sequence;
-	__be32 acknowledged;
+	__u8 numbers[8]; /* TCP's sequence and acknowledgement */
 	__u8 tcp_offset;
 	__u8 tcp_flags;
 } __attribute__((packed, aligned(2)));
@@ -38,7 +37,8 @@ INLINE void mark_fragment(struct packet *p, __u32 id, bool later)
 
 INLINE long read_ipv4(struct packet *p, const struct iphdr *ip, long header, long room)
 {
-	long total = bpf_ntohs(ip->tot_len) ?: room; /* zero in merged packets over 64 KiB */
+	long total = LIKELY(ip->tot_len) ? bpf_ntohs(ip->tot_len)
+					 : room; /* zero in merged packets over 64 KiB */
 
 	p->from.hi = __builtin_bswap64(ip->saddr);
 	p->to.hi = __builtin_bswap64(ip->daddr);
@@ -66,7 +66,8 @@ INLINE long read_ipv6(struct packet *p, const struct ipv6hdr *ip, long room)
 {
 	const __be64 *addresses = (const void *)&ip->saddr;
 	long left = room - sizeof(*ip);
-	long payload = bpf_ntohs(ip->payload_len) ?: left; /* zero in jumbograms */
+	long payload = LIKELY(ip->payload_len) ? bpf_ntohs(ip->payload_len)
+					       : left; /* zero in jumbograms */
 
 	p->from.hi = bpf_be64_to_cpu(addresses[0]);
 	p->from.lo = bpf_be64_to_cpu(addresses[1]);
@@ -86,11 +87,13 @@ INLINE long read_ipv6(struct packet *p, const struct ipv6hdr *ip, long room)
 
 INLINE void read_tcp(struct packet *p, const struct transport *t, long size)
 {
+	const void *numbers = t->numbers; /* x86 and arm64 read them whole, however they lie */
 	/* A fragment cut before its flags must not slip past a rule for SYNs. */
 	__u8 flags = UNLIKELY(size < (long)sizeof(*t)) ? TCP_SYN : t->tcp_flags & TCP_FLAGS;
 
-	p->sequence = t->sequence;
-	p->acknowledged = t->acknowledged;
+	OPAQUE(numbers);
+	p->sequence = ((const __be32 *)numbers)[0];
+	p->acknowledged = ((const __be32 *)numbers)[1];
 	p->tcp_offset = t->tcp_offset;
 	p->tcp_flags = flags;
 	p->flags |= (flags & (TCP_SYN | TCP_ACK)) == TCP_SYN ? IS_TCP | IS_SYN : IS_TCP;
@@ -128,5 +131,5 @@ INLINE bool is_extension_header(__u8 protocol)
 			      1ULL << IPPROTO_FRAGMENT | 1ULL << IPPROTO_AH |
 			      1ULL << IPPROTO_DSTOPTS;
 
-	return protocol < 64 && headers >> protocol & 1;
+	return headers >> (protocol & 63) & (protocol < 64);
 }

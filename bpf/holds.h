@@ -30,29 +30,22 @@ INLINE bool is_held(const struct hold *hold, const struct packet *p)
 	       (!hold->syn || p->flags & IS_SYN);
 }
 
-GLOBAL int meter_hold(struct xdp_md *ctx, const struct generation *gen, struct packet *p,
-		      __u64 index, __u32 charge)
+GLOBAL int holds_have_room(const struct generation *gen, struct packet *p, __u32 charge)
 {
 	struct cpu *cpu = this_cpu();
-	bool room;
 
-	if (!p || !cpu || index >= MAX_HOLDS)
+	if (!p || !cpu)
 		return true;
-	room = meter_any_bucket(ctx, gen, &holds()->each[index].limit, p, charge) == ANSWER_ROOM;
-	if (!room && !(p->flags & IS_DRY))
-		cpu->holds[index].refused++;
-	else if (charge)
-		cpu->holds[index].admitted++;
-	return room;
-}
-
-GLOBAL int holds_have_room(struct xdp_md *ctx, const struct generation *gen, struct packet *p,
-			   __u32 charge)
-{
-#pragma unroll
-	for (int i = 0; p && i < MAX_HOLDS; i++)
-		if (is_held(&holds()->each[i], p) && !meter_hold(ctx, gen, p, i, charge))
+#pragma nounroll
+	for (__u64 i = 0; i < MAX_HOLDS; i++) {
+		if (!is_held(&holds()->each[i], p))
+			continue;
+		if (meter_any_bucket(gen, &holds()->each[i].limit, p, charge) != ANSWER_ROOM) {
+			cpu->holds[i].refused += !(p->flags & IS_DRY);
 			return false;
+		}
+		cpu->holds[i].admitted += charge;
+	}
 	return true;
 }
 

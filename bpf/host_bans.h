@@ -14,10 +14,6 @@ enum host_ban_layout {
 	WIDE_BAN_BITS = 16,
 };
 
-enum ban_hash {
-	BAN_MULTIPLIER = 0x9e3779b97f4a7c15
-};
-
 /*
  * A prefix has one ban for each tag. They are numbered from the one that ends
  * last, so the program reads only place 0.
@@ -68,19 +64,7 @@ struct ban_filter {
 	__u64 wide[2][(1 << WIDE_BAN_BITS) / 64];
 };
 
-struct {
-	__uint(type, BPF_MAP_TYPE_ARRAY);
-	__uint(max_entries, 1);
-	__type(key, __u32);
-	__type(value, struct ban_filter);
-} ban_filter SEC(".maps");
-
-INLINE const struct ban_filter *the_ban_filter(void)
-{
-	__u32 key = 0;
-
-	return bpf_map_lookup_elem(&ban_filter, &key);
-}
+DIRECT_MAP(ban_filter, struct ban_filter)
 
 /* Tests the bit that the top bits of a hash pick. */
 INLINE bool has_ban_bit(const __u64 *words, __u64 hash, int bits)
@@ -90,17 +74,17 @@ INLINE bool has_ban_bit(const __u64 *words, __u64 hash, int bits)
 
 INLINE bool may_be_banned(const struct packet *p)
 {
-	const struct ban_filter *filter = the_ban_filter();
+	const struct ban_filter *filter = ban_filter();
 	__u64 hi = p->from.hi;
 
-	if (!filter || LIKELY(p->now >= filter->until))
+	if (LIKELY(p->now >= filter->until))
 		return false;
-	if (UNLIKELY(has_ban_bit(filter->narrow, hi * BAN_MULTIPLIER, NARROW_BAN_BITS)))
+	if (UNLIKELY(has_ban_bit(filter->narrow, hi * GOLDEN_RATIO, NARROW_BAN_BITS)))
 		return true;
 	if (LIKELY(!filter->has_wide))
 		return false;
 	if (p->flags & IS_IPV6)
-		return has_ban_bit(filter->wide[1], (hi >> 32) * BAN_MULTIPLIER, WIDE_BAN_BITS);
+		return has_ban_bit(filter->wide[1], (hi >> 32) * GOLDEN_RATIO, WIDE_BAN_BITS);
 	return has_ban_bit(filter->wide[0], hi, WIDE_BAN_BITS);
 }
 
@@ -127,11 +111,11 @@ INLINE bool is_banned_at(void *banned, struct ban_key *key, __u64 *word, __u64 l
 GLOBAL int find_host_ban(__u64 hi, __u64 lo, __u32 ipv6, __u64 now)
 {
 	struct ban_key key = { .prefix = { hi, lo }, .ipv6 = ipv6 };
-	const struct ban_filter *filter = the_ban_filter();
+	const struct ban_filter *filter = ban_filter();
 	void *banned = bpf_map_lookup_elem(&bans, &key.place);
 	const __u64 *lengths;
 
-	if (!filter || !banned)
+	if (!banned)
 		return false;
 	OPAQUE(ipv6);
 	lengths = filter->lengths[ipv6 & 1];

@@ -1,6 +1,7 @@
 /*
  * Address lists. All the lists that a source, or a destination, is looked up
- * in are merged into one table:
+ * in are merged into one table. A few bits in the generation clear most addresses
+ * if the lists are short. The table has:
  *
  *  - a Bloom filter, which clears nearly all unlisted addresses with one word,
  *    and a second for the rest: one of twice the size would miss the cache more;
@@ -75,11 +76,11 @@ INLINE bool filter_has(const struct list_index *index, __u32 filter, __u64 hi, b
 	return ipv6 ? ipv6_filter_has(index, filter, hi) : ipv4_filter_has(index, filter, hi);
 }
 
-INLINE bool may_be_listed(const struct list_index *index, __u64 hi, bool ipv6)
+INLINE bool may_be_listed(const struct list_index *index, __u64 hi, __u64 ipv6)
 {
-	if (!(ipv6 ? index->ipv6_filter_bits : index->ipv4_filter_bits))
-		return false;
-	return filter_has(index, 0, hi, ipv6);
+	__u64 block = (hi & index->block_masks[ipv6]) * GOLDEN_RATIO >> (64 - BLOCK_HASH_BITS);
+
+	return !(index->clear_blocks[ipv6][block / 64] >> (block % 64) & 1);
 }
 
 /* An IPv4 bound is address << 32 | listing; a directory entry is first << 32 | count. */
@@ -132,20 +133,22 @@ INLINE __u32 search_ipv6(const struct list_index *index, const struct address *a
 
 GLOBAL int search_lists(const struct list_index *index, const struct address *a, __u32 ipv6)
 {
-	if (!index || !a || !filter_has(index, 1, a->hi, ipv6))
+	if (!index || !a || !(ipv6 ? index->ipv6_filter_bits : index->ipv4_filter_bits) ||
+	    LIKELY(!filter_has(index, 0, a->hi, ipv6)) || !filter_has(index, 1, a->hi, ipv6))
 		return 0;
 	return ipv6 ? search_ipv6(index, a) : search_ipv4(index, a->hi);
 }
 
 /* Returns the number of the address's listing. */
-INLINE __u32 look_up(const struct list_index *index, const struct address *a, bool ipv6)
+INLINE __u32 look_up(const struct list_index *index, const struct address *a, __u64 ipv6)
 {
 	return UNLIKELY(may_be_listed(index, a->hi, ipv6)) ? search_lists(index, a, ipv6) : 0;
 }
 
 INLINE const struct listing *listing_at(const struct list_index *index, __u32 number)
 {
-	return number ? line_at(index->table, index->listings / LINE_WORDS + number) : NULL;
+	return UNLIKELY(number) ? line_at(index->table, index->listings / LINE_WORDS + number)
+				: NULL;
 }
 
 INLINE __u64 listing_flags(const struct list_index *index, __u32 number)

@@ -125,9 +125,6 @@ GLOBAL int make_room(struct memory_set *set, __u64 hash, const struct packet *p,
 	} else {
 		least = 0;
 	}
-	/* A crowded set may have no place for a first sighting, so the retries keep it too. */
-	if (least >> 3 && !came_twice)
-		came_twice = sight(~hash, p->now, true) != NOT_SEEN;
 	OPAQUE(way);
 	if (way >= SET_WAYS || (least >> 3 > SEEN_ONCE_WORTH - GRACE_MS && !came_twice))
 		return NO_WAY;
@@ -207,13 +204,11 @@ INLINE bool is_within_usual_rate(const struct memory *m, const struct packet *p)
 #define LONGEST_GAP_US 60000000
 
 /* Charges that bucket, and returns how empty it was, in 256ths. */
-GLOBAL int spend_usual_rate(struct memory *m, const struct packet *p)
+INLINE __u32 spend_usual_rate(struct memory *m, const struct packet *p)
 {
 	__u64 gap, burst, credit, emptiness;
 	__u32 now_us;
 
-	if (!m || !p)
-		return 0;
 	now_us = microseconds(p->now);
 	gap = (__u64)microseconds(m->span_ms * MILLISECOND) * weight_of(p) / (m->weight ?: 1);
 	gap = MIN(gap, LONGEST_GAP_US);

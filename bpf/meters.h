@@ -10,10 +10,10 @@
 
 #define MAX_ATTEMPTS 4
 
-/* These are constants, so the compiler makes a version of the functions below for each use. */
+/* The compiler makes a version of the functions below for each of two uses. */
 enum metering {
 	CHARGE = 1 << 0,  /* or else only ask */
-	IN_LINE = 1 << 1, /* on the way to a usual drop, where the limit is not intricate */
+	IN_LINE = 1 << 1, /* the limit is not intricate, and the packet has no rank yet */
 };
 
 /* What a packet is charged, and how far it may run the debt up. */
@@ -33,30 +33,32 @@ INLINE enum answer own_refusal(const struct limit *limit, struct bucket *b, cons
 	return b->debt ? ANSWER_CROWDED : ANSWER_REFUSED;
 }
 
-/* A packet is ranked only once the bucket is too full for the lowest tier. */
+/* In line, a packet is ranked only once the bucket is too full for the lowest tier. */
 INLINE bool shared_has_room(struct xdp_md *ctx, const struct generation *gen,
 			    const struct limit *limit, struct packet *p, const struct bucket *b,
 			    struct terms *t, enum metering how)
 {
 	__u64 *refused_at;
+	bool overloaded;
 
 	/* A free bucket, or a first visit. Forged subnets are thus spared a second cache miss. */
-	if (!is_own(b) && (!b->debt || b->debt + t->cost == t->allowance))
+	if (UNLIKELY(!b->is_own) && (!b->debt || b->debt + t->cost == t->allowance))
 		return true;
 	if (UNLIKELY(!(refused_at = last_refusal(limit, b))))
 		return true;
-	if (is_overloaded(refused_at, p))
+	overloaded = is_overloaded(refused_at, p);
+	if (!(how & IN_LINE) && overloaded)
 		p->flags |= MET_OVERLOAD;
-	if (fits(b->debt, t->cost, limit->floor))
+	if (UNLIKELY(fits(b->debt, t->cost, limit->floor)))
 		return true;
 	if (how & IN_LINE)
-		assign_tier(ctx, gen, p, true);
-	else if (!(p->flags & HAS_RANK))
-		find_tier(ctx, gen, p, true);
-	t->allowance = allowance_of(limit, p);
-	if (b->debt + t->cost <= t->allowance)
+		assign_tier(ctx, gen, p);
+	t->allowance = allowance_of(limit, p, overloaded);
+	if (!(how & IN_LINE) && p->flags & IS_OWED)
+		t->allowance += limit->overdraft;
+	if (UNLIKELY(b->debt + t->cost <= t->allowance))
 		return true;
-	if (LIKELY(!(p->flags & IS_DRY)))
+	if (!(how & IN_LINE) && !(p->flags & IS_DRY))
 		forgive_excess(limit, b);
 	note_refusal(refused_at, p);
 	return false;
@@ -83,52 +85,58 @@ INLINE enum answer meter_bucket(struct xdp_md *ctx, const struct generation *gen
 		t.cost = cost_in_fleet(limit, p, t.cost);
 	b.clock = intricate && limit->algorithm == FIXED_WINDOW ? window_clock(limit, p->now)
 								: running_clock(limit, p->now);
-	if (UNLIKELY(!find_bucket(limit, p, &b)))
-		return ANSWER_ROOM;
-	if (UNLIKELY(!is_own(&b)))
-		t.allowance =
-			inherit(gen, limit, p, b.hash, b.debt, &t.cost, t.allowance, how & CHARGE);
+	if (UNLIKELY(!find_bucket(limit, p, &b, !(how & IN_LINE))))
+		return how & IN_LINE ? ANSWER_UNSURE : ANSWER_ROOM;
+	if (how & IN_LINE && UNLIKELY(b.debt > limit->ceiling))
+		return ANSWER_UNSURE;
+	if (UNLIKELY(!b.is_own))
+		t.allowance = inherit(gen, limit, p, b.hash, how & IN_LINE ? 0 : b.debt, &t.cost,
+				      t.allowance, how & CHARGE);
 	if (intricate && limit->algorithm == LEAKY_BUCKET)
 		plan_wait(limit, &b, p, &t);
 
 	if (limit->flags & IS_RANKED) {
-		if (!shared_has_room(ctx, gen, limit, p, &b, &t, how))
+		if (LIKELY(!shared_has_room(ctx, gen, limit, p, &b, &t, how)))
 			return ANSWER_REFUSED;
-	} else if (!fits(b.debt, t.cost, t.allowance)) {
+		if (how & IN_LINE)
+			return ANSWER_UNSURE;
+	} else if (LIKELY(!fits(b.debt, t.cost, t.allowance))) {
+		if (how & IN_LINE)
+			return UNLIKELY(limit->flags & FEEDS_BANS) ? ANSWER_UNSURE : ANSWER_REFUSED;
 		return own_refusal(limit, &b, p);
 	}
 	if (!(how & CHARGE))
 		return ANSWER_ROOM;
-	if (limit->batch)
+	if (!(how & IN_LINE) && limit->batch)
 		return charge_in_batches(gen, limit, &b, t.cost, t.allowance);
 	return charge_bucket(limit, &b, t.cost, t.allowance);
 }
 
-GLOBAL int meter_any_bucket(struct xdp_md *ctx, const struct generation *gen,
-			    const struct limit *limit, struct packet *p, __u32 charge)
+GLOBAL int meter_any_bucket(const struct generation *gen, const struct limit *limit,
+			    struct packet *p, __u32 charge)
 {
 	if (!gen || !limit || !p)
 		return ANSWER_ROOM;
-	return meter_bucket(ctx, gen, limit, p, charge & CHARGE);
+	return meter_bucket(NULL, gen, limit, p, charge & CHARGE);
 }
 
 /* A new algorithm gets a header, a line here, and a row in maps/compiler/algorithms.go. */
-INLINE enum answer meter_once(struct xdp_md *ctx, const struct generation *gen,
-			      const struct limit *limit, struct packet *p, bool charge)
+INLINE enum answer meter_once(const struct generation *gen, const struct limit *limit,
+			      struct packet *p, bool charge)
 {
 	if (UNLIKELY(limit->algorithm == SLIDING_WINDOW))
 		return meter_sliding_window(gen, limit, p, charge);
-	return meter_any_bucket(ctx, gen, limit, p, charge);
+	return meter_any_bucket(gen, limit, p, charge);
 }
 
-INLINE enum answer meter(struct xdp_md *ctx, const struct generation *gen,
-			 const struct limit *limit, struct packet *p, bool charge)
+INLINE enum answer meter(const struct generation *gen, const struct limit *limit, struct packet *p,
+			 bool charge)
 {
 #pragma unroll
 	for (int i = 0; i < MAX_ATTEMPTS; i++) {
-		enum answer answer = meter_once(ctx, gen, limit, p, charge);
+		enum answer answer = meter_once(gen, limit, p, charge);
 
-		if (LIKELY(answer != ANSWER_RACED))
+		if (LIKELY(answer != ANSWER_UNSURE))
 			return answer;
 	}
 	return ANSWER_CROWDED;

@@ -17,14 +17,15 @@ import (
 // Used for safe lookups in a Collection or CollectionSpec.
 const (
 	objectMapAdvances              = "advances"
-	objectMapBanFilter             = "ban_filter"
 	objectMapBans                  = "bans"
 	objectMapChunks                = "chunks"
 	objectMapCounters              = "counters"
 	objectMapCpus                  = "cpus"
+	objectMapDirectBanFilter       = "direct_ban_filter"
 	objectMapDirectBudgets         = "direct_budgets"
 	objectMapDirectConnectionSets  = "direct_connection_sets"
 	objectMapDirectDatagrams       = "direct_datagrams"
+	objectMapDirectExcesses        = "direct_excesses"
 	objectMapDirectFirstChunk      = "direct_first_chunk"
 	objectMapDirectFragmentNotes   = "direct_fragment_notes"
 	objectMapDirectGenerationPairs = "direct_generation_pairs"
@@ -100,14 +101,15 @@ type objectProgramSpecs struct {
 // It can be passed ebpf.CollectionSpec.Assign.
 type objectMapSpecs struct {
 	Advances              *ebpf.MapSpec `ebpf:"advances"`
-	BanFilter             *ebpf.MapSpec `ebpf:"ban_filter"`
 	Bans                  *ebpf.MapSpec `ebpf:"bans"`
 	Chunks                *ebpf.MapSpec `ebpf:"chunks"`
 	Counters              *ebpf.MapSpec `ebpf:"counters"`
 	Cpus                  *ebpf.MapSpec `ebpf:"cpus"`
+	DirectBanFilter       *ebpf.MapSpec `ebpf:"direct_ban_filter"`
 	DirectBudgets         *ebpf.MapSpec `ebpf:"direct_budgets"`
 	DirectConnectionSets  *ebpf.MapSpec `ebpf:"direct_connection_sets"`
 	DirectDatagrams       *ebpf.MapSpec `ebpf:"direct_datagrams"`
+	DirectExcesses        *ebpf.MapSpec `ebpf:"direct_excesses"`
 	DirectFirstChunk      *ebpf.MapSpec `ebpf:"direct_first_chunk"`
 	DirectFragmentNotes   *ebpf.MapSpec `ebpf:"direct_fragment_notes"`
 	DirectGenerationPairs *ebpf.MapSpec `ebpf:"direct_generation_pairs"`
@@ -153,14 +155,15 @@ func (o *objectObjects) Close() error {
 // It can be passed to loadObjectObjects or ebpf.CollectionSpec.LoadAndAssign.
 type objectMaps struct {
 	Advances              *ebpf.Map `ebpf:"advances"`
-	BanFilter             *ebpf.Map `ebpf:"ban_filter"`
 	Bans                  *ebpf.Map `ebpf:"bans"`
 	Chunks                *ebpf.Map `ebpf:"chunks"`
 	Counters              *ebpf.Map `ebpf:"counters"`
 	Cpus                  *ebpf.Map `ebpf:"cpus"`
+	DirectBanFilter       *ebpf.Map `ebpf:"direct_ban_filter"`
 	DirectBudgets         *ebpf.Map `ebpf:"direct_budgets"`
 	DirectConnectionSets  *ebpf.Map `ebpf:"direct_connection_sets"`
 	DirectDatagrams       *ebpf.Map `ebpf:"direct_datagrams"`
+	DirectExcesses        *ebpf.Map `ebpf:"direct_excesses"`
 	DirectFirstChunk      *ebpf.Map `ebpf:"direct_first_chunk"`
 	DirectFragmentNotes   *ebpf.Map `ebpf:"direct_fragment_notes"`
 	DirectGenerationPairs *ebpf.Map `ebpf:"direct_generation_pairs"`
@@ -178,14 +181,15 @@ type objectMaps struct {
 func (m *objectMaps) Close() error {
 	return _ObjectClose(
 		m.Advances,
-		m.BanFilter,
 		m.Bans,
 		m.Chunks,
 		m.Counters,
 		m.Cpus,
+		m.DirectBanFilter,
 		m.DirectBudgets,
 		m.DirectConnectionSets,
 		m.DirectDatagrams,
+		m.DirectExcesses,
 		m.DirectFirstChunk,
 		m.DirectFragmentNotes,
 		m.DirectGenerationPairs,

@@ -40,6 +40,7 @@ enum packet_flag {
 	IS_NEWCOMER = 1 << 20,
 	MUST_QUEUE = 1 << 21,
 	IS_SAMPLED = 1 << 22,
+	WANTS_COOKIE = 1 << 23,
 };
 
 enum address_kind {
@@ -132,7 +133,7 @@ struct verdict {
 
 INLINE void pass(struct verdict *v, enum reason reason)
 {
-	if (v->fate == FATE_PASS)
+	if (LIKELY(v->fate == FATE_PASS))
 		v->reason = reason;
 }
 

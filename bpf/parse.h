@@ -70,14 +70,17 @@ INLINE enum parsed parse(struct xdp_md *ctx, struct packet *p)
 
 	if (UNLIKELY((void *)type + sizeof(struct usual_ipv4) > end))
 		return parse_by_copy(ctx, p);
-	if (UNLIKELY(*type != bpf_htons(ETH_P_IP)) && is_vlan_tag(*type)) {
-		at += is_vlan_tag(type[2]) ? 4 * TAGS_IN_PLACE : 4;
+	if (*type != bpf_htons(ETH_P_IP) && *type != bpf_htons(ETH_P_IPV6)) {
+		if (UNLIKELY(!is_vlan_tag(*type)))
+			return parse_by_copy(ctx, p);
+		at += type[2] != bpf_htons(ETH_P_IP) && is_vlan_tag(type[2]) ? 4 * TAGS_IN_PLACE
+									     : 4;
 		OPAQUE(at);
 		type = data + at - sizeof(*type);
 		if (UNLIKELY((void *)type + sizeof(struct usual_ipv4) > end))
 			return parse_by_copy(ctx, p);
 	}
-	if (LIKELY(*type == bpf_htons(ETH_P_IP) && *(const __u8 *)(type + 1) == plain_ipv4))
+	if (*type == bpf_htons(ETH_P_IP) && LIKELY(*(const __u8 *)(type + 1) == plain_ipv4))
 		return parse_ipv4(ctx, (const void *)type, p, end - data, at);
 	if (LIKELY(*type == bpf_htons(ETH_P_IPV6) &&
 		   (void *)type + sizeof(struct usual_ipv6) <= end &&

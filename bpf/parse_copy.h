@@ -26,7 +26,7 @@ INLINE bool copy(struct buffers b, __u32 at, void *to, __u32 size)
 
 INLINE enum parsed copy_transport(struct buffers b, struct packet *p, __u32 at, long size)
 {
-	struct transport t = {};
+	struct transport t __attribute__((aligned(4))) = {};
 
 	p->transport_at = at;
 	/* An outgoing datagram may have nothing but its headers in the first buffer. */

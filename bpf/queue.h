@@ -66,7 +66,7 @@ INLINE bool must_queue(const struct limit *limit, const struct bucket *b)
 {
 	__u64 idle = (b->clock - (b->seen & ~TAG_MASK)) >> TAG_BITS;
 
-	return b->debt || (is_own(b) && scale(idle, &limit->ns_per_tick) < TIMER_LATENESS);
+	return b->debt || (b->is_own && scale(idle, &limit->ns_per_tick) < TIMER_LATENESS);
 }
 
 /* A random, locally administered address, whose top bits pick one of so many tickets. */

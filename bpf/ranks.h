@@ -5,6 +5,7 @@
 #pragma once
 
 #include "budget.h"
+#include "excess.h"
 #include "heat.h"
 #include "memory.h"
 #include "signatures.h"
@@ -43,34 +44,39 @@ INLINE bool is_stray(const struct packet *p)
  */
 INLINE void rank_as_stranger(struct packet *p, __u64 hash)
 {
-	__u32 depth = p->flags & MET_OVERLOAD ? (hash ^ p->now) * 0x9e3779b97f4a7c15 >> 58 : 0;
-
-	set_rank(p, is_stray(p) ? RANK_SUSPECT : RANK_STRANGER, depth);
+	set_rank(p, RANK_STRANGER, (hash ^ p->now) * GOLDEN_RATIO >> 58);
 }
 
-/* For a source that is real. Beyond its share it stands behind every other stranger. */
+/* Beyond its share a source stands behind every other stranger. */
+INLINE void rank_as_excess(struct packet *p)
+{
+	set_rank(p, is_stray(p) ? RANK_SUSPECT : RANK_STRANGER, DEEPEST);
+}
+
+/* For a source that is real. If it is known, m says when its usual rate has room again. */
 INLINE void rank_by_heat(const struct generation *gen, struct packet *p, __u64 hash,
-			 bool light_only)
+			 const struct memory *m)
 {
 	__u32 heat = warm(gen, p, hash, gen->heat_limit);
 
-	if (heat >= (light_only || is_stray(p) ? LIGHT : gen->heat_limit))
-		set_rank(p, is_stray(p) ? RANK_SUSPECT : RANK_STRANGER, DEEPEST);
-	else
-		set_rank(p, RANK_RETURNING,
-			 depth_of_heat(heat) + (p->flags & IS_PROVEN ? 0 : RETRY_DEPTH));
+	if (heat < (m || is_stray(p) ? LIGHT : gen->heat_limit))
+		return set_rank(p, RANK_RETURNING,
+				depth_of_heat(heat) + (p->flags & IS_PROVEN ? 0 : RETRY_DEPTH));
+	rank_as_excess(p);
+	if (heat >= gen->heat_limit && !(p->flags & IS_DRY))
+		note_excess(p, MIN(microseconds((__u64)(heat - gen->heat_limit) << HEAT_TIME_SHIFT),
+				   m ? m->ready_us - microseconds(p->now) : -1U));
 }
 
-INLINE void rank_by_source(const struct generation *gen, struct packet *p, bool pressed)
+INLINE void rank_by_source(const struct generation *gen, struct packet *p)
 {
 	__u64 hash = memory_hash(gen, p);
 	struct memory_set *set;
-	struct memory *m;
+	struct memory *m = NULL;
 	__u32 flags = 0;
 
-	if (UNLIKELY(p->flags & IS_ESTABLISHED))
-		return set_rank(p, RANK_ESTABLISHED,
-				pressed ? depth_of_heat(warm(gen, p, hash, HOTTEST)) : 0);
+	if (p->flags & IS_ESTABLISHED)
+		return set_rank(p, RANK_ESTABLISHED, depth_of_heat(warm(gen, p, hash, HOTTEST)));
 	set = hashed_set(&gen->memories, hash);
 	if (LIKELY(set) && (m = recall(set, hash, p->now / MILLISECOND))) {
 		flags = m->flags;
@@ -80,11 +86,20 @@ INLINE void rank_by_source(const struct generation *gen, struct packet *p, bool 
 	if (flags & PROVEN)
 		p->flags |= IS_PROVEN;
 	if (!(flags & (KNOWN | RETRIED | PROVEN))) {
-		if (sight(hash, p->now, pressed && !(p->flags & IS_DRY)) != SEEN_BEFORE)
+		if (sight(hash, p->now, !(p->flags & IS_DRY)) != SEEN_BEFORE)
 			return rank_as_stranger(p, hash);
 		p->flags |= HAS_RETRIED;
 	}
-	rank_by_heat(gen, p, hash, flags & KNOWN);
+	rank_by_heat(gen, p, hash, flags & KNOWN ? m : NULL);
+}
+
+/* Suspects keep their order, so a real client that looks like the flood still gains by a retry. */
+INLINE void rank_as_suspect(struct packet *p)
+{
+	if (p->rank == RANK_RETURNING)
+		set_rank(p, RANK_SUSPECT, p->depth / 2);
+	else
+		set_rank(p, RANK_SUSPECT, p->depth | 128);
 }
 
 /* The admin budget is kept like a shared bucket: the better the rank, the more of it may be used.
@@ -103,33 +118,41 @@ INLINE void raise_admin_tier(struct packet *p)
 		p->tier = p->rank >= RANK_RETURNING ? TIER_ADMIN_RETURNING : TIER_ADMIN_STRANGER;
 }
 
-/* Pressed says that a bucket is too full for some tiers. Only then are strangers noted. */
-INLINE void assign_tier(struct xdp_md *ctx, const struct generation *gen, struct packet *p,
-			bool pressed)
+INLINE void set_tier(struct packet *p)
 {
-	rank_by_source(gen, p, pressed);
-	if (UNLIKELY(signatures_hold(p->now)) && p->rank < RANK_KNOWN && p->rank > RANK_SUSPECT &&
-	    matches_signature(ctx, p))
-		p->rank = RANK_SUSPECT;
 	p->tier = p->priority * RANKS + p->rank;
 	p->flags |= HAS_RANK;
-	if (UNLIKELY(p->flags & IS_ADMIN))
-		raise_admin_tier(p);
 }
 
-GLOBAL int find_tier(struct xdp_md *ctx, const struct generation *gen, struct packet *p,
-		     __u32 pressed)
+GLOBAL int find_tier(struct xdp_md *ctx, const struct generation *gen, struct packet *p)
 {
-	if (gen && p)
-		assign_tier(ctx, gen, p, pressed);
+	if (!gen || !p)
+		return 0;
+	rank_by_source(gen, p);
+	if ((p->rank == RANK_STRANGER && is_stray(p)) ||
+	    (UNLIKELY(signatures_hold(p->now)) && p->rank < RANK_KNOWN &&
+	     matches_signature(ctx, p)))
+		rank_as_suspect(p);
+	set_tier(p);
+	if (UNLIKELY(p->flags & IS_ADMIN))
+		raise_admin_tier(p);
 	return 0;
 }
 
-/* For a packet that has used a shared bucket. */
-INLINE void note_admission(struct xdp_md *ctx, const struct generation *gen, struct packet *p)
+INLINE void assign_tier(struct xdp_md *ctx, const struct generation *gen, struct packet *p)
 {
-	if (!(p->flags & HAS_RANK))
-		find_tier(ctx, gen, p, p->flags & MET_OVERLOAD);
+	if (LIKELY(is_in_excess(p) && !(p->flags & (IS_ADMIN | IS_ESTABLISHED)) &&
+		   !signatures_hold(p->now))) {
+		rank_as_excess(p);
+		set_tier(p);
+	} else {
+		find_tier(ctx, gen, p);
+	}
+}
+
+/* For a packet that has used a shared bucket. */
+INLINE void note_admission(const struct generation *gen, struct packet *p)
+{
 	if (p->flags & (IS_DRY | IS_OWED))
 		return;
 	if (p->tier >= TIER_ADMIN_STRANGER)

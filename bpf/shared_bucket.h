@@ -38,17 +38,19 @@ INLINE bool is_overloaded(const __u64 *refused_at, const struct packet *p)
 	return p->now < time + SECOND && time;
 }
 
-INLINE __u64 allowance_of(const struct limit *limit, const struct packet *p)
+/* Depth counts only under overload. Until then a tier's packets all have the same room. */
+INLINE __u64 allowance_of(const struct limit *limit, const struct packet *p, bool overloaded)
 {
-	__u64 tier = p->tier, allowance;
+	__u64 tier = p->tier, share;
 
 	OPAQUE(tier);
 	if (UNLIKELY(tier >= TIERS))
 		return limit->burst;
-	allowance = (limit->burst >> ALLOWANCE_BITS) *
-		    (limit->allowances[tier] - (limit->span * p->depth >> 8));
-	allowance = MAX(allowance, limit->least);
-	return UNLIKELY(p->flags & IS_OWED) ? allowance + limit->overdraft : allowance;
+	share = limit->allowances[tier];
+	if (LIKELY(overloaded))
+		share -= limit->span * p->depth >> 8;
+	share *= limit->burst >> ALLOWANCE_BITS;
+	return LIKELY(share > limit->least) ? share : limit->least;
 }
 
 /* Tokens that a CPU has taken in advance, under the generation with this serial number. */

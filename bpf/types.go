@@ -81,18 +81,13 @@ type CPU struct {
 	Stride           uint32
 	_                [4]byte
 	Random           uint64
-	SamplingSince    uint64
-	Samples          uint32
-	SamplesPerRound  uint32
-	SamplesPasses    bool
-	_                [7]byte
 	Newcomers        uint64
 	EarlierNewcomers uint64
 	Second           uint64
 	SharedBuckets    uint64
 	Bans             uint64
 	CookiesBack      uint64
-	Ranks            [5]Outcomes
+	Ranks            [8]Outcomes
 	Holds            [8]Outcomes
 	Ticketed         uint64
 	Stamped          uint64
@@ -127,6 +122,9 @@ type ListIndex struct {
 	IPv6FilterBits uint32
 	IPv6Bounds     uint32
 	IPv6Count      uint32
+	_              [4]byte
+	BlockMasks     [2]uint64
+	ClearBlocks    [2][64]uint64
 }
 
 // struct rule_set
@@ -426,11 +424,6 @@ const (
 	LeakyBucket   = 3
 )
 
-// enum ban_hash
-const (
-	BanMultiplier = 11400714819323198485
-)
-
 // enum ban_layout
 const (
 	OffendersPerSet = 4
@@ -530,6 +523,7 @@ const (
 	MaxSubnets    = 32
 	TagBits       = 16
 	AllowanceBits = 15
+	BlockHashBits = 12
 )
 
 // enum heat_layout
@@ -615,6 +609,11 @@ const (
 	MemoryCheckMask  = 65520
 )
 
+// enum multiplier
+const (
+	GoldenRatio = 11400714819323198485
+)
+
 // enum packet_flag
 const (
 	IsIPv6          = 1
@@ -640,6 +639,7 @@ const (
 	IsNewcomer      = 1048576
 	MustQueue       = 2097152
 	IsSampled       = 4194304
+	WantsCookie     = 8388608
 )
 
 // enum queue_layout
@@ -684,6 +684,7 @@ const (
 	RuleQueues           = 64
 	RuleNeedsExactTime   = 128
 	RuleEnforcesRanks    = 256
+	RuleHasOneLimit      = 512
 )
 
 // enum sample_layout

@@ -49,7 +49,7 @@ func Flag[T uint8 | uint16 | uint32 | uint64](bit T, set bool) T {
 
 // Mix is the function of that name in base.h.
 func Mix(x uint64) uint64 {
-	x *= 0x9e3779b97f4a7c15
+	x *= GoldenRatio
 	x ^= x >> 32
 	return x * 0xd6e8feb86659fd93
 }

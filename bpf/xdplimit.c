@@ -17,15 +17,12 @@
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
 
-/* What a rule can do before its limits. Returns whether that drops the packet. */
+/* What few rules do before their limits. Returns whether that drops the packet. */
 INLINE bool rule_refuses(const struct generation *gen, const struct rule *rule, struct packet *p,
 			 struct verdict *v)
 {
 	bool enforced = rule->flags & RULE_ENFORCED;
 
-	if (rule->flags & RULE_BANS && can_be_banned(rule, p) &&
-	    is_banned_from_rule(gen, rule, p) && refuse(v, REASON_RULE_BAN, enforced))
-		return true;
 	if (rule->flags & RULE_DROPS && refuse(v, REASON_ACTION, enforced))
 		return true;
 	if (rule->flags & RULE_SHED && !(p->flags & IS_ADMIN) &&
@@ -40,35 +37,24 @@ INLINE bool rule_refuses(const struct generation *gen, const struct rule *rule, 
 	return false;
 }
 
-INLINE void decide_by_rule(struct xdp_md *ctx, struct generation *gen, __u32 index,
+/* Returns whether the packet must take the long way, past all of the rule's limits. */
+INLINE bool decide_by_rule(struct xdp_md *ctx, struct generation *gen, __u32 index,
 			   struct packet *p, struct verdict *v)
 {
-	const __u32 unusual = RULE_BANS | RULE_DROPS | RULE_SHED | RULE_NEEDS_EXACT_TIME;
+	const __u32 unusual = RULE_DROPS | RULE_SHED | RULE_NEEDS_EXACT_TIME;
 	const struct rule *rule = rule_at(gen, index);
 
 	v->rule = index;
 	v->row = rule->row;
 	p->priority = rule->priority;
 	pass(v, REASON_WITHIN);
+	if (rule->flags & RULE_BANS && is_banned_from_rule(gen, rule, p) &&
+	    refuse(v, REASON_RULE_BAN, rule->flags & RULE_ENFORCED))
+		return false;
 	if (UNLIKELY((rule->flags & unusual) | (p->flags & IS_LATER_FRAGMENT)) &&
 	    rule_refuses(gen, rule, p, v))
-		return;
-	apply_limits(ctx, gen, rule, p, v);
-}
-
-/* A datagram that was let in is let in whole, and its sender pays for all of it. */
-GLOBAL int decide_by_first_fragment(struct xdp_md *ctx, struct generation *gen, struct packet *p,
-				    struct verdict *v)
-{
-	if (!follow_first_fragment(p, v) || !gen || !p || !v)
 		return false;
-	if (v->fate == FATE_DROP || v->row == ROW_BEFORE_RULES)
-		return true;
-	if (!(p->flags & IS_TRIAL))
-		p->now = bpf_ktime_get_ns();
-	p->priority = rule_at(gen, v->rule)->priority;
-	admit(ctx, gen, p, v);
-	return true;
+	return !ask_likeliest(ctx, gen, rule, p, v);
 }
 
 /* Returns whether the packet is a reply. */
@@ -87,8 +73,17 @@ INLINE bool find_belonging(struct cpu *cpu, const struct generation *gen, struct
 	return belonging == BELONGS_TO_OURS;
 }
 
-/* The order of decisions. A refusal that is only observed goes on: a rule may be enforced. */
-INLINE void decide(struct xdp_md *ctx, struct cpu *cpu, struct generation *gen, struct packet *p,
+INLINE bool settle(struct verdict *v, enum reason reason)
+{
+	pass(v, reason);
+	return false;
+}
+
+/*
+ * The order of decisions. A refusal that is only observed goes on, since a rule may
+ * be enforced. Returns whether the packet has yet to meet its rule's limits.
+ */
+INLINE bool decide(struct xdp_md *ctx, struct cpu *cpu, struct generation *gen, struct packet *p,
 		   struct verdict *v)
 {
 	enum parsed parsed = parse(ctx, p);
@@ -97,34 +92,35 @@ INLINE void decide(struct xdp_md *ctx, struct cpu *cpu, struct generation *gen, 
 	/* Hides the flags from the verifier, or it would check the rest once for each kind of
 	 * frame. */
 	p->flags ^= gen->zero;
-	if (gen->features & USES_SOURCE_LISTS && p->flags & HAS_SOURCE) {
+	if (gen->features & USES_SOURCE_LISTS && LIKELY(p->flags & HAS_SOURCE)) {
 		number = look_up(&gen->sources, &p->from, p->flags & IS_IPV6);
 		listed = listing_flags(&gen->sources, number);
 	}
 	if (UNLIKELY(listed & LISTED_ALLOW))
-		return pass(v, REASON_ALLOW);
+		return settle(v, REASON_ALLOW);
 	if (UNLIKELY(parsed != PARSED_IP)) {
 		if (parsed == PARSED_NOT_IP)
-			return pass(v, REASON_NOT_IP);
+			return settle(v, REASON_NOT_IP);
 		if (refuse(v, REASON_MALFORMED, gen->features & HOST_ENFORCED))
-			return;
+			return false;
 	}
-	if (UNLIKELY(p->flags & IS_LATER_FRAGMENT) && decide_by_first_fragment(ctx, gen, p, v))
-		return;
+	if (UNLIKELY(p->flags & IS_LATER_FRAGMENT) && follow_first_fragment(gen, p, v))
+		return v->fate != FATE_DROP && v->row != ROW_BEFORE_RULES;
 
 	service = service_flags(gen, p);
 	if (UNLIKELY(service & MAY_BE_LIFELINE) && is_lifeline(gen, p, listed & LISTED_DENY))
-		return pass(v, REASON_CONTROL);
+		return settle(v, REASON_CONTROL);
 	if (UNLIKELY(service & IS_ADMIN_PORT) && p->flags & IS_TCP)
 		p->flags |= IS_ADMIN;
 	if (UNLIKELY(listed & LISTED_DENY) && refuse(v, REASON_DENY, gen->features & HOST_ENFORCED))
-		return;
+		return false;
 	if (UNLIKELY(is_banned(p)) && refuse(v, REASON_BAN, gen->features & HOST_ENFORCED))
-		return;
+		return false;
 	if (UNLIKELY(find_belonging(cpu, gen, p)))
-		return pass(v, REASON_REPLY);
-	decide_by_rule(ctx, gen,
-		       gen->features & USES_CONDITIONS ? match_rule(ctx, gen, p, number) : 0, p, v);
+		return settle(v, REASON_REPLY);
+	return decide_by_rule(ctx, gen,
+			      gen->features & USES_CONDITIONS ? match_rule(ctx, gen, p, number) : 0,
+			      p, v);
 }
 
 /* All that only some packets need once they have their verdict. */
@@ -136,6 +132,8 @@ GLOBAL int finish(struct xdp_md *ctx, struct cpu *cpu, const struct generation *
 	if (UNLIKELY(p->flags & MUST_QUEUE) && v->fate != FATE_DROP && !(p->flags & IS_TRIAL) &&
 	    !join_queue(ctx, gen->tickets, p->now, p->delay))
 		refuse(v, REASON_RULE, true);
+	if (p->flags & WANTS_COOKIE && grant_cookie(p))
+		v->reason = REASON_COOKIE;
 	if (UNLIKELY(p->flags & IS_FIRST_FRAGMENT) && !(p->flags & IS_DRY))
 		note_first_fragment(p, v);
 	if (v->reason < FIRST_RULE_REASON) /* observed before the rules, and not dropped by one */
@@ -164,6 +162,8 @@ GLOBAL int tick(struct cpu *cpu)
 SEC("xdp.frags")
 int xdplimit(struct xdp_md *ctx)
 {
+	const __u32 needs_finishing =
+		IS_TRIAL | IS_SAMPLED | IS_FIRST_FRAGMENT | WANTS_COOKIE | MUST_QUEUE;
 	struct cpu *cpu = this_cpu();
 	struct generation *gen;
 	struct verdict v = {};
@@ -182,12 +182,17 @@ int xdplimit(struct xdp_md *ctx)
 	gen = generation_at(p.now);
 	p.flags ^= gen->zero;
 
-	decide(ctx, cpu, gen, &p, &v);
-	if (UNLIKELY(v.fate != FATE_DROP || v.reason == REASON_COOKIE ||
-		     p.flags & (IS_TRIAL | IS_SAMPLED | IS_FIRST_FRAGMENT)))
+	if (UNLIKELY(decide(ctx, cpu, gen, &p, &v)))
+		admit(ctx, gen, rule_at(gen, v.rule), &p, &v);
+	if (LIKELY(v.fate == FATE_DROP && !(p.flags & needs_finishing))) {
+		count(cpu, &p, &v, FATE_DROP);
+		return XDP_DROP;
+	}
+	if (UNLIKELY(v.fate != FATE_PASS || p.flags & needs_finishing || !v.row))
 		return finish(ctx, cpu, gen, &p, &v);
-	count(cpu, &p, &v, FATE_DROP);
-	return XDP_DROP;
+	count(cpu, &p, &v, FATE_PASS);
+	note_passed(&p);
+	return XDP_PASS;
 }
 
 struct {

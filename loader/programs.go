@@ -39,6 +39,7 @@ func Spec(m *maps.Maps) (*ebpf.CollectionSpec, error) {
 	if err != nil {
 		return nil, err
 	}
+	bpf.Finish(spec)
 	spec.Maps["direct_connection_sets"].ValueSize = m.DirectConnectionSets.ValueSize()
 	return spec, spec.Variables["connection_set_mask"].Set(m.ConnectionSets() - 1)
 }

@@ -11,13 +11,13 @@ type banFilter struct{ bpf.BanFilter }
 
 func (m *Maps) readBanFilter() (*banFilter, error) {
 	f := &banFilter{}
-	return f, m.BanFilter.Lookup(uint32(0), &f.BanFilter)
+	return f, m.DirectBanFilter.Lookup(uint32(0), &f.BanFilter)
 }
 
 // writeBanFilter is not atomic, and need not be: the bits of a ban that holds
 // are set in the old filter and in the new.
 func (m *Maps) writeBanFilter(f *banFilter) error {
-	return m.BanFilter.Put(uint32(0), &f.BanFilter)
+	return m.DirectBanFilter.Put(uint32(0), &f.BanFilter)
 }
 
 // add makes may_be_banned true for every address of a ban.
@@ -25,7 +25,7 @@ func (f *banFilter) add(key bpf.BanKey, until uint64) {
 	f.Until = max(f.Until, until)
 	setBanBit(f.Lengths[key.IPv6][:], uint64(128-key.Length))
 	if key.Length >= 32<<key.IPv6 { // within an IPv4 address or an IPv6 /64
-		setBanBit(f.Narrow[:], key.Prefix.Hi*bpf.BanMultiplier>>(64-bpf.NarrowBanBits))
+		setBanBit(f.Narrow[:], key.Prefix.Hi*bpf.GoldenRatio>>(64-bpf.NarrowBanBits))
 		return
 	}
 	f.HasWide = 1
@@ -38,7 +38,7 @@ func (f *banFilter) add(key bpf.BanKey, until uint64) {
 		}
 	case key.Length > 32-bpf.WideBanBits:
 		for network := first >> 32; network <= last>>32; network++ {
-			setBanBit(wide, network*bpf.BanMultiplier>>shift)
+			setBanBit(wide, network*bpf.GoldenRatio>>shift)
 		}
 	default: // it has as many /32s as the filter has bits
 		for i := range wide {

@@ -74,7 +74,7 @@ func (c Connection) hash(secret uint64) uint64 {
 	if c.Peer.Addr().Is6() {
 		ends = bpf.Mix(bpf.Mix(from.Hi^secret)^to.Hi) + bpf.Mix(bpf.Mix(from.Lo^secret)+to.Lo)
 	}
-	ends = (ends ^ secret) * 0x9e3779b97f4a7c15
+	ends = (ends ^ secret) * bpf.GoldenRatio
 	return bpf.Mix((ends ^ ends>>32) + (uint64(c.Protocol)<<32 | uint64(c.Local.Port())<<16 | uint64(c.Peer.Port())))
 }
 

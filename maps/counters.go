@@ -145,7 +145,7 @@ func (m *Maps) Pressure() (p Pressure, err error) {
 		p.SharedBuckets += cpu.SharedBuckets
 		p.AutomaticBans += cpu.Bans
 		p.CookiesBack += cpu.CookiesBack
-		for rank, outcomes := range cpu.Ranks {
+		for rank, outcomes := range cpu.Ranks[:bpf.Ranks] {
 			if outcomes != (bpf.Outcomes{}) {
 				p.Ranks[rankNames[rank]] = p.Ranks[rankNames[rank]].plus(outcomes)
 			}

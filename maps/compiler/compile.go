@@ -35,7 +35,7 @@ func Compile(out *bpf.Generation, g *Generation, t Takeover) {
 	p := g.Policy
 	c := compiler{Generation: g, Takeover: t, out: out, limits: AllLimits(p)}
 	*out = bpf.Generation{}
-	out.Serial, out.Deadline = t.Serial, cmp.Or(t.Deadline, math.MaxUint64)
+	out.Serial, out.Deadline = t.Serial, cmp.Or(t.Deadline, math.MaxInt64)
 	c.feature(bpf.HostEnforced, p.Mode == policy.Enforce)
 	c.feature(bpf.UsesQueue, g.Tables[TicketsKey].First != bpf.NoTable)
 	c.feature(bpf.UsesHolds, p.AutoCapacity)
@@ -99,6 +99,7 @@ func (c *compiler) rule(r *policy.Rule, first int, row uint16) bpf.Rule {
 	}
 	set(bpf.RuleRanked, c.Policy.AutoCapacity)
 	set(bpf.RuleEnforcesRanks, c.Policy.AutoCapacity && c.Policy.Mode == policy.Enforce)
+	set(bpf.RuleHasOneLimit, out.LimitCount == 1 && !c.Policy.AutoCapacity)
 	set(bpf.RuleDrops, r.Drop)
 	set(bpf.RuleShed, r.Priority.ShedBy(c.Shed))
 	set(bpf.RuleQueues, ruleQueues(c.Policy, r))

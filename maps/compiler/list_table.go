@@ -100,8 +100,46 @@ func (merged *mergedLists) layOut() (index bpf.ListIndex, lines uint32) {
 		index.IPv6Filter = place(bpf.ListFilters << index.IPv6FilterBits)
 		index.IPv6Bounds = place(len(merged.ipv6) * bpf.IPv6BoundWords)
 	}
+	for family, bounds := range [][]bound{merged.ipv4, merged.ipv6} {
+		index.BlockMasks[family], index.ClearBlocks[family] = clearBlocks(bounds)
+	}
 	index.Listings = place(len(merged.listings) * bpf.LineWords)
 	return index, lines
+}
+
+// clearBlocks cuts the addresses into the smallest blocks of which few have a listed
+// address. It returns the blocks' mask, and the bits that may_be_listed tests. If the
+// blocks are many at every size it returns no bits, and every address is looked up.
+func clearBlocks(bounds []bound) (mask uint64, bits [1 << bpf.BlockHashBits / 64]uint64) {
+	const mostBlocks = 1 << bpf.BlockHashBits / 2
+	for shift := 16; shift < 64; shift += 8 {
+		if blocks := listedBlocks(bounds, shift, mostBlocks); len(blocks) <= mostBlocks {
+			for i := range bits {
+				bits[i] = ^uint64(0)
+			}
+			for _, block := range blocks {
+				hash := block << shift * bpf.GoldenRatio >> (64 - bpf.BlockHashBits)
+				bits[hash/64] &^= 1 << (hash % 64)
+			}
+			return ^uint64(0) << shift, bits
+		}
+	}
+	return 0, bits
+}
+
+// listedBlocks stops once it has found more than most.
+func listedBlocks(bounds []bound, shift, most int) (blocks []uint64) {
+	for first, last := range listed(bounds) {
+		for block := first >> shift; block <= last>>shift; block++ {
+			if len(blocks) > most {
+				return blocks
+			}
+			if len(blocks) == 0 || blocks[len(blocks)-1] != block {
+				blocks = append(blocks, block)
+			}
+		}
+	}
+	return blocks
 }
 
 func (merged *mergedLists) write(words []uint64, index bpf.ListIndex) {

@@ -24,7 +24,7 @@ func withoutSampling(b *testing.B, m *maps.Maps) *ebpf.Program {
 	}
 	spec, err := ebpf.LoadCollectionSpec(object)
 	testbed.Check(b, err)
-	bpf.AddressDirectMaps(spec)
+	bpf.Finish(spec)
 	spec.Maps["direct_connection_sets"].ValueSize = m.DirectConnectionSets.ValueSize()
 	var loaded struct {
 		Program *ebpf.Program `ebpf:"xdplimit"`

@@ -1,0 +1,40 @@
+/*
+ * A botnet's flood is mostly what its sources send beyond their shares. Finding
+ * that out takes several tables, so the answer is noted here for as long as it holds.
+ */
+#pragma once
+
+#include "memory.h"
+
+#define EXCESS_BITS 14
+#define LONGEST_EXCESS_US 16384
+
+/* A word is 32 bits of a source's hash, above the time until which it is in excess. */
+struct excesses {
+	__u64 words[1 << EXCESS_BITS];
+};
+
+DIRECT_MAP(excesses, struct excesses)
+
+/* Returns the source's word, and what it would hold if the excess ended now. */
+INLINE __u64 *excess_word(const struct packet *p, __u64 *ending_now)
+{
+	__u64 hash = (p->source ^ root()->secret) * GOLDEN_RATIO;
+
+	*ending_now = (hash << EXCESS_BITS & ~0xffffffffULL) | microseconds(p->now);
+	return &excesses()->words[hash >> (64 - EXCESS_BITS)];
+}
+
+INLINE bool is_in_excess(const struct packet *p)
+{
+	__u64 ending_now, *word = excess_word(p, &ending_now);
+
+	return SHARED(*word) - ending_now - 1 < LONGEST_EXCESS_US;
+}
+
+INLINE void note_excess(const struct packet *p, __u32 for_us)
+{
+	__u64 ending_now, *word = excess_word(p, &ending_now);
+
+	SHARED(*word) = ending_now + MIN(for_us, LONGEST_EXCESS_US);
+}
