@@ -134,9 +134,9 @@ func (f *replayFlags) print(cmd *cobra.Command, report *replay.Report) error {
 	}()
 	switch {
 	case *f.asJSON:
-		return printJSON(cmd, report)
+		return printJSON(cmd, page.Advised(report))
 	case f.verdicts != "-":
-		page.Replay(cmd.OutOrStdout(), report)
+		page.Replay(cmd.OutOrStdout(), page.Advised(report))
 	}
 	return nil
 }

@@ -65,12 +65,17 @@ func (s *sampler) follow(ctx context.Context) error {
 		return err
 	}
 	defer watcher.Close()
+	detector := newDetector(limiter, s.log)
 	for err == nil && pause(ctx, readEvery) && !limiter.Detached() {
 		err = watcher.Read(func(sample control.Sample) {
+			detector.Add(&sample)
 			for _, visit := range s.listeners {
 				visit(&sample)
 			}
 		})
+		if err == nil {
+			err = detector.advance(time.Now())
+		}
 	}
 	if limiter.Detached() {
 		return control.ErrNotAttached

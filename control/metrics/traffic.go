@@ -8,6 +8,13 @@ import (
 	"github.com/xdplimit/xdplimit/policy"
 )
 
+var (
+	rankedPackets = define("ranked_packets_total", "Packets that met a shared bucket, by their rank and whether it admitted them.",
+		"rank", "outcome")
+	cookiesBack = define("cookies_back_total", "SYN cookies that their sources answered.")
+	signatures  = define("signatures", "Signatures of floods that hold.")
+)
+
 // outcome is the labels of a traffic series.
 type outcome struct {
 	rule   string
@@ -44,6 +51,12 @@ func (s scrape) traffic(status *control.Status) {
 	for rule, count := range observed {
 		s.put(observedPackets, float64(count), rule)
 	}
+	for _, rank := range maps.Ranks {
+		s.put(rankedPackets, float64(status.Ranks[rank].Admitted), rank, "admitted")
+		s.put(rankedPackets, float64(status.Ranks[rank].Refused), rank, "refused")
+	}
+	s.put(cookiesBack, float64(status.CookiesBack))
+	s.put(signatures, float64(len(status.Signatures)))
 }
 
 // possibleOutcomes returns what can happen to a packet under a policy.
@@ -52,7 +65,7 @@ func possibleOutcomes(p *policy.Policy) []outcome {
 	add := func(rule string, mode policy.Mode, reasons []control.Reason) {
 		for _, reason := range reasons {
 			observed := mode == policy.Observe
-			if reason == maps.Shed || reason == maps.Capacity { // the host's, whatever the rule's mode
+			if reason == maps.Shed || reason == maps.Capacity || reason == maps.Fragment { // the host's, whatever the rule's mode
 				observed = p.Mode == policy.Observe
 			}
 			outcomes = append(outcomes, outcome{rule, reason.Drops() && !observed, reason})
@@ -70,15 +83,22 @@ func reasonsOf(p *policy.Policy, rule *policy.Rule) []control.Reason {
 	if rule.Drop {
 		return []control.Reason{maps.Action}
 	}
-	reasons := []control.Reason{maps.Within}
+	reasons := []control.Reason{maps.Within, maps.Fragment}
 	if rule.Priority != policy.High {
 		reasons = append(reasons, maps.Shed)
 	}
 	if rule.Ban != nil {
 		reasons = append(reasons, maps.Banned)
 	}
+	if p.AutoCapacity {
+		reasons = append(reasons, maps.Capacity)
+	}
+	shares := p.AutoCapacity
 	for _, limit := range slices.Concat(rule.Limits, p.Capacity) {
-		reasons = append(reasons, control.Reason(limit.Per))
+		reasons, shares = append(reasons, control.Reason(limit.Per)), shares || limit.Per.Scope().Shared
+	}
+	if shares && (rule.MatchedProtocols() == nil || slices.Contains(rule.MatchedProtocols(), policy.TCP)) {
+		reasons = append(reasons, maps.Cookie)
 	}
 	return reasons
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/xdplimit/xdplimit/control"
 	"github.com/xdplimit/xdplimit/loader/probe"
+	"github.com/xdplimit/xdplimit/policy"
 )
 
 // thinFlood is how many packets a second from sources with no bucket are worth
@@ -26,13 +27,7 @@ func advise(s *control.Status) []string {
 	for _, i := range s.Interfaces {
 		add(i.Gone, `%s was deleted or moved: when it is back, run "xdplimit attach %s".`, i.Name, probe.Word(i.Name))
 	}
-	add(s.SharedBuckets > 0,
-		`A table has been full, so %s shared a bucket with another source. Limits still held. If those were real clients, raise "sources", as in "xdplimit set --sources 1M".`,
-		Plural(s.SharedBuckets, "packet"))
-	add(s.Newcomers >= thinFlood && len(s.Policy.Capacity) == 0 && len(s.Overloaded) == 0,
-		`About %s packets a second pass from sources that each send little. If that is a flood, it is spread too thin for per-source limits: `+
-			`run "xdplimit set --capacity RATE" with what this host can serve, and known clients go first.`,
-		Count(s.Newcomers))
+	advice = append(advice, adviseOnTraffic(&s.Counters, s.Policy, len(s.Overloaded) > 0)...)
 	add(s.Queue.Leaks(), `%s that should have waited in the queue passed at once: "xdplimit doctor" says why.`,
 		Plural(s.Queue.Skipped, "packet"))
 	add(slices.ContainsFunc(s.Shares, func(share control.LiveShare) bool { return share.Lapsed }),
@@ -44,5 +39,22 @@ func advise(s *control.Status) []string {
 	add(!s.UndoneAt.IsZero(), "The last change was not confirmed, and was undone %s ago.", Span(time.Since(s.UndoneAt)))
 	add(!s.ConfirmBy.IsZero(), `The last change will be undone in %s, unless you run "xdplimit confirm".`,
 		Span(time.Until(s.ConfirmBy)))
+	return advice
+}
+
+// adviseOnTraffic is the part of the advice that holds for a replay too.
+func adviseOnTraffic(c *control.Counters, p *policy.Policy, overloaded bool) []string {
+	advice := []string{}
+	if c.SharedBuckets > 0 {
+		advice = append(advice, fmt.Sprintf(
+			`A table has been full, so %s shared a bucket with another source. Limits still held. If those were real clients, raise "sources", as in "xdplimit set --sources 1M".`,
+			Plural(c.SharedBuckets, "packet")))
+	}
+	if c.Newcomers >= thinFlood && len(p.Capacity) == 0 && !p.AutoCapacity && !overloaded {
+		advice = append(advice, fmt.Sprintf(
+			`About %s packets a second pass from sources that each send little. If that is a flood, it is spread too thin for per-source limits: `+
+				`run "xdplimit set --capacity RATE" with what this host can serve, and known clients go first.`,
+			Count(c.Newcomers)))
+	}
 	return advice
 }

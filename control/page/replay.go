@@ -9,7 +9,19 @@ import (
 	"github.com/xdplimit/xdplimit/control"
 	"github.com/xdplimit/xdplimit/control/replay"
 	"github.com/xdplimit/xdplimit/control/traffic"
+	"github.com/xdplimit/xdplimit/maps"
 )
+
+// ReplayReport is all that replay prints.
+type ReplayReport struct {
+	*replay.Report
+	Advice []string `json:"advice"`
+}
+
+// Advised adds the advice that status would have given at the capture's busiest.
+func Advised(r *replay.Report) ReplayReport {
+	return ReplayReport{r, adviseOnTraffic(&r.Counters, r.Policy, r.Reasons[maps.Rule].Packets > 0)}
+}
 
 // replayPage prints a replay's report for people, in the manner of status.
 type replayPage struct {
@@ -18,8 +30,8 @@ type replayPage struct {
 }
 
 // Replay prints a report.
-func Replay(out io.Writer, r *replay.Report) {
-	p := &replayPage{statusPage{out: out, colour: PaletteFor(out)}, r}
+func Replay(out io.Writer, r ReplayReport) {
+	p := &replayPage{statusPage{out: out, colour: PaletteFor(out)}, r.Report}
 	fmt.Fprintln(out, p.colour.Bold("capture:"), describeCapture(&r.Capture))
 	if r.Capture.LeftOut > 0 {
 		p.field("left out", Plural(r.Capture.LeftOut, "packet")+" from --local")
@@ -39,6 +51,27 @@ func Replay(out io.Writer, r *replay.Report) {
 	if r.Unmatched != nil {
 		p.heading("rule", traffic.NoRule)
 		p.printFigures(replay.Rule{RuleTally: control.RuleTally{Tally: traffic.Unmatched(&r.Counters)}, PerSource: r.Unmatched})
+	}
+	p.printRanks(&r.Pressure, r.Reasons[maps.Cookie].Packets)
+	p.printTalkers()
+	p.printDrops(r.Drops)
+	p.printAdvice(r.Advice)
+}
+
+func (p *replayPage) printTalkers() {
+	var fields [][2]string
+	for _, list := range talkerLists(&p.report.Talkers) {
+		if len(list.talkers) > 0 {
+			fields = append(fields, [2]string{strings.ToLower(list.title), Join(list.talkers, func(t traffic.Talker) string {
+				return t.Name + " " + Count(t.Packets) + "/s"
+			})})
+		}
+	}
+	if len(fields) > 0 {
+		fmt.Fprintf(p.out, "\n%s\n", p.colour.Bold("heaviest, on average:"))
+	}
+	for _, field := range fields {
+		p.field(field[0], field[1])
 	}
 }
 
@@ -107,10 +140,6 @@ func Oddities(r *replay.Report) (notes []string) {
 	if lost := r.Capture.LostPorts; lost > 0 {
 		say(`The capture cut off the ports of %s, so rules on ports cannot match them. "tcpdump -s 128" keeps enough.`,
 			Plural(lost, "packet"))
-	}
-	if r.SharedBuckets > 0 {
-		say(`A table was full, so %s shared a bucket with another source. If those were real clients, raise "sources".`,
-			Plural(r.SharedBuckets, "packet"))
 	}
 	return notes
 }

@@ -6,9 +6,11 @@ import (
 	"io"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/xdplimit/xdplimit/control"
+	"github.com/xdplimit/xdplimit/control/traffic"
 	"github.com/xdplimit/xdplimit/policy"
 )
 
@@ -30,7 +32,23 @@ func Status(out io.Writer, r *StatusReport) {
 	for i := range p.Policy.Rules {
 		p.printRule(&p.Policy.Rules[i], p.Rules[i].Tally)
 	}
-	for _, advice := range p.Advice {
+	p.printRanks(&p.Pressure, p.Reasons["cookie"].Packets)
+	var drops []traffic.Drop
+	for _, c := range p.Signatures {
+		drops = append(drops, traffic.Drop{By: traffic.BySignature, Command: c.DropCommand()})
+	}
+	p.printDrops(drops)
+	p.printAdvice(p.Advice)
+}
+
+func (p *statusPage) printDrops(drops []traffic.Drop) {
+	if len(drops) > 0 {
+		fmt.Fprintf(p.out, "\n%s\n", strings.Join(dropLines(drops, p.colour, unlimited), "\n"))
+	}
+}
+
+func (p *statusPage) printAdvice(all []string) {
+	for _, advice := range all {
 		fmt.Fprintf(p.out, "\n%s\n", p.colour.Yellow(Wrap(Safe(advice), 80)))
 	}
 }

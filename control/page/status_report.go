@@ -2,15 +2,17 @@ package page
 
 import (
 	"github.com/xdplimit/xdplimit/control"
+	"github.com/xdplimit/xdplimit/control/signature"
 	"github.com/xdplimit/xdplimit/policy"
 )
 
 // StatusReport is all that status prints.
 type StatusReport struct {
 	*control.Status
-	Limits []LimitReport     `json:"limits"`
-	Bans   control.BanCounts `json:"bans"`
-	Advice []string          `json:"advice"`
+	Limits     []LimitReport     `json:"limits"`
+	Bans       control.BanCounts `json:"bans"`
+	Signatures signature.List    `json:"signatures"`
+	Advice     []string          `json:"advice"`
 }
 
 // LimitReport is a limit with its rate and burst worked out.
@@ -28,7 +30,7 @@ func ReadStatus(l *control.Limiter) (*StatusReport, error) {
 	if err != nil {
 		return nil, err
 	}
-	r := &StatusReport{Status: status, Limits: []LimitReport{}, Advice: advise(status)}
+	r := &StatusReport{Status: status, Limits: []LimitReport{}, Signatures: status.Signatures, Advice: advise(status)}
 	r.addLimits("", status.Policy.Capacity)
 	for _, rule := range status.Policy.Rules {
 		r.addLimits(rule.Name, rule.Limits)

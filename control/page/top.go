@@ -16,6 +16,9 @@ import (
 	"github.com/xdplimit/xdplimit/policy"
 )
 
+// unlimited is the width of a page that is not on a screen.
+const unlimited = math.MaxInt16
+
 // topPage lays out a snapshot.
 type topPage struct {
 	*traffic.Snapshot
@@ -32,24 +35,31 @@ func Top(out io.Writer, s *traffic.Snapshot) {
 
 // whole leaves nothing out, and has no graph.
 func (p *topPage) whole() []string {
-	lines := slices.Concat(p.summary(), []string{""}, p.ruleTable(len(p.Rules), math.MaxInt16))
-	for _, list := range p.talkerLists() {
+	lines := slices.Concat(p.summary(), p.rankLine(), []string{""}, p.ruleTable(len(p.Rules), unlimited))
+	for _, list := range talkerLists(&p.Talkers) {
 		lines = slices.Concat(lines, []string{""}, p.talkerTable(list, traffic.MaxTalkers, allTalkerColumns))
+	}
+	if len(p.Drops) > 0 {
+		lines = slices.Concat(lines, []string{""}, dropLines(p.Drops, p.colour, unlimited))
 	}
 	return append(lines, "", p.samplingNote())
 }
 
 // screen fills a terminal. As that shrinks the graphs go first, and the sources last.
 func (p *topPage) screen(width, height int, keys string) []string {
-	lines := p.summary()
-	if rows := min(height/12, 6); height >= 18 && width >= 2*graphMargin {
+	lines, drops := p.summary(), p.dropsThatFit(height/3, width)
+	if height >= 12 {
+		lines = append(lines, p.rankLine()...)
+	}
+	room := height - len(drops)
+	if rows := min(room/12, 6); room >= 18 && width >= 2*graphMargin {
 		lines = append(lines, p.graphs(rows, width)...)
 	}
 	const around = 3 // the rules' heading, and a blank line on each side
-	if rows := (height - len(lines) - 1 - around) / 3; rows > 0 && len(p.Rules) > 0 {
+	if rows := (room - len(lines) - 1 - around) / 3; rows > 0 && len(p.Rules) > 0 {
 		lines = slices.Concat(lines, []string{""}, p.ruleTable(rows, width), []string{""})
 	}
-	lines = append(lines, p.talkerPanels(max(height-len(lines)-2, 1), width)...)
+	lines = slices.Concat(lines, p.talkerRows(max(room-len(lines)-1, 2), width), drops)
 	if len(lines) < height {
 		lines = append(lines, make([]string, height-len(lines))...)
 		lines[height-1] = spread(p.samplingNote(), keys, width)
@@ -59,6 +69,21 @@ func (p *topPage) screen(width, height int, keys string) []string {
 		lines[i] = lipgloss.NewStyle().MaxWidth(width).Render(lines[i])
 	}
 	return lines
+}
+
+// dropsThatFit shows each command whole or not at all.
+func (p *topPage) dropsThatFit(height, width int) []string {
+	for n := len(p.Drops); n > 0; n-- {
+		lines := dropLines(p.Drops[:n], p.colour, width)
+		if n < len(p.Drops) {
+			lines = append(lines, fmt.Sprintf(`# "xdplimit top --once" lists %d more.`, len(p.Drops)-n))
+		}
+		cut := func(line string) bool { return !strings.Contains(line, "#") && len(line) > width }
+		if len(lines) <= height && !slices.ContainsFunc(lines, cut) {
+			return lines
+		}
+	}
+	return nil
 }
 
 func (p *topPage) summary() []string {
@@ -176,8 +201,8 @@ type talkerList struct {
 	talkers []traffic.Talker
 }
 
-func (p *topPage) talkerLists() []talkerList {
-	return []talkerList{{"SOURCE", p.Sources}, {"SUBNET", p.Subnets}, {"PORT", p.Ports}}
+func talkerLists(t *traffic.Talkers) []talkerList {
+	return []talkerList{{"SOURCE", t.Sources}, {"SUBNET", t.Subnets}, {"PORT", t.Ports}, {"DESTINATION", t.Destinations}, {"SOURCE PORT", t.SourcePorts}}
 }
 
 // A talker's columns come in the order of their use, so a narrow table has the first few.
@@ -195,18 +220,32 @@ func (p *topPage) talkerTable(list talkerList, most, columns int) []string {
 		}[:columns])
 	}
 	lines := p.colour.Figures(rows)
-	if len(list.talkers) == 0 && p.Sampling.OneIn > 1 {
+	if len(list.talkers) == 0 && p.Sampling.Samples > 0 {
 		lines = append(lines, "none stands out")
 	}
 	return lines
 }
 
-// talkerPanels puts the lists side by side, with as many columns as fit.
-func (p *topPage) talkerPanels(most, width int) []string {
+// talkerRows has the sources, subnets and ports and, if there is room, the destinations and source ports below them.
+func (p *topPage) talkerRows(height, width int) []string {
+	lists := talkerLists(&p.Talkers)
+	var below []string
+	if height >= 4 {
+		below = p.talkerPanels(lists[3:], [][]int{{5, 5}, {4, 4}, {3, 3}, {2, 2}, {2, 0}}, max(height/2-2, 1), width)
+	}
+	if height >= 7 {
+		below = slices.Insert(below, 0, "")
+	}
+	layouts := [][]int{{5, 5, 5}, {5, 4, 4}, {4, 4, 4}, {4, 3, 3}, {3, 3, 3}, {3, 2, 2}, {2, 2, 2}, {3, 0, 2}, {3, 0, 0}, {2, 0, 0}}
+	return append(p.talkerPanels(lists[:3], layouts, height-len(below)-1, width), below...)
+}
+
+// talkerPanels puts lists side by side, in the first layout that fits. A layout is the columns of each.
+func (p *topPage) talkerPanels(lists []talkerList, layouts [][]int, most, width int) []string {
 	var joined string
-	for _, layout := range [][]int{{5, 5, 5}, {5, 4, 4}, {4, 4, 4}, {4, 3, 3}, {3, 3, 3}, {3, 2, 2}, {2, 2, 2}, {3, 0, 2}, {3, 0, 0}, {2, 0, 0}} {
+	for _, layout := range layouts {
 		var panels []string
-		for i, list := range p.talkerLists() {
+		for i, list := range lists {
 			if layout[i] > 0 {
 				panels = append(panels, "   ", strings.Join(p.talkerTable(list, most, layout[i]), "\n"))
 			}

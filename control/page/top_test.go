@@ -21,7 +21,10 @@ func crowdedPage() *topPage {
 	}
 	s := &traffic.Snapshot{
 		Interfaces: []control.Interface{{Name: "eth\x1b[2J", XDP: "native"}}, Verdicts: verdicts, Sampling: traffic.Sampling{OneIn: 4096},
-		Sources: talkers("2001:db8a:aaaa:bbbb::/64"), Subnets: talkers("2001:db8a:aaaa::/48"), Ports: talkers("udp/65535"),
+		Talkers: traffic.Talkers{
+			Sources: talkers("2001:db8a:aaaa:bbbb::/64"), Subnets: talkers("2001:db8a:aaaa::/48"), Ports: talkers("udp/65535"),
+			Destinations: talkers("2001:db8a:aaaa:bbbb:cccc:dddd:eeee:ffff"), SourcePorts: talkers("udp/11211"),
+		},
 	}
 	for i := range 256 {
 		perSource := &traffic.PerSource{Sources: 123_000, PacketsOneIn: 4096, Packets: traffic.Spread{Median: 4096, P99: 12_288, Peak: 4.56e6}}
@@ -48,6 +51,21 @@ func TestTopKeepsWhatMattersAt80x24(t *testing.T) {
 	for _, want := range []string{"█", "busiest", "≥123k", "≤4096", "~4.56M", "2001:db8a:aaaa:bbbb::/64", "2001:db8a:aaaa::/48", "udp/65535", "1 packet in 4096", "r reset"} {
 		if !strings.Contains(screen, want) {
 			t.Errorf("%q is not in:\n%s", want, screen)
+		}
+	}
+}
+
+// Half a command would drop more than the whole.
+func TestTopShowsACommandWholeOrNotAtAll(t *testing.T) {
+	const command = "xdplimit drop --protocol udp --ports 27015 --length 53 --payload ffffffff54536f7572636520456e6769"
+	p := crowdedPage()
+	p.Drops = slices.Repeat([]traffic.Drop{{By: traffic.BySignature, Command: command}}, 8)
+	for _, size := range [][2]int{{80, 24}, {20, 50}, {50, 12}, {132, 50}} {
+		screen := strings.Join(p.screen(size[0], size[1], "q quit"), "\n")
+		joined := strings.ReplaceAll(screen, "\\\n  ", "")
+		whole := strings.Count(joined, command+"\n")
+		if whole != strings.Count(joined, "xdplimit drop") || size[0] >= 80 && (whole == 0 || !strings.Contains(screen, "udp/11211")) {
+			t.Errorf("at %v:\n%s", size, screen)
 		}
 	}
 }

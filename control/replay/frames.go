@@ -18,7 +18,7 @@ func Frames(ctx context.Context, capture io.Reader, visit func(*control.Sample))
 	for err == nil {
 		var p packet
 		if p, err = packets.next(); err == nil {
-			visit(p.sample(control.Verdict{}))
+			visit(new(p.sample(control.Verdict{})))
 		}
 	}
 	if errors.Is(err, io.EOF) {
@@ -28,8 +28,8 @@ func Frames(ctx context.Context, capture io.Reader, visit func(*control.Sample))
 }
 
 // sample returns the packet as a watcher would have been given it.
-func (p *packet) sample(v control.Verdict) *control.Sample {
-	return &control.Sample{
+func (p *packet) sample(v control.Verdict) control.Sample {
+	return control.Sample{
 		Flow: p.flow, Time: p.time, Weight: 1, Length: p.length, Frame: p.frame[:p.kept],
 		Rule: v.Rule, Reason: v.Reason, Rank: v.Rank, Drop: v.Drop, Observed: v.Observed,
 	}

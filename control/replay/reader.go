@@ -96,21 +96,6 @@ func openPcap(in io.Reader) (func() (record, error), error) {
 	}, nil
 }
 
-func openPcapng(in *bufio.Reader) (func() (record, error), error) {
-	file, err := pcapgo.NewNgReader(&blocks{in: in}, pcapgo.NgReaderOptions{WantMixedLinkType: true})
-	if err != nil {
-		return nil, err
-	}
-	return func() (record, error) {
-		data, info, err := file.ZeroCopyReadPacketData()
-		if err != nil {
-			return record{}, err
-		}
-		link, _ := info.AncillaryData[0].(layers.LinkType)
-		return record{info, link, data}, nil
-	}, nil
-}
-
 // next returns the next packet, whose frame lasts until the call after, or io.EOF.
 func (r *reader) next() (packet, error) {
 	rec, err := r.read()

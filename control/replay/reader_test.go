@@ -103,6 +103,20 @@ func bigEndianPcapng(r record) []byte {
 		block(order, packetBlock, make([]byte, 4), order.AppendUint64(nil, uint64(r.Timestamp.UnixMicro())), length, length, r.data))
 }
 
+func TestPcapngTimesAreExactAtEveryResolution(t *testing.T) {
+	order, want := binary.LittleEndian, udp(client4, 750*time.Millisecond)
+	length := order.AppendUint32(nil, uint32(want.Length))
+	for resolution, perSecond := range map[byte]uint64{2: 100, 9: 1e9, 12: 1e12, 0x80 + 10: 1 << 10, 0x80 + 30: 1 << 30, 0x80 + 32: 1 << 32} {
+		ticks := 60*perSecond + perSecond/4*3
+		expectPackets(t, bytes.NewReader(slices.Concat(
+			block(order, sectionBlock, []byte{0x4d, 0x3c, 0x2b, 0x1a, 1, 0, 0, 0}, make([]byte, 8)),
+			block(order, interfaceBlock, []byte{1, 0, 0, 0, 0, 0, 0, 0}, []byte{resolutionOption, 0, 1, 0, resolution, 0, 0, 0},
+				order.AppendUint64([]byte{offsetOption, 0, 8, 0}, uint64(noon.Unix()-60))),
+			block(order, packetBlock, order.AppendUint32(order.AppendUint32(make([]byte, 4), uint32(ticks>>32)), uint32(ticks)), length, length, want.data),
+		)), want)
+	}
+}
+
 func TestSourceIsFoundBehindTags(t *testing.T) {
 	tagged := frame.UDP(client6, server6, 53)
 	tagged.VLANs = []uint16{10, 20}
@@ -141,7 +155,7 @@ func TestDamageGivesOneClearError(t *testing.T) {
 		"shorter than kept":    {patched(ng, -ngBlock+24, 99), "packet 2: the capture is damaged"},
 		"no such interface":    {patched(ng, -ngBlock+8, 7), "packet 2: the capture is damaged"},
 		"far future":           {patched(ng, -ngBlock+12, 1<<31), "packet 2: the capture is damaged"},
-		"no time":              {slices.Concat(ng, block(binary.LittleEndian, simpleBlock, make([]byte, 4))), "has no time"},
+		"no time":              {slices.Concat(ng, block(binary.LittleEndian, simpleBlock, make([]byte, 4))), "packet 3: it has no time"},
 		"half a gzip":          {gzipped(t, old)[:len(gzipped(t, old))-4], "the capture is cut short"},
 		"gzip checksum":        {badChecksum, "invalid checksum"},
 		"wireless":             {pcap(t, one.on(layers.LinkTypeIEEE802_11, nil)), "packet 1: link type 105"},

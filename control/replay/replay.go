@@ -41,12 +41,13 @@ func Run(ctx context.Context, capture io.Reader, o Options) (*Report, error) {
 	if readErr != nil && !errors.Is(readErr, io.EOF) {
 		return nil, cmp.Or(ctx.Err(), readErr)
 	}
-	sandbox, err := control.NewSandbox(orUnlimited(o.Policy), first.time)
+	o.Policy = orUnlimited(o.Policy)
+	sandbox, err := control.NewSandbox(o.Policy, first.time)
 	if err != nil {
 		return nil, err
 	}
 	defer sandbox.Close()
-	r := &run{Options: o, sandbox: sandbox, figures: newFigures()}
+	r := &run{Options: o, sandbox: sandbox, figures: newFigures(), detector: newDetector(sandbox, o.Policy, first.time)}
 	for p := first; readErr == nil; p, readErr = packets.next() {
 		if err := r.judge(&p); err != nil {
 			return nil, err
@@ -59,7 +60,8 @@ func Run(ctx context.Context, capture io.Reader, o Options) (*Report, error) {
 	if err != nil {
 		return nil, err
 	}
-	return r.figures.report(counters), ctx.Err()
+	r.detector.step(r.figures.capture.Last)
+	return r.figures.report(counters, r.detector), ctx.Err()
 }
 
 // interruptible lets the context end a read that waits on a pipe.
@@ -83,8 +85,9 @@ func orUnlimited(p *policy.Policy) *policy.Policy {
 
 type run struct {
 	Options
-	sandbox *control.Sandbox
-	figures *figures
+	sandbox  *control.Sandbox
+	figures  *figures
+	detector *detector
 }
 
 func (r *run) judge(p *packet) error {
@@ -93,11 +96,16 @@ func (r *run) judge(p *packet) error {
 		return nil
 	}
 	p.time = r.figures.capture.advance(p.time)
+	if err := r.detector.advance(p.time); err != nil {
+		return err
+	}
 	verdict, err := r.sandbox.Run(p.frame, p.length, p.time)
 	if err != nil {
 		return err
 	}
-	r.figures.add(p, verdict)
+	sample := p.sample(verdict)
+	r.detector.tracker.Add(&sample)
+	r.figures.add(p, &sample, verdict)
 	if r.Each == nil {
 		return nil
 	}

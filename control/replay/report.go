@@ -5,16 +5,24 @@ import (
 
 	"github.com/xdplimit/xdplimit/control"
 	"github.com/xdplimit/xdplimit/control/traffic"
+	"github.com/xdplimit/xdplimit/policy"
 )
+
+// talkersListed is how many of the heaviest of each kind a report has.
+const talkersListed = 5
 
 // Report is what a policy did with a capture.
 type Report struct {
 	control.Counters
 	Rules []Rule `json:"rules"` // in place of those of Counters
 	// Unmatched is how fast the sources that matched no rule sent.
-	Unmatched *traffic.PerSource `json:"unmatched_per_source,omitempty"`
-	Capture   Capture            `json:"capture"`
-	Timeline  Timeline           `json:"timeline"`
+	Unmatched       *traffic.PerSource `json:"unmatched_per_source,omitempty"`
+	Capture         Capture            `json:"capture"`
+	Timeline        Timeline           `json:"timeline"`
+	traffic.Talkers                    // with their mean rates over the whole capture
+	traffic.Flood
+
+	Policy *policy.Policy `json:"-"`
 }
 
 // Rule is what one rule did, and what it was offered.
@@ -36,23 +44,26 @@ type figures struct {
 	capture  Capture
 	timeline Timeline
 	rates    *traffic.SourceRates
+	tally    *traffic.Tally
 	delays   map[string]traffic.Histogram
 	longest  map[string]time.Duration
 }
 
 func newFigures() *figures {
 	return &figures{
-		timeline: newTimeline(), rates: traffic.NewSourceRates(),
+		timeline: newTimeline(), rates: traffic.NewSourceRates(), tally: traffic.NewTally(),
 		delays: map[string]traffic.Histogram{}, longest: map[string]time.Duration{},
 	}
 }
 
-func (f *figures) add(p *packet, v control.Verdict) {
+func (f *figures) add(p *packet, sample *control.Sample, v control.Verdict) {
 	if p.lostPorts {
 		f.capture.LostPorts++
 	}
 	f.timeline.add(p.time.Sub(f.capture.First), v.Drop, v.Observed)
-	f.rates.Add(&traffic.Packet{Time: p.time, Source: p.flow.Source, Rule: traffic.RuleOf(v.Rule, v.Reason), Length: p.length, Weight: 1})
+	counted := traffic.PacketOf(sample)
+	f.rates.Add(&counted)
+	f.tally.Add(&counted)
 	if v.Delay > 0 {
 		if f.delays[v.Rule] == nil {
 			f.delays[v.Rule] = traffic.Histogram{}
@@ -71,9 +82,12 @@ func threeDigits(n uint64) uint64 {
 	return n / unit * unit
 }
 
-func (f *figures) report(counters *control.Counters) *Report {
+func (f *figures) report(counters *control.Counters, d *detector) *Report {
 	f.timeline.finish()
 	r := &Report{Counters: *counters, Rules: []Rule{}, Unmatched: f.rates.Of(traffic.NoRule), Capture: f.capture, Timeline: f.timeline}
+	r.Talkers = f.tally.Talkers(max(f.capture.Last.Sub(f.capture.First), time.Second), talkersListed)
+	r.Flood, r.Policy = f.tally.Flood(d.policy, d.signatures(), d.common), d.policy
+	r.Newcomers = f.rates.Newcomers() // the program counts them by the real clock
 	for _, tally := range counters.Rules {
 		rule := Rule{RuleTally: tally, PerSource: f.rates.Of(tally.Name)}
 		if delays := f.delays[tally.Name]; delays != nil {

@@ -27,3 +27,9 @@ func (h heaviest[K]) add(key K, more load) {
 	h[key] = h[key].plus(more)
 	sketch.Trim(h, heaviestKept, func(l *load) *uint64 { return &l.credit })
 }
+
+func (h heaviest[K]) merge(other heaviest[K]) {
+	for key, l := range other {
+		h[key] = h[key].plus(l)
+	}
+}

@@ -5,19 +5,21 @@ import (
 	"time"
 
 	"github.com/xdplimit/xdplimit/control"
+	"github.com/xdplimit/xdplimit/control/signature"
 )
 
 // MaxWindow is the longest time that a Monitor averages over.
 const MaxWindow = time.Minute
 
 // Monitor follows a running limiter. Totals come from its counters, and are
-// exact. Everything about sources, subnets and ports comes from samples.
+// exact. Everything about addresses, ports and signatures comes from samples.
 type Monitor struct {
 	limiter *control.Limiter
 	watcher *control.Watcher
 	window  int // in seconds
 	most    int
 	rates   *SourceRates
+	tracker *signature.Tracker
 	start   time.Time
 	// readings bound the seconds of the window, and each but the first has the
 	// tally of the second that it ends.
@@ -27,7 +29,7 @@ type Monitor struct {
 type reading struct {
 	at     time.Time
 	status *control.Status
-	tally  *tally
+	tally  *Tally
 }
 
 // NewMonitor starts sampling. Its snapshots average over a window of whole
@@ -40,13 +42,14 @@ func NewMonitor(limiter *control.Limiter, window time.Duration, most int) (*Moni
 	m := &Monitor{limiter: limiter, watcher: watcher, window: int(window / time.Second), most: most, rates: NewSourceRates()}
 	// The samples taken so far belong to no second.
 	if err = watcher.Read(func(control.Sample) {}); err == nil {
-		err = m.read(newTally())
+		err = m.read(NewTally())
 	}
 	if err != nil {
 		_ = watcher.Close() // the first error says more
 		return nil, err
 	}
 	m.start = m.readings[0].at
+	m.tracker = signature.NewTracker(m.start)
 	return m, nil
 }
 
@@ -58,21 +61,21 @@ func (m *Monitor) ForgetRates() { m.rates = NewSourceRates() }
 
 // Next watches for a second, and returns the window that ends with it.
 func (m *Monitor) Next(ctx context.Context) (*Snapshot, error) {
-	second, cancel := context.WithDeadline(ctx, m.readings[len(m.readings)-1].at.Add(time.Second))
-	defer cancel()
-	t := newTally()
+	t := NewTally()
 	// Seconds count from the start, so that the first is whole and setting the date splits none.
 	start := time.Now().Round(0).Add(-time.Since(m.start))
 	visit := func(s control.Sample) {
-		p := packetOf(&s)
+		p := PacketOf(&s)
 		p.Time = time.Unix(0, 0).Add(s.Time.Sub(start))
-		t.add(&p)
+		t.Add(&p)
 		m.rates.Add(&p)
+		m.tracker.Add(&s)
 	}
-	for done := false; !done; done = second.Err() != nil {
-		if err := poll(second, m.limiter, m.watcher, visit); err != nil {
+	for into := signature.Period; into <= time.Second; into += signature.Period {
+		if err := m.watchUntil(ctx, m.readings[len(m.readings)-1].at.Add(into), visit); err != nil {
 			return nil, err
 		}
+		m.tracker.Step(time.Now())
 	}
 	if err := ctx.Err(); err != nil {
 		return nil, err
@@ -84,6 +87,15 @@ func (m *Monitor) Next(ctx context.Context) (*Snapshot, error) {
 	return m.snapshot(), nil
 }
 
+func (m *Monitor) watchUntil(ctx context.Context, end time.Time, visit func(control.Sample)) (err error) {
+	ctx, cancel := context.WithDeadline(ctx, end)
+	defer cancel()
+	for done := false; !done; done = err != nil || ctx.Err() != nil {
+		err = poll(ctx, m.limiter, m.watcher, visit)
+	}
+	return err
+}
+
 // Window watches for a whole window, and returns it.
 func (m *Monitor) Window(ctx context.Context) (s *Snapshot, err error) {
 	for i := 0; i < m.window && err == nil; i++ {
@@ -92,7 +104,7 @@ func (m *Monitor) Window(ctx context.Context) (s *Snapshot, err error) {
 	return s, err
 }
 
-func (m *Monitor) read(t *tally) error {
+func (m *Monitor) read(t *Tally) error {
 	at := time.Now()
 	status, err := m.limiter.Status()
 	if err != nil {
@@ -100,11 +112,4 @@ func (m *Monitor) read(t *tally) error {
 	}
 	m.readings = append(m.readings[max(0, len(m.readings)-m.window):], reading{at, status, t})
 	return nil
-}
-
-func packetOf(s *control.Sample) Packet {
-	return Packet{
-		Source: s.Source, Protocol: s.Protocol, Port: s.Port, Rule: RuleOf(s.Rule, s.Reason),
-		Length: s.Length, Dropped: s.Drop || s.Observed, Weight: uint64(s.Weight),
-	}
 }

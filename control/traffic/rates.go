@@ -20,6 +20,8 @@ type SourceRates struct {
 	followed int
 	second   int64
 	current  heaviest[ruleSource]
+	// newcomers is the packets of this second that passed from a source that had been silent.
+	newcomers, mostNewcomers uint64
 }
 
 type ruleSource struct {
@@ -59,7 +61,7 @@ func (s *SourceRates) Add(p *Packet) {
 	}
 	if second := p.Time.Unix(); second > s.second {
 		s.notePeaks()
-		s.second, s.current = second, heaviest[ruleSource]{}
+		s.second, s.current, s.newcomers = second, heaviest[ruleSource]{}, 0
 	}
 	rule := s.rules[p.Rule]
 	if rule == nil {
@@ -80,6 +82,10 @@ func (r *ruleRates) follows(source network) bool {
 
 func (s *SourceRates) follow(rule *ruleRates, source network, more load) {
 	rate, known := rule.sources[source]
+	if (!known || rate.second < s.second-1) && more.dropped == 0 {
+		s.newcomers += more.packets << rule.zeros
+		s.mostNewcomers = max(s.mostNewcomers, s.newcomers)
+	}
 	if rate.second != s.second {
 		rate.second, rate.current = s.second, amount{}
 	}
@@ -94,6 +100,9 @@ func (s *SourceRates) follow(rule *ruleRates, source network, more load) {
 		s.halveLargest()
 	}
 }
+
+// Newcomers returns the most packets that passed in one second from sources that had been silent.
+func (s *SourceRates) Newcomers() uint64 { return s.mostNewcomers }
 
 // halveLargest leaves quiet rules exact while another is flooded.
 func (s *SourceRates) halveLargest() {

@@ -4,6 +4,8 @@ import (
 	"time"
 
 	"github.com/xdplimit/xdplimit/control"
+	"github.com/xdplimit/xdplimit/control/signature"
+	"github.com/xdplimit/xdplimit/maps"
 	"github.com/xdplimit/xdplimit/policy"
 )
 
@@ -21,9 +23,11 @@ type Snapshot struct {
 	Reasons    map[control.Reason]Rate `json:"reasons"`
 	Rules      []Rule                  `json:"rules"` // and last NoRule, if it has seen traffic
 
-	Sources  []Talker `json:"sources"`
-	Subnets  []Talker `json:"subnets"`
-	Ports    []Talker `json:"ports"`
+	Ranks       map[maps.Rank]Admission `json:"ranks"`
+	CookiesBack float64                 `json:"cookies_back_per_second"`
+
+	Talkers
+	Flood
 	Sampling Sampling `json:"sampling"`
 }
 
@@ -32,6 +36,12 @@ type Verdicts struct {
 	Passed   Rate `json:"passed"`
 	Dropped  Rate `json:"dropped"`
 	Observed Rate `json:"observed"`
+}
+
+// Admission is how a rank fares in the shared buckets.
+type Admission struct {
+	Admitted float64 `json:"admitted_per_second"`
+	Refused  float64 `json:"refused_per_second"`
 }
 
 // Rule is the traffic of one rule. PerSource covers all the time since the monitor started.
@@ -65,29 +75,42 @@ func (m *Monitor) snapshot() *Snapshot {
 			s.Reasons[reason] = rateBetween(before, count, over)
 		}
 	}
-	seen := newTally()
+	s.Ranks, s.CookiesBack = ranksBetween(first.status, status, over), perSecond(float64(status.CookiesBack-first.status.CookiesBack), over)
+	seen := NewTally()
 	for _, r := range m.readings[1:] {
 		seen.merge(r.tally)
 	}
 	s.Sampling = seen.sampling(packetsOf(status) - packetsOf(first.status))
 	watched := time.Duration(float64(over) * (1 - s.Sampling.Lost))
-	s.Sources = talkers(seen.sources, watched, s.Sampling.OneIn, m.most)
-	s.Subnets = talkers(seen.subnets, watched, s.Sampling.OneIn, m.most)
-	s.Ports = talkers(seen.ports, watched, s.Sampling.OneIn, m.most)
+	s.Talkers = seen.Talkers(watched, m.most)
+	signatures := signature.List(status.Signatures) // the agent's, which has watched for longer
+	if len(signatures) == 0 {
+		signatures = m.tracker.Signatures()
+	}
+	s.Flood = seen.Flood(status.Policy, signatures, m.tracker.Common())
 	return s
+}
+
+func ranksBetween(before, after *control.Status, over time.Duration) map[maps.Rank]Admission {
+	ranks := map[maps.Rank]Admission{}
+	for rank, to := range after.Ranks {
+		if from := before.Ranks[rank]; to != from {
+			ranks[rank] = Admission{perSecond(float64(to.Admitted-from.Admitted), over), perSecond(float64(to.Refused-from.Refused), over)}
+		}
+	}
+	return ranks
 }
 
 func packetsOf(s *control.Status) uint64 { return s.Passed.Packets + s.Dropped.Packets }
 
 // sampling compares the samples with the packets that were counted meanwhile.
-func (t *tally) sampling(counted uint64) Sampling {
+func (t *Tally) sampling(counted uint64) Sampling {
 	// A smaller gap is chance, or packets between reading samples and reading counters.
 	const fewestLost, leastShare = 100, 0.05
-	s := Sampling{Samples: t.samples, OneIn: 1}
+	s := Sampling{Samples: t.samples, OneIn: t.oneIn()}
 	if t.samples == 0 {
 		return s
 	}
-	s.OneIn = float64(t.packets) / float64(t.samples)
 	if lost := 1 - float64(t.packets)/float64(counted); counted > t.packets+fewestLost && lost > leastShare {
 		s.Lost = lost
 	}

@@ -4,91 +4,13 @@ import (
 	"cmp"
 	"math"
 	"slices"
-	"strconv"
 	"time"
-
-	"github.com/xdplimit/xdplimit/policy"
 )
 
 // MaxTalkers is how many of the heaviest of each kind can be asked for.
 const MaxTalkers = 1000
 
-// tally holds the heaviest of a stretch of time.
-type tally struct {
-	sources, subnets heaviest[network]
-	ports            heaviest[port]
-	packets, samples uint64
-}
-
-func newTally() *tally {
-	return &tally{sources: heaviest[network]{}, subnets: heaviest[network]{}, ports: heaviest[port]{}}
-}
-
-func (t *tally) add(p *Packet) {
-	t.packets += p.Weight
-	t.samples++
-	if !p.Source.IsValid() {
-		return
-	}
-	more := p.load()
-	t.sources.add(sourceOf(p.Source), more)
-	t.subnets.add(subnetOf(p.Source), more)
-	t.ports.add(port{uint8(p.Protocol), p.Port}, more)
-}
-
-// trim makes a finished tally small enough to keep a minute of them.
-func (t *tally) trim() {
-	t.sources, t.subnets, t.ports = trimmed(t.sources), trimmed(t.subnets), trimmed(t.ports)
-}
-
-func (t *tally) merge(other *tally) {
-	t.packets += other.packets
-	t.samples += other.samples
-	t.sources.merge(other.sources)
-	t.subnets.merge(other.subnets)
-	t.ports.merge(other.ports)
-}
-
-func (h heaviest[K]) merge(other heaviest[K]) {
-	for key, l := range other {
-		h[key] = h[key].plus(l)
-	}
-}
-
-// port is a destination port, or a protocol that has none.
-type port struct {
-	protocol uint8
-	number   uint16
-}
-
-func (p port) String() string {
-	name := ProtocolName(int(p.protocol))
-	if p.number == 0 {
-		return name
-	}
-	return name + "/" + strconv.Itoa(int(p.number))
-}
-
-func (p port) compare(other port) int {
-	return cmp.Or(cmp.Compare(p.protocol, other.protocol), cmp.Compare(p.number, other.number))
-}
-
-// ProtocolName returns the word for an IP protocol.
-func ProtocolName(protocol int) string {
-	switch protocol {
-	case policy.TCP:
-		return "tcp"
-	case policy.UDP:
-		return "udp"
-	case policy.ICMP:
-		return "icmp"
-	case policy.ICMPv6:
-		return "icmpv6"
-	}
-	return "protocol " + strconv.Itoa(protocol)
-}
-
-// Talker is a source, a subnet or a port, and what it offered.
+// Talker is an address, a subnet or a port, and what it offered.
 type Talker struct {
 	Name string `json:"name"`
 	Rate
@@ -143,17 +65,39 @@ func trimmed[K talkerKey[K]](h heaviest[K]) heaviest[K] {
 
 // talkers lists the heaviest keys of what was seen over a time. It leaves out
 // those with so few samples that chance alone could have put them there.
-func talkers[K talkerKey[K]](h heaviest[K], over time.Duration, oneIn float64, most int) []Talker {
-	list := []Talker{}
+func talkers[K talkerKey[K]](t *Tally, h heaviest[K], over time.Duration, most int) []Talker {
+	list, oneIn, least := []Talker{}, t.oneIn(), leastListed(t, h, over)
 	for _, key := range ranked(h) {
 		l := h[key]
 		// One more sample's worth, since a key seen only while every packet was has no variance of its own.
 		margin := 2 * math.Sqrt(l.variance+oneIn*(oneIn-1))
-		if margin <= float64(l.packets)/2 && len(list) < most {
+		if margin <= float64(l.packets)/2 && float64(l.packets) >= least && len(list) < most {
 			list = append(list, Talker{key.String(), rateOf(l.packets, l.bytes, over), perSecond(float64(l.dropped), over), perSecond(margin, over)})
 		}
 	}
 	return list
+}
+
+// leastListed is the packets that a key needs to be listed. When most traffic is
+// from forged keys, each seen about once, any real visitor would top the list and
+// be taken for the culprit. Then only a key that is heavy in itself is listed.
+func leastListed[K comparable](t *Tally, h heaviest[K], over time.Duration) float64 {
+	const (
+		fewSamples = 4
+		leastFlood = 500 // packets a second
+		// A key is heavy if it is fast, or brisk and a hundredth of all.
+		brisk, fast = 100, 1000
+	)
+	total, seconds, thin := float64(t.packets), over.Seconds(), float64(t.packets)
+	for _, l := range h {
+		if float64(l.packets) >= fewSamples*t.oneIn() {
+			thin -= float64(l.packets)
+		}
+	}
+	if thin < total/2 || thin < leastFlood*seconds {
+		return 0
+	}
+	return min(max(total/100, brisk*seconds), fast*seconds)
 }
 
 func rateOf(packets, bytes uint64, over time.Duration) Rate {

@@ -17,7 +17,7 @@ const NoRule = "(no rule)"
 // RuleOf returns the rule that a packet counts under: its own, NoRule, or ""
 // if it was settled ahead of the rules.
 func RuleOf(rule string, reason control.Reason) string {
-	if rule == "" && (reason == maps.Within || reason == maps.Capacity || reason == maps.Shed) {
+	if rule == "" && (reason == maps.Within || reason == maps.Capacity || reason == maps.Cookie || reason == maps.Shed || reason == maps.Fragment) {
 		return NoRule
 	}
 	return rule
@@ -25,14 +25,23 @@ func RuleOf(rule string, reason control.Reason) string {
 
 // Packet is a packet that was seen, and that may stand for others that were not.
 type Packet struct {
-	Time     time.Time
-	Source   netip.Addr // invalid if it is not IP
-	Protocol int
-	Port     uint16 // the destination; 0 if it has none
-	Rule     string
-	Length   int
-	Dropped  bool   // or would have been, but for observe mode
-	Weight   uint64 // how many packets it stands for, itself included
+	Time             time.Time
+	Source           netip.Addr // invalid if it is not IP
+	Destination      netip.Addr
+	Protocol         int
+	SourcePort, Port uint16 // 0 if it has none
+	Rule             string
+	Length           int
+	Dropped          bool   // or would have been, but for observe mode
+	Weight           uint64 // how many packets it stands for, itself included
+}
+
+// PacketOf returns what is counted of a sample.
+func PacketOf(s *control.Sample) Packet {
+	return Packet{
+		Time: s.Time, Source: s.Source, Destination: s.Destination, Protocol: s.Protocol, SourcePort: s.SourcePort, Port: s.Port,
+		Rule: RuleOf(s.Rule, s.Reason), Length: s.Length, Dropped: s.Drop || s.Observed, Weight: uint64(s.Weight),
+	}
 }
 
 func (p *Packet) load() load {

@@ -1,0 +1,64 @@
+package agent
+
+import (
+	"log/slog"
+	"time"
+
+	"github.com/xdplimit/xdplimit/control"
+	"github.com/xdplimit/xdplimit/control/signature"
+)
+
+// detector keeps one limiter's signatures up with the floods that its samples show.
+type detector struct {
+	*signature.Tracker
+	limiter *control.Limiter
+	log     *slog.Logger
+	next    time.Time // of a step
+	setSome bool
+
+	// A flood that keeps changing must not fill the log.
+	logged      map[string]bool
+	loggedSince time.Time
+}
+
+func newDetector(limiter *control.Limiter, log *slog.Logger) *detector {
+	now := time.Now()
+	return &detector{Tracker: signature.NewTracker(now), limiter: limiter, log: log, next: now.Add(signature.Period)}
+}
+
+// advance renews the signatures, if a step is due.
+func (d *detector) advance(now time.Time) error {
+	if now.Before(d.next) {
+		return nil
+	}
+	d.next = now.Add(signature.Period - readEvery/2)
+	p, err := control.Reread(d.limiter, (*control.Limiter).Policy)
+	if err != nil {
+		return err
+	}
+	if p.SignaturesOff {
+		d.Tracker = signature.NewTracker(now)
+	}
+	d.Step(now)
+	due := d.Due(p)
+	if len(due) == 0 && !d.setSome {
+		return nil
+	}
+	d.setSome = len(due) > 0
+	d.report(now, due)
+	return d.limiter.SetSignatures(due, signature.Lease)
+}
+
+// report logs each signature once in a while, and only so many.
+func (d *detector) report(now time.Time, signatures signature.List) {
+	const most, span = 16, 10 * time.Minute
+	if d.logged == nil || now.Sub(d.loggedSince) > span {
+		d.logged, d.loggedSince = map[string]bool{}, now
+	}
+	for _, c := range signatures {
+		if words := c.Describe(); !d.logged[words] && len(d.logged) < most {
+			d.logged[words] = true
+			d.log.Warn("flood signature", "matches", words, "to_drop", c.DropCommand())
+		}
+	}
+}

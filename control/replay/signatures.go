@@ -1,0 +1,77 @@
+package replay
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/xdplimit/xdplimit/control"
+	"github.com/xdplimit/xdplimit/control/signature"
+	"github.com/xdplimit/xdplimit/policy"
+)
+
+// mostListed is how many signatures a report has, of a flood that keeps changing.
+const mostListed = 32
+
+// detector does on the capture's clock what the agent does, and remembers what it found.
+type detector struct {
+	sandbox *control.Sandbox
+	policy  *policy.Policy
+	tracker *signature.Tracker
+	next    time.Time // of a step
+	setSome bool
+	found   []finding // the longest held first
+	common  *policy.Conditions
+}
+
+type finding struct {
+	policy.Conditions
+	words string
+	steps int
+}
+
+func newDetector(sandbox *control.Sandbox, p *policy.Policy, start time.Time) *detector {
+	return &detector{sandbox: sandbox, policy: p, tracker: signature.NewTracker(start), next: start.Add(signature.Period)}
+}
+
+// advance takes the steps that are due before a packet. One will do for a whole silence.
+func (d *detector) advance(now time.Time) error {
+	if now.Before(d.next) {
+		return nil
+	}
+	d.step(d.next)
+	if d.next = d.next.Add(signature.Period); !now.Before(d.next) {
+		d.step(now)
+		d.next = now.Add(signature.Period)
+	}
+	due := d.tracker.Due(d.policy)
+	if len(due) == 0 && !d.setSome {
+		return nil
+	}
+	d.setSome = len(due) > 0
+	return d.sandbox.SetSignatures(due, now, signature.Lease)
+}
+
+func (d *detector) step(now time.Time) {
+	d.tracker.Step(now)
+	for _, c := range d.tracker.Signatures() {
+		words := c.Describe()
+		if at := slices.IndexFunc(d.found, func(f finding) bool { return f.words == words }); at >= 0 {
+			d.found[at].steps++
+		} else {
+			d.found = append(d.found, finding{c, words, 1})
+		}
+	}
+	slices.SortStableFunc(d.found, func(a, b finding) int { return cmp.Compare(b.steps, a.steps) })
+	d.found = d.found[:min(len(d.found), mostListed)]
+	if len(d.found) == 0 {
+		d.common = cmp.Or(d.tracker.Common(), d.common)
+	}
+}
+
+func (d *detector) signatures() (list signature.List) {
+	for _, f := range d.found {
+		list = append(list, f.Conditions)
+	}
+	return list
+}

@@ -1,0 +1,184 @@
+package signature
+
+import (
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"github.com/xdplimit/xdplimit/control"
+	"github.com/xdplimit/xdplimit/policy"
+)
+
+const (
+	// Period is how often a Tracker should be stepped.
+	Period = 500 * time.Millisecond
+	// Lease is how long the program should keep signatures that nobody renews.
+	Lease = 5 * time.Second
+
+	// window is how far back a search looks.
+	window = 4*Period - Period/2
+	// linger is how long a signature outlasts its flood, so that the next pulse meets it.
+	linger = 10 * time.Second
+
+	// restPerSample bounds the searches' share of a core, however intricate a flood is.
+	restPerSample = 40 * time.Microsecond
+
+	// Newcomers surge when they send this many packets a second, and this many times their usual.
+	leastSurge, surgeFactor = 500, 4
+)
+
+// Tracker follows the signatures of floods as they come, change and go. The
+// same samples at the same times give the same signatures.
+type Tracker struct {
+	random   *rand.Rand
+	current  interval
+	recent   []period
+	baseline baseline
+	held     []held // the latest first
+
+	usualRate    float64 // of newcomers' packets in calm
+	knowsUsual   bool
+	stepped      time.Time
+	searched     time.Time
+	rested       time.Time // no search comes before this
+	overloadedAt time.Time
+}
+
+// period is the evidence of one step in a flood.
+type period struct {
+	evidence
+	end time.Time
+}
+
+type held struct {
+	signature
+	found time.Time // when a search last did
+}
+
+// NewTracker returns one that has seen nothing.
+func NewTracker(start time.Time) *Tracker {
+	return &Tracker{random: rand.New(rand.NewPCG(1, 1)), stepped: start}
+}
+
+// Add takes a sample, and keeps no part of its frame.
+func (t *Tracker) Add(s *control.Sample) { t.current.add(s, t.random) }
+
+// Step judges the samples since the last step.
+func (t *Tracker) Step(now time.Time) {
+	t.current.thin()
+	overloaded := t.current.overloads()
+	e, calm := t.current.split(overloaded)
+	rate := float64(len(calm)) * t.current.bar() / max(now.Sub(t.stepped), Period/2).Seconds()
+	surges := rate >= max(leastSurge, surgeFactor*t.usualRate)
+	t.current, t.stepped = interval{}, now
+
+	t.baseline.doubt(func(s *sighting) bool {
+		return surges || overloaded[bucket{rule: s.rule}] || overloaded[bucket{s.rule, s.destination}]
+	})
+	switch {
+	case len(overloaded) > 0:
+		t.overloadedAt, e.others = now, append(e.others, packetsOf(calm)...)
+	case surges: // no bucket says how much has room, so suppose that little has
+		e.pressed, e.room = packetsOf(calm), len(calm)/8
+	}
+	t.search(now, &e)
+	t.learn(now, calm, rate, surges)
+}
+
+// learn notes what is usual. A surge that has no signature slowly becomes so, and at once at the start.
+func (t *Tracker) learn(now time.Time, calm []sighting, rate float64, surges bool) {
+	switch {
+	case surges && len(t.held) > 0:
+		return
+	case !t.knowsUsual:
+		t.usualRate, t.knowsUsual = rate, true
+	case surges:
+		t.usualRate += (rate - t.usualRate) / 200
+		return
+	default:
+		t.usualRate += (rate - t.usualRate) / 10
+	}
+	t.baseline.learn(now, calm, t.random)
+}
+
+func (t *Tracker) search(now time.Time, latest *evidence) {
+	t.held = slices.DeleteFunc(t.held, func(h held) bool { return now.Sub(h.found) > linger })
+	t.recent = slices.DeleteFunc(t.recent, func(p period) bool { return now.Sub(p.end) > window })
+	if len(latest.pressed) == 0 {
+		return
+	}
+	t.recent = append(t.recent, period{*latest, now})
+	// While the signatures do their job, an occasional search is enough to renew them.
+	left := len(latest.pressed) - latest.pressed.count(t.suspects)
+	if now.Before(t.rested) || left <= latest.room*9/10 && now.Sub(t.searched) <= window {
+		return
+	}
+	e := t.evidence()
+	found, work := find(e)
+	t.searched, t.rested = now, now.Add(time.Duration(work)*restPerSample)
+	t.hold(now, found, e.pressed)
+}
+
+func (t *Tracker) evidence() *evidence {
+	e := &evidence{calm: t.baseline.packets}
+	for _, p := range t.recent {
+		e.pressed, e.others, e.room = append(e.pressed, p.pressed...), append(e.others, p.others...), e.room+p.room
+	}
+	return e
+}
+
+func (t *Tracker) suspects(p *packet) bool {
+	return slices.ContainsFunc(t.held, func(h held) bool { return h.matches(p) })
+}
+
+// hold puts what a search found ahead of the older signatures. Where an older one
+// does the same job it stays, so that chance does not reword the list.
+func (t *Tracker) hold(now time.Time, found []signature, pressed packets) {
+	older := t.held
+	t.held = nil
+	for _, c := range found {
+		size := pressed.count(c.matches)
+		same := slices.IndexFunc(older, func(h held) bool {
+			return pressed.count(func(p *packet) bool { return h.matches(p) != c.matches(p) }) <= min(fewestSamples/2, size/10)
+		})
+		if same >= 0 {
+			c = older[same].signature
+			older = slices.Delete(older, same, same+1)
+		}
+		t.held = append(t.held, held{c, now})
+	}
+	for _, h := range older {
+		matched := pressed.where(h.matches)
+		if replaced := len(matched) >= fewestSamples && matched.share(t.suspects) > 0.9; !replaced && len(t.held) < most {
+			t.held = append(t.held, h)
+		}
+	}
+}
+
+// Signatures returns those of the floods of the last few seconds.
+func (t *Tracker) Signatures() (list List) {
+	for _, h := range t.held {
+		list = append(list, h.conditions())
+	}
+	return list
+}
+
+// Due returns the signatures that the program should hold: none, unless a shared
+// bucket has been overloaded. A flood that has room is only reported.
+func (t *Tracker) Due(p *policy.Policy) List {
+	if p.SignaturesOff || t.stepped.Sub(t.overloadedAt) > linger {
+		return nil
+	}
+	return t.Signatures()
+}
+
+// Common returns what most packets of an overload share when it has no signature,
+// or nil. Real clients may well share that too.
+func (t *Tracker) Common() *policy.Conditions {
+	e := t.evidence()
+	if len(t.held) > 0 || len(e.pressed) < max(fewestSamples, 2*e.room) {
+		return nil
+	}
+	g := slices.MaxFunc(e.groups(), func(a, b *group) int { return len(a.pressed) - len(b.pressed) })
+	return new(e.narrow(g, g.pressed, exactly(policy.FieldProtocol, g.protocol)).conditions())
+}

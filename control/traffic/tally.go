@@ -1,0 +1,107 @@
+package traffic
+
+import (
+	"cmp"
+	"net/netip"
+	"strconv"
+	"time"
+
+	"github.com/xdplimit/xdplimit/policy"
+)
+
+// Tally holds the heaviest of each kind over a stretch of time.
+type Tally struct {
+	sources, subnets   heaviest[network]
+	destinations       heaviest[address]
+	ports, sourcePorts heaviest[port]
+	packets, samples   uint64
+}
+
+// NewTally returns one that has seen nothing.
+func NewTally() *Tally {
+	return &Tally{
+		sources: heaviest[network]{}, subnets: heaviest[network]{}, destinations: heaviest[address]{},
+		ports: heaviest[port]{}, sourcePorts: heaviest[port]{},
+	}
+}
+
+// Add counts a packet.
+func (t *Tally) Add(p *Packet) {
+	t.packets += p.Weight
+	t.samples++
+	if !p.Source.IsValid() {
+		return
+	}
+	more := p.load()
+	t.sources.add(sourceOf(p.Source), more)
+	t.subnets.add(subnetOf(p.Source), more)
+	t.destinations.add(address{p.Destination}, more)
+	t.ports.add(port{uint8(p.Protocol), p.Port}, more)
+	if p.SourcePort != 0 {
+		t.sourcePorts.add(port{uint8(p.Protocol), p.SourcePort}, more)
+	}
+}
+
+// trim makes a finished tally small enough to keep a minute of them.
+func (t *Tally) trim() {
+	t.sources, t.subnets, t.destinations = trimmed(t.sources), trimmed(t.subnets), trimmed(t.destinations)
+	t.ports, t.sourcePorts = trimmed(t.ports), trimmed(t.sourcePorts)
+}
+
+func (t *Tally) merge(other *Tally) {
+	t.packets += other.packets
+	t.samples += other.samples
+	t.sources.merge(other.sources)
+	t.subnets.merge(other.subnets)
+	t.destinations.merge(other.destinations)
+	t.ports.merge(other.ports)
+	t.sourcePorts.merge(other.sourcePorts)
+}
+
+// Talkers are the heaviest of each kind, by the packets that they offered.
+type Talkers struct {
+	Sources      []Talker `json:"sources"`
+	Subnets      []Talker `json:"subnets"`
+	Ports        []Talker `json:"ports"`
+	Destinations []Talker `json:"destinations"`
+	SourcePorts  []Talker `json:"source_ports"`
+}
+
+// Talkers lists at most so many of each kind, with their mean rates over a time.
+func (t *Tally) Talkers(over time.Duration, most int) Talkers {
+	return Talkers{
+		Sources: talkers(t, t.sources, over, most), Subnets: talkers(t, t.subnets, over, most), Ports: talkers(t, t.ports, over, most),
+		Destinations: talkers(t, t.destinations, over, most), SourcePorts: talkers(t, t.sourcePorts, over, most),
+	}
+}
+
+// oneIn is how many packets a sample stands for on average.
+func (t *Tally) oneIn() float64 { return max(1, float64(t.packets)/float64(max(t.samples, 1))) }
+
+type address struct{ netip.Addr }
+
+func (a address) compare(other address) int { return a.Compare(other.Addr) }
+
+// port is a port of a protocol, or a protocol that has none.
+type port struct {
+	protocol uint8
+	number   uint16
+}
+
+func (p port) String() string {
+	name := protocolName(int(p.protocol))
+	if p.number == 0 {
+		return name
+	}
+	return name + "/" + strconv.Itoa(int(p.number))
+}
+
+func (p port) compare(other port) int {
+	return cmp.Or(cmp.Compare(p.protocol, other.protocol), cmp.Compare(p.number, other.number))
+}
+
+// protocolName returns the word that top's JSON has for an IP protocol.
+func protocolName(protocol int) string {
+	names := map[int]string{policy.TCP: "tcp", policy.UDP: "udp", policy.ICMP: "icmp", policy.ICMPv6: "icmpv6"}
+	return cmp.Or(names[protocol], "protocol "+strconv.Itoa(protocol))
+}
