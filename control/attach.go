@@ -110,7 +110,6 @@ func (l *Limiter) attach(live *maps.Live, devices []netlink.Link, a Attachment) 
 	if outcome.Upgraded, err = l.link(c, &s, mode); err != nil {
 		return nil, err
 	}
-	c.warn("note its file", l.noteApplied(c))
 	outcome.Warnings = c.warnings
 	all, err := l.folder.Interfaces()
 	outcome.Interfaces = slices.DeleteFunc(all, func(i Interface) bool {

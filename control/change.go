@@ -13,7 +13,7 @@ type Options struct {
 	Unattended    bool          // a service makes it, so every administrator's SSH session is a lifeline
 	DryRun        bool          // check everything and change nothing
 	ConfirmWithin time.Duration // undo it unless Confirm follows
-	Origin        *Origin       // its Kind and Name; nil for an edit by hand
+	Origin        *Origin       // its Kind, Name and File.Agents; nil for an edit by hand
 }
 
 // Outcome is what a change did, or would do.
@@ -79,7 +79,6 @@ func (l *Limiter) change(edit func(*maps.Setting) error, o Options) (outcome *Ou
 		if err := l.carryOut(c, indexes); err != nil {
 			return err
 		}
-		c.warn("note its file", l.noteApplied(c))
 		outcome.Warnings = c.warnings
 		return nil
 	})

@@ -45,8 +45,9 @@ func (l *Limiter) prepare(live *maps.Live, edit func(*maps.Setting) error, o Opt
 	c := &proposal{Options: o, live: live, after: maps.Setting{Policy: policy.New()}}
 	before := c.before()
 	if live != nil {
-		c.after = maps.Setting{Policy: before.Policy.Clone(), Shed: before.Shed, Origin: before.Origin}
+		c.after = maps.Setting{Policy: before.Policy.Clone(), Shed: before.Shed, Origin: l.originOf(live)}
 	}
+	known := c.after.Origin
 	if err := editWithoutEnded(&c.after, edit); err != nil {
 		return nil, err
 	}
@@ -55,7 +56,8 @@ func (l *Limiter) prepare(live *maps.Live, edit func(*maps.Setting) error, o Opt
 	}
 	c.after.Host = findHost(c.after.Policy, before.Host)
 	c.changed = live == nil || c.after.Shed != before.Shed || !c.after.Policy.Equal(before.Policy)
-	newRecord := c.takeOrigin() || !c.after.Host.Equal(before.Host)
+	c.takeOrigin()
+	newRecord := c.after.Origin != known || !c.after.Host.Equal(before.Host)
 	// A Confirm that follows is for this request, not for one undone before it.
 	forgetsUndone := live != nil && live.Undone() && o.ConfirmWithin > 0
 	switch {
@@ -83,19 +85,4 @@ func editWithoutEnded(s *maps.Setting, edit func(*maps.Setting) error) error {
 		s.Policy.Rules = whole.Rules
 	}
 	return err
-}
-
-// takeOrigin records where the policy comes from, and reports whether that is news.
-func (c *proposal) takeOrigin() bool {
-	if c.Origin == nil {
-		return false
-	}
-	old := c.after.Origin
-	origin := Origin{Kind: c.Origin.Kind, Name: c.Origin.Name, Hash: c.after.Policy.Hash(), Time: old.Time}
-	if origin == old {
-		return false
-	}
-	origin.Time = time.Now()
-	c.after.Origin = origin
-	return true
 }

@@ -48,12 +48,11 @@ func (l *Limiter) status() (*Status, error) {
 		return nil, err
 	}
 	s := &Status{
-		Counters: *counters, Policy: live.Policy, Hash: live.Policy.Hash(), Origin: live.Origin, Shed: live.Shed,
+		Counters: *counters, Policy: live.Policy, Hash: live.Policy.Hash(), Origin: l.originOf(live), Shed: live.Shed,
 		Outdated: l.folder.Build().Outdated(),
 	}
 	s.AdminPorts = append([]policy.PortRange{}, live.AdminPorts()...)
-	s.Drifted = s.Origin.Hash != "" && s.Hash != s.Origin.Hash
-	s.DiffersFrom = l.differsFrom(s)
+	s.noteDrift()
 	if live.Pending > 0 {
 		s.ConfirmBy = l.maps.Date(live.Manifest.Deadline)
 	} else if live.Undone() {

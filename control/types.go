@@ -3,10 +3,13 @@ package control
 import (
 	"github.com/xdplimit/xdplimit/loader"
 	"github.com/xdplimit/xdplimit/maps"
+	"github.com/xdplimit/xdplimit/maps/compiler"
 )
 
 // The words of the layers below that users of this package need.
 type (
+	// AppliedFile is the policy file as it was last applied.
+	AppliedFile = maps.AppliedFile
 	// Ban is a ban that holds.
 	Ban = maps.Ban
 	// Cell is what one rule did for one reason.
@@ -38,7 +41,7 @@ const Forever = maps.Forever
 
 // The kinds of Origin.
 const (
-	FromFlags = "flags"
-	FromFile  = "file"
-	FromFleet = "fleet"
+	FromFlags = compiler.FromFlags
+	FromFile  = compiler.FromFile
+	FromFleet = compiler.FromFleet
 )

@@ -17,6 +17,8 @@ type (
 	Setting = compiler.Setting
 	// Origin says where a policy was last taken from as a whole.
 	Origin = compiler.Origin
+	// AppliedFile is the policy file as it was last applied.
+	AppliedFile = compiler.AppliedFile
 	// Host is what was found out about the host.
 	Host = compiler.Host
 	// Generation is a setting with the tables and clocks that carry it out.

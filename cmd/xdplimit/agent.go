@@ -42,7 +42,7 @@ again when one is recreated. With none, it looks after what is attached by hand.
 
 It applies its policy file when nothing is attached, when the file has changed
 since it was last applied, and on SIGHUP. So a plain restart keeps changes made
-by hand. With no file, a new limiter only counts packets.
+by hand. It refreshes list files and URLs by itself. With no file, a new limiter only counts packets.
 
 It finds the number for "capacity: auto", records floods for "xdplimit
 incidents" and serves metrics. When it stops, the policy goes on working.`,
@@ -62,8 +62,9 @@ incidents" and serves metrics. When it stops, the policy goes on working.`,
 	flags.StringArrayVar(&f.webhooks, "notify", nil, "POST floods and bans to `URL`, as JSON; may be repeated")
 	flags.StringArrayVar(&f.programs, "on-event", nil, "run `PROGRAM` with that JSON on its standard input; may be repeated")
 	flags.BoolVar(&config.Force, "force", false, "apply the file even if it cuts off SSH, the gateway or Redis")
+	flags.StringSliceVar(&config.FleetLists, "fleet-lists", nil, "refresh the `FILES` and URLs of a fleet's policy that are named here, with commas")
 	xdpFlag(cmd, &config.XDP)
-	fromEnvironment(flags, "policy", "listen", "redis", "fleet", "notify", "on-event", "force", "xdp")
+	fromEnvironment(flags, "policy", "listen", "redis", "fleet", "fleet-lists", "notify", "on-event", "force", "xdp")
 	return cmd
 }
 

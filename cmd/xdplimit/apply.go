@@ -4,7 +4,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/xdplimit/xdplimit/control"
-	"github.com/xdplimit/xdplimit/policy"
 )
 
 func init() { register(groupPolicy, newApplyCommand) }
@@ -22,13 +21,16 @@ changes nothing. "-" is the standard input.`,
 	}
 	baseDir := baseDirFlag(cmd)
 	c := changeFlags(cmd)
-	cmd.RunE = func(_ *cobra.Command, args []string) error {
-		p, err := policy.Load(args[0], *baseDir)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		lists := newListReader(cmd)
+		p, err := loadPolicy(cmd, lists, args[0], *baseDir)
 		if err != nil {
 			return err
 		}
 		c.Origin = fileOrigin(args[0])
-		_, err = c.edit(control.Replace(p))
+		if _, err = c.edit(control.Replace(p)); err == nil {
+			c.keep(lists)
+		}
 		return err
 	}
 	return cmd

@@ -45,6 +45,7 @@ refused.`,
 			return err
 		}
 		defer limiter.Close()
+		c.keep(source.lists)
 		return c.report(outcome)
 	}
 	return cmd

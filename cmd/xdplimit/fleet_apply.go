@@ -32,7 +32,7 @@ lock-out guard. Applying the same policy again undoes what was changed by hand.`
 	baseDir, c := baseDirFlag(cmd), changeFlags(cmd)
 	cmd.Flag("confirm-within").Usage = "undo the change unless \"xdplimit fleet confirm\" follows within `TIME`"
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		p, err := policy.Load(args[0], *baseDir)
+		p, err := loadPolicy(cmd, newListReader(cmd), args[0], *baseDir)
 		if err != nil {
 			return err
 		}

@@ -6,6 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/xdplimit/xdplimit/control/feeds"
 	"github.com/xdplimit/xdplimit/policy"
 )
 
@@ -55,13 +56,15 @@ func completeWords(cmd *cobra.Command, flag string, words ...string) {
 
 // policySource is a policy given by --policy or by the limit flags.
 type policySource struct {
+	cmd      *cobra.Command
+	lists    *feeds.Reader // of the file, once it is loaded
 	file     string
 	settings policy.Settings
 }
 
 // policyFlags adds --policy and the limit flags to a command.
 func policyFlags(cmd *cobra.Command) *policySource {
-	source := &policySource{}
+	source := &policySource{cmd: cmd, lists: &feeds.Reader{}}
 	cmd.Flags().StringVar(&source.file, "policy", "", "read the policy from `FILE`")
 	limitFlags(cmd, &source.settings)
 	return source
@@ -73,7 +76,8 @@ func (s *policySource) load() (*policy.Policy, error) {
 	case s.file != "" && !s.settings.IsZero():
 		return nil, policy.Invalidf("--policy and the limit flags each describe a whole policy: give one or the other")
 	case s.file != "":
-		return policy.Load(s.file, "")
+		s.lists = newListReader(s.cmd)
+		return loadPolicy(s.cmd, s.lists, s.file, "")
 	case s.settings.IsZero():
 		return nil, nil
 	}

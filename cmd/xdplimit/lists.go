@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 	"go4.org/netipx"
 
+	"github.com/xdplimit/xdplimit/control/feeds"
 	"github.com/xdplimit/xdplimit/policy"
 )
 
@@ -29,78 +30,117 @@ func newListCommand(name, short string, listOf func(*policy.Policy) *policy.List
 		Short: short,
 		Long: fmt.Sprintf(`Edit the %s list of the live policy. ADDR is an address, a prefix or a range.
 
-Naming a file again replaces what was read from it before. A broken or empty
-file changes nothing. --remove also cuts an address out of a larger entry.`, name),
+The agent reads a file again when it changes, and so does naming it again. A
+broken or empty file changes nothing. --remove also cuts an address out of a
+larger entry, and keeps it out when that entry's file or URL is read again.`, name),
 		Example: fmt.Sprintf(`  xdplimit %s 198.51.100.0/24 2001:db8:1::/48
   xdplimit %[1]s --file list.txt
   xdplimit %[1]s --remove 198.51.100.7`, name),
 	}
 	var e listEdit
 	cmd.Flags().StringArrayVar(&e.files, "file", nil, "read entries from `FILE`, or from the standard input with \"-\"")
-	cmd.Flags().BoolVar(&e.remove, "remove", false, "remove the addresses, or all that came from the file")
-	c := changeFlags(cmd)
+	cmd.Flags().StringArrayVar(&e.urls, "url", nil, "fetch entries from `URL`, as the agent then does every hour")
+	cmd.Flags().StringVar(&e.selected, "select", "", "take only the set, country or service of that `NAME` from the file or URL")
+	cmd.Flags().BoolVar(&e.remove, "remove", false, "remove the addresses, or all that came from the file or URL")
+	e.change = changeFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if err := e.read(args); err != nil {
 			return err
 		}
-		outcome, err := c.edit(func(p *policy.Policy) error { return e.apply(listOf(p)) })
-		if err == nil && name == "deny" && !e.remove {
+		lists := newListReader(cmd)
+		outcome, err := e.edit(func(p *policy.Policy) error { return e.apply(listOf(p), lists) })
+		if err != nil {
+			return err
+		}
+		if e.keep(lists); name == "deny" && !e.remove {
 			noteAllowed(cmd, outcome.After, e.entries)
 		}
-		return err
+		return nil
 	}
 	return cmd
 }
 
 // listEdit is what allow and deny were told to do.
 type listEdit struct {
-	files  []string
-	remove bool
+	*change
+	files, urls []string
+	selected    string
+	remove      bool
 
 	entries []netipx.IPRange
-	parts   []policy.Part // of each file
-	errs    []error       // of each file
+	parts   []policy.Part // of each file and URL
+	errs    []error       // of each, if it is being removed
 }
 
 // read does the slow part before the limiter is locked. A file that is being
 // removed need not be readable any more.
 func (e *listEdit) read(args []string) (err error) {
-	if len(args)+len(e.files) == 0 {
+	switch lists := len(e.files) + len(e.urls); {
+	case len(args)+lists == 0:
 		return policy.Invalidf("name an address, or a list with --file; \"xdplimit policy\" prints the live lists")
+	case e.selected != "" && lists == 0:
+		return policy.Invalidf("--select picks from a list: add --file or --url")
 	}
 	if e.entries, err = parseEntries(args); err != nil {
 		return err
 	}
 	for _, file := range e.files {
-		part, err := policy.LoadList(file)
+		part, err := policy.LoadSelected(file, e.selected)
 		if err != nil && !e.remove {
 			return err
+		} else if err != nil {
+			part.File, _ = filepath.Abs(file) // without it the file is not found, and err is told
+			part.Select = e.selected
 		}
 		e.parts, e.errs = append(e.parts, part), append(e.errs, err)
+	}
+	for _, url := range e.urls {
+		part := policy.Part{URL: url, Select: e.selected, Every: policy.DefaultEvery}
+		if err = policy.CheckURL(url); err == nil && !e.remove {
+			part.Addresses, err = feeds.Default.Read(e.cmd.Context(), part.Source())
+		}
+		if err != nil {
+			return err
+		}
+		e.parts, e.errs = append(e.parts, part), append(e.errs, policy.Invalidf("%s is not on the list: \"xdplimit policy\" prints it", part.Source()))
 	}
 	return nil
 }
 
-func (e *listEdit) apply(list *policy.List) (err error) {
+func (e *listEdit) apply(list *policy.List, lists *feeds.Reader) error {
 	if e.remove {
 		return e.removeFrom(list)
 	}
 	for _, part := range e.parts {
-		err = errors.Join(err, list.Put(part))
+		if err := e.put(list, part); err != nil {
+			return err
+		}
+		if !part.Source().IsZero() {
+			lists.Accept(part.Source(), part.Addresses)
+		}
 	}
-	return errors.Join(err, list.Add(e.entries))
+	return list.Add(e.entries)
+}
+
+// put refreshes a part that the list has already, so that its exceptions stay.
+func (e *listEdit) put(list *policy.List, part policy.Part) error {
+	if list.From(part.Source()) == nil {
+		return list.Put(part)
+	}
+	_, doubt, err := feeds.Refresh(&policy.Policy{Deny: *list}, part.Source(), part.Addresses)
+	return errors.Join(err, e.judge(doubt))
 }
 
 func (e *listEdit) removeFrom(list *policy.List) error {
 	unwanted := e.entries
-	for i, file := range e.files {
-		if path, err := filepath.Abs(file); err == nil && list.RemoveSource(policy.Source{File: path}) {
+	for i, part := range e.parts {
+		if list.RemoveSource(part.Source()) {
 			continue
 		}
 		if e.errs[i] != nil {
 			return e.errs[i]
 		}
-		entries, err := policy.List{e.parts[i]}.Entries()
+		entries, err := policy.List{part}.Entries()
 		if err != nil {
 			return err
 		}

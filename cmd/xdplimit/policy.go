@@ -6,6 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/xdplimit/xdplimit/control"
+	"github.com/xdplimit/xdplimit/policy"
 )
 
 func init() { register(groupPolicy, newPolicyCommand) }
@@ -21,14 +22,11 @@ func newPolicyCommand() *cobra.Command {
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		return withLimiter(cmd, func(l *control.Limiter) error {
 			text, err := control.Reread(l, func(l *control.Limiter) ([]byte, error) {
-				p, err := l.Policy()
-				switch {
-				case err != nil:
+				origin, p, err := l.Origin()
+				if err != nil {
 					return nil, err
-				case *asJSON:
-					return p.FormatJSON()
 				}
-				return p.Format()
+				return p.FormatAs(policy.Printing{JSON: *asJSON, Standalone: origin.ListsAreForeign()})
 			})
 			switch {
 			case err != nil:

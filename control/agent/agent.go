@@ -16,9 +16,11 @@ import (
 	"github.com/coreos/go-systemd/v22/daemon"
 
 	"github.com/xdplimit/xdplimit/control"
+	"github.com/xdplimit/xdplimit/control/feeds"
 	"github.com/xdplimit/xdplimit/control/fleet"
 	"github.com/xdplimit/xdplimit/control/incident"
 	"github.com/xdplimit/xdplimit/control/notify"
+	"github.com/xdplimit/xdplimit/policy"
 )
 
 // Config says what an agent does. It works in the process's network namespace.
@@ -27,8 +29,9 @@ type Config struct {
 	StateDir   string   // for what outlives a reboot; it may not exist yet
 	Interfaces []string // with none, it follows what is attached by hand
 	XDP        control.XDPMode
-	PolicyFile string // absolute; with none, a new limiter only counts
-	Force      bool   // override the lock-out guard
+	PolicyFile string   // absolute; with none, a new limiter only counts
+	FleetLists []string // the files and URLs that a fleet's policy may have this host read
+	Force      bool     // override the lock-out guard
 
 	Listener  net.Listener // for /metrics and /healthz; may be nil
 	Fleet     *fleet.Fleet // may be nil
@@ -50,6 +53,8 @@ type agent struct {
 	floods     *floods
 	membership membership
 	hostCheck  hostCheck
+	keeper     *feeds.Keeper
+	incomplete []policy.Source // missing lists, for want of which the file's drops are not in force
 	sampler    sampler
 
 	// The HTTP server reads these.
@@ -64,6 +69,8 @@ func Run(ctx context.Context, config Config) error {
 	a.membership.Config, a.membership.started = config, time.Now()
 	a.sampler = sampler{bpffs: config.BPFFS, log: config.Log}
 	a.fileApplied.Store(true)
+	a.keeper = newKeeper(config)
+	defer a.keeper.Wait()
 	a.floods = newFloods(config)
 	a.sampler.listen(a.floods.addSample)
 	defer a.floods.close()
@@ -121,6 +128,7 @@ func (a *agent) look(ctx context.Context) {
 	}
 	if err == nil {
 		a.membership.join(ctx)
+		a.tendLists(ctx, status)
 		a.floods.watch(a.limiter, incident.Second{End: time.Now(), After: status})
 		a.followHost(time.Now())
 	}

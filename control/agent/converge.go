@@ -30,48 +30,56 @@ func (a *agent) converge(ctx context.Context, when occasion) error {
 	switch {
 	case isDetached(err):
 		err = a.attachFirst(ctx)
-		a.fileApplied.Store(err == nil || a.PolicyFile == "")
+		a.fileApplied.Store(err == nil && a.incomplete == nil || a.PolicyFile == "")
 		return err
 	case err != nil:
 		return err
 	}
 	a.membership.recordRedis(ctx, a.limiter)
-	if err := a.claimFile(); err != nil {
-		a.Log.Error("cannot note which policy file is the agent's", "error", err)
-	}
-	if a.PolicyFile != "" && (when == always || a.fileChanged()) {
-		err := a.applyFile()
-		a.fileApplied.Store(err == nil)
-		if err != nil {
-			a.Log.Error("the policy file is not applied; the live policy stays", "error", err)
-		}
+	if a.PolicyFile != "" {
+		a.noteFile(a.followFile(ctx, status, when))
 	}
 	a.await(a.Interfaces)
 	a.upgrade(status)
 	return nil
 }
 
+func (a *agent) noteFile(err error) {
+	a.fileApplied.Store(err == nil)
+	if err != nil {
+		a.Log.Error("the policy file is not applied; the live policy stays", "error", err)
+	}
+}
+
 func (a *agent) attachFirst(ctx context.Context) error {
-	file, options := &policyFile{policy: policy.New()}, a.options()
 	if a.PolicyFile != "" {
-		var err error
-		if file, err = readPolicyFile(a.PolicyFile); err != nil {
+		if _, err := a.readOutline(); err != nil {
 			return err
 		}
-		options = a.fileOptions()
 	}
-	if len(a.Interfaces) == 0 {
+	switch {
+	case len(a.Interfaces) == 0:
 		return nil
+	case a.PolicyFile != "":
+		return a.withLists(ctx, nil, ifChanged, func(p *policy.Policy) error { return a.attachWith(ctx, p, a.fileOptions()) })
 	}
+	err := a.attachWith(ctx, policy.New(), a.options())
+	if err == nil {
+		a.Log.Info("no policy is chosen, so packets are only counted")
+	}
+	return err
+}
+
+func (a *agent) attachWith(ctx context.Context, p *policy.Policy, options control.Options) error {
 	names, indexes := present(a.Interfaces)
 	if len(names) == 0 {
 		names = a.Interfaces // for Attach to say what there is instead
 	}
-	if err := a.guardRedis(ctx, indexes, file.policy); err != nil {
+	if err := a.guardRedis(ctx, indexes, p); err != nil {
 		return reword(err)
 	}
 	limiter, _, err := control.Attach(a.BPFFS, control.Attachment{
-		Interfaces: names, XDP: a.XDP, Edit: control.Replace(file.policy), Options: options,
+		Interfaces: names, XDP: a.XDP, Edit: control.Replace(p), Options: options,
 	})
 	if err != nil {
 		return reword(err)
@@ -79,11 +87,7 @@ func (a *agent) attachFirst(ctx context.Context) error {
 	defer limiter.Close() // it would keep the lists alive
 	a.membership.recordRedis(ctx, limiter)
 	a.await(slices.DeleteFunc(slices.Clone(a.Interfaces), func(name string) bool { return slices.Contains(names, name) }))
-	if a.PolicyFile == "" {
-		a.Log.Info("no policy is chosen, so packets are only counted")
-		return nil
-	}
-	return file.remember(limiter)
+	return nil
 }
 
 func (a *agent) options() control.Options {

@@ -1,94 +1,141 @@
 package agent
 
 import (
-	"crypto/sha256"
-	"encoding/hex"
-	"io"
+	"context"
+	"errors"
 	"os"
+	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/xdplimit/xdplimit/control"
+	"github.com/xdplimit/xdplimit/control/feeds"
 	"github.com/xdplimit/xdplimit/policy"
 )
 
-type policyFile struct {
-	path, digest string
-	policy       *policy.Policy
+func (a *agent) loadFile(read func(policy.Source) (*policy.Addresses, error)) (*policy.Policy, error) {
+	if info, err := os.Stat(a.PolicyFile); err == nil && !info.Mode().IsRegular() {
+		return nil, policy.Invalidf("%s is not a regular file: the agent needs one that it can read again", a.PolicyFile)
+	}
+	return policy.Loader{Read: read, Lenient: true}.Load(a.PolicyFile)
 }
 
-// readPolicyFile takes the digest first, so that an edit meanwhile counts as a change.
-func readPolicyFile(path string) (*policyFile, error) {
-	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
-		return nil, policy.Invalidf("%s is not a regular file: the agent needs one that it can read again", path)
+// readOutline loads the policy file with none of its lists, and tells the keeper what it names.
+func (a *agent) readOutline() (*policy.Policy, error) {
+	outline, err := a.loadFile(func(policy.Source) (*policy.Addresses, error) { return policy.NewAddresses(nil), nil })
+	if err == nil {
+		a.nameLists(feeds.Sources(outline))
 	}
-	digest := digestOf(path)
-	p, err := policy.Load(path, "")
+	return outline, err
+}
+
+// followFile applies the policy file to a running limiter, if the occasion calls for that.
+func (a *agent) followFile(ctx context.Context, status *control.Status, when occasion) error {
+	outline, err := a.readOutline()
 	if err != nil {
-		return nil, err
+		return err
 	}
-	return &policyFile{path, digest, p}, nil
-}
-
-// digestOf is empty for a file that cannot be read; loading it will say why.
-func digestOf(path string) string {
-	file, err := os.OpenFile(path, os.O_RDONLY|unix.O_NONBLOCK, 0)
-	if err != nil {
-		return ""
+	switch written := outline.WrittenHash(); {
+	case a.fileChanged(status.Origin.File, written):
+	case when == ifChanged:
+		return nil
+	case len(outline.Feeds()) > 0 && written != status.Policy.WrittenHash():
+		// Such a reload is most likely for the lists, from a timer.
+		a.Log.Info(`the policy file is unchanged, so only its lists are read again; "xdplimit apply" undoes changes made by hand`)
+		a.keeper.Expire(feeds.Sources(outline))
+		return nil
 	}
-	defer file.Close()
-	sum := sha256.New()
-	if _, err := io.Copy(sum, io.LimitReader(file, policy.MaxFileSize+1)); err != nil {
-		return ""
-	}
-	return hex.EncodeToString(sum.Sum(nil))
+	return a.applyFile(ctx, when)
 }
 
-func (f *policyFile) remember(limiter *control.Limiter) error {
-	return limiter.EditApplied(func(applied *control.Applied) {
-		*applied = control.Applied{Path: f.path, Hash: f.policy.Hash(), Agents: true, Digest: f.digest}
-	})
-}
-
-// claimFile says whether the last file applied is this agent's, for it may have been told another.
-func (a *agent) claimFile() error {
-	return a.limiter.EditApplied(func(applied *control.Applied) {
-		applied.Agents = a.PolicyFile != "" && applied.Path == a.PolicyFile
-	})
-}
-
-// fileChanged reports whether the policy file has changed since it was last applied, by the
-// agent or by hand. So a restart does not bring back a change that was undone.
-func (a *agent) fileChanged() bool {
-	last := a.limiter.Applied()
+// fileChanged reports whether the policy file says something else than when it was last
+// applied, by the agent or by hand. So a restart does not bring back a change that was undone.
+func (a *agent) fileChanged(last control.AppliedFile, written string) bool {
 	var info unix.Stat_t
-	if last.Path != a.PolicyFile || unix.Stat(a.PolicyFile, &info) != nil {
-		return true
+	untouched := unix.Stat(a.PolicyFile, &info) == nil && time.Unix(info.Ctim.Unix()).Before(last.Time)
+	return last.Path != a.PolicyFile || last.Hash != written && !untouched
+}
+
+// claimFile keeps the record true of whether the last file applied is this agent's.
+func (a *agent) claimFile(status *control.Status) {
+	file := status.Origin.File
+	if file.Agents == (a.PolicyFile != "" && file.Path == a.PolicyFile) {
+		return
 	}
-	return time.Unix(info.Ctim.Unix()).After(last.Time) && (last.Digest == "" || last.Digest != digestOf(a.PolicyFile))
+	if err := a.limiter.ClaimFile(a.PolicyFile); err != nil {
+		a.Log.Error("cannot note which policy file is the agent's", "error", err)
+	}
 }
 
 func (a *agent) fileOptions() control.Options {
 	options := a.options()
-	options.Origin = &control.Origin{Kind: control.FromFile, Name: a.PolicyFile}
+	options.Origin = &control.Origin{Kind: control.FromFile, Name: a.PolicyFile, File: control.AppliedFile{Agents: true}}
 	return options
 }
 
-func (a *agent) applyFile() error {
-	file, err := readPolicyFile(a.PolicyFile)
-	if err != nil {
-		return err
-	}
+func (a *agent) applyFile(ctx context.Context, when occasion) error {
 	limiter, err := control.Open(a.BPFFS) // the agent's own handle would keep the lists alive
 	if err != nil {
 		return err
 	}
 	defer limiter.Close()
-	outcome, err := limiter.Apply(file.policy, a.fileOptions())
+	live, err := limiter.Policy()
 	if err != nil {
-		return reword(err)
+		return err
 	}
-	a.Log.Info("applied the policy file", "file", a.PolicyFile, "changed", outcome.Changed)
-	return file.remember(limiter)
+	return a.withLists(ctx, live, when, func(p *policy.Policy) error {
+		outcome, err := limiter.Apply(p, a.fileOptions())
+		if err == nil {
+			a.Log.Info("applied the policy file", "file", a.PolicyFile, "changed", outcome.Changed)
+		}
+		return reword(err)
+	})
+}
+
+// withLists loads the policy file for put to bring into force. If that fails, a list may be the
+// cause, so it tries the last good copies and then, with no live policy to stay with, no entries.
+func (a *agent) withLists(ctx context.Context, live *policy.Policy, when occasion, put func(*policy.Policy) error) error {
+	choices := []choice{newest, lastGood, nothing}
+	if live != nil {
+		choices = choices[:2]
+	}
+	var first error
+	for _, choice := range choices {
+		lists := a.newLists(live, choice)
+		p, err := a.loadFile(lists.reader(ctx))
+		if err == nil {
+			err = a.putSafely(p, live, lists, put)
+		}
+		if err == nil {
+			lists.Keep()
+			a.keeper.Expire(slices.DeleteFunc(lists.asked, func(s policy.Source) bool { return s.URL != "" && when == ifChanged }))
+			return nil
+		}
+		if first == nil {
+			first = err
+		}
+		if len(lists.asked) == 0 {
+			break
+		}
+	}
+	return first
+}
+
+var errIncomplete = errors.New("a list that lets sources in cannot be read, and has no copy")
+
+// putSafely does not drop traffic that a missing list might have let in, which may be the operator's.
+func (a *agent) putSafely(p, live *policy.Policy, lists *fileLists, put func(*policy.Policy) error) error {
+	incomplete := lacksAdmitting(p, lists.missing) && stopDropping(p)
+	if incomplete && live != nil {
+		return errIncomplete
+	}
+	if err := put(p); err != nil {
+		return err
+	}
+	if a.incomplete = nil; incomplete {
+		a.incomplete = lists.missing
+		a.Log.Error("the limits are in force, but the deny list and drop rules wait", "error", errIncomplete)
+	}
+	return nil
 }

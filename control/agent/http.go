@@ -78,6 +78,7 @@ func (a *agent) registry() *prometheus.Registry {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(
 		metrics.NewCollector(a.BPFFS),
+		prometheus.CollectorFunc(a.collectLists),
 		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
 		metrics.Flag("agent_healthy", "Whether all interfaces that should be filtered are.",
 			func() bool { return a.health.Load().ok }),

@@ -156,8 +156,10 @@ func (m *Member) report(p progress) []byte {
 		return nil
 	}
 	r := report{Name: m.name, Progress: p, Shares: m.traffic.budget.shares()}
-	if live, err := m.limiter.Policy(); err == nil {
-		r.Hash = m.hashes.of(live)
+	if origin, live, err := m.limiter.Origin(); err == nil {
+		if r.Hash = m.hashes.of(live); len(live.Feeds()) > 0 && live.WrittenHash() == origin.Written {
+			r.Hash = origin.Hash // a refresh of its lists is no drift
+		}
 	}
 	encoded, _ := json.Marshal(r) // plain data, and every number is finite
 	return encoded

@@ -33,7 +33,7 @@ func advise(s *control.Status) []string {
 	add(slices.ContainsFunc(s.Shares, func(share control.LiveShare) bool { return share.Lapsed }),
 		"The fleet is giving this host no share, so its limits have fallen back. See that the agent runs with --redis, and read its log.")
 	add(s.DiffersFrom != "" && s.ConfirmBy.IsZero(),
-		`This is not the policy that %s last gave, and a reload or a reboot applies that file. To keep this one, save what "xdplimit policy" prints there, and reload.`,
+		`This is not the policy that %s last gave, and a reboot applies that file, as a reload may. To keep this one, save what "xdplimit policy" prints there, and reload.`,
 		s.DiffersFrom)
 	add(s.Shed != "", `Shedding has switched off %s: "xdplimit shed off" ends that.`, Shed(s.Policy, s.Shed))
 	add(!s.UndoneAt.IsZero(), "The last change was not confirmed, and was undone %s ago.", Span(time.Since(s.UndoneAt)))

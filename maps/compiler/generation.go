@@ -6,7 +6,6 @@ package compiler
 import (
 	"net/netip"
 	"slices"
-	"time"
 
 	"github.com/xdplimit/xdplimit/bpf"
 	"github.com/xdplimit/xdplimit/policy"
@@ -18,14 +17,6 @@ type Setting struct {
 	Shed   policy.Priority `json:"shed,omitempty"`
 	Origin Origin          `json:"origin"`
 	Host   Host            `json:"host,omitzero"`
-}
-
-// Origin says where a policy was last taken from as a whole.
-type Origin struct {
-	Kind string    `json:"kind"`           // "flags", "file" or "fleet"
-	Name string    `json:"name,omitempty"` // of the file or fleet
-	Hash string    `json:"hash"`           // of the policy as it was taken
-	Time time.Time `json:"time"`
 }
 
 // Host is what was found out about the host when a setting was committed.

@@ -77,7 +77,7 @@ func TestAnyPolicyButTheFilesHasDrifted(t *testing.T) {
 	}
 }
 
-func TestListsAreReadOnReloadAndNotOnRestart(t *testing.T) {
+func TestListThatChangedWhileTheAgentWasDownIsRead(t *testing.T) {
 	t.Parallel()
 	host, client := testbed.Pair(t)
 	file := policyFile(t, "deny: [{file: drop.txt}]")
@@ -85,14 +85,9 @@ func TestListsAreReadOnReloadAndNotOnRestart(t *testing.T) {
 	startAgent(t, host, "eth0", "--policy", file).stop(syscall.SIGKILL)
 
 	writeFile(t, list, client.IPv4.String())
-	agent := startAgent(t, host, "eth0", "--policy", file)
-	if got := delivered(t, host, client); got != 100 {
-		t.Errorf("a restart read the list: %d of 100 arrived", got)
-	}
-	agent.reload()
-	agent.awaitLog("applied the policy file")
+	startAgent(t, host, "eth0", "--policy", file).awaitLog("refreshed a list")
 	if got := delivered(t, host, client); got != 0 {
-		t.Errorf("a reload did not read the list: %d of 100 arrived", got)
+		t.Errorf("%d of 100 arrived", got)
 	}
 }
 

@@ -1,0 +1,46 @@
+package main
+
+import (
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/xdplimit/xdplimit/control/feeds"
+	"github.com/xdplimit/xdplimit/control/page"
+	"github.com/xdplimit/xdplimit/policy"
+)
+
+func newListReader(cmd *cobra.Command) *feeds.Reader {
+	warn := func(err error) { say(cmd, "Warning: %s.", page.OneLine(err.Error())) }
+	return &feeds.Reader{Fetcher: feeds.Default, Copies: feeds.CopiesIn(stateDir(cmd)), Warn: warn}
+}
+
+// loadPolicy reads a policy for use. A file is the operator's own and must be right.
+// A URL is somebody else's, so if it fails its last good copy will do.
+func loadPolicy(cmd *cobra.Command, lists *feeds.Reader, path, baseDir string) (*policy.Policy, error) {
+	return policy.Loader{BaseDir: baseDir, Read: func(source policy.Source) (*policy.Addresses, error) {
+		if source.URL != "" {
+			return lists.Best(cmd.Context(), source)
+		}
+		return lists.Fresh(cmd.Context(), source)
+	}}.Load(path)
+}
+
+// judge lets a doubtful change to a list through if somebody is there to see it, or it is forced.
+func (c *change) judge(doubt error) error {
+	switch {
+	case doubt == nil:
+	case c.Force || c.DryRun || page.IsTerminal(os.Stderr):
+		say(c.cmd, "Warning: %s.", page.OneLine(doubt.Error()))
+	default:
+		return feeds.HeldBack(doubt)
+	}
+	return nil
+}
+
+// keep saves the lists of a change that was made. One that may yet be undone is left to the agent.
+func (c *change) keep(lists *feeds.Reader) {
+	if !c.DryRun && c.ConfirmWithin == 0 {
+		lists.Keep()
+	}
+}

@@ -1,0 +1,78 @@
+package main
+
+import (
+	"errors"
+
+	"github.com/spf13/cobra"
+
+	"github.com/xdplimit/xdplimit/control"
+	"github.com/xdplimit/xdplimit/control/feeds"
+	"github.com/xdplimit/xdplimit/policy"
+)
+
+func init() { register(groupBlock, newRefreshCommand) }
+
+func newRefreshCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "refresh",
+		Short: "Read the live policy's list files and URLs again",
+		Long: `Read every list file and URL of the live policy again, as the agent does by
+itself, and change nothing else. A list that cannot be read keeps its entries.
+So does one that has shrunk by half or gained a /8, unless you are at a terminal
+or give --force.`,
+		Args: takes(0, 0),
+	}
+	c := changeFlags(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		sources, err := ownSources(cmd)
+		if err != nil {
+			return err
+		}
+		return c.refresh(sources)
+	}
+	return cmd
+}
+
+func ownSources(cmd *cobra.Command) (sources []policy.Source, err error) {
+	err = withLimiter(cmd, func(l *control.Limiter) error {
+		origin, p, err := l.Origin()
+		if err != nil {
+			return err
+		}
+		if sources = feeds.Sources(p); len(sources) > 0 && origin.ListsAreForeign() {
+			return errors.New(`these lists came from the fleet: run "xdplimit fleet apply" again, or name one with "xdplimit deny --file"`)
+		}
+		return nil
+	})
+	return sources, err
+}
+
+// refresh takes every list that is good, and then fails if any was not.
+func (c *change) refresh(sources []policy.Source) error {
+	var problems error
+	read := map[policy.Source]*policy.Addresses{}
+	for _, source := range sources {
+		entries, err := feeds.Default.Read(c.cmd.Context(), source)
+		if problems = errors.Join(problems, err); err == nil {
+			read[source] = entries
+		}
+	}
+	lists := newListReader(c.cmd)
+	_, err := c.edit(func(p *policy.Policy) error {
+		for source, entries := range read {
+			next := p.Clone()
+			_, doubt, err := feeds.Refresh(next, source, entries)
+			if err = errors.Join(err, c.judge(doubt)); err == nil {
+				*p = *next
+				lists.Accept(source, entries)
+			}
+			problems = errors.Join(problems, err)
+		}
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	c.keep(lists)
+	return problems
+}

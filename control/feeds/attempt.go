@@ -1,0 +1,149 @@
+package feeds
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"runtime/debug"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/xdplimit/xdplimit/control"
+	"github.com/xdplimit/xdplimit/control/lifeline"
+	"github.com/xdplimit/xdplimit/policy"
+)
+
+// stamp changes whenever a file does. It is zero for one that is missing.
+type stamp struct {
+	inode            uint64
+	size             int64
+	owner            uint32
+	written, changed unix.Timespec
+}
+
+func stampOf(path string) stamp {
+	var info unix.Stat_t
+	if unix.Stat(path, &info) != nil {
+		return stamp{}
+	}
+	return stamp{info.Ino, info.Size, info.Uid, info.Mtim, info.Ctim}
+}
+
+// attempt is one reading of one source.
+type attempt struct {
+	*Keeper
+	source  policy.Source
+	named   bool
+	origin  control.Origin
+	now     time.Time
+	every   time.Duration
+	entries string
+	stamp   stamp
+
+	// checking means that the entries in force are new to the keeper, and the source may not have changed.
+	checking bool
+}
+
+type result struct {
+	problem error
+	retry   bool // the problem may pass by itself
+	changed bool
+	entries int
+	since   time.Time // zero unless the entries in force are the source's
+	due     time.Time // zero to wait for a change of the file
+}
+
+var (
+	errDiffers = errors.New(`the entries in force were put there after the file was last changed, and differ from it: "xdplimit refresh" reads it`)
+)
+
+func (a *attempt) run(ctx context.Context) result {
+	select {
+	case a.reading <- struct{}{}:
+		defer func() { <-a.reading }()
+	case <-ctx.Done():
+		return result{}
+	}
+	defer debug.FreeOSMemory() // a long list takes many times what the agent lives on
+	if a.source.URL != "" {
+		return a.fetch(ctx)
+	}
+	return a.reread()
+}
+
+func (a *attempt) fetch(ctx context.Context) result {
+	if kept := a.Copies.Time(a.source); a.checking && a.now.Sub(kept).Abs() < a.every {
+		// A restart, or an "apply" that has just fetched it, is no reason to ask the publisher again.
+		if read := a.Copies.Load(a.source); read != nil && a.apply(read, false).problem == nil {
+			return result{entries: read.Count, since: kept, due: kept.Add(a.every)}
+		}
+	}
+	read, err := a.Fetcher.Read(ctx, a.source)
+	if err != nil {
+		return result{problem: err, retry: true}
+	}
+	r := a.applyAndKeep(read, true, a.now)
+	r.due = a.now.Add(a.every)
+	return r
+}
+
+func (a *attempt) reread() result {
+	path := a.source.File
+	if !a.named && a.mayBePlanted() {
+		return result{problem: fmt.Errorf("%s is in a folder where any user could have made it: move it, or give it to root", path)}
+	}
+	read, err := a.source.ReadFile()
+	switch {
+	case stampOf(path) != a.stamp: // it is being written, as a later look will see
+		return result{}
+	case errors.Is(err, fs.ErrNotExist) && !a.named: // it was named by hand, and then tidied away
+		return result{}
+	case err != nil:
+		return result{problem: err}
+	}
+	// Entries may have been given in the policy in place of a file, and stand until that changes.
+	mayChange := !a.checking || a.origin.ListsAreForeign() || time.Unix(a.stamp.changed.Unix()).After(a.origin.Time)
+	return a.applyAndKeep(read, mayChange, time.Unix(a.stamp.written.Unix()))
+}
+
+// mayBePlanted reports whether another user could have made the file after one of that name was removed, as in /tmp.
+func (a *attempt) mayBePlanted() bool {
+	const anyoneWrites = 0o002
+	folder, err := os.Stat(filepath.Dir(a.source.File))
+	return err == nil && folder.Mode()&anyoneWrites != 0 && a.stamp != (stamp{}) && int(a.stamp.owner) != os.Geteuid()
+}
+
+func (a *attempt) applyAndKeep(read *policy.Addresses, mayChange bool, since time.Time) result {
+	r := a.apply(read, mayChange)
+	if r.problem != nil {
+		return r
+	}
+	r.since = since
+	if err := a.Copies.Save(a.source, read); err != nil {
+		a.Log.Error("cannot keep a copy of a list for the next boot", "list", a.source.String(), "error", err)
+	}
+	return r
+}
+
+func (a *attempt) apply(read *policy.Addresses, mayChange bool) result {
+	r, final := result{entries: read.Count}, false
+	r.problem = a.Change(func(p *policy.Policy) (err error) {
+		var doubt error
+		switch r.changed, doubt, err = Refresh(p, a.source, read); {
+		case doubt != nil:
+			final, err = true, HeldBack(doubt)
+		case r.changed && !mayChange:
+			final, err = true, errDiffers
+		}
+		return err
+	})
+	if refusal, ok := errors.AsType[*lifeline.Refusal](r.problem); ok {
+		r.problem = fmt.Errorf(`refused: %s: put %s under "except", or on the allow list`, refusal.Harm(), refusal.Lifeline.Peer.Addr())
+	}
+	r.retry = r.problem != nil && !final // a session may end, or a change be confirmed
+	return r
+}

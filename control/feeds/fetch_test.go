@@ -1,0 +1,136 @@
+package feeds
+
+import (
+	"compress/gzip"
+	"fmt"
+	"io"
+	"log"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/xdplimit/xdplimit/policy"
+)
+
+const twoEntries = "192.0.2.0/24\n198.51.100.0/24\n"
+
+func sendRaw(text string) http.HandlerFunc {
+	return func(w http.ResponseWriter, _ *http.Request) {
+		if conn, _, err := http.NewResponseController(w).Hijack(); err == nil {
+			fmt.Fprint(conn, text)
+			conn.Close()
+		}
+	}
+}
+
+// endless sends text again and again, with pauses, until the client leaves or a minute has passed.
+func endless(text string, pause time.Duration) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		for end := time.Now().Add(time.Minute); time.Now().Before(end); {
+			fmt.Fprint(w, text)
+			_ = http.NewResponseController(w).Flush()
+			select {
+			case <-r.Context().Done():
+				return
+			case <-time.After(pause):
+			}
+		}
+	}
+}
+
+func TestFetch(t *testing.T) {
+	patient := Fetcher{Silence: time.Minute, Total: time.Minute, MostSize: 1 << 20}
+	hasty, brief := patient, patient
+	hasty.Silence, brief.Total = 200*time.Millisecond, 200*time.Millisecond
+	for name, c := range map[string]struct {
+		fetcher   Fetcher
+		answer    http.HandlerFunc
+		complaint string
+	}{
+		"redirect":  {patient, http.RedirectHandler("/good", http.StatusFound).ServeHTTP, ""},
+		"no length": {patient, sendRaw("HTTP/1.0 200 OK\r\n\r\n" + twoEntries), ""},
+		"gzip": {patient, func(w http.ResponseWriter, _ *http.Request) {
+			packed := gzip.NewWriter(w)
+			fmt.Fprint(packed, twoEntries)
+			packed.Close()
+		}, ""},
+		"not found":         {patient, http.NotFound, "404 Not Found"},
+		"partial":           {patient, sendRaw("HTTP/1.0 206 Partial Content\r\n\r\n" + twoEntries), "206"},
+		"empty":             {patient, func(http.ResponseWriter, *http.Request) {}, "no entries"},
+		"redirect for ever": {patient, http.RedirectHandler("/drop", http.StatusFound).ServeHTTP, "more than 5 times"},
+		"cut in a line":     {patient, sendRaw("HTTP/1.0 200 OK\r\n\r\n192.0.2.0/2"), "unexpected EOF"},
+		"cut in a chunk":    {patient, sendRaw("HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\nd\r\n192.0.2.0/24\n\r\n"), "unexpected EOF"},
+		"too large":         {patient, endless(strings.Repeat(twoEntries, 10_000), 0), "larger than 1 MiB"},
+		"silent":            {hasty, func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() }, "sent nothing for 200ms"},
+		"stalled":           {hasty, endless(twoEntries, time.Minute), "sent nothing for 200ms"},
+		"dripping":          {brief, endless(twoEntries, 10*time.Millisecond), "longer than 200ms"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			routes := http.NewServeMux()
+			routes.Handle("/drop", c.answer)
+			routes.HandleFunc("/good", func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, r.Referer()+twoEntries) })
+			server := httptest.NewServer(routes)
+			defer server.Close()
+			got, err := c.fetcher.Read(t.Context(), policy.Source{URL: server.URL + "/drop?key=secret"})
+			switch {
+			case c.complaint == "" && (err != nil || got.Count != 2):
+				t.Errorf("got %v, %v", got, err)
+			case c.complaint != "" && (err == nil || !strings.Contains(err.Error(), c.complaint) || strings.Contains(err.Error(), "secret")):
+				t.Errorf("got %v, want an error with %q and no key", err, c.complaint)
+			}
+		})
+	}
+}
+
+func TestTLSIsVerifiedAndKept(t *testing.T) {
+	list := http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, twoEntries) })
+	plain := httptest.NewServer(list)
+	defer plain.Close()
+	routes := http.NewServeMux()
+	routes.Handle("/drop", list)
+	routes.Handle("/moved", http.RedirectHandler(plain.URL, http.StatusFound))
+	server := httptest.NewUnstartedServer(routes)
+	server.Config.ErrorLog = log.New(io.Discard, "", 0)
+	server.StartTLS()
+	defer server.Close()
+	fetch := func(path string) string {
+		_, err := Default.Read(t.Context(), policy.Source{URL: server.URL + path})
+		return fmt.Sprint(err)
+	}
+	if got := fetch("/drop"); !strings.Contains(got, "unknown authority") {
+		t.Errorf("a certificate of nobody's gave %s", got)
+	}
+	shipped := client.Transport
+	defer func() { client.Transport = shipped }()
+	client.Transport = server.Client().Transport
+	if good, moved := fetch("/drop"), fetch("/moved"); good != "<nil>" || !strings.Contains(moved, "to plain http") {
+		t.Errorf("a trusted server gave %s, and its redirect %s", good, moved)
+	}
+}
+
+func TestCopies(t *testing.T) {
+	copies := CopiesIn(t.TempDir())
+	used, unused := policy.Source{URL: "https://lists.example/a"}, policy.Source{URL: "https://lists.example/a", Select: "ZZ"}
+	p, err := policy.Parse([]byte("deny: [192.0.2.1, 192.0.2.4-192.0.2.9, '::1']"), "p", "")
+	if err != nil {
+		t.Fatal(err)
+	}
+	entries := p.Deny[0].Addresses
+	for _, source := range []policy.Source{used, unused} {
+		if err := copies.Save(source, entries); err != nil {
+			t.Fatal(err)
+		}
+	}
+	copies.prune(time.Now().AddDate(0, 2, 0), []policy.Source{used})
+	if kept := copies.Load(used); kept == nil || kept.Digest != entries.Digest || copies.Load(unused) != nil {
+		t.Errorf("got %v, and %v of a copy that is no longer used", kept, copies.Load(unused))
+	}
+	text, _ := os.ReadFile(copies.path(used))
+	if err := os.WriteFile(copies.path(used), text[:len(text)-len("::1\n")], 0o600); err != nil || copies.Load(used) != nil {
+		t.Errorf("a copy that was cut short is used (%v)", err)
+	}
+}

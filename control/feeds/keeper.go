@@ -1,0 +1,183 @@
+package feeds
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/xdplimit/xdplimit/control"
+	"github.com/xdplimit/xdplimit/policy"
+)
+
+// Keeper refreshes the lists of the live policy: a file when it changes, and a
+// URL when its time has come. Each is read in the background, so none that is
+// slow holds up the caller.
+type Keeper struct {
+	Fetcher Fetcher
+	Copies  Copies
+	Log     *slog.Logger
+	// Change edits the live policy, through the lock-out guard.
+	Change func(edit func(*policy.Policy) error) error
+
+	mu      sync.Mutex
+	feeds   map[policy.Source]*feed
+	named   []string // the locations that this host's own settings name
+	expired []policy.Source
+	pruned  time.Time
+	running sync.WaitGroup
+	reading chan struct{} // bounds the memory of many long lists
+}
+
+// feed is what the keeper knows of one source.
+type feed struct {
+	busy    bool
+	entries string // names the entries in force at the last look
+	seen    stamp  // of a file, at the last look
+	read    stamp  // and at the last attempt
+	due     time.Time
+
+	since   time.Time // when the entries in force were fetched, or their file was written
+	problem string    // with the last attempt
+	failing time.Time // since when there has been one
+}
+
+// Name says which files and URLs this host's own settings name. Of a fleet's policy no other is read.
+func (k *Keeper) Name(locations []string) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.named = locations
+}
+
+// Expire has sources read again at the next look, whether or not they seem to have changed.
+func (k *Keeper) Expire(sources []policy.Source) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.expired = sources
+}
+
+// Wait returns once nothing is being read. End the context of the looks to hurry it.
+func (k *Keeper) Wait() { k.running.Wait() }
+
+// Look starts the refreshes that are due. Call it about once a second.
+func (k *Keeper) Look(ctx context.Context, now time.Time, status *control.Status) {
+	const mostAtOnce = 4
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if k.feeds == nil {
+		k.feeds, k.reading = map[policy.Source]*feed{}, make(chan struct{}, mostAtOnce)
+	}
+	attempts := k.attempts(now, status)
+	maps.DeleteFunc(k.feeds, func(source policy.Source, f *feed) bool { return attempts[source] == nil && !f.busy })
+	if now.Sub(k.pruned) > 24*time.Hour {
+		k.pruned = now
+		k.Copies.prune(now, slices.Collect(maps.Keys(attempts)))
+	}
+	if !status.ConfirmBy.IsZero() { // no change can be made until then
+		return
+	}
+	for source, a := range attempts {
+		if k.feeds[source] == nil {
+			k.feeds[source] = &feed{since: now}
+			if kept := k.Copies.Time(source); !kept.IsZero() {
+				k.feeds[source].since = kept
+			}
+		}
+		if f := k.feeds[source]; !f.busy && k.isDue(f, a) {
+			f.busy = true
+			k.running.Go(func() { k.finish(ctx, f, a, a.run(ctx)) })
+		}
+	}
+}
+
+// attempts returns what reading each source of the live policy would take.
+func (k *Keeper) attempts(now time.Time, status *control.Status) map[policy.Source]*attempt {
+	attempts := map[policy.Source]*attempt{}
+	for _, part := range status.Policy.Feeds() {
+		source := part.Source()
+		named := slices.Contains(k.named, source.Location())
+		if !named && status.Origin.ListsAreForeign() {
+			continue
+		}
+		if attempts[source] == nil {
+			attempts[source] = &attempt{Keeper: k, source: source, now: now, every: part.Every, named: named, origin: status.Origin}
+		}
+		a := attempts[source]
+		a.every, a.entries = min(a.every, part.Every), a.entries+part.Addresses.Digest+part.Every.String()
+	}
+	return attempts
+}
+
+// isDue decides whether to make an attempt, and completes it if so.
+func (k *Keeper) isDue(f *feed, a *attempt) bool {
+	settled := true
+	if a.source.File != "" {
+		a.stamp = stampOf(a.source.File)
+		settled, f.seen = a.stamp == f.seen || f.entries == "", a.stamp // it may still be being written
+	}
+	expired := slices.Index(k.expired, a.source)
+	switch {
+	case !settled:
+		return false
+	case expired >= 0:
+		k.expired = slices.Delete(k.expired, expired, expired+1)
+	case f.entries != "" && a.stamp != f.read:
+		f.failing = a.now
+	case f.entries != a.entries:
+		a.checking = true
+	case f.due.IsZero() || a.now.Before(f.due):
+		return false
+	}
+	f.entries, f.read = a.entries, a.stamp
+	return true
+}
+
+func (k *Keeper) finish(ctx context.Context, f *feed, a *attempt, r result) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	before := f.problem
+	f.busy, f.due, f.problem = false, r.due, ""
+	switch {
+	case ctx.Err() != nil:
+	case r.problem != nil:
+		if f.problem = r.problem.Error(); f.problem != before {
+			k.Log.Error("a list is not refreshed", "list", a.source.String(), "error", f.problem)
+		}
+	case r.changed || before != "":
+		k.Log.Info("refreshed a list", "list", a.source.String(), "entries", r.entries)
+	}
+	if !r.since.IsZero() {
+		f.since = r.since
+	}
+	if before == "" {
+		f.failing = a.now
+	}
+	if r.retry { // the gap doubles, since some publishers ban those who ask too often
+		f.due = a.now.Add(min(max(a.now.Sub(f.failing), time.Second), cmp.Or(a.every, time.Minute)))
+	}
+}
+
+// State is how one list is doing.
+type State struct {
+	Since time.Time // when the entries in force were fetched, or their file was written
+	Stale bool      // the last refresh failed, or was held back
+}
+
+// States returns the lists that are looked after, by name. Of several with one name it gives the worst.
+func (k *Keeper) States() map[string]State {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	states := map[string]State{}
+	for source, f := range k.feeds {
+		state, ok := states[source.String()]
+		if !ok || f.since.Before(state.Since) {
+			state.Since = f.since
+		}
+		state.Stale = state.Stale || f.problem != ""
+		states[source.String()] = state
+	}
+	return states
+}

@@ -1,0 +1,82 @@
+package feeds
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/xdplimit/xdplimit/policy"
+	"github.com/xdplimit/xdplimit/policy/lists"
+)
+
+// Reader reads the lists of a policy that is being loaded. Its methods suit
+// policy.Loader, and differ in how far they fall back on the last good copy.
+type Reader struct {
+	Fetcher Fetcher
+	Copies  Copies
+	Live    *policy.Policy // its entries serve where there is no copy; may be nil
+	Warn    func(error)
+
+	fresh map[policy.Source]*policy.Addresses
+}
+
+// Fresh returns what a source holds now.
+func (r *Reader) Fresh(ctx context.Context, source policy.Source) (*policy.Addresses, error) {
+	read, err := r.Fetcher.Read(ctx, source)
+	if err == nil {
+		r.Accept(source, read)
+	}
+	return read, err
+}
+
+// Best returns what a source holds now, or its last good entries if that cannot
+// be read or looks like an accident. It fails only if there is neither.
+func (r *Reader) Best(ctx context.Context, source policy.Source) (*policy.Addresses, error) {
+	kept := r.Kept(source)
+	if kept == nil {
+		return r.Fresh(ctx, source)
+	}
+	read, err := r.Fetcher.Read(ctx, source)
+	if err != nil {
+		r.Warn(fmt.Errorf("%w; the last good copy is used", err))
+		return kept, nil
+	}
+	if why := lists.CheckChange(kept, read); why != nil {
+		r.Warn(HeldBack(fmt.Errorf("%s looks wrong: %w", source, why)))
+		return kept, nil
+	}
+	r.Accept(source, read)
+	return read, nil
+}
+
+// Kept returns a source's last good entries, or nil.
+func (r *Reader) Kept(source policy.Source) *policy.Addresses {
+	if kept := r.Copies.Load(source); kept != nil || r.Live == nil {
+		return kept
+	}
+	for _, part := range r.Live.Feeds() {
+		if part.Source() == source && part.Addresses.Count > 0 {
+			return part.Addresses
+		}
+	}
+	return nil
+}
+
+// Accept notes entries for Keep to save.
+func (r *Reader) Accept(source policy.Source, read *policy.Addresses) {
+	if r.fresh == nil {
+		r.fresh = map[policy.Source]*policy.Addresses{}
+	}
+	r.fresh[source] = read
+}
+
+// Keep makes what was read the last good copies. Call it once that is in force.
+func (r *Reader) Keep() {
+	var err error
+	for source, read := range r.fresh {
+		err = errors.Join(err, r.Copies.Save(source, read))
+	}
+	if err != nil {
+		r.Warn(fmt.Errorf("cannot keep a copy of a list for the next boot: %w", err))
+	}
+}

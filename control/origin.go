@@ -1,0 +1,79 @@
+package control
+
+import (
+	"time"
+
+	"github.com/xdplimit/xdplimit/maps"
+	"github.com/xdplimit/xdplimit/policy"
+)
+
+// appliedNote is where the first release kept Origin.File.
+const appliedNote = "applied"
+
+// originOf returns the origin of the policy in force. The file in it is that of the
+// last commit, even if that was undone, so that a restart does not bring it back.
+func (l *Limiter) originOf(live *maps.Live) Origin {
+	origin := live.Origin
+	if origin.File = live.Manifest.Current.Origin.File; origin.File.Path == "" {
+		_ = l.ReadNote(appliedNote, &origin.File) // most limiters have none
+	}
+	// The first release knew only hashes that change with a list's entries. They
+	// can be brought up to date for as long as they match.
+	if origin.Written == "" && origin.Hash == live.Policy.Hash() {
+		origin.Written = live.Policy.WrittenHash()
+	}
+	if !origin.File.Time.IsZero() && origin.File.Hash == live.Policy.Hash() {
+		origin.File.Hash, origin.File.Time = live.Policy.WrittenHash(), time.Time{}
+	}
+	return origin
+}
+
+// takeOrigin records where the policy comes from, if it was given as a whole.
+func (c *proposal) takeOrigin() {
+	if c.Origin == nil {
+		return
+	}
+	old, p := c.after.Origin, c.after.Policy
+	origin := Origin{Kind: c.Origin.Kind, Name: c.Origin.Name, Hash: p.Hash(), Written: p.WrittenHash(), Time: old.Time, File: old.File}
+	origin.FleetLists = origin.Kind == FromFlags && old.ListsAreForeign() // flags leave the lists in place
+	agents := c.Origin.File.Agents || old.File.Agents && old.File.Path == origin.Name
+	if origin.Kind == FromFile && (agents || !old.File.Agents) {
+		origin.File = maps.AppliedFile{Path: origin.Name, Hash: origin.Written, Agents: agents}
+	}
+	if origin.Kind != old.Kind || origin.Name != old.Name || origin.Hash != old.Hash {
+		origin.Time = time.Now()
+	}
+	c.after.Origin = origin
+}
+
+// ClaimFile records whether the last file applied is the agent's, which may have been told another.
+// It does nothing while a change waits to be confirmed.
+func (l *Limiter) ClaimFile(path string) error {
+	_, err := l.change(func(s *maps.Setting) error {
+		s.Origin.File.Agents = path != "" && s.Origin.File.Path == path
+		return nil
+	}, Options{})
+	return err
+}
+
+// Origin returns where the live policy came from, with that policy.
+func (l *Limiter) Origin() (Origin, *policy.Policy, error) {
+	live, err := l.live()
+	if err != nil {
+		return Origin{}, nil, err
+	}
+	return l.originOf(live), live.Policy, nil
+}
+
+// noteDrift compares the policy with its origin, and with the agent's file. What a
+// list's file or URL holds at the moment is no part of either.
+func (s *Status) noteDrift() {
+	written := s.Hash
+	if len(s.Policy.Feeds()) > 0 {
+		written = s.Policy.WrittenHash()
+	}
+	s.Drifted = s.Origin.Hash != "" && written != s.Origin.Written
+	if file := s.Origin.File; file.Agents && file.Hash != written && s.Origin.Kind != FromFleet {
+		s.DiffersFrom = file.Path
+	}
+}
