@@ -10,7 +10,6 @@ import (
 // Options say how a change is made.
 type Options struct {
 	Force         bool          // even if it cuts off a lifeline
-	Unattended    bool          // a service makes it, so every administrator's SSH session is a lifeline
 	DryRun        bool          // check everything and change nothing
 	ConfirmWithin time.Duration // undo it unless Confirm follows
 	Origin        *Origin       // its Kind, Name and File.Agents; nil for an edit by hand

@@ -1,6 +1,7 @@
 package control
 
 import (
+	"slices"
 	"time"
 
 	"github.com/xdplimit/xdplimit/maps"
@@ -19,7 +20,7 @@ func (l *Limiter) originOf(live *maps.Live) Origin {
 	}
 	// The first release knew only hashes that change with a list's entries. They
 	// can be brought up to date for as long as they match.
-	if origin.Written == "" && origin.Hash == live.Policy.Hash() {
+	if origin.Written == "" && origin.Hash != "" && origin.Hash == live.Policy.Hash() {
 		origin.Written = live.Policy.WrittenHash()
 	}
 	if !origin.File.Time.IsZero() && origin.File.Hash == live.Policy.Hash() {
@@ -66,14 +67,17 @@ func (l *Limiter) Origin() (Origin, *policy.Policy, error) {
 }
 
 // noteDrift compares the policy with its origin, and with the agent's file. What a
-// list's file or URL holds at the moment is no part of either.
+// list's file or URL holds at the moment does not count, nor does a rule that has ended.
 func (s *Status) noteDrift() {
-	written := s.Hash
+	written, pruned := []string{s.Hash}, s.Policy.Clone()
 	if len(s.Policy.Feeds()) > 0 {
-		written = s.Policy.WrittenHash()
+		written[0] = s.Policy.WrittenHash()
 	}
-	s.Drifted = s.Origin.Hash != "" && written != s.Origin.Written
-	if file := s.Origin.File; file.Agents && file.Hash != written && s.Origin.Kind != FromFleet {
+	if pruned.Prune(time.Now()); len(pruned.Rules) < len(s.Policy.Rules) {
+		written = append(written, pruned.WrittenHash())
+	}
+	s.Drifted = s.Origin.Hash != "" && !slices.Contains(written, s.Origin.Written)
+	if file := s.Origin.File; file.Agents && !slices.Contains(written, file.Hash) && s.Origin.Kind != FromFleet {
 		s.DiffersFrom = file.Path
 	}
 }

@@ -60,6 +60,14 @@ groups:
           summary: '{{ $labels.instance }} could not apply its policy file.'
           description: The earlier policy is in force until a reboot, and none after it. The agent's log says why.
 
+      - alert: XdplimitListStale
+        expr: xdplimit_list_age_seconds and xdplimit_list_stale == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: '{{ $labels.instance }} cannot refresh {{ $labels.list }}.'
+          description: Its entries are {{ $value | humanizeDuration }} old. The agent's log says why, and "xdplimit refresh" tries again.
+
       - alert: XdplimitPolicyDrifted
         expr: xdplimit_policy_drifted == 1
         for: 4h

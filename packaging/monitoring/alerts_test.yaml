@@ -194,3 +194,19 @@ tests:
             exp_annotations:
               summary: a has refused its fleet's policy.
               description: Run "xdplimit fleet status" to see why.
+
+  - interval: 1m
+    input_series:
+      - {series: 'xdplimit_list_age_seconds{job="xdplimit",instance="a",list="/drop.txt"}', values: 3600+60x30}
+      - {series: 'xdplimit_list_stale{job="xdplimit",instance="a",list="/drop.txt"}', values: 1x30}
+      - {series: 'xdplimit_list_age_seconds{job="xdplimit",instance="a",list="/office.txt"}', values: 9999999+60x30}
+      - {series: 'xdplimit_list_stale{job="xdplimit",instance="a",list="/office.txt"}', values: 1x5 0x25}
+    alert_rule_test:
+      - {alertname: XdplimitListStale, eval_time: 10m}
+      - alertname: XdplimitListStale
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {job: xdplimit, instance: a, list: /drop.txt, severity: warning}
+            exp_annotations:
+              summary: a cannot refresh /drop.txt.
+              description: Its entries are 1h 20m 0s old. The agent's log says why, and "xdplimit refresh" tries again.

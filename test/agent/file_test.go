@@ -77,6 +77,14 @@ func TestAnyPolicyButTheFilesHasDrifted(t *testing.T) {
 	}
 }
 
+func TestRuleThatHasEndedIsNoDrift(t *testing.T) {
+	t.Parallel()
+	host, _ := testbed.Pair(t)
+	agent := startAgent(t, host, "eth0", "--policy", policyFile(t, admitting(11)))
+	host.Run(t, "drop", "--ports", "9001", "--for", "1s")
+	agent.awaitMetric("xdplimit_policy_drifted", 0)
+}
+
 func TestListThatChangedWhileTheAgentWasDownIsRead(t *testing.T) {
 	t.Parallel()
 	host, client := testbed.Pair(t)

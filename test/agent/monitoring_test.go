@@ -89,7 +89,7 @@ func TestEveryQueryReturnsDataFromPrometheus(t *testing.T) {
 	const redis = "redis://192.0.2.1:6379"
 	startService(t, monitor, monitor.Command("redis-server", "--save", "", "--protected-mode", "no", "--dir", t.TempDir())).awaitLog("Ready to accept")
 
-	file := policyFile(t, "{allow: [192.0.2.1], capacity: [{rate: 2k/s}], rules: [{name: default, limits: [{rate: 1/min, sources: 100}]}]}")
+	file := policyFile(t, "{allow: [192.0.2.1], deny: [{file: gone}], capacity: [{rate: 2k/s}], rules: [{name: default, limits: [{rate: 1/min, sources: 100}]}]}")
 	agent := startAgent(t, overloaded, "eth0", "eth1", "--xdp", "generic", "--policy", file, "--listen", ":9842", "--redis", "redis://192.0.2.1:1")
 	writeFile(t, file, "not a policy")
 	agent.reload()
