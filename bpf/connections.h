@@ -33,8 +33,10 @@ enum connection_flag {
 	OPENED_HERE = 1 << 0,
 	FIN_ACKNOWLEDGED = 1 << 1,
 	FIN_RECEIVED = 1 << 2,
+	OPENER_GUESSED = 1 << 3, /* from the ports, since the start was not seen */
 };
 
+/* UDP awaits nothing, so that field has the turns left, or when its socket was looked for. */
 struct connection {
 	__u32 check;	    /* more of the hash */
 	__u32 expiry;	    /* in seconds */
@@ -206,19 +208,67 @@ INLINE void note_closing(struct connection *c, const struct packet *p)
 		c->expiry = MIN(c->expiry, p->now / SECOND + ENDED_SECONDS);
 }
 
-GLOBAL int follow_connection(const struct packet *p, __u64 hash)
+INLINE bool has_connected_socket(struct xdp_md *ctx, const struct packet *p)
+{
+	struct bpf_sock_tuple ends = {};
+	__u32 size = sizeof(ends.ipv4);
+	struct bpf_sock *sk;
+	bool connected;
+
+	if (p->flags & IS_IPV6) {
+		const __be64 addresses[] = { bpf_cpu_to_be64(p->from.hi),
+					     bpf_cpu_to_be64(p->from.lo), bpf_cpu_to_be64(p->to.hi),
+					     bpf_cpu_to_be64(p->to.lo) };
+
+		__builtin_memcpy(&ends, addresses, sizeof(addresses));
+		ends.ipv6.sport = bpf_htons(p->source_port);
+		ends.ipv6.dport = bpf_htons(p->port);
+		size = sizeof(ends.ipv6);
+	} else {
+		ends.ipv4.saddr = __builtin_bswap64(p->from.hi);
+		ends.ipv4.daddr = __builtin_bswap64(p->to.hi);
+		ends.ipv4.sport = bpf_htons(p->source_port);
+		ends.ipv4.dport = bpf_htons(p->port);
+	}
+	if (!(sk = bpf_sk_lookup_udp(ctx, &ends, size, BPF_F_CURRENT_NETNS, 0)))
+		return false;
+	connected = sk->state == BPF_TCP_ESTABLISHED;
+	bpf_sk_release(sk);
+	return connected;
+}
+
+/* A stream may flow one way for hours. It lasts while the socket that asked for it does. */
+INLINE void prolong_question(struct xdp_md *ctx, struct connection *c, const struct packet *p)
+{
+	__u32 now = p->now / SECOND;
+
+	if (c->expiry > now + ASKING_SECONDS / 2 || c->awaited == (__u16)now || p->flags & IS_TRIAL)
+		return;
+	c->awaited = now;
+	if (has_connected_socket(ctx, p))
+		c->expiry = now + ASKING_SECONDS;
+}
+
+GLOBAL int follow_connection(struct xdp_md *ctx, const struct packet *p, __u64 hash)
 {
 	struct connection *c = find_connection(hash);
 	__u16 credit;
 
-	if (!p || !c || c->expiry <= p->now / SECOND)
+	if (!p || !c)
+		return BELONGS_NOWHERE;
+	if (c->state == ASKING)
+		prolong_question(ctx, c, p);
+	if (c->expiry <= p->now / SECOND)
 		return BELONGS_NOWHERE;
 	if (c->state == ANSWERING)
 		return finish_handshake(c, p);
 	if (c->state == ASKING)
 		return BELONGS_TO_OURS;
-	if (!(credit = SHARED(c->credit)))
+	if (!(credit = SHARED(c->credit))) {
+		if (c->state == SPOKE_FIRST && c->awaited && !(p->flags & IS_DRY))
+			c->awaited = 0; /* a peer that speaks out of turn gets no more */
 		return BELONGS_NOWHERE;
+	}
 	if (!(p->flags & IS_DRY)) {
 		SHARED(c->credit) = p->flags & IS_REPLAYED ? credit : credit - 1;
 		if (p->flags & IS_TCP)
@@ -235,9 +285,9 @@ INLINE bool may_belong(const struct packet *p)
 }
 
 /* A flood's packet is told from a connection's by the tags alone. */
-INLINE enum belonging belonging_of(const struct packet *p, __u64 hash)
+INLINE enum belonging belonging_of(struct xdp_md *ctx, const struct packet *p, __u64 hash)
 {
 	if (LIKELY(!has_tag(&connection_set_of(hash)->tags, connection_tag(hash))))
 		return BELONGS_NOWHERE;
-	return follow_connection(p, hash);
+	return follow_connection(ctx, p, hash);
 }

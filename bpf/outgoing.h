@@ -1,5 +1,4 @@
-/* The tc program that watches what the host sends, and notes its connections. It changes nothing.
- */
+/* The tc program that notes the host's connections from what it sends. It changes no packet. */
 #pragma once
 
 #include <linux/pkt_cls.h>
@@ -9,8 +8,10 @@
 #define FIRST_UNPRIVILEGED_PORT 1024
 #define FIRST_CLIENT_PORT 32768 /* Linux's; other systems begin higher */
 #define CALLING_SECONDS 75	/* longer than the gaps between a SYN's or a FIN's retries */
+#define ANSWERING_SECONDS 8	/* the shortest, so that a SYN flood pushes out only its own */
 #define SPOKE_FIRST_SECONDS 10
 #define SPOKE_FIRST_CREDIT 4
+#define SPOKE_FIRST_TURNS 12
 #define SERVED_SECONDS (60 * 60)
 #define YOUTH (2 * 60 * SECOND)
 
@@ -73,16 +74,41 @@ INLINE bool looks_opened_here(const struct packet *p)
 	       !is_served_port(p);
 }
 
-/* A closed socket's ACKs, which any junk provokes, must not open a connection. */
-INLINE int adopt(struct __sk_buff *skb, const struct packet *p, __u64 hash)
+INLINE long tcp_header_size(const struct packet *p)
 {
-	struct connection c = { .state = OPEN, .credit = FULL_CREDIT };
+	return p->tcp_offset >> 4 << 2;
+}
+
+INLINE long tcp_data_size(const struct packet *p)
+{
+	return transport_size(p) - tcp_header_size(p);
+}
+
+/*
+ * Any junk provokes a bare ACK from a socket that is closed or half open, so that
+ * proves nothing. Data does, and so does a selective acknowledgement, which is
+ * the only thing that makes the header longer than one with timestamps.
+ */
+INLINE bool comes_from_open_socket(struct __sk_buff *skb, const struct packet *p)
+{
+	const long with_timestamps = 32;
 	struct bpf_sock *sk = skb->sk;
 
-	if (sk && sk->state != BPF_TCP_ESTABLISHED && sk->state != BPF_TCP_CLOSE_WAIT)
-		return 0;
-	c.expiry = seconds(p) + OPEN_SECONDS;
-	c.flags = looks_opened_here(p) ? OPENED_HERE : 0;
+	return tcp_data_size(p) > 0 || tcp_header_size(p) > with_timestamps ||
+	       (sk && sk->state == BPF_TCP_ESTABLISHED);
+}
+
+/* Takes on a connection whose start was not seen. It has no credit until it proves to be open. */
+INLINE int adopt(struct __sk_buff *skb, const struct packet *p, __u64 hash)
+{
+	struct connection c = { .state = OPEN, .acknowledged = bpf_ntohl(p->acknowledged) };
+
+	c.expiry = seconds(p) + ANSWERING_SECONDS;
+	if (comes_from_open_socket(skb, p)) {
+		c.expiry = seconds(p) + OPEN_SECONDS;
+		c.credit = FULL_CREDIT;
+	}
+	c.flags = looks_opened_here(p) ? OPENER_GUESSED | OPENED_HERE : OPENER_GUESSED;
 	return put_connection(hash, &c);
 }
 
@@ -97,36 +123,38 @@ INLINE int note_syn(const struct packet *p, __u64 hash)
 		c = (struct connection){ .state = ANSWERING,
 					 .awaited = awaited,
 					 .acknowledged = awaited >> 16 };
-		c.expiry = seconds(p) + ASKING_SECONDS;
+		c.expiry = seconds(p) + ANSWERING_SECONDS;
 		if (p->port >= FIRST_CLIENT_PORT)
 			note_served_port(p);
 	}
 	return put_connection(hash, &c);
 }
 
-/* After its FIN the host may still download. Only an acknowledgement of new data shows that. */
-INLINE void note_after_fin(struct connection *c, const struct packet *p, __u16 acknowledged)
+/* The host may still download after its FIN, so only the end of both halves cuts the credit. */
+INLINE void renew(struct connection *c, const struct packet *p)
 {
 	if (c->state != FIN_SENT) {
-		c->awaited =
-			bpf_ntohl(p->sequence) + transport_size(p) - (p->tcp_offset >> 4 << 2) + 1;
-		c->state = FIN_SENT;
-	} else if (acknowledged == c->acknowledged) {
-		return;
-	}
-	if (has_ended(c)) {
+		c->credit = FULL_CREDIT;
+		c->expiry = seconds(p) + OPEN_SECONDS;
+		c->state = OPEN;
+	} else if (has_ended(c)) {
 		c->credit = SMALL_CREDIT;
 		c->expiry = seconds(p) + ENDED_SECONDS;
 	} else {
 		c->credit = FULL_CREDIT;
 		c->expiry = seconds(p) + CALLING_SECONDS;
 	}
+	c->acknowledged = bpf_ntohl(p->acknowledged);
+}
+
+INLINE bool acknowledges_more(const struct connection *c, const struct packet *p)
+{
+	return c->state != ANSWERING && c->acknowledged != (__u16)bpf_ntohl(p->acknowledged);
 }
 
 GLOBAL int note_tcp(struct __sk_buff *skb, const struct packet *p, __u64 hash)
 {
 	struct connection *c = find_connection(hash);
-	__u16 acknowledged;
 
 	if (!p)
 		return 0;
@@ -136,23 +164,17 @@ GLOBAL int note_tcp(struct __sk_buff *skb, const struct packet *p, __u64 hash)
 		return p->tcp_flags & (TCP_FIN | TCP_RST) ? 0 : adopt(skb, p, hash);
 	if (p->tcp_flags & TCP_RST) {
 		c->expiry = MIN(c->expiry, seconds(p));
-		return 0;
+	} else if (p->tcp_flags & TCP_FIN && c->state != FIN_SENT) {
+		c->awaited = bpf_ntohl(p->sequence) + tcp_data_size(p) + 1;
+		c->state = FIN_SENT;
+		renew(c, p);
+	} else if (c->expiry == seconds(p) + OPEN_SECONDS && c->credit > FULL_CREDIT / 2) {
+		/* Most packets leave the line clean, for the CPU that receives. */
+	} else if (acknowledges_more(c, p) || comes_from_open_socket(skb, p)) {
+		renew(c, p);
+	} else if (c->state == OPEN && c->credit > SMALL_CREDIT) {
+		c->expiry = seconds(p) + OPEN_SECONDS; /* a guest's keepalive */
 	}
-	/* A half-open socket answers junk with a bare ACK. Data means that the handshake is over.
-	 */
-	if (c->state == ANSWERING && transport_size(p) <= p->tcp_offset >> 4 << 2)
-		return 0;
-	acknowledged = bpf_ntohl(p->acknowledged);
-	if (p->tcp_flags & TCP_FIN || c->state == FIN_SENT) {
-		note_after_fin(c, p, acknowledged);
-	} else if (c->credit < FULL_CREDIT / 2 || c->expiry != seconds(p) + OPEN_SECONDS) {
-		c->credit = FULL_CREDIT;
-		c->expiry = seconds(p) + OPEN_SECONDS;
-		c->state = OPEN;
-	} else {
-		return 0; /* most packets leave the line clean, for the CPU that receives */
-	}
-	c->acknowledged = acknowledged;
 	return 0;
 }
 
@@ -207,6 +229,18 @@ INLINE enum connection_state udp_state(struct __sk_buff *skb, const struct packe
 	return NO_CONNECTION;
 }
 
+/*
+ * A datagram that follows the peer's may be the next question, or only an answer.
+ * So it earns one more packet, a few times: ntpdate asks eight times in a row.
+ */
+INLINE void take_turn(struct connection *c)
+{
+	if (c->state == SPOKE_FIRST && !c->credit && c->awaited) {
+		c->awaited--;
+		c->credit = 1;
+	}
+}
+
 GLOBAL int note_udp(struct __sk_buff *skb, const struct packet *p, __u64 hash)
 {
 	struct connection c = { .flags = OPENED_HERE, .credit = SPOKE_FIRST_CREDIT }, *found;
@@ -219,8 +253,12 @@ GLOBAL int note_udp(struct __sk_buff *skb, const struct packet *p, __u64 hash)
 	asked = found && found->state == ASKING;
 	if (asked && found->expiry == seconds(p) + ASKING_SECONDS)
 		return 0;
-	if ((c.state = udp_state(skb, p, asked, heard)) == NO_CONNECTION)
+	if ((c.state = udp_state(skb, p, asked, heard)) == NO_CONNECTION) {
+		if (found)
+			take_turn(found);
 		return 0;
+	}
+	c.awaited = c.state == SPOKE_FIRST ? SPOKE_FIRST_TURNS : 0;
 	c.expiry = seconds(p) + (c.state == ASKING ? ASKING_SECONDS : SPOKE_FIRST_SECONDS);
 	if (!datagrams()->spoken_from[p->port])
 		datagrams()->spoken_from[p->port] = true;
@@ -234,8 +272,7 @@ GLOBAL int copy_outgoing_ip(struct __sk_buff *skb, struct packet *p, __u32 type,
 
 	if (!p)
 		return PARSED_NOT_IP;
-	/* The lengths that it claims are not checked: an ICMP error quotes only a packet's start.
-	 */
+	/* Its claimed length is not checked, since an ICMP error quotes only a packet's start. */
 	*p = (struct packet){ .length = 1 << 30 };
 	return copy_ip(b, p, type, at);
 }

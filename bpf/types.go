@@ -448,6 +448,7 @@ const (
 	OpenedHere      = 1
 	FinAcknowledged = 2
 	FinReceived     = 4
+	OpenerGuessed   = 8
 )
 
 // enum connection_layout

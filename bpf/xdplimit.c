@@ -58,14 +58,15 @@ INLINE bool decide_by_rule(struct xdp_md *ctx, struct generation *gen, __u32 ind
 }
 
 /* Returns whether the packet is a reply. */
-INLINE bool find_belonging(struct cpu *cpu, const struct generation *gen, struct packet *p)
+INLINE bool find_belonging(struct xdp_md *ctx, struct cpu *cpu, const struct generation *gen,
+			   struct packet *p)
 {
 	enum belonging belonging;
 	__u64 hash;
 
 	if (!may_belong(p))
 		return false;
-	belonging = belonging_of(p, hash = flow_hash(p));
+	belonging = belonging_of(ctx, p, hash = flow_hash(p));
 	if (UNLIKELY(belonging == BELONGS_TO_PEERS))
 		p->flags |= IS_ESTABLISHED | IS_PROVEN;
 	else if (brings_cookie_back(p, hash))
@@ -116,7 +117,7 @@ INLINE bool decide(struct xdp_md *ctx, struct cpu *cpu, struct generation *gen, 
 		return false;
 	if (UNLIKELY(is_banned(p)) && refuse(v, REASON_BAN, gen->features & HOST_ENFORCED))
 		return false;
-	if (UNLIKELY(find_belonging(cpu, gen, p)))
+	if (UNLIKELY(find_belonging(ctx, cpu, gen, p)))
 		return settle(v, REASON_REPLY);
 	return decide_by_rule(ctx, gen,
 			      gen->features & USES_CONDITIONS ? match_rule(ctx, gen, p, number) : 0,

@@ -1,6 +1,7 @@
 package maps
 
 import (
+	"cmp"
 	"math/bits"
 	"net/netip"
 	"slices"
@@ -78,20 +79,23 @@ func (c Connection) hash(secret uint64) uint64 {
 	return bpf.Mix((ends ^ ends>>32) + (uint64(c.Protocol)<<32 | uint64(c.Local.Port())<<16 | uint64(c.Peer.Port())))
 }
 
-// putConnection corrects only who opened a connection that the program has
-// adopted by itself, since that could go by nothing but the ports.
+// putConnection leaves an entry that the program has made, but corrects its guess of who opened the connection.
 func putConnection(set *bpf.ConnectionSet, hash uint64, entry bpf.Connection, now uint32) {
 	tag := uint16(hash >> 28)
 	entry.Check = uint32(hash)
 	way := slices.Index(set.Tags.Of[:], tag)
-	if way >= 0 && set.Entries[way].Check == entry.Check && set.Entries[way].Expiry > now && set.Entries[way].State != bpf.SpokeFirst {
-		set.Entries[way].Flags |= entry.Flags
-		return
-	}
 	if way < 0 {
-		way = slices.IndexFunc(set.Entries[:], func(c bpf.Connection) bool { return c.Expiry < entry.Expiry-bpf.EndedSeconds })
+		entries := set.Entries // a copy, since the program may change them
+		way = slices.Index(entries[:], slices.MinFunc(entries[:], func(a, b bpf.Connection) int { return cmp.Compare(a.Expiry, b.Expiry) }))
 	}
-	if way >= 0 {
-		set.Entries[way], set.Tags.Of[way] = entry, tag
+	switch there := &set.Entries[way]; {
+	case there.Check != entry.Check || !isLive(there, now):
+		*there, set.Tags.Of[way] = entry, tag
+	case there.Flags&bpf.OpenerGuessed != 0:
+		there.Flags = there.Flags&^(bpf.OpenerGuessed|bpf.OpenedHere) | entry.Flags
 	}
+}
+
+func isLive(c *bpf.Connection, now uint32) bool {
+	return c.Expiry > now && c.State != bpf.SpokeFirst && (c.State != bpf.Open || c.Credit > 0)
 }

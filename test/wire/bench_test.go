@@ -1,0 +1,179 @@
+package wire_test
+
+import (
+	"context"
+	"fmt"
+	"runtime"
+	"slices"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/xdplimit/xdplimit/internal/frame"
+	"github.com/xdplimit/xdplimit/internal/lab"
+	"github.com/xdplimit/xdplimit/internal/testbed"
+)
+
+// BenchmarkVisitors is how long 100 visitors from new addresses wait for their
+// page under a flood of 50 times capacity, with examples/web.yaml and with no limiter.
+func BenchmarkVisitors(b *testing.B) {
+	const visitors, capacity = 100, 1000
+	for _, g := range sieges {
+		for family, name := range families {
+			for _, limiter := range []string{"xdplimit", "none"} {
+				if limiter == "none" && (g.deaf || g.place.name == generic.name) {
+					continue // those differ only in what the limiter does
+				}
+				b.Run(g.name+"-"+name+"/"+limiter, func(b *testing.B) {
+					s, c := g.build(b, family)
+					if limiter != "none" {
+						s.attachPolicy(exampleWithCapacity(b, "web.yaml", capacity))
+					}
+					flood, start := g.flood(s, family, 50*capacity), time.Now()
+					time.Sleep(time.Second)
+					times := c.visit(b, visitors, 3*time.Second)
+					b.ReportMetric(float64(flood.Stop())/time.Since(start).Seconds(), "flood/s")
+					reportWaits(b, times, visitors)
+				})
+			}
+		}
+	}
+}
+
+func reportWaits(b *testing.B, times []time.Duration, visitors int) {
+	slices.Sort(times)
+	b.ReportMetric(0, "ns/op")
+	for _, limit := range []time.Duration{900 * time.Millisecond, 2500 * time.Millisecond} {
+		within, _ := slices.BinarySearch(times, limit)
+		b.ReportMetric(100*float64(within)/float64(visitors), fmt.Sprintf("%%-in-%.1fs", limit.Seconds()))
+	}
+	if len(times) > visitors/2 {
+		b.ReportMetric(times[visitors/2].Seconds()*1000, "median-ms")
+	}
+}
+
+func threadTime(b *testing.B) time.Duration {
+	var now unix.Timespec
+	testbed.Check(b, unix.ClockGettime(unix.CLOCK_THREAD_CPUTIME_ID, &now))
+	return time.Duration(now.Nano())
+}
+
+// compare runs each job in turn, several times, and returns the median CPU time
+// of each for one of the packets that it says it sent. Over veth, all that
+// becomes of a packet happens in its sender's system call.
+func compare(b *testing.B, jobs ...func() (packets int)) (ns []float64) {
+	const rounds = 15
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	samples := make([][]float64, len(jobs))
+	for range rounds {
+		for i, job := range jobs {
+			start := threadTime(b)
+			packets := job()
+			samples[i] = append(samples[i], float64(threadTime(b)-start)/float64(packets))
+		}
+	}
+	for _, s := range samples {
+		slices.Sort(s)
+		ns = append(ns, s[rounds/2])
+	}
+	b.ReportMetric(0, "ns/op")
+	return ns
+}
+
+// BenchmarkSYNFlood is the CPU time of answering a forged SYN: by the kernel's
+// cookies, and from XDP. The cost of sending it, which is what is left when the
+// limiter drops it by a rule, is taken off both.
+func BenchmarkSYNFlood(b *testing.B) {
+	const packets = 8000 // within the burst of the cookies' budget
+	for family, name := range families {
+		b.Run(name, func(b *testing.B) {
+			var sites []*site
+			var jobs []func() int
+			for _, policy := range []string{closed, "", "capacity: [{rate: 1/day}]"} {
+				s := newSite(b, onHost)
+				startNginx(b, s.host)
+				s.host.Exec(b, "ethtool -K eth0 gro on") // so that all receive through veth's ring
+				s.hearCookies()
+				s.peer.Run(b, "attach", "eth0", "--policy", writeFile(b, closed)) // to be rid of the answers
+				if policy != "" {
+					s.attachPolicy(policy)
+				}
+				sites, jobs = append(sites, s), append(jobs, s.synFlood(b, family, packets))
+			}
+			ns := compare(b, jobs...)
+			for i, s := range sites[1:] {
+				var answers status
+				if s.peer.JSON(b, &answers, "status"); answers.Dropped.Packets < 14*packets {
+					b.Fatalf("contender %d answered only %d SYNs", i+1, answers.Dropped.Packets)
+				}
+			}
+			b.ReportMetric(ns[0], "sending-ns")
+			b.ReportMetric(ns[1]-ns[0], "kernel-ns")
+			b.ReportMetric(ns[2]-ns[0], "xdplimit-ns")
+			b.ReportMetric((ns[2]-ns[0])/(ns[1]-ns[0]), "ratio")
+		})
+	}
+}
+
+func (s *site) synFlood(b *testing.B, family, packets int) func() int {
+	wire, err := s.peer.Wire(lab.Interface)
+	testbed.Check(b, err)
+	b.Cleanup(wire.Close)
+	r := s.routes()[family]
+	flood := lab.Flood{Packet: s.peer.Address(s.host.Host, frame.TCP(r.peer, r.inner, 80, frame.SYN)), Sources: lab.Forged4, Count: packets}
+	if r.peer.Is6() {
+		flood.Sources = lab.Forged6
+	}
+	return func() int {
+		time.Sleep(50 * time.Millisecond) // for that budget to refill
+		sent, err := wire.Flood(context.Background(), flood)
+		testbed.Check(b, err)
+		return sent
+	}
+}
+
+// BenchmarkOutgoing is the CPU time that the limiter adds to a packet that the
+// host sends. Nothing comes back: the peer discards frames for another address.
+func BenchmarkOutgoing(b *testing.B) {
+	const packets = 20_000
+	for _, c := range []struct {
+		name     string
+		protocol uint8
+		flags    uint8
+		port     uint16
+		flows    int
+	}{
+		{"tcp-data", frame.ProtocolTCP, frame.ACK, 443, 1},
+		{"tcp-data-20k-connections", frame.ProtocolTCP, frame.ACK, 443, packets},
+		{"tcp-syn-ack", frame.ProtocolTCP, frame.SYN | frame.ACK, 443, packets},
+		{"udp-question", frame.ProtocolUDP, 0, 40000, 1},
+		{"udp-served-port", frame.ProtocolUDP, 0, 53, packets},
+	} {
+		b.Run(c.name, func(b *testing.B) {
+			bare, limited := newSite(b, onHost), newSite(b, onHost)
+			limited.attach("--rate 1000/s")
+			frames := make([][]byte, packets)
+			for i := range frames {
+				frames[i] = frame.Packet{
+					DestinationMAC: frame.MAC{2, 5: 99}, Source: bare.host.IPv4, Destination: bare.peer.IPv4, Length: 100,
+					Protocol: c.protocol, Flags: c.flags, SourcePort: c.port, Port: uint16(2000 + i%c.flows),
+				}.Bytes()
+			}
+			ns := compare(b, bare.sending(b, frames), limited.sending(b, frames))
+			b.ReportMetric(ns[0], "none-ns")
+			b.ReportMetric(ns[1]-ns[0], "added-ns")
+		})
+	}
+}
+
+func (s *site) sending(b *testing.B, frames [][]byte) func() int {
+	wire, err := s.host.Wire(lab.Interface)
+	testbed.Check(b, err)
+	b.Cleanup(wire.Close)
+	return func() int {
+		testbed.Check(b, wire.Send(frames...))
+		return len(frames)
+	}
+}
