@@ -49,8 +49,8 @@ func FromCapture(ctx context.Context, capture io.Reader, local []netipx.IPRange)
 	return s, err
 }
 
-// guessLocal picks the address that takes part in most packets, and again among the
-// rest, since a host has several. Of two that talk only to each other, it picks the server.
+// guessLocal picks the destination that takes part in most packets, and again among
+// the rest, since a host has several. Of two that talk only to each other, it picks the server.
 func guessLocal(packets []Packet) (local []netipx.IPRange) {
 	const most = 8
 	type part struct{ packets, serving int }
@@ -58,9 +58,12 @@ func guessLocal(packets []Packet) (local []netipx.IPRange) {
 	for fewest := len(rest) / 100; len(rest) > fewest && len(local) < most; {
 		parts := map[netip.Addr]part{}
 		for _, p := range rest {
-			serving := cmp.Or(cmp.Compare(p.SourcePort, p.Port), 1)
-			parts[p.Destination] = part{parts[p.Destination].packets + 1, parts[p.Destination].serving + serving}
-			parts[p.Source] = part{parts[p.Source].packets + 1, parts[p.Source].serving - serving}
+			parts[p.Destination] = part{parts[p.Destination].packets + 1, parts[p.Destination].serving + cmp.Compare(p.SourcePort, p.Port)}
+		}
+		for _, p := range rest {
+			if sender, receives := parts[p.Source]; receives {
+				parts[p.Source] = part{sender.packets + 1, sender.serving}
+			}
 		}
 		best := slices.MaxFunc(slices.Collect(maps.Keys(parts)), func(a, b netip.Addr) int {
 			return cmp.Or(parts[a].packets-parts[b].packets, parts[a].serving-parts[b].serving, b.Compare(a))
