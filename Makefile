@@ -4,7 +4,7 @@ GOLANGCI_LINT := .cache/tools/golangci-lint-v2.15.0
 NFPM          := .cache/tools/nfpm-v2.48.0
 
 # Debian or Ubuntu packages.
-HOST_PACKAGES := curl ethtool fail2ban iproute2 iptables nftables nginx-light openssh-client openssh-server prometheus \
+HOST_PACKAGES := curl ethtool fail2ban iproute2 iptables nftables nginx-light nsd openssh-client openssh-server prometheus \
                  redis-sentinel redis-server sudo tcpdump tmux tshark \
                  $(if $(shell command -v busybox),,busybox)
 VM_PACKAGES   := cpio debian-archive-keyring gpg kmod mmdebstrap qemu-system-arm qemu-system-x86 xz-utils

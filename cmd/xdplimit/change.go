@@ -136,6 +136,9 @@ func (c *change) remind(o *control.Outcome) {
 	case o.Changed:
 		noteObserving(c.cmd, o.After)
 	}
+	if !c.DryRun && o.After.AutoCapacity && (o.Before == nil || !o.Before.AutoCapacity) {
+		say(c.cmd, `Automatic capacity works only while the agent runs: "systemctl start xdplimit", or "xdplimit agent".`)
+	}
 }
 
 func noteObserving(cmd *cobra.Command, p *policy.Policy) {

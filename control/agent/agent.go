@@ -51,6 +51,7 @@ type agent struct {
 	repliesDue time.Time
 	journal    journal
 	floods     *floods
+	holder     *holder // nil without "capacity: auto"
 	membership membership
 	hostCheck  hostCheck
 	keeper     *feeds.Keeper
@@ -127,9 +128,10 @@ func (a *agent) look(ctx context.Context) {
 		status, err = a.status()
 	}
 	if err == nil {
+		a.floods.watch(a.limiter, incident.Second{End: time.Now(), After: status, Holds: a.holder.holds()})
+		a.followCapacity(status)
 		a.membership.join(ctx)
 		a.tendLists(ctx, status)
-		a.floods.watch(a.limiter, incident.Second{End: time.Now(), After: status})
 		a.followHost(time.Now())
 	}
 	a.journal.victim = a.floods.victim()
@@ -164,6 +166,7 @@ func (a *agent) status() (*control.Status, error) {
 func (a *agent) release() {
 	a.membership.leave()
 	a.floods.interrupt()
+	a.stopHolder()
 	if a.limiter != nil {
 		_ = a.limiter.Close() // only descriptors
 		a.limiter = nil

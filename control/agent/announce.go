@@ -37,7 +37,7 @@ func newAnnouncer(receivers []notify.Receiver, log *slog.Logger) *announcer {
 	return &announcer{Notifier: notify.Start(receivers, log), host: host}
 }
 
-func (a *announcer) flood(change incident.Change, i *incident.Incident, unrecorded bool) {
+func (a *announcer) flood(change incident.Change, i *incident.Incident, saved <-chan struct{}, unrecorded bool) {
 	event, phase := "flood_began", string(change)
 	if change == incident.Over {
 		event, phase = "flood_ended", "ended after "+page.Span(i.Length())
@@ -48,7 +48,7 @@ func (a *announcer) flood(change incident.Change, i *incident.Incident, unrecord
 	}
 	brief := *i
 	brief.Timeline = incident.Timeline{}
-	a.Send(notify.Event{Event: event, Host: a.host, Time: time.Now(), Incident: &brief, Text: fmt.Sprintf(
+	a.Send(notify.Event{Event: event, Host: a.host, Time: time.Now(), Ready: saved, Incident: &brief, Text: fmt.Sprintf(
 		"%s: a flood of %s %s. Peak %s. %s. Sources: %s. %s",
 		a.host, page.Victim(i), phase, page.Peak(i), page.Outcome(i), page.Senders(i, 3), advice)})
 }

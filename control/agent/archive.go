@@ -3,6 +3,7 @@ package agent
 import (
 	"bytes"
 	"log/slog"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -23,6 +24,7 @@ type archive struct {
 type record struct {
 	*incident.Incident
 	frames []control.Sample
+	tried  func()
 }
 
 func openArchive(store incident.Store, log *slog.Logger) *archive {
@@ -39,19 +41,22 @@ func (a *archive) last() *incident.Incident {
 	}
 	if i.Capture = ""; i.State == incident.Ongoing {
 		i.State = incident.Interrupted
-		a.save(new(*i), nil)
+		a.save(i.Clone(), nil)
 	}
 	return i
 }
 
-func (a *archive) save(i *incident.Incident, frames []control.Sample) {
+// save returns a channel that is closed once the record is written, or that has failed.
+func (a *archive) save(i *incident.Incident, frames []control.Sample) <-chan struct{} {
+	tried := make(chan struct{})
 	select {
-	case a.records <- record{i, frames}:
+	case a.records <- record{i, frames, sync.OnceFunc(func() { close(tried) })}:
 	default:
 		if !a.failing.Swap(true) {
 			a.log.Error("cannot record the incident; filtering goes on", "incident", i.ID, "error", "the disk does not keep up")
 		}
 	}
+	return tried
 }
 
 // run keeps trying the last record that failed, in case room is made.
@@ -70,6 +75,7 @@ func (a *archive) run() {
 		case <-retry:
 		}
 		err := a.write(latest)
+		latest.tried()
 		if retry = nil; err != nil {
 			retry = time.After(2 * incident.SaveEvery)
 		}

@@ -84,9 +84,9 @@ func (f *floods) report(now time.Time, change incident.Change) {
 	}
 	i := f.tracker.Incident()
 	f.saved, f.unsaved = now, false
-	f.archive.save(i, f.tracker.Frames())
+	saved := f.archive.save(i, f.tracker.Frames())
 	if news {
-		f.announcer.flood(change, i, f.archive.failing.Load())
+		f.announcer.flood(change, i, saved, f.archive.failing.Load())
 	}
 	if news || change == incident.Grew && now.Sub(f.logged) >= reminder {
 		f.logged = now

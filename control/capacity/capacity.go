@@ -5,19 +5,18 @@ package capacity
 
 import (
 	"cmp"
-	"maps"
 	"slices"
 	"time"
 
 	"github.com/xdplimit/xdplimit/control/sockets"
+	"github.com/xdplimit/xdplimit/maps"
 	"github.com/xdplimit/xdplimit/policy"
 )
 
 const (
-	// Step is the time between readings while anything is held or measured.
-	Step = 250 * time.Millisecond
-	// mostHolds is how many holds the program has room for.
-	mostHolds = 8
+	// interval is the time between readings while anything is held or measured.
+	interval  = 250 * time.Millisecond
+	mostHolds = maps.MaxHolds
 	// unlimited is the rate of a hold that is there only to count. The kernel
 	// counts what a socket drops, but not what it receives.
 	unlimited = policy.MaxPacketRate
@@ -67,9 +66,9 @@ func (h Hold) Name() string {
 	case h.Service == Host:
 		return "the host"
 	case h.Protocol == policy.TCP:
-		return "new connections to " + h.Service.String()
+		return "new connections to " + h.String()
 	}
-	return h.Service.String()
+	return h.String()
 }
 
 // Controller turns readings into holds. It reads no clock and no kernel, and its zero value is ready.
@@ -96,14 +95,29 @@ func (c *Controller) Advance(r Reading) []Hold {
 	}
 	c.watchStrained(r)
 	var holds []Hold
-	for _, service := range slices.SortedFunc(maps.Keys(c.watched), sockets.Service.Compare) {
-		hold := Hold{Service: service, Rate: unlimited, Sign: c.watched[service].strain.Sign}
-		if w := c.watched[service]; w.rate > 0 {
+	for service, w := range c.watched {
+		hold := Hold{Service: service, Rate: unlimited, Sign: w.strain.Sign}
+		if w.rate > 0 {
 			hold.Rate, hold.Serves, hold.Lost = w.rate, w.serves, w.lost
 		}
 		holds = append(holds, hold)
 	}
+	slices.SortFunc(holds, func(a, b Hold) int { return a.Compare(b.Service) })
 	return holds
+}
+
+// Pause says how long to wait for the next reading. It is short during a probe,
+// so that one that goes too far ends before a small buffer overflows.
+func (c *Controller) Pause() time.Duration {
+	if len(c.watched) == 0 {
+		return 2 * interval
+	}
+	for _, w := range c.watched {
+		if w.probe > 0 {
+			return interval / 2
+		}
+	}
+	return interval
 }
 
 func (w *watched) stepOf(strain Strain, flow Flow, length time.Duration) step {
@@ -113,7 +127,11 @@ func (w *watched) stepOf(strain Strain, flow Flow, length time.Duration) step {
 		served = 0 // the queue moves with traffic that no hold meets, such as loopback's
 	}
 	seconds := length.Seconds()
-	return step{length, served / seconds, (dropped + strain.Missed) / seconds, flow.Refused / seconds, strain.Waiting}
+	return step{
+		length: length, served: served / seconds, lost: (dropped + strain.Missed) / seconds,
+		refused: flow.Refused / seconds, offered: (flow.Passed + flow.Refused) / seconds,
+		waiting: strain.Waiting, fallingBehind: strain.Waiting > w.strain.Waiting,
+	}
 }
 
 // watchStrained starts to measure what has lost traffic, the worst first. With

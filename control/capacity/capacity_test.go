@@ -1,6 +1,7 @@
 package capacity
 
 import (
+	"cmp"
 	"math/rand/v2"
 	"testing"
 	"time"
@@ -28,16 +29,19 @@ type server struct {
 type outcome struct{ answered, busy, refused, longestWait float64 }
 
 func (s *server) run(length time.Duration) (o outcome) {
-	const slices = 50
+	const tick = 5 * time.Millisecond
 	if s.random == nil {
 		s.random = rand.New(rand.NewPCG(1, 2))
 	}
-	dt, ticks := Step.Seconds()/slices, float64(length/Step)*slices
-	for range length / Step {
+	dt, ticks := tick.Seconds(), 0.0
+	for length > 0 {
+		pause := min(s.controller.Pause(), interval)
+		length -= pause
 		var flow Flow
 		var strain Strain
 		speed := s.speed * (1 + s.jitter*(2*s.random.Float64()-1))
-		for range slices {
+		for range pause / tick {
+			ticks++
 			passed := s.known + s.flood
 			if s.rate > 0 {
 				passed = min(passed, s.rate)
@@ -49,19 +53,20 @@ func (s *server) run(length time.Duration) (o outcome) {
 			dropped := overflow + passed*s.wasted*dt
 			flow.Passed, flow.Refused = flow.Passed+passed*dt, flow.Refused+(s.known+s.flood-passed)*dt
 			strain.Dropped += dropped
-			o.answered += min(passed/s.known, 1) * (1 - dropped/(passed*dt)) / ticks
-			o.busy += served / (s.speed * dt) / ticks
+			o.answered += min(passed/s.known, 1) * (1 - dropped/(passed*dt))
+			o.busy += served / (s.speed * dt)
 			o.longestWait = max(o.longestWait, s.waiting/s.speed)
 		}
 		o.refused += flow.Refused
 		strain.Waiting = s.waiting
-		s.read(strain, flow)
+		s.read(pause, strain, flow)
 	}
+	o.answered, o.busy = o.answered/ticks, o.busy/ticks
 	return o
 }
 
-func (s *server) read(strain Strain, flow Flow) {
-	r := Reading{Length: Step, Strains: map[sockets.Service]Strain{dns: strain, Host: {}}}
+func (s *server) read(length time.Duration, strain Strain, flow Flow) {
+	r := Reading{Length: length, Strains: map[sockets.Service]Strain{dns: strain, Host: {}}}
 	if s.rate > 0 {
 		r.Flows = map[sockets.Service]Flow{dns: flow}
 	}
@@ -90,7 +95,7 @@ func TestAServerThatCopesIsNeverHeld(t *testing.T) {
 	refused := s.run(time.Minute).refused
 	for range 20 {
 		s.flood = 20_000
-		refused += s.run(2 * Step).refused
+		refused += s.run(2 * interval).refused
 		s.flood = 0
 		refused += s.run(time.Second).refused
 	}
@@ -102,7 +107,7 @@ func TestAServerThatCopesIsNeverHeld(t *testing.T) {
 func TestAServerGetsItsTrafficBack(t *testing.T) {
 	for _, slowed := range []float64{0, 15, 300} {
 		for _, flood := range []float64{0, 150_000} {
-			for pause := 10 * time.Second; pause < 13*time.Second; pause += Step {
+			for pause := 10 * time.Second; pause < 13*time.Second; pause += interval {
 				s := &server{speed: 10_000, buffer: 256, known: 5000, flood: flood}
 				s.run(5 * time.Second)
 				s.speed = slowed
@@ -118,12 +123,14 @@ func TestAServerGetsItsTrafficBack(t *testing.T) {
 }
 
 func TestAServerThatSlowsDownIsHeldLower(t *testing.T) {
-	s := &server{speed: 10_000, buffer: 256, known: 200, flood: 150_000}
-	s.run(10 * time.Second)
-	s.speed = 1000
-	s.run(3 * time.Second)
-	if o := s.run(time.Minute); o.answered < 0.99 || o.busy < 0.7 {
-		t.Errorf("%+v", o)
+	for _, buffer := range []float64{256, 50_000} {
+		s := &server{speed: 10_000, buffer: buffer, known: 200, flood: 150_000}
+		s.run(30 * time.Second)
+		s.speed = 2000
+		s.run(10 * time.Second)
+		if o := s.run(time.Minute); o.answered < 0.99 || o.busy < 0.7 || o.longestWait > 0.5 {
+			t.Errorf("a buffer of %v: %+v", buffer, o)
+		}
 	}
 }
 
@@ -132,9 +139,9 @@ func TestPausesDoNotWearAHoldDown(t *testing.T) {
 	s.run(5 * time.Second)
 	for range 60 {
 		s.speed = 3000
-		s.run(Step)
+		s.run(interval)
 		s.speed = 10_000
-		s.run(3 * Step)
+		s.run(3 * interval)
 	}
 	if s.rate < 4000 {
 		t.Errorf("held to %.0f/s", s.rate)
@@ -163,14 +170,14 @@ func TestTheHostIsHeldToWhatItTakes(t *testing.T) {
 	var c Controller
 	var rate, missed, passedInAll float64
 	for i := range 400 {
-		r := Reading{Length: Step}
+		r := Reading{Length: interval}
 		passed, refused := 1/passCost, 0.0
 		if rate > 0 && rate < passed {
 			passed, refused = rate, min(offered-rate, (1-rate*passCost)/dropCost)
 		}
-		r.Strains = map[sockets.Service]Strain{Host: {Missed: (offered - passed - refused) * Step.Seconds()}}
+		r.Strains = map[sockets.Service]Strain{Host: {Missed: (offered - passed - refused) * interval.Seconds()}}
 		if rate > 0 {
-			r.Flows = map[sockets.Service]Flow{Host: {passed * Step.Seconds(), refused * Step.Seconds()}}
+			r.Flows = map[sockets.Service]Flow{Host: {passed * interval.Seconds(), refused * interval.Seconds()}}
 		}
 		if i >= 40 {
 			missed, passedInAll = missed+(offered-passed-refused)/offered/360, passedInAll+passed/360
@@ -188,7 +195,7 @@ func TestTheHostIsHeldToWhatItTakes(t *testing.T) {
 
 func TestStuckSocketsLeaveRoomForAFloodedOne(t *testing.T) {
 	var c Controller
-	r := Reading{Length: Step, Strains: map[sockets.Service]Strain{}}
+	r := Reading{Length: interval, Strains: map[sockets.Service]Strain{}}
 	for port := range uint16(20) {
 		r.Strains[sockets.Service{Protocol: policy.UDP, Port: 1000 + port}] = Strain{Dropped: 5}
 	}
@@ -196,5 +203,24 @@ func TestStuckSocketsLeaveRoomForAFloodedOne(t *testing.T) {
 	r.Strains[dns] = Strain{Dropped: 3000}
 	if holds := c.Advance(r); len(holds) != mostHolds || holds[0].Service != dns {
 		t.Error(holds)
+	}
+}
+
+// Here a limit per source already drops the flood, so all that a hold could refuse is real.
+func TestAFloodThatNeverReachesTheHoldLeavesTheHostAlone(t *testing.T) {
+	const clients, steps = 50_000, 2400
+	var c Controller
+	var rate, kept float64
+	for range steps {
+		r := Reading{Length: interval, Strains: map[sockets.Service]Strain{Host: {Missed: 1e6}}}
+		passed := min(cmp.Or(rate, clients), clients)
+		if rate > 0 {
+			r.Flows = map[sockets.Service]Flow{Host: {passed * interval.Seconds(), (clients - passed) * interval.Seconds()}}
+		}
+		kept += passed / clients / steps
+		rate = c.Advance(r)[0].Rate
+	}
+	if kept < 0.99 {
+		t.Errorf("clients kept %.3f of what the card did not miss", kept)
 	}
 }

@@ -17,7 +17,7 @@ const (
 	// A probe ends when this much is waiting, which is usually before anything is lost.
 	shortQueue = 10 * time.Millisecond
 	// How often a hold that is refusing packets tries whether more is served.
-	probeEvery = 2 * time.Second
+	probeEvery = 2500 * time.Millisecond
 	// A hold that refuses nothing stays this long, to meet the next pulse of a flood.
 	linger = 15 * time.Second
 	// After this many lossy steps in a row, each with a lower rate, the traffic is not the cause.
@@ -27,14 +27,16 @@ const (
 )
 
 // probes are the factors by which a probe raises the rate at each step. The first
-// costs a full server next to nothing, and the last find a thousandfold recovery in seconds.
-var probes = []float64{1.07, 1.15, 1.3, 1.6, 2, 4}
+// cost a full server next to nothing, and the last find a thousandfold recovery in seconds.
+var probes = []float64{1.04, 1.06, 1.1, 1.2, 1.4, 2, 4}
 
 // step is what became of one service's traffic between two readings, in packets a second.
 type step struct {
 	length                time.Duration
 	served, lost, refused float64
+	offered               float64 // to the hold, so not what was lost or dropped ahead of it
 	waiting               float64 // packets, at its end
+	fallingBehind         bool    // more wait than at its start
 }
 
 func (s step) lostShare() float64 { return s.lost / max(s.served+s.lost, 1) }
@@ -48,6 +50,10 @@ func (s step) calm(rate float64) bool {
 // stuck means that next to nothing is served. No rate would help then, and
 // measuring one would keep the service's clients out after it recovers.
 func (s step) stuck() bool { return s.served*s.length.Seconds() < 2 }
+
+// keptUp reports that a rate was really served, give or take two packets. A
+// bucket takes a moment to settle at a new rate, and until then a probe proves nothing.
+func (s step) keptUp(rate float64) bool { return (0.97*rate-s.served)*s.length.Seconds() <= 2 }
 
 func (s step) waitsOver(delay time.Duration, rate float64) bool {
 	return s.waiting > max(delay.Seconds()*rate, 4)
@@ -94,7 +100,7 @@ func (g *governor) advance(s step) {
 	}
 }
 
-func (g *governor) flooded(s step) bool { return s.served+s.lost+s.refused >= 2*g.best }
+func (g *governor) flooded(s step) bool { return s.offered >= 2*g.best }
 
 func (g *governor) begin(last step) {
 	var served, lost float64
@@ -118,8 +124,10 @@ func (g *governor) retune(s step) {
 	}
 	g.estimate(s)
 	if s.calm(g.rate) && s.refused > 0 && (g.probe > 0 || g.sinceProbe >= probeEvery) {
-		g.rate = min(max(g.rate, g.serves)*probes[min(g.probe, len(probes)-1)], unlimited)
-		g.probe, g.sinceProbe = g.probe+1, 0
+		if g.sinceProbe = 0; g.probe == 0 || s.keptUp(g.rate) {
+			g.rate = min(max(g.rate, g.serves)*probes[min(g.probe, len(probes)-1)], unlimited)
+			g.probe++
+		}
 		return
 	}
 	g.probe = 0
@@ -144,6 +152,9 @@ func (g *governor) estimate(s step) {
 	case s.lostShare() > negligible && !s.stuck():
 		// One bad step may be a pause of the server's, so it counts for little.
 		g.serves = min(g.serves, max(g.serves*max(1-2*s.lostShare(), 0.9), g.proven/2))
+	case s.fallingBehind && s.waitsOver(longQueue, g.serves) && !s.stuck():
+		// A large buffer hides loss for a long time, while clients time out.
+		g.serves = min(g.serves, max(s.served, 0.8*g.serves))
 	}
 }
 

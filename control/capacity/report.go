@@ -26,10 +26,13 @@ type Report struct {
 func (r Report) Publish(l *control.Limiter) error { return l.WriteNote(note, r) }
 
 // LiveReport returns the report of a running agent, or nil if none is at work.
-func LiveReport(l *control.Limiter) *Report {
+func LiveReport(l *control.Limiter, status *control.Status) *Report {
 	var r Report
-	if l.ReadNote(note, &r) != nil || time.Since(r.Time).Abs() > ReportEvery+Lease {
+	if !status.Policy.AutoCapacity || l.ReadNote(note, &r) != nil || time.Since(r.Time).Abs() > ReportEvery+Lease {
 		return nil
+	}
+	if len(status.Holds) == 0 { // they have lapsed, or ended since the report
+		r.Holds = []Hold{}
 	}
 	return &r
 }

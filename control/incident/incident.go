@@ -3,7 +3,9 @@ package incident
 
 import (
 	"encoding/json"
+	"maps"
 	"net/netip"
+	"slices"
 	"time"
 
 	"github.com/xdplimit/xdplimit/control"
@@ -114,6 +116,13 @@ type Hold struct {
 type Bans struct {
 	Count   uint64        `json:"count"`
 	Sources []control.Ban `json:"sources"`
+}
+
+// Clone returns a copy that a tracker's work on the original does not change.
+func (i *Incident) Clone() *Incident {
+	clone := *i // its other lists are replaced, and never changed in place
+	clone.Reasons, clone.Timeline.Points = maps.Clone(i.Reasons), slices.Clone(i.Timeline.Points)
+	return &clone
 }
 
 // Length is how long the incident lasted, the calm between pulses included.

@@ -18,7 +18,6 @@ type Second struct {
 	Length        time.Duration
 	Before, After *control.Status
 	Samples       []control.Sample // which Add rearranges
-	Signatures    []Signature
 	Holds         []Hold
 	Bans          []control.Ban              // some of those that rules have lately made
 	Serves        func(sockets.Service) bool // whether the host has a socket there
@@ -51,7 +50,7 @@ func summarise(s *Second) *summary {
 		end: s.End, seconds: s.Length.Seconds(), Verdicts: between(&before.Tally, &after.Tally),
 		bytes:   after.Passed.Bytes + after.Dropped.Bytes - before.Passed.Bytes - before.Dropped.Bytes,
 		reasons: map[control.Reason]uint64{}, bans: since(before.AutomaticBans, after.AutomaticBans),
-		overloaded: len(after.Overloaded) > 0, signatures: s.Signatures, holds: s.Holds, banned: s.Bans,
+		overloaded: len(after.Overloaded) > 0, holds: s.Holds, banned: s.Bans,
 	}
 	var judged uint64
 	for reason, count := range after.Reasons {
@@ -68,6 +67,11 @@ func summarise(s *Second) *summary {
 			if v := between(&before.Rules[i].Tally, &rule.Tally); v != (Verdicts{}) {
 				sum.rules = append(sum.rules, Rule{rule.Name, v})
 			}
+		}
+	}
+	for _, conditions := range after.Signatures {
+		if keys, err := conditions.FormatJSON(); err == nil { // it fails only for a list, which no signature has
+			sum.signatures = append(sum.signatures, Signature{conditions.Describe(), keys})
 		}
 	}
 	sum.addSamples(s, judged)
@@ -113,7 +117,7 @@ func weightOf(samples []control.Sample) (weight int) {
 func withoutTransfers(samples []control.Sample, serves func(sockets.Service) bool) []control.Sample {
 	const fewestSamples, fullDatagram = 3, 1000
 	isData := func(p *control.Sample) bool {
-		return p.Reason == maps.Within && (p.Protocol == policy.TCP && p.TCPFlags&(policy.FlagSYN|policy.FlagRST|policy.FlagACK) == policy.FlagACK ||
+		return p.Reason == maps.Within && (p.Protocol == policy.TCP && p.Rank != maps.Suspect && p.TCPFlags&(policy.FlagSYN|policy.FlagRST|policy.FlagACK) == policy.FlagACK ||
 			p.Protocol == policy.UDP && p.Length >= fullDatagram && serves(sockets.Service{Protocol: p.Protocol, Port: p.Port}))
 	}
 	counts := map[netip.Addr]int{}

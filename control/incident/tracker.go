@@ -1,7 +1,6 @@
 package incident
 
 import (
-	"maps"
 	"net/netip"
 	"slices"
 	"time"
@@ -68,9 +67,7 @@ func (t *Tracker) Incident() *Incident {
 	if t.latest == nil {
 		return nil
 	}
-	i := *t.latest // its other lists are replaced, and never changed in place
-	i.Reasons, i.Timeline.Points = maps.Clone(i.Reasons), slices.Clone(i.Timeline.Points)
-	return &i
+	return t.latest.Clone()
 }
 
 // Ongoing reports whether the latest incident has yet to end.
@@ -89,7 +86,7 @@ func replace[T any](old *T, latest T) { *old = latest }
 func (t *Tracker) Add(second *Second) Change {
 	s := summarise(second)
 	if len(s.victims) > 0 {
-		t.victim = s.victims[0].Target.String()
+		t.victim = s.victims[0].String()
 	}
 	if s.flood = t.judge(s); !s.flood {
 		s.victims, s.sources, s.frames = nil, nil, nil

@@ -33,6 +33,9 @@ type Event struct {
 	Skipped  int `json:"skipped,omitempty"`
 	Incident any `json:"incident,omitempty"`
 	Bans     any `json:"bans,omitempty"`
+
+	// Ready, if set, holds the message back for up to a second, until its receiver can find what it tells of.
+	Ready <-chan struct{} `json:"-"`
 }
 
 // Receiver takes messages. Neither its name nor its errors hold a secret.
@@ -139,6 +142,12 @@ func (o *outbox) deliver(ctx context.Context, event Event) error {
 	message, err := json.Marshal(event)
 	if err != nil {
 		return err
+	}
+	if event.Ready != nil {
+		select {
+		case <-event.Ready:
+		case <-time.After(time.Second):
+		}
 	}
 	for attempt := 0; ; attempt++ {
 		limited, cancel := context.WithTimeout(ctx, patience)

@@ -130,7 +130,7 @@ func describeVictims(i *incident.Incident, most int) string {
 	offered := float64(i.Offered())
 	victims := slices.DeleteFunc(slices.Clone(i.Victims), func(v incident.Victim) bool { return float64(v.Packets) <= offered/100 })
 	return Join(victims[:min(len(victims), most)], func(v incident.Victim) string {
-		name := v.Target.String()
+		name := v.String()
 		if v.Port == 0 && (v.Protocol == policy.TCP || v.Protocol == policy.UDP) {
 			name += ", on many ports or in fragments"
 		}

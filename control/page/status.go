@@ -67,6 +67,7 @@ func (p *statusPage) printPolicy() {
 	p.heading("policy", describeOrigin(p.Status))
 	p.field("mode", p.describeMode(p.Mode))
 	p.field("admin ports", describeAdminPorts(p.Status))
+	p.printAutoCapacity()
 	p.printLimits("capacity", "", p.Policy.Capacity)
 	p.field("allow", Safe(p.Policy.Allow.String()))
 	p.field("deny", Safe(p.Policy.Deny.String()))

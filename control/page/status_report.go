@@ -2,6 +2,7 @@ package page
 
 import (
 	"github.com/xdplimit/xdplimit/control"
+	"github.com/xdplimit/xdplimit/control/capacity"
 	"github.com/xdplimit/xdplimit/control/signature"
 	"github.com/xdplimit/xdplimit/policy"
 )
@@ -13,6 +14,9 @@ type StatusReport struct {
 	Bans       control.BanCounts `json:"bans"`
 	Signatures signature.List    `json:"signatures"`
 	Advice     []string          `json:"advice"`
+
+	// AutoCapacity is nil unless an agent is at work on "capacity: auto".
+	AutoCapacity *capacity.Report `json:"auto_capacity,omitempty"`
 }
 
 // LimitReport is a limit with its rate and burst worked out.
@@ -31,6 +35,7 @@ func ReadStatus(l *control.Limiter) (*StatusReport, error) {
 		return nil, err
 	}
 	r := &StatusReport{Status: status, Limits: []LimitReport{}, Signatures: status.Signatures, Advice: advise(status)}
+	r.AutoCapacity = capacity.LiveReport(l, status)
 	r.addLimits("", status.Policy.Capacity)
 	for _, rule := range status.Policy.Rules {
 		r.addLimits(rule.Name, rule.Limits)

@@ -65,7 +65,7 @@ func FloodWarning(f *suggest.Findings) string {
 	}
 	for _, s := range append(slices.Clone(f.Services), f.Other) {
 		if flooders := s.Flooders; len(flooders.Sources) > 0 {
-			target := s.Service.String()
+			target := s.String()
 			if s.Service == f.Other.Service {
 				target = "no service"
 			}
@@ -92,7 +92,7 @@ func (p *suggestion) printService(s suggest.Service) {
 	if s.Port != 0 {
 		match = append(match, fmt.Sprintf("ports: [%d]", s.Port))
 	}
-	heading := s.Service.String() + inBrackets(s.Program)
+	heading := s.String() + inBrackets(s.Program)
 	if s.Tunnel != "" {
 		p.comment("  ", "%s looks like a tunnel: %s. One peer carries many users, so there is no limit per source.", heading, describeClients(s))
 		p.rule(name, match...)
@@ -136,7 +136,7 @@ func ruleName(s suggest.Service) string {
 	if s.Port == 0 {
 		return s.Tunnel
 	}
-	name := cmp.Or(serviceNames[s.Service], strings.ReplaceAll(s.Service.String(), "/", "-"))
+	name := cmp.Or(serviceNames[s.Service], strings.ReplaceAll(s.String(), "/", "-"))
 	if s.Tunnel != "" {
 		return s.Tunnel + "-" + name
 	}

@@ -1,0 +1,29 @@
+package page
+
+import (
+	"fmt"
+
+	"github.com/xdplimit/xdplimit/control/capacity"
+)
+
+// Evidence says why a hold has its rate.
+func Evidence(h capacity.Hold) string {
+	return fmt.Sprintf("it serves about %s/s, and %s was lost when %s", Count(h.Serves), Share(h.Lost, 1), h.Sign)
+}
+
+// printAutoCapacity says what "capacity: auto" is doing.
+func (p *statusPage) printAutoCapacity() {
+	switch r := p.AutoCapacity; {
+	case !p.Policy.AutoCapacity:
+	case r == nil:
+		p.field("capacity", "auto, "+p.colour.Red("but no agent is running")+`: it does nothing until you start "xdplimit agent"`)
+	case r.Problem != "":
+		p.field("capacity", "auto, "+p.colour.Red("but the agent cannot watch the host")+": "+OneLine(r.Problem))
+	case len(r.Holds) == 0:
+		p.field("capacity", "auto, limiting nothing while the host copes")
+	default:
+		for _, h := range r.Holds {
+			p.field("capacity", "auto, "+p.colour.Red("holding "+h.Name())+" to "+Count(h.Rate)+" packets/s\n    "+Safe(Evidence(h)))
+		}
+	}
+}
