@@ -152,7 +152,7 @@ func TestNewConditionsHideRules(t *testing.T) {
 }
 
 func TestRulesEnd(t *testing.T) {
-	p := mustParse(t, "rules: [{name: ended, until: 2001-01-01T02:00:00+02:00}, {name: ends, until: 2100-01-01 00:00:00Z}, {name: last}]")
+	p := mustParse(t, "rules: [{name: ended, until: 2001-01-01T02:00:00+0200}, {name: ends, until: 2100-01-01 00:00:00Z}, {name: last}]")
 	wantRoundTrip(t, p)
 	if rule, err := p.Match(Flow{}); err != nil || rule.Name != "ends" {
 		t.Errorf("matched %v, %v", rule, err)

@@ -447,6 +447,9 @@ func TestValidateRefusesDamagedJSON(t *testing.T) {
 
 func FuzzPolicy(f *testing.F) {
 	f.Add(strings.Replace(everyKey, "file: lists/scores.txt", "entries: 192.0.2.1", 1))
+	for keys := range conditionSamples {
+		f.Add("{signatures: off, capacity: auto, rules: [{name: a, until: 2100-01-01T00:00:00Z, " + keys + "}]}")
+	}
 	f.Add("capacity:\n- &a {rate: 5/s}\n- <<: *a\nallow: &b ['::1']\ndeny:\n- *b\n- entries: |\n    192.0.2.1\n")
 	f.Fuzz(func(t *testing.T, text string) {
 		if strings.Contains(fold(text), "file") {

@@ -16,11 +16,13 @@ func (p *Policy) Prune(now time.Time) {
 
 // parseUntil returns UTC, so that a policy has the same hash in every time zone.
 func parseUntil(text string) (time.Time, error) {
-	until, err := time.Parse(time.RFC3339, strings.ToUpper(strings.Replace(text, " ", "T", 1)))
-	if err != nil || until.IsZero() {
-		return until, Invalidf("%s is not a time with its zone: write it like 2030-01-31T18:00:00Z", quote(text))
+	plain := withoutSpaces(strings.ToUpper(strings.Replace(text, " ", "T", 1)))
+	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04:05Z0700", "2006-01-02T15:04Z07:00"} {
+		if until, err := time.Parse(layout, plain); err == nil && !until.IsZero() {
+			return until.UTC(), nil
+		}
 	}
-	return until.UTC(), nil
+	return time.Time{}, Invalidf("%s is not a time with its zone: write it like 2030-01-31T18:00:00Z", quote(text))
 }
 
 func formatUntil(until time.Time) string { return until.UTC().Format(time.RFC3339Nano) }

@@ -66,6 +66,8 @@ func explainAnswer(a *why.Answer) (sentences []string) {
 		add(limit.Per.Scope().Shared && limit.Algorithm == policy.TokenBucket && rankWords[a.Rank] != "", "%s",
 			rankWords[a.Rank])
 	}
+	add(a.Reason == maps.Cookie, "So the SYN is answered with a cookie, and counts as dropped. "+
+		"A real client sends the cookie back, and its next SYN is let in. A forged address cannot do that.")
 	add(a.Delay > 0, "It would wait %s in the leaky bucket's queue.", Delay(a.Delay))
 	add(a.Observed, "Observe mode only counts this drop, so the packet passes.")
 	add(remedy != "", "%s", remedy)
@@ -103,14 +105,15 @@ func causeAndRemedy(a *why.Answer) (cause, remedy string) {
 	case maps.Shed:
 		return fmt.Sprintf("%s, and traffic at or below %s priority is shed.",
 			describeMatch(a), a.Status.Shed), `To end that, run "xdplimit shed off".`
-	case maps.Cookie:
-		return describeMatch(a) + ". There is no room for the SYN, so it is answered with a SYN cookie and counts as dropped. " +
-			"A real client completes the handshake and connects; a forged address cannot.", ""
 	case maps.Fragment:
-		return "It is a later fragment. Its first fragment was dropped, or has not come and the small allowance for those is used up.",
+		return "It is a later fragment. Its first has not come, and the small allowance for such fragments is used up.",
 			`To see what the first fragment gets, ask with --fragment and its ports.`
 	case maps.Within:
 		return describeMatch(a) + describeRoom(a), ""
+	}
+	if len(a.Limits) == 0 && a.Reason != maps.Source && a.Status.Policy.AutoCapacity {
+		return describeMatch(a) + ", and the automatic capacity has no room.",
+			fmt.Sprintf(`To see what it holds back, run "xdplimit status". To exempt the source, run "xdplimit allow %s".`, source)
 	}
 	if len(a.Limits) == 0 {
 		return "The policy changed while it was being asked.", "Ask again."

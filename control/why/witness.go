@@ -28,7 +28,7 @@ type testimony struct {
 
 // meetsLimits relies on a limit's reason being the name of its scope.
 func meetsLimits(reason control.Reason) bool {
-	return reason == maps.Within || slices.Contains(policy.Pers(), policy.Per(reason))
+	return reason == maps.Within || reason == maps.Cookie || slices.Contains(policy.Pers(), policy.Per(reason))
 }
 
 func newWitness(source netip.Addr) *witness {
@@ -61,6 +61,8 @@ func (w *witness) correct(a *Answer) {
 	if a.Reason == maps.Within {
 		s := t.refusal
 		a.take(control.Verdict{Drop: s.Drop, Observed: s.Observed, Reason: s.Reason, Rule: s.Rule, Rank: a.Rank})
-		a.Limits = limitsWhere(a.Status.Policy, a.Rule, func(id policy.LimitID) bool { return string(id.Per) == string(s.Reason) })
+		a.Limits = limitsWhere(a.Status.Policy, a.Rule, func(id policy.LimitID) bool {
+			return string(id.Per) == string(s.Reason) || s.Reason == maps.Cookie && id.Per.Scope().Shared
+		})
 	}
 }

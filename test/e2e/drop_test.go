@@ -5,6 +5,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/xdplimit/xdplimit/internal/frame"
 	"github.com/xdplimit/xdplimit/internal/lab"
 	"github.com/xdplimit/xdplimit/internal/testbed"
 )
@@ -120,6 +121,34 @@ func TestMistakesInDropAndWhy(t *testing.T) {
 	} {
 		if result := server.Try(t, strings.Fields(command)...); result.Status != 2 || !strings.Contains(result.Stderr, want) {
 			t.Errorf("%s: want status 2 and %q, got %+v", command, want, result)
+		}
+	}
+}
+
+func TestWhyExplainsSharedLimits(t *testing.T) {
+	t.Parallel()
+	server, client := testbed.Pair(t)
+	server.Run(t, "attach", "eth0", "--policy", policyFileOf(t, `
+rules:
+  - {name: customers, protocol: udp, limits: [{per: destination, rate: 4/day}]}
+  - {name: web, protocol: tcp, limits: [{per: rule, rate: 4/day}]}`))
+	for _, packet := range []frame.Packet{frame.UDP(client.IPv4, server.IPv4, 53), frame.TCP(client.IPv4, server.IPv4, 443, frame.SYN)} {
+		client.Blast(t, lab.Flood{Packet: client.Address(server.Host, packet), Sources: lab.Forged4, Count: 20})
+	}
+	testbed.Eventually(t, "the limits to be used up", func() bool {
+		return packetsFor(t, server, "destination") > 0 && packetsFor(t, server, "cookie") > 0
+	})
+	for question, phrases := range map[string][]string{
+		"--port 53":                  {"drop (destination)", "all traffic to 192.0.2.1 has used up", "is a stranger", "set customers --per destination"},
+		"--port 53 --to 192.0.2.77":  {"pass (within)"},
+		"--port 443 --protocol tcp":  {"drop (cookie)", "4/day per rule", "sends the cookie back"},
+		"--port 443 --tcp-flags ack": {"drop (rule)", "is suspect"},
+	} {
+		output := strings.Join(strings.Fields(server.Run(t, strings.Fields("why 198.51.100.7 "+question)...)), " ")
+		for _, phrase := range phrases {
+			if !strings.Contains(output, phrase) {
+				t.Errorf("why %s does not say %q: %s", question, phrase, output)
+			}
 		}
 	}
 }

@@ -205,6 +205,12 @@ func TestSSHSessionIsGuardedFromCron(t *testing.T) {
 			}
 		}
 	}
+	// A command that may not read the sessions' environments cannot tell whose they are.
+	blind := server.Command("setpriv", "--bounding-set", "-sys_ptrace", testbed.Binary(t), "--bpffs", server.BPFFS, "deny", hosts[3].IPv4.String())
+	blind.Env = server.Environ()
+	if result := testbed.Finish(t, blind); result.Status != 1 || !strings.Contains(result.Stderr, "SSH session from") {
+		t.Errorf("want a refusal, got %+v", result)
+	}
 	server.Run(t, "deny", hosts[3].IPv4.String())
 }
 

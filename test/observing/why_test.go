@@ -117,7 +117,7 @@ func TestWhyAgreesWithLimits(t *testing.T) {
 	s.spend(s.udp("198.51.100.4", 3), 3, "subnet")
 	s.expectAgreement("198.51.100.5 --port 3", "subnet", "198.51.100.0/24 has used up", "set near --per subnet")
 	s.spend(s.udp("198.51.100.4", 4), 3, "rule")
-	s.expectAgreement("3fff:2::1 --port 4", "rule", "all its sources together", "stranger")
+	s.expectAgreement("3fff:2::1 --port 4 --protocol udp", "rule", "all its sources together", "stranger")
 	s.spend(s.udp("198.51.100.6", 5), 9, "ban")
 	s.expectAgreement("198.51.100.6 --port 5", "ban", "Rule strict has banned 198.51.100.6 until")
 	if until := time.Until(s.why("198.51.100.6 --port 5").Ban.Until); until < 110*time.Minute || until > 2*time.Hour {
@@ -137,6 +137,7 @@ func TestWhyKnowsAReply(t *testing.T) {
 		conn, err := net.DialUDP("udp", &net.UDPAddr{Port: 45000}, net.UDPAddrFromAddrPort(netip.AddrPortFrom(s.client.IPv4, 53)))
 		if err == nil {
 			t.Cleanup(func() { conn.Close() })
+			_, err = conn.Write([]byte("question"))
 		}
 		return err
 	})
