@@ -4,11 +4,13 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 
 	"github.com/vishvananda/netlink"
 
 	"github.com/xdplimit/xdplimit/loader"
+	"github.com/xdplimit/xdplimit/loader/upgrade"
 	"github.com/xdplimit/xdplimit/maps"
 	"github.com/xdplimit/xdplimit/policy"
 )
@@ -24,13 +26,26 @@ type Attachment struct {
 }
 
 // Attach starts the limiter, or adds interfaces to it, and brings its program
-// up to this binary's. It is safe to repeat, and a failure leaves what was
-// running as it was.
+// up to this binary's. It is safe to repeat, and a failure leaves the policy and the
+// interfaces as they were.
 func Attach(bpffs string, a Attachment) (*Limiter, *Outcome, error) {
 	devices, err := checkHost(bpffs, a.Interfaces)
 	if err != nil {
 		return nil, nil, err
 	}
+	return attachTo(bpffs, devices, a)
+}
+
+// Upgrade is Attach with no interface to add and no change of policy.
+func Upgrade(bpffs string, o Options) (*Outcome, error) {
+	l, outcome, err := attachTo(bpffs, nil, Attachment{Options: o})
+	if err != nil {
+		return nil, explainDenial(err)
+	}
+	return outcome, l.Close()
+}
+
+func attachTo(bpffs string, devices []netlink.Link, a Attachment) (_ *Limiter, _ *Outcome, err error) {
 	l := &Limiter{}
 	if l.folder, err = loader.Locate(bpffs); err != nil {
 		return nil, nil, err
@@ -42,7 +57,8 @@ func Attach(bpffs string, a Attachment) (*Limiter, *Outcome, error) {
 	defer unlock()
 
 	var outcome *Outcome
-	if l.maps, err = l.folder.Open(); err == nil {
+	upgraded, err := l.openUpgraded(a.Options)
+	if err == nil {
 		outcome, err = l.attachRunning(devices, a)
 	} else if errors.Is(err, ErrNotAttached) && a.Edit != nil {
 		outcome, err = l.attachFirst(devices, a)
@@ -53,7 +69,26 @@ func Attach(bpffs string, a Attachment) (*Limiter, *Outcome, error) {
 		}
 		return nil, nil, err
 	}
+	outcome.Upgraded = outcome.Upgraded || upgraded
 	return l, outcome, nil
+}
+
+// openUpgraded opens the limiter, after an upgrade if it is another version's.
+func (l *Limiter) openUpgraded(o Options) (upgraded bool, err error) {
+	if l.maps, err = l.folder.Open(); errors.Is(err, ErrOtherVersion) && o.DryRun {
+		return false, fmt.Errorf("a dry run cannot check the change, since %w", err)
+	} else if errors.Is(err, ErrOtherVersion) {
+		host := func(p *policy.Policy) maps.Host { return findHost(p, maps.Host{}) }
+		if err := upgrade.Run(l.folder, upgrade.Options{Host: host, Force: o.Force}); err != nil {
+			return false, fmt.Errorf("upgrade the running limiter: %w", err)
+		}
+		l.maps, err = l.folder.Open()
+		upgraded = true
+	}
+	if err == nil && !o.DryRun {
+		err = os.RemoveAll(string(l.folder.Staging().Pins)) // what a kill at an upgrade's very end left
+	}
+	return upgraded, err
 }
 
 func (l *Limiter) attachRunning(devices []netlink.Link, a Attachment) (*Outcome, error) {

@@ -79,7 +79,9 @@ func (l *Limiter) sortDevices(devices []netlink.Link, mode XDPMode) (s attaching
 	if s.known, err = l.folder.Interfaces(); err != nil {
 		return s, err
 	}
-	s.held = filtered(s.known)
+	if s.held, err = l.indexes(); err != nil {
+		return s, err
+	}
 	for _, device := range devices {
 		index := device.Attrs().Index
 		if !slices.Contains(s.held, index) {
@@ -99,16 +101,4 @@ func (s *attaching) find(index int) Interface {
 }
 
 // indexes returns the interfaces that are being filtered.
-func (l *Limiter) indexes() ([]int, error) {
-	interfaces, err := l.folder.Interfaces()
-	return filtered(interfaces), err
-}
-
-func filtered(interfaces []Interface) (indexes []int) {
-	for _, i := range interfaces {
-		if !i.Gone {
-			indexes = append(indexes, i.Index)
-		}
-	}
-	return indexes
-}
+func (l *Limiter) indexes() ([]int, error) { return l.folder.Filtered() }

@@ -13,6 +13,7 @@ import (
 	"github.com/xdplimit/xdplimit/loader/probe"
 	"github.com/xdplimit/xdplimit/loader/queue"
 	"github.com/xdplimit/xdplimit/maps"
+	"github.com/xdplimit/xdplimit/policy"
 )
 
 // Doctor checks the host and an interface, and changes nothing. With no name
@@ -44,13 +45,24 @@ func examineLimiter(bpffs string) (*Status, []probe.Finding) {
 		defer l.Close()
 		status, err = l.Status()
 	}
-	if err != nil {
+	if errors.Is(err, ErrOtherVersion) {
+		return attachmentsOnly(bpffs), []probe.Finding{probe.Judge("limiter", err, probe.Warning, "")}
+	} else if err != nil {
 		return nil, []probe.Finding{unreadLimiter(err)}
 	}
 	return status, []probe.Finding{
 		runningLimiter(status),
 		probe.Judge("replies", l.examineReplies(), probe.Warning, "the limiter sees what the host sends"),
 	}
+}
+
+// attachmentsOnly is what can be read of another version's limiter.
+func attachmentsOnly(bpffs string) *Status {
+	status := &Status{Policy: policy.New()}
+	if folder, err := loader.Locate(bpffs); err == nil {
+		status.Interfaces, _ = folder.Interfaces() // Open has just read them
+	}
+	return status
 }
 
 func unreadLimiter(err error) probe.Finding {

@@ -15,6 +15,9 @@ import (
 // ErrNotAttached means that this network namespace has no limiter.
 var ErrNotAttached = loader.ErrNotAttached
 
+// ErrOtherVersion means that Attach or Upgrade must come first.
+var ErrOtherVersion = loader.ErrOtherVersion
+
 // Limiter is a handle on the running limiter. Closing it changes nothing for packets.
 type Limiter struct {
 	folder loader.Folder

@@ -2,7 +2,6 @@ package control
 
 import (
 	"errors"
-	"fmt"
 	"slices"
 
 	"github.com/xdplimit/xdplimit/loader"
@@ -10,15 +9,15 @@ import (
 )
 
 // watchForAttach lets the programs see what the host sends, before they judge
-// what arrives on the interfaces that join. Without that the host's own downloads
-// would be limited, so there it must work. Elsewhere a failure is a warning.
+// what arrives on the interfaces that join. There it must work.
+// Elsewhere a failure is a warning.
 func (l *Limiter) watchForAttach(c *proposal, programs *loader.Programs, s *attaching) error {
 	err := l.folder.WatchOutgoing(l.maps, programs, slices.Concat(s.held, s.joining), len(s.joining) > 0)
 	if err == nil {
 		return nil
 	}
-	if unwatched, _ := l.folder.Unwatched(programs, s.joining); len(unwatched) > 0 && !c.Force {
-		return fmt.Errorf("%w; with --force, replies are limited like other traffic", err)
+	if refusal := l.folder.RequireWatched(programs, s.joining, err); refusal != nil && !c.Force {
+		return refusal
 	}
 	c.warn("arrange to recognise every reply", err)
 	return nil

@@ -2,6 +2,7 @@ package loader
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 
 	"github.com/xdplimit/xdplimit/loader/outgoing"
@@ -20,6 +21,15 @@ func (f Folder) WatchOutgoing(m *maps.Maps, p *Programs, filtered []int, joining
 	}
 	open, errOpen := outgoing.OpenConnections(filtered)
 	return errors.Join(err, errOpen, m.Adopt(open))
+}
+
+// RequireWatched turns WatchOutgoing's error into a refusal if it concerns one of
+// these interfaces, since the host's own downloads would be limited there.
+func (f Folder) RequireWatched(p *Programs, indexes []int, cause error) error {
+	if unwatched, _ := f.Unwatched(p, indexes); len(unwatched) > 0 {
+		return fmt.Errorf("%w; with --force, replies are limited like other traffic", cause)
+	}
+	return nil
 }
 
 // Unwatched returns those of the interfaces that do not run this egress program.

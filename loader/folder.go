@@ -3,12 +3,14 @@
 package loader
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -22,10 +24,10 @@ import (
 // DefaultBPFFS is where state is pinned unless the user says otherwise.
 const DefaultBPFFS = "/sys/fs/bpf"
 
-// Layout numbers the meaning of everything that is pinned: the names, the JSON,
-// and the maps with the structs in them. Changing any of those takes a new
-// number, and a migration in Folder.Open.
-const Layout = 1
+// Layout numbers the meaning of the pins that cannot be made anew: their names,
+// the JSON, and maps.Lasting with the structs in them. Changing any of those
+// takes a new number, and a migration in package upgrade.
+const Layout = 2
 
 const (
 	folderPrefix = "netns_"
@@ -34,6 +36,9 @@ const (
 
 // ErrNotAttached means that this network namespace has no limiter.
 var ErrNotAttached = errors.New(`nothing is attached: start with "xdplimit attach IFACE --rate 1000/s"`)
+
+// ErrOtherVersion means that the limiter must be upgraded before this binary can read it.
+var ErrOtherVersion = errors.New("the running limiter is from another version of xdplimit")
 
 // Folder holds the pins of one network namespace's limiter.
 type Folder struct{ maps.Pins }
@@ -78,16 +83,25 @@ func (f Folder) Open() (*maps.Maps, error) {
 	has := func(prefix string) int {
 		return slices.IndexFunc(names, func(name string) bool { return strings.HasPrefix(name, prefix) })
 	}
-	if i := has(layoutPrefix); i >= 0 && names[i] != fmt.Sprint(layoutPrefix, Layout) {
-		return nil, fmt.Errorf("%s has state of layout %q, and this xdplimit reads layout %d: "+
-			`use the version that made it, or run "xdplimit detach" and attach again`,
-			f.Pins, strings.TrimPrefix(names[i], layoutPrefix), Layout)
+	layout := Layout
+	if i := has(layoutPrefix); i >= 0 {
+		layout, _ = strconv.Atoi(strings.TrimPrefix(names[i], layoutPrefix))
 	}
-	if has(linkPrefix) < 0 {
+	switch {
+	case layout < 1 || layout > Layout:
+		return nil, fmt.Errorf("%s has state of layout %d, and this xdplimit reads layout %d: "+
+			`use the version that made it, or run "xdplimit detach" and attach again`, f.Pins, layout, Layout)
+	case has(linkPrefix) < 0:
 		return nil, ErrNotAttached
-	}
-	if has(layoutPrefix) < 0 {
+	case has(layoutPrefix) < 0:
 		return nil, f.Damaged(errors.New("it does not say its layout"))
+	case layout < Layout || has(UpgradingPin) >= 0:
+		return nil, f.otherVersion()
+	}
+	if same, err := f.hasOwnStructs(); err != nil {
+		return nil, f.Damaged(err)
+	} else if !same {
+		return nil, f.otherVersion()
 	}
 	m, err := maps.Open(f.Pins, maps.SystemClock{})
 	if err != nil {
@@ -96,15 +110,25 @@ func (f Folder) Open() (*maps.Maps, error) {
 	return m, nil
 }
 
-// Replaced reports whether the folder no longer holds these maps. Being unable to look is no sign of that.
+func (f Folder) otherVersion() error {
+	interfaces, err := f.Interfaces()
+	if len(interfaces) == 0 {
+		return cmp.Or(err, ErrNotAttached)
+	}
+	i := max(slices.IndexFunc(interfaces, func(i Interface) bool { return !i.Gone }), 0)
+	return fmt.Errorf("%w: %s to upgrade it in place", ErrOtherVersion, probe.Run("xdplimit attach %s", probe.Word(interfaces[i].Name)))
+}
+
+// Replaced reports whether the folder no longer holds these maps, as after a
+// detach or an upgrade. Being unable to look is no sign of that.
 func (f Folder) Replaced(m *maps.Maps) bool {
-	pinned, err := f.Get("direct_root")
+	pinned, err := f.Get("direct_generation_pairs")
 	if err != nil {
 		return !isHindrance(err)
 	}
 	defer pinned.Close()
 	theirs, errTheirs := pinned.Info()
-	ours, errOurs := m.DirectRoot.Info()
+	ours, errOurs := m.DirectGenerationPairs.Info()
 	if errTheirs != nil || errOurs != nil {
 		return false
 	}
@@ -141,9 +165,18 @@ func (f Folder) explain(err error) error {
 	return err
 }
 
-// Create starts a limiter in an empty folder.
+// Create starts a limiter, in place of whatever a killed command left.
 func (f Folder) Create() (*maps.Maps, error) {
-	if err := errors.Join(f.Destroy(), os.Mkdir(string(f.Pins), 0o700)); err != nil {
+	if err := f.Destroy(); err != nil {
+		return nil, err
+	}
+	f.sweepOrphans()
+	return f.Fill()
+}
+
+// Fill makes the folder, and in it the maps of a limiter that has no policy yet.
+func (f Folder) Fill() (*maps.Maps, error) {
+	if err := os.Mkdir(string(f.Pins), 0o700); err != nil {
 		return nil, f.explain(err)
 	}
 	if err := maps.PutJSON(f.Pins, fmt.Sprint(layoutPrefix, Layout), Layout); err != nil {
@@ -152,7 +185,6 @@ func (f Folder) Create() (*maps.Maps, error) {
 	if err := f.recordNamespace(); err != nil {
 		return nil, err
 	}
-	f.sweepOrphans()
 	m, err := maps.Create(f.Pins, maps.SystemClock{})
 	return m, probe.BlameKernel(err)
 }
@@ -163,5 +195,5 @@ func (f Folder) Destroy() error {
 	for _, name := range names {
 		_ = f.unlink(name) // removing its pin ends a link too, only a moment later
 	}
-	return f.explain(errors.Join(outgoing.Remove(f.Pins), queue.Remove(f.Pins), os.RemoveAll(string(f.Pins))))
+	return f.explain(errors.Join(outgoing.Remove(f.Pins), queue.Remove(f.Pins), f.Staging().Abandon(), os.RemoveAll(string(f.Pins))))
 }

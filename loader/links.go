@@ -8,8 +8,10 @@ import (
 	"os"
 	"slices"
 
+	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/link"
 	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
 
 	"github.com/xdplimit/xdplimit/loader/clsact"
 	"github.com/xdplimit/xdplimit/loader/probe"
@@ -171,4 +173,43 @@ func (f Folder) detach(name string) error {
 	}
 	defer l.Close()
 	return l.Detach()
+}
+
+// Filtered returns the indexes of the interfaces that are being filtered.
+func (f Folder) Filtered() (indexes []int, err error) {
+	interfaces, err := f.Interfaces()
+	for _, i := range interfaces {
+		if !i.Gone {
+			indexes = append(indexes, i.Index)
+		}
+	}
+	return indexes, err
+}
+
+// LinkedPrograms returns the program of each link that is on an interface.
+func (f Folder) LinkedPrograms() (ids []ebpf.ProgramID) {
+	indexes, _ := clsact.Numbered(f.Pins, linkPrefix)
+	for _, index := range indexes {
+		if info, err := f.linkInfo(index); err == nil && info.XDP().Ifindex != 0 {
+			ids = append(ids, info.Program)
+		}
+	}
+	return ids
+}
+
+// UpdateLinks gives every link another program. No packet goes unjudged, but
+// some drivers reset the NIC, so only the upgrade from layout 1 does this.
+func (f Folder) UpdateLinks(program *ebpf.Program) error {
+	names, err := f.Names(linkPrefix)
+	for _, name := range names {
+		l, loadErr := link.LoadPinnedLink(f.Path(name), nil)
+		if loadErr != nil {
+			return f.Damaged(loadErr)
+		}
+		if updateErr := l.Update(program); !errors.Is(updateErr, unix.ENOLINK) {
+			err = errors.Join(err, updateErr)
+		}
+		err = errors.Join(err, l.Close())
+	}
+	return err
 }

@@ -54,7 +54,7 @@ func (f Folder) others() (folders []Folder) {
 func (f Folder) removeIfOrphaned() {
 	var n namespace
 	if maps.GetJSON(f.Pins, namespacePin, &n) == nil && !f.holdsAny() && !n.inUse() {
-		_ = os.RemoveAll(string(f.Pins))
+		_ = errors.Join(os.RemoveAll(string(f.Staging().Pins)), os.RemoveAll(string(f.Pins)))
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"github.com/cilium/ebpf"
 
 	"github.com/xdplimit/xdplimit/bpf"
+	"github.com/xdplimit/xdplimit/loader/probe"
 	"github.com/xdplimit/xdplimit/maps"
 )
 
@@ -14,7 +15,8 @@ const buildPin = "build"
 
 // Build says which programs are loaded.
 type Build struct {
-	Object string `json:"object"`
+	Object  string `json:"object"`
+	Structs string `json:"structs"` // see structsDigest
 }
 
 // Outdated reports that attaching again would load another program.
@@ -75,7 +77,43 @@ func LoadForTrials(m *maps.Maps) (*ebpf.Program, error) {
 	return loaded.Program, err
 }
 
-// Build returns what is pinned; nothing, if an upgrade was cut short.
+// hasOwnStructs reports whether this binary and the running program agree on every map.
+func (f Folder) hasOwnStructs() (bool, error) {
+	var b Build
+	if err := maps.GetJSON(f.Pins, buildPin, &b); isHindrance(err) || !b.Outdated() {
+		return err == nil, err
+	}
+	own, err := structsDigest()
+	return b.Structs == own, err
+}
+
+// Renew gives the limiter this binary's programs and derived maps, unless it can
+// use the maps that are there. Until the end, no binary will open the folder.
+func (f Folder) Renew() error {
+	if same, err := f.hasOwnStructs(); same || err != nil {
+		return err
+	}
+	m, err := maps.Renew(f.Pins, maps.SystemClock{})
+	if err != nil {
+		return f.Damaged(err)
+	}
+	defer m.Close()
+	programs, err := Load(m)
+	if err != nil {
+		return probe.BlameKernel(err)
+	}
+	defer programs.Close()
+	if err := f.Remove(buildPin); err != nil {
+		return err
+	}
+	if err := m.StoreDerived(); err != nil {
+		return err
+	}
+	_, err = f.Adopt(m, programs)
+	return err
+}
+
+// Build returns what is pinned. It has no object if an upgrade was cut short.
 func (f Folder) Build() (b Build) {
 	_ = maps.GetJSON(f.Pins, buildPin, &b)
 	return b
@@ -108,8 +146,12 @@ func (f Folder) Adopt(m *maps.Maps, p *Programs) (bool, error) {
 	if p.pinned {
 		return false, nil
 	}
-	// The build goes first and comes last, so that an upgrade cut short is done again.
-	if err := f.Remove(buildPin); err != nil {
+	structs, err := structsDigest()
+	if err != nil {
+		return false, err
+	}
+	// The object's digest goes first and comes last, so that an upgrade cut short is done again.
+	if err := maps.PutJSON(f.Pins, buildPin, Build{Structs: f.Build().Structs}); err != nil {
 		return false, err
 	}
 	for name, program := range p.byPin() {
@@ -121,5 +163,5 @@ func (f Folder) Adopt(m *maps.Maps, p *Programs) (bool, error) {
 		return false, err
 	}
 	p.pinned = true
-	return true, maps.PutJSON(f.Pins, buildPin, Build{bpf.Digest()})
+	return true, maps.PutJSON(f.Pins, buildPin, Build{bpf.Digest(), structs})
 }

@@ -141,19 +141,27 @@ func (m *Maps) writeRoot(manifest *Manifest, earlier []*Generation, confirmWithi
 }
 
 func (m *Maps) compile(pair *bpf.Generations, manifest *Manifest, earlier []*Generation, confirmWithin time.Duration) {
-	// Clocks are set last, as near to the swap as can be.
+	t := m.takeover(manifest, earlier) // clocks are set last, as near to the swap as can be
+	if manifest.Fallback != nil {
+		manifest.Deadline = t.At + uint64(confirmWithin)
+	}
+	compilePair(pair, manifest, t)
+}
+
+func (m *Maps) takeover(manifest *Manifest, earlier []*Generation) compiler.Takeover {
 	t := compiler.Takeover{Machine: machine(m.clock), Serial: 2 * manifest.Serial, At: m.clock.Now(), Earlier: earlier, Rows: map[string]uint16{}}
 	for _, row := range manifest.Rows {
 		t.Rows[row.Rule] = row.Index
 	}
-	if manifest.Fallback != nil {
-		manifest.Deadline = t.At + uint64(confirmWithin)
-		t.Deadline = manifest.Deadline
-	}
+	return t
+}
+
+func compilePair(pair *bpf.Generations, manifest *Manifest, t compiler.Takeover) {
+	t.Deadline = manifest.Deadline
 	compiler.Compile(&pair.Current, manifest.Current, t)
 	if manifest.Fallback != nil {
 		t.Serial, t.At, t.Deadline = t.Serial+1, manifest.Deadline, 0
-		t.Earlier = append([]*Generation{manifest.Current}, earlier...)
+		t.Earlier = append([]*Generation{manifest.Current}, t.Earlier...)
 		compiler.Compile(&pair.Fallback, manifest.Fallback, t)
 	}
 }

@@ -57,6 +57,9 @@ func appendCells(cells []Cell, row Row, sum *bpf.Row) []Cell {
 }
 
 func (m *Maps) readRow(index uint16) (sum bpf.Row, err error) {
+	if sum, err = m.carriedRow(index); err != nil {
+		return sum, err
+	}
 	var perCPU []bpf.Row
 	err = m.Counters.Lookup(uint32(index), &perCPU)
 	for i := range perCPU {

@@ -28,6 +28,7 @@ type Maps struct {
 	mu          sync.Mutex
 	manifest    *Manifest // the last one read
 	sharesSwept atomic.Uint64
+	carried     atomic.Pointer[map[uint16]bpf.Row]
 }
 
 // Create makes the maps of a new limiter, which passes everything until its

@@ -26,6 +26,7 @@ const (
 // is worth looking after whatever goes wrong, so then failures are only logged.
 func (a *agent) converge(ctx context.Context, when occasion) error {
 	defer debug.FreeOSMemory() // reading lists and loading programs take many times what the agent lives on
+	a.upgrade()
 	status, err := a.status()
 	switch {
 	case isDetached(err):
@@ -40,7 +41,6 @@ func (a *agent) converge(ctx context.Context, when occasion) error {
 		a.noteFile(a.followFile(ctx, status, when))
 	}
 	a.await(a.Interfaces)
-	a.upgrade(status)
 	return nil
 }
 

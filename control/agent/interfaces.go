@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"errors"
 	"maps"
 	"runtime/debug"
 	"slices"
@@ -8,7 +9,6 @@ import (
 
 	"github.com/xdplimit/xdplimit/control"
 	"github.com/xdplimit/xdplimit/internal/backoff"
-	"github.com/xdplimit/xdplimit/loader"
 )
 
 // awaited is an interface to attach to as soon as that can be done.
@@ -109,14 +109,16 @@ func (a *agent) attachAwaited(name string) (tried bool) {
 	return true
 }
 
-// upgrade brings the running program up to this binary's.
-func (a *agent) upgrade(status *control.Status) {
-	i := slices.IndexFunc(status.Interfaces, func(i control.Interface) bool { return !i.Gone })
-	if i < 0 || !status.Outdated {
+// upgrade brings the running limiter up to this binary's version. That is done only
+// at a start or a reload, since another version that appears later may be newer.
+func (a *agent) upgrade() {
+	if status, err := a.status(); !errors.Is(err, control.ErrOtherVersion) && (err != nil || !status.Outdated) {
 		return
 	}
-	if err := a.join([]string{status.Interfaces[i].Name}, loader.Auto); err != nil {
+	if outcome, err := control.Upgrade(a.BPFFS, a.options()); err != nil {
 		a.Log.Error("cannot upgrade; the running program stays", "error", err)
+	} else {
+		a.logAttach(outcome)
 	}
 }
 
@@ -125,11 +127,15 @@ func (a *agent) join(names []string, xdp control.XDPMode) error {
 	if err != nil {
 		return reword(err)
 	}
+	a.logAttach(outcome)
+	return limiter.Close()
+}
+
+func (a *agent) logAttach(outcome *control.Outcome) {
 	for _, warning := range outcome.Warnings {
 		a.Log.Warn("attached, but not all is well", "error", warning)
 	}
 	if outcome.Upgraded {
 		a.Log.Info("upgraded the program in place")
 	}
-	return limiter.Close()
 }

@@ -79,6 +79,12 @@ func Install(pins maps.Pins, stamp *ebpf.Program, ifindexes []int) error {
 	return errors.Join(err, clsact.KeepOnly(pins, clsact.Ingress, slices.Collect(stdmaps.Keys(before))))
 }
 
+// Prepare makes the queue's devices, so that an Install that follows is quick.
+func Prepare(pins maps.Pins) error {
+	_, _, err := ensurePair(pins)
+	return err
+}
+
 // install returns the index of the pair's far end.
 func install(pins maps.Pins, stamp *ebpf.Program, ifindexes []int) (int, error) {
 	entrance, exit, err := ensurePair(pins)

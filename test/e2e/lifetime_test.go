@@ -1,6 +1,7 @@
 package e2e_test
 
 import (
+	"errors"
 	"fmt"
 	"net/netip"
 	"os"
@@ -35,7 +36,14 @@ func (r *rig) pins() []string {
 
 // outdate makes the running program seem to come from another binary.
 func (r *rig) outdate() {
-	testbed.Check(r.t, maps.PutJSON(r.folder().Pins, "build", loader.Build{Object: "another"}))
+	testbed.Check(r.t, maps.PutJSON(r.folder().Pins, "build", loader.Build{Object: "another", Structs: r.folder().Build().Structs}))
+}
+
+// outdateStructs makes it seem to come from one whose derived maps are different, too.
+func (r *rig) outdateStructs() {
+	testbed.Check(r.t, errors.Join(
+		maps.PutJSON(r.folder().Pins, "build", loader.Build{Object: "another", Structs: "others"}),
+		maps.PutJSON(r.folder().Pins, "cpus", "of another size"), r.folder().Remove("direct_generation_pairs")))
 }
 
 // attachment returns the IDs of the program that eth0's driver has, and of the one that this calls.
@@ -120,6 +128,8 @@ rules:
 		{"a kill", func() { agent.stop(syscall.SIGKILL); agent = r.startService(args) }, false},
 		{"a newer agent", func() { agent.stop(syscall.SIGTERM); r.outdate(); agent = r.startService(args) }, true},
 		{"a newer attach", func() { agent.stop(syscall.SIGKILL); r.outdate(); r.run("attach eth0") }, true},
+		{"an attach with other structs", func() { r.outdateStructs(); r.run("attach eth0") }, true},
+		{"an agent with other structs", func() { r.outdateStructs(); r.startService(args).stop(syscall.SIGKILL) }, true},
 	} {
 		event.happen()
 		entryNow, programNow := r.attachment()

@@ -96,7 +96,7 @@ func (t *tracer) madeChange(thread int) bool {
 
 func changesState(thread int, call *syscallInfo) bool {
 	switch call.value {
-	case unix.SYS_RENAMEAT, unix.SYS_RENAMEAT2, unix.SYS_UNLINKAT, unix.SYS_MKDIRAT:
+	case unix.SYS_RENAMEAT, unix.SYS_RENAMEAT2, unix.SYS_UNLINKAT, unix.SYS_MKDIRAT, unix.SYS_LINKAT:
 		return true
 	case unix.SYS_BPF:
 		return slices.Contains([]uint64{

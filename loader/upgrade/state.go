@@ -1,0 +1,248 @@
+package upgrade
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/cilium/ebpf"
+	"golang.org/x/sys/unix"
+
+	"github.com/xdplimit/xdplimit/bpf"
+	"github.com/xdplimit/xdplimit/maps"
+	"github.com/xdplimit/xdplimit/maps/compiler"
+	"github.com/xdplimit/xdplimit/policy"
+)
+
+// copyState carries over what the old program writes. Debts come last, as they change fastest.
+func (old *layout1) copyState(m *maps.Maps) error {
+	return errors.Join(old.copyFigures(m), old.copyOffenders(m), old.eachGeneration(m, carrier.copyMemories), old.eachGeneration(m, carrier.copyDebts))
+}
+
+// carrier copies the tables of one generation.
+type carrier struct {
+	*layout1
+	maps   *maps.Maps
+	from   *generation1
+	to     *maps.Generation
+	copied map[uint32]bool // new tables, by their first line: two generations may share one
+}
+
+// eachGeneration takes the one in force first.
+func (old *layout1) eachGeneration(m *maps.Maps, copyTables func(carrier) error) error {
+	live, err := m.Live()
+	if err != nil {
+		return err
+	}
+	copied := map[uint32]bool{}
+	carriers := []carrier{{old, m, old.manifest.Current, live.Manifest.Current, copied}}
+	if old.manifest.Fallback != nil {
+		carriers = append(carriers, carrier{old, m, old.manifest.Fallback, live.Manifest.Fallback, copied})
+	}
+	for _, c := range carriers {
+		err = errors.Join(err, copyTables(c))
+	}
+	return err
+}
+
+// withTables lends out the old and the new table of a key, if there are both, and if the new has the old's seed.
+func (c carrier) withTables(key string, use func(to, from []uint64) error) error {
+	from, hadOne := c.from.table(key)
+	to, hasOne := c.to.Tables[key]
+	if !hadOne || !hasOne || to.Seed != from.Seed || c.copied[to.First] {
+		return nil
+	}
+	c.copied[to.First] = true
+	return c.withMap(fmt.Sprint("table_", from.Slot), func(table *ebpf.Map) error {
+		memory, err := unix.Mmap(table.FD(), 0, int(table.MaxEntries()*table.ValueSize()), unix.PROT_READ, unix.MAP_SHARED)
+		if err != nil {
+			return fmt.Errorf("map %s into memory: %w", key, err)
+		}
+		err = c.maps.EditTable(to, func(words []uint64) error { return use(words, bpf.View[uint64](memory)) })
+		return errors.Join(err, unix.Munmap(memory))
+	})
+}
+
+func (c carrier) copyDebts() (err error) {
+	for i, l := range compiler.AllLimits(c.to.Policy) {
+		if c.to.Limits[i].Precision != c.from.Limits[i].Precision {
+			continue // the other generation fills the table that they now share
+		}
+		err = errors.Join(err, c.withTables(compiler.LimitKey(c.to.Limits[i].ID), func(to, from []uint64) error {
+			if l.Algorithm == policy.TokenBucket && compiler.IsSingle(l) {
+				from = from[:1] // after the debt came each CPU's tokens
+			}
+			for i := range min(len(to), len(from)) {
+				to[i] = atomic.LoadUint64(&from[i])
+			}
+			return nil
+		}))
+	}
+	return err
+}
+
+// A memory of layout 1 is a word: a 28-bit tag, a 4-bit standing, and when it was seen, in milliseconds.
+const (
+	returning1 = 6
+	known1     = 8
+)
+
+func (c carrier) copyMemories() error {
+	places, now := int(c.from.Tables[ranksKey].Hashed), maps.SystemClock{}.Now()
+	return c.withTables(compiler.MemoriesKey, func(to, from []uint64) error {
+		for i := range places * bpf.LineWords {
+			word := atomic.LoadUint64(&from[i])
+			if memory, ok := convertMemory(word, now); ok {
+				compiler.AddMemory(bpf.View[bpf.MemorySet](to), i/bpf.LineWords, places, uint16(word>>48), memory)
+			}
+		}
+		return nil
+	})
+}
+
+// convertMemory gives a known source a generous usual rate, since layout 1 kept none. Calm will correct it.
+func convertMemory(word, now uint64) (memory bpf.Memory, ok bool) {
+	const usualPerSecond = 200
+	memory = bpf.Memory{Check: uint16(word>>32) & bpf.MemoryCheckMask, SeenMs: uint32(word)}
+	idle := int32(uint32(now/uint64(time.Millisecond)) - memory.SeenMs)
+	switch standing := word >> 32 & 0xf; {
+	case standing == known1 && idle <= bpf.CalmMemoryMs:
+		memory.Flags, memory.Standing = bpf.Known|bpf.SeenInCalm, 31
+		memory.Weight, memory.SpanMs, memory.ReadyUs = usualPerSecond, 1000, uint32((now-uint64(10*time.Minute))>>10)
+	case standing >= returning1 && standing < known1 && idle <= bpf.OverloadMemoryMs:
+		memory.Flags = bpf.Retried
+	default:
+		return memory, false
+	}
+	return memory, true
+}
+
+// offender1 has an IPv6 /64, or an IPv4 address below 32 set bits. Its state is as it is today.
+type offender1 struct{ source, state uint64 }
+
+// copyOffenders may run while the new program does. It adds the bans and strikes that are not there yet.
+func (old *layout1) copyOffenders(m *maps.Maps) error {
+	return old.eachGeneration(m, func(c carrier) (err error) {
+		for i := range c.to.Policy.Rules {
+			err = errors.Join(err, c.copyOffendersOf(&c.to.Policy.Rules[i]))
+		}
+		return err
+	})
+}
+
+func (c carrier) copyOffendersOf(rule *policy.Rule) error {
+	var lastEnd uint64
+	key, now := compiler.BansKey(rule.Name), maps.SystemClock{}.Now()
+	err := c.withTables(key, func(to, from []uint64) error {
+		for _, was := range bpf.View[offender1](from) {
+			end, banned := was.state&^bannedFlag, was.state&bannedFlag != 0
+			if o, ok := convertOffender(was, rule); ok && was.state != 0 && (!banned || end > now) {
+				o.Observed = bpf.Flag[uint8](1, c.to.Policy.ModeOf(rule) == policy.Observe)
+				addOffender(bpf.View[offenderSet](to), c.to.Tables[key].Seed, o)
+				lastEnd = max(lastEnd, bpf.Flag(end, banned))
+			}
+		}
+		return nil
+	})
+	if err != nil || lastEnd == 0 {
+		return err
+	}
+	return c.maps.EditTable(c.to.Tables[compiler.LastBanKey(rule.Name)], func(words []uint64) error {
+		if atomic.LoadUint64(&words[0]) < lastEnd {
+			atomic.StoreUint64(&words[0], lastEnd)
+		}
+		return nil
+	})
+}
+
+const bannedFlag = 1 << bpf.BannedBit
+
+// convertOffender gives a ban the prefix of the limit that earned it, as bans
+// now have. If that is longer than a /64, the old ban does not say which it was.
+func convertOffender(was offender1, rule *policy.Rule) (o bpf.Offender, ok bool) {
+	i := slices.IndexFunc(rule.Limits, func(l policy.Limit) bool { return l.Per == policy.PerSource })
+	if i < 0 {
+		return o, false
+	}
+	address, isIPv6 := was.source, was.source>>32 != math.MaxUint32
+	bits, bitsIPv6 := rule.Limits[i].EffectivePrefixes()
+	if isIPv6 {
+		bits = bitsIPv6
+	} else {
+		address <<= 32
+	}
+	o = bpf.Offender{Address: bpf.Address{Hi: address & bpf.Mask(bits).Hi}, State: was.state, Bits: uint32(bits), IPv6: bpf.Flag[uint8](1, isIPv6)}
+	return o, bits <= 64
+}
+
+type offenderSet [bpf.OffendersPerSet]bpf.Offender
+
+// addOffender finds its set as offenders_near of bans.h does. A ban is worth more than any strikes.
+func addOffender(sets []offenderSet, seed uint64, o bpf.Offender) {
+	hash := bpf.Mix((o.Address.Hi ^ seed) + bpf.Mix(o.Address.Lo))
+	set := &sets[(hash>>32)*uint64(len(sets))>>32]
+	place := &set[0]
+	for i := range set {
+		if set[i].Address == o.Address && set[i].IPv6 == o.IPv6 {
+			place = &set[i]
+			break
+		}
+		if set[i].State < place.State {
+			place = &set[i]
+		}
+	}
+	if place.State < o.State {
+		*place = o
+	}
+}
+
+// cpu1 has the figures of struct cpu that only ever grow.
+type cpu1 struct {
+	_                                      [80]byte
+	SharedBuckets, Bans, Ticketed, Stamped uint64
+	_                                      [344]byte
+}
+
+func (old *layout1) copyFigures(m *maps.Maps) error {
+	var was []cpu1
+	if err := old.withMap("cpus", func(cpus *ebpf.Map) error { return cpus.Lookup(uint32(0), &was) }); err != nil {
+		return err
+	}
+	cpus := make([]bpf.CPU, len(was))
+	for i, cpu := range was {
+		cpus[i] = bpf.CPU{SharedBuckets: cpu.SharedBuckets, Bans: cpu.Bans, Ticketed: cpu.Ticketed, Stamped: cpu.Stamped}
+	}
+	return m.Cpus.Put(uint32(0), cpus)
+}
+
+// row1 has fewer cells than today's, but each in the same place.
+type row1 struct{ Decided, Observed [8]bpf.Count }
+
+func (old *layout1) readCounts() (map[uint16]bpf.Row, error) {
+	rows := map[uint16]bpf.Row{}
+	return rows, old.withMap("counters", func(counters *ebpf.Map) error {
+		for index := range uint16(bpf.FirstRuleRow + len(old.manifest.Rows)) {
+			var perCPU []row1
+			if err := counters.Lookup(uint32(index), &perCPU); err != nil {
+				return err
+			}
+			var sum bpf.Row
+			for _, row := range perCPU {
+				addCounts(sum.Decided[:], row.Decided[:])
+				addCounts(sum.Observed[:], row.Observed[:])
+			}
+			rows[index] = sum
+		}
+		return nil
+	})
+}
+
+func addCounts(sums, counts []bpf.Count) {
+	for i, count := range counts {
+		sums[i].Packets += count.Packets
+		sums[i].Bytes += count.Bytes
+	}
+}
