@@ -4,11 +4,72 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/xdplimit/xdplimit/control/fleet"
 )
 
 func (r *rig) runReleased(args ...string) string {
 	r.t.Helper()
 	return r.operator.RunReleased(r.t, append([]string{"fleet", "--redis", r.url}, args...)...)
+}
+
+func TestAFleetOfTheLastReleaseIsUpgradedOneHostAtATime(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, noLimits)
+	for _, s := range r.servers {
+		s.released = true
+	}
+	upgrade := func(s *server) {
+		s.kill()
+		s.released = false
+		r.start(s)
+	}
+	inStep := func(bans int) {
+		t.Helper()
+		r.eventually("three hosts to run the fleet's policy", func() bool {
+			s := r.status()
+			return s.Policy != "" && s.Bans == bans && len(s.Hosts) == 3 &&
+				!slices.ContainsFunc(s.Hosts, func(h fleet.Host) bool { return h.Drifted || h.Silent })
+		})
+	}
+	r.start(r.servers...)
+	r.runReleased("apply", r.write(perRule+"deny: [{file: "+r.write("203.0.113.1\n2001:db8:1::/48\n")+"}]"))
+	r.runReleased("ban", "203.0.113.2", "203.0.113.3", "2001:db8:2::1", "--for", "-1")
+	r.runReleased("unban", "203.0.113.3")
+	r.servers[0].RunReleased(t, "unban", "203.0.113.2")
+	r.servers[2].RunReleased(t, "ban", "198.51.100.200", "10.0.0.1")
+
+	upgrade(r.servers[0])
+	inStep(2)
+	r.wantHeard("203.0.113.2", true, false, false) // the upgrade repeats no change
+	loadedRig(r).offer()
+
+	// Both releases change the mixed fleet. Hosts that cannot follow are named.
+	r.runReleased("ban", "203.0.113.4")
+	r.run(0, "on 3 hosts", "ban", "203.0.113.5")
+	r.run(0, "on 3 hosts", "apply", r.write(perRule+"deny: [203.0.113.1, 203.0.113.6]"))
+	r.run(1, "upgrade xdplimit there", "unban", "198.51.100.0/24")
+	r.run(1, "on 1 of 3 hosts", "ban", "192.0.2.128/25", "--tag", "wide")
+	r.run(0, "on 3 hosts", "ban", "198.51.100.1")
+	r.wantHeard("192.0.2.130", false, true, true)
+	r.redis.Do("FLUSHALL")
+	inStep(6)
+	if page := r.runReleased("status"); !strings.Contains(page, "bans: 6") {
+		t.Errorf("the last release sees\n%s", page)
+	}
+
+	r.run(1, "upgrade xdplimit here", "apply", r.write(perRule+"signatures: off\ndeny: [203.0.113.1, 203.0.113.6]"))
+
+	upgrade(r.servers[1])
+	upgrade(r.servers[2])
+	inStep(6)
+	r.heardBy("192.0.2.130", nowhere...)
+	r.wantHeard("198.51.100.200", everywhere...)
+	r.wantHeard("203.0.113.3", everywhere...)
+	r.wantHeard("10.0.0.1", true, true, false)
+	for _, source := range []string{"203.0.113.1", "203.0.113.4", "203.0.113.5", "203.0.113.6", "198.51.100.1", "2001:db8:2::2"} {
+		r.wantHeard(source, nowhere...)
+	}
 }
 
 func TestRedisDataOfTheLastReleaseIsReadWhole(t *testing.T) {
