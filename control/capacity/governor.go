@@ -17,7 +17,9 @@ const (
 	// A probe ends when this much is waiting, which is usually before anything is lost.
 	shortQueue = 10 * time.Millisecond
 	// How often a hold that is refusing packets tries whether more is served.
-	probeEvery = 2500 * time.Millisecond
+	probeEvery = 2 * time.Second
+	// A probe that raised the estimate this much may have been cut short by chance, so the next follows at once.
+	recovering = 1.15
 	// A hold that refuses nothing stays this long, to meet the next pulse of a flood.
 	linger = 15 * time.Second
 	// After this many lossy steps in a row, each with a lower rate, the traffic is not the cause.
@@ -70,8 +72,9 @@ type governor struct {
 	best   float64 // the most that was served in any step
 	lost   float64 // the share that was being lost when the hold began
 
-	streak     []step // the lossy steps in a row
-	probe      int    // how many steps the running probe has taken
+	streak     []step  // the lossy steps in a row
+	probe      int     // how many steps the running probe has taken
+	probedFrom float64 // the estimate when it began
 	sinceProbe time.Duration
 	idle       time.Duration // since it was last needed
 	resting    time.Duration // what is left of a rest
@@ -124,11 +127,17 @@ func (g *governor) retune(s step) {
 	}
 	g.estimate(s)
 	if s.calm(g.rate) && s.refused > 0 && (g.probe > 0 || g.sinceProbe >= probeEvery) {
-		if g.sinceProbe = 0; g.probe == 0 || s.keptUp(g.rate) {
+		if g.sinceProbe = 0; g.probe == 0 {
+			g.probedFrom = g.serves
+		}
+		if g.probe == 0 || s.keptUp(g.rate) {
 			g.rate = min(max(g.rate, g.serves)*probes[min(g.probe, len(probes)-1)], unlimited)
 			g.probe++
 		}
 		return
+	}
+	if g.probe > 0 && g.serves > recovering*g.probedFrom {
+		g.sinceProbe = probeEvery
 	}
 	g.probe = 0
 	g.cruise(s)

@@ -107,12 +107,15 @@ func (t *Tracker) Add(second *Second) Change {
 	return None
 }
 
-// Interrupt ends an ongoing incident whose end cannot be seen.
+// Interrupt ends an ongoing incident that can be watched no longer.
 func (t *Tracker) Interrupt() bool {
 	if !t.Ongoing() {
 		return false
 	}
-	t.latest.State = Interrupted
+	const overAfter = 10 // calm seconds
+	if t.latest.State = Interrupted; len(t.recent) >= overAfter {
+		t.latest.State = Ended
+	}
 	return true
 }
 

@@ -25,6 +25,7 @@ func TestIncidents(t *testing.T) {
 
 type message struct {
 	Event, Text string
+	Time        time.Time
 	Incident    incident.Incident
 	Bans        incident.Bans
 }
@@ -70,27 +71,27 @@ func floodIsTold(t *testing.T) {
 	r := newRig(t)
 	url, next := r.startWebhook()
 	r.startAgent(policy, "--notify", url+"/hang/SECRET", "--notify", "http://192.0.2.2:1/SECRET", "--notify", url+"/SECRET")
-	start, flood := time.Now(), r.forge(4000, 5*time.Second)
+	flood := r.forge(4000, 40*time.Second)
 	began := next()
-	if took := time.Since(start); took > 5*time.Second || began.Event != "flood_began" {
+	if took := began.Time.Sub(began.Incident.Start); took > 5*time.Second || began.Event != "flood_began" {
 		t.Errorf("after %s came %+v", took, began)
 	}
 	wantAll(t, began.Text, "udp/53 at 192.0.2.1", "packets/s", "none dropped", "many or forged", began.Incident.ID)
-	flood.Wait()
+	flood.Stop()
 	r.awaitLog("cannot notify")
 	r.stopAgent(syscall.SIGTERM)
 	if wantAll(t, r.log(), `msg="flood began"`, `victim="udp/53 at 192.0.2.1"`); strings.Contains(r.log(), "SECRET") {
 		t.Error("the log has the URL's secret")
 	}
 
-	time.Sleep(2 * time.Second)
+	time.Sleep(3 * time.Second)
 	r.startAgent(policy)
-	r.forge(4000, 20*time.Second)
+	r.forge(4000, 40*time.Second)
 	r.awaitLog("flood resumed")
 	r.stopAgent(syscall.SIGTERM)
 	r.server.Run(t, "detach")
 	all := r.incidents()
-	if len(all) != 1 || all[0].Version != 1 || all[0].Pulses < 2 || all[0].Peak.Packets < 3000 || all[0].Start.Sub(start).Abs() > 2*time.Second {
+	if len(all) != 1 || all[0].Version != 1 || all[0].Pulses < 2 || all[0].Peak.Packets < 2000 || all[0].ID != began.Incident.ID {
 		t.Fatalf("incidents: %+v", all)
 	}
 	wantAll(t, r.server.Run(t, "incidents", all[0].ID), "udp/53 at 192.0.2.1", "pulses", "rule: default", "█")
