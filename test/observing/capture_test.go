@@ -13,6 +13,7 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 
+	"github.com/xdplimit/xdplimit/control"
 	"github.com/xdplimit/xdplimit/control/replay"
 	"github.com/xdplimit/xdplimit/internal/lab"
 	"github.com/xdplimit/xdplimit/internal/testbed"
@@ -82,6 +83,53 @@ func TestTsharkAndReplayReadACapture(t *testing.T) {
 	s.server.JSON(t, &report, "replay", file, "--policy", s.path("policy.yaml"))
 	if report.Capture.Packets != 3 || report.Dropped.Bytes != 1400 || report.Observed.Packets != 1 || time.Since(report.Capture.First).Abs() > 5*time.Minute {
 		t.Errorf("replay found %+v", report)
+	}
+}
+
+func TestACaptureTakesPassedPacketsOnRequest(t *testing.T) {
+	t.Parallel()
+	s := newScene(t).attach(dropsAndTrials)
+	var passed, both bytes.Buffer
+	captures := []capturing{s.startCapture("-w - --for 2s --passed", &passed), s.startCapture("-w - --for 2s --passed --dropped", &both)}
+	s.client.StartFlood(t, lab.Flood{Packet: s.udp("203.0.113.9", 9), Rate: 50, For: time.Minute})
+	s.client.StartFlood(t, lab.Flood{Packet: s.udp("198.51.100.1", 9), Rate: 50, For: time.Minute})
+	for _, capture := range captures {
+		capture.finish(t)
+	}
+	expectWords(t, passed.String(), "verdict=pass reason=within")
+	expectWords(t, both.String(), "verdict=pass reason=within", "verdict=drop reason=deny")
+	if strings.Contains(passed.String(), "verdict=drop") {
+		t.Error("--passed took dropped packets")
+	}
+}
+
+// The total is what holds on a host with many CPUs, and a keener watcher must not raise it.
+func TestAWatcherGetsItsOwnRateWithTrueWeights(t *testing.T) {
+	t.Parallel()
+	const rate, packets = 500, 60_000
+	s := newScene(t).attach(dropsAndTrials)
+	var limiter *control.Limiter
+	s.server.In(t, func() (err error) { limiter, err = control.Open(s.server.BPFFS); return err })
+	defer limiter.Close()
+	slow, err := limiter.Watch(control.Interest{Rate: rate, SkipPassed: true})
+	testbed.Check(t, err)
+	defer slow.Close()
+	s.startCapture("-w - --for 1m --count 1M", io.Discard)
+
+	start, sent := time.Now(), make(chan int)
+	go func() {
+		sent <- s.client.StartFlood(t, lab.Flood{Packet: s.udp("203.0.113.9", 9), Rate: 20_000, Count: packets}).Wait()
+	}()
+	samples, weight := 0, 0
+	for total := 0; total == 0; {
+		select {
+		case total = <-sent:
+		case <-time.After(100 * time.Millisecond):
+		}
+		testbed.Check(t, slow.Read(func(s control.Sample) { samples, weight = samples+1, weight+s.Weight }))
+	}
+	if most := 1000 + 3*rate*time.Since(start).Seconds(); float64(samples) > most || weight < packets*3/4 || weight > packets*5/4 {
+		t.Errorf("%d samples, where %.0f would do, stand for %d of %d packets", samples, most, weight, packets)
 	}
 }
 

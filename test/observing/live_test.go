@@ -1,0 +1,142 @@
+package observing
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/prometheus/procfs"
+
+	"github.com/xdplimit/xdplimit/control/signature"
+	"github.com/xdplimit/xdplimit/control/traffic"
+	"github.com/xdplimit/xdplimit/internal/frame"
+	"github.com/xdplimit/xdplimit/internal/lab"
+	"github.com/xdplimit/xdplimit/internal/testbed"
+)
+
+// stage plays scripts over veth to a server with a capacity.
+type stage struct {
+	testing.TB
+	server, client *testbed.Host
+	wire           *lab.Wire
+	sink           *lab.Sink
+	seed           uint64
+}
+
+func newStage(t testing.TB) *stage {
+	s := &stage{TB: t, seed: *seed << 32}
+	s.server, s.client = testbed.Pair(t)
+	s.server.Run(t, "attach", "eth0", "--capacity", fmt.Sprint(capacity, "/s"))
+	var err error
+	s.wire, err = s.client.Wire(lab.Interface)
+	testbed.Check(t, err)
+	t.Cleanup(s.wire.Close)
+	s.sink = s.server.Listen(t, 7777)
+	return s
+}
+
+func (s *stage) startAgent() *lab.Cmd {
+	agent := s.server.Xdplimit(s, "agent")
+	testbed.Check(s, agent.Start())
+	s.Cleanup(func() { _, _ = agent.Process.Kill(), agent.Wait() })
+	return agent
+}
+
+// play sends visitors and a flood for a time, and returns the share of the
+// visitors' datagrams that arrived. A sender that is held up does not catch up,
+// since a burst of visitors would overflow the bucket by itself.
+func (s *stage) play(flood []sender, length time.Duration) float64 {
+	s.seed++
+	events := script(s.seed, flooded(flood, 0, length)...)
+	start := time.Now()
+	for _, e := range events {
+		early := time.Until(start.Add(e.at))
+		if time.Sleep(early); early < -20*time.Millisecond {
+			start = start.Add(-early)
+		}
+		if err := s.wire.Send(s.client.Address(s.server.Host, e.Packet).Bytes()); err != nil {
+			s.Error(err)
+			break
+		}
+	}
+	arrived, sent, served := s.sink.Take(), 0, 0
+	for _, e := range events {
+		if e.isReal() && e.Protocol == frame.ProtocolUDP {
+			sent, served = sent+1, served+min(arrived[e.Source], 1)
+		}
+	}
+	return float64(served) / float64(sent)
+}
+
+func (s *stage) signatures() signature.List {
+	var status struct{ Signatures signature.List }
+	s.server.JSON(s, &status, "status")
+	return status.Signatures
+}
+
+func TestTheAgentsSignaturesLetVisitorsInAndLapseWithIt(t *testing.T) {
+	t.Parallel()
+	s, flood := newStage(t), floods["three at once"]
+	if share := s.play(flood, time.Second); share > 0.5 {
+		t.Fatalf("%.0f%% of the visitors get in with no agent", 100*share)
+	}
+	agent := s.startAgent()
+	testbed.Eventually(t, "99% of the visitors to get in", func() bool { return s.play(flood, 2*time.Second) >= 0.99 })
+	expectWords(t, s.server.Run(t, "status"), "--source-ports 53,123,389", "--length 512", "suspect:")
+
+	testbed.Check(t, agent.Process.Kill())
+	testbed.Eventually(t, "the signatures to lapse", func() bool {
+		time.Sleep(time.Second)
+		return len(s.signatures()) == 0
+	})
+}
+
+func TestTopsCommandsDropAFloodWithNoAgent(t *testing.T) {
+	t.Parallel()
+	s, flood := newStage(t), floods["reflected"]
+	var top traffic.Snapshot
+	testbed.Eventually(t, "top to find a signature", func() bool {
+		played := make(chan float64)
+		go func() { played <- s.play(flood, 3*time.Second) }()
+		defer func() { <-played }()
+		s.server.JSON(t, &top, "top", "--window", "2s")
+		return len(top.Signatures) > 0 && strings.Contains(top.Drops[0].Command, "53,123,389")
+	})
+	if top.Destinations[0].Name != "192.0.2.1" || len(top.SourcePorts) != 3 || len(s.signatures()) > 0 {
+		t.Errorf("it lists %+v and %+v, and %v hold", top.Destinations, top.SourcePorts, s.signatures())
+	}
+	s.server.Run(t, strings.Fields(top.Drops[0].Command)[1:]...)
+	testbed.Eventually(t, "99% of the visitors to get in", func() bool { return s.play(flood, time.Second) >= 0.99 })
+}
+
+// BenchmarkSignatures reports how many visitors get in from three seconds after
+// a flood begins, and what the agent costs meanwhile.
+func BenchmarkSignatures(b *testing.B) {
+	all := maps.Clone(floods)
+	all["look-alikes"] = []sender{lookAlikes}
+	for _, name := range slices.Sorted(maps.Keys(all)) {
+		b.Run(name, func(b *testing.B) {
+			s := newStage(b)
+			agent, err := procfs.NewProc(s.startAgent().Process.Pid)
+			testbed.Check(b, err)
+			cpu := func() float64 {
+				stat, err := agent.Stat()
+				testbed.Check(b, err)
+				return stat.CPUTime()
+			}
+			s.play(nil, 2*onset)
+			before, start := cpu(), time.Now()
+			s.play(all[name], reaction)
+			worst := 1.0
+			for b.Loop() {
+				worst = min(worst, s.play(all[name], 10*time.Second))
+			}
+			b.ReportMetric(100*worst, "%served")
+			b.ReportMetric(100*(cpu()-before)/time.Since(start).Seconds(), "%core")
+			b.ReportMetric(0, "ns/op")
+		})
+	}
+}
