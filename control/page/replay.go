@@ -3,6 +3,7 @@ package page
 import (
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"time"
 
@@ -61,8 +62,9 @@ func Replay(out io.Writer, r ReplayReport) {
 func (p *replayPage) printTalkers() {
 	var fields [][2]string
 	for _, list := range talkerLists(&p.report.Talkers) {
-		if len(list.talkers) > 0 {
-			fields = append(fields, [2]string{strings.ToLower(list.title), Join(list.talkers, func(t traffic.Talker) string {
+		notable := slices.DeleteFunc(slices.Clone(list.talkers), func(t traffic.Talker) bool { return t.Packets < list.talkers[0].Packets/200 })
+		if len(notable) > 0 {
+			fields = append(fields, [2]string{strings.ToLower(list.title), Join(notable, func(t traffic.Talker) string {
 				return t.Name + " " + Count(t.Packets) + "/s"
 			})})
 		}

@@ -85,8 +85,9 @@ func threeDigits(n uint64) uint64 {
 func (f *figures) report(counters *control.Counters, d *detector) *Report {
 	f.timeline.finish()
 	r := &Report{Counters: *counters, Rules: []Rule{}, Unmatched: f.rates.Of(traffic.NoRule), Capture: f.capture, Timeline: f.timeline}
-	r.Talkers = f.tally.Talkers(max(f.capture.Last.Sub(f.capture.First), time.Second), talkersListed)
-	r.Flood, r.Policy = f.tally.Flood(d.policy, d.signatures(), d.common), d.policy
+	over := max(f.capture.Last.Sub(f.capture.First), time.Second)
+	r.Talkers = f.tally.Talkers(over, talkersListed)
+	r.Flood, r.Policy = f.tally.Flood(d.policy, over, d.signatures(), d.common), d.policy
 	r.Newcomers = f.rates.Newcomers() // the program counts them by the real clock
 	for _, tally := range counters.Rules {
 		rule := Rule{RuleTally: tally, PerSource: f.rates.Of(tally.Name)}

@@ -173,12 +173,16 @@ func (t *Tracker) Due(p *policy.Policy) List {
 }
 
 // Common returns what most packets of an overload share when it has no signature,
-// or nil. Real clients may well share that too.
+// or nil if real clients are known to share that too. They may even so.
 func (t *Tracker) Common() *policy.Conditions {
 	e := t.evidence()
 	if len(t.held) > 0 || len(e.pressed) < max(fewestSamples, 2*e.room) {
 		return nil
 	}
 	g := slices.MaxFunc(e.groups(), func(a, b *group) int { return len(a.pressed) - len(b.pressed) })
-	return new(e.narrow(g, g.pressed, exactly(policy.FieldProtocol, g.protocol)).conditions())
+	c := e.narrow(g, g.pressed, exactly(policy.FieldProtocol, g.protocol))
+	if g.collateral(c.matches) > mostCollateral {
+		return nil
+	}
+	return new(c.conditions())
 }

@@ -1,11 +1,16 @@
 package traffic
 
 import (
+	"time"
+
 	"go4.org/netipx"
 
 	"github.com/xdplimit/xdplimit/control/signature"
 	"github.com/xdplimit/xdplimit/policy"
 )
+
+// leastFlood is the fewest packets a second that are called one.
+const leastFlood = 500
 
 // Flood is what tells a flood from the rest of the traffic.
 type Flood struct {
@@ -31,10 +36,13 @@ const (
 )
 
 // Flood puts together the signatures, what an overload with none has in common, and what the tally shows.
-func (t *Tally) Flood(p *policy.Policy, signatures signature.List, common *policy.Conditions) Flood {
+func (t *Tally) Flood(p *policy.Policy, over time.Duration, signatures signature.List, common *policy.Conditions) Flood {
 	f := Flood{Drops: []Drop{}}
 	if !p.SignaturesOff {
 		f.Signatures = signatures
+	}
+	if len(signatures) == 0 && common == nil && float64(t.packets) < leastFlood*over.Seconds() {
+		return f // a tight limit drops ordinary traffic too
 	}
 	offer := func(by Basis, c *policy.Conditions) {
 		if c != nil {

@@ -87,7 +87,7 @@ func (m *Monitor) snapshot() *Snapshot {
 	if len(signatures) == 0 {
 		signatures = m.tracker.Signatures()
 	}
-	s.Flood = seen.Flood(status.Policy, signatures, m.tracker.Common())
+	s.Flood = seen.Flood(status.Policy, watched, signatures, m.tracker.Common())
 	return s
 }
 

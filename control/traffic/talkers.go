@@ -84,8 +84,7 @@ func talkers[K talkerKey[K]](t *Tally, h heaviest[K], over time.Duration, most i
 func leastListed[K comparable](t *Tally, h heaviest[K], over time.Duration) float64 {
 	const (
 		fewSamples = 4
-		leastFlood = 500 // packets a second
-		// A key is heavy if it is fast, or brisk and a hundredth of all.
+		// In packets a second. A key is heavy if it is fast, or brisk and a hundredth of all.
 		brisk, fast = 100, 1000
 	)
 	total, seconds, thin := float64(t.packets), over.Seconds(), float64(t.packets)
