@@ -24,6 +24,7 @@ const (
 	roleAddress
 	roleAddressLike
 	roleException
+	roleTrust
 	rolePlain // it says only that addresses follow
 	roleUnnamed
 )
@@ -31,14 +32,15 @@ const (
 var rolePatterns = map[role]*regexp.Regexp{
 	roleStart:         regexp.MustCompile(`start|first|begin|from|low|min`),
 	roleEnd:           regexp.MustCompile(`end|last|stop|^to|to$|high|max`),
-	roleLength:        regexp.MustCompile(`mask|prefix|cidr|^bits$|^p?len(gth)?$|^slash$`),
-	roleCount:         regexp.MustCompile(`count$|size|hosts|addresses|ips$|^num|value|subnet|block`),
+	roleLength:        regexp.MustCompile(`mask|prefix|cidr|^bits$|^plen$|^slash$`),
+	roleCount:         regexp.MustCompile(`count$|size|^len(gth)?$|hosts|addresses|ips$|^num|value|subnet|block`),
 	roleSource:        regexp.MustCompile(`src|source|attacker|client|remote`),
 	roleSourceAddress: regexp.MustCompile(`^(src|(src|source|client|remote)(ip|addr).*)$`),
 	roleAddress:       regexp.MustCompile(`^(ip|ipv[46])?(addr|address|cidr|net|network|prefix|subnet|range)?$`),
 	roleAddressLike:   regexp.MustCompile(`ip|addr|cidr|net|prefix|range|host|value|indicator`),
 	rolePlain:         regexp.MustCompile(`^(ipv?[46]?|v[46]|ips|addr(ess(es)?)?|prefix(es)?|cidrs?|ranges?|(sub)?net(work)?s?|list|data|results?|items|values|entries)+$`),
-	roleException:     regexp.MustCompile(`^(except|exclu|exempt|nomatch|ignore|negate|allow|white|trust)`),
+	roleException:     regexp.MustCompile(`^(except|exclu|exempt|nomatch|ignore|negate)`),
+	roleTrust:         regexp.MustCompile(`^(allow|white|trust)`),
 }
 
 var nameSeparators = strings.NewReplacer("_", "", "-", "", " ", "")
@@ -119,7 +121,9 @@ func (r *reader) entryOf(c *columns, cells []string) (netipx.IPRange, error) {
 		case i == c.entry || c.joiner != "" && i == c.second:
 		case c.has(i, roleException) && (isEntry(firstWord(cell)) || slices.Contains([]string{"true", "yes"}, strings.ToLower(cell))):
 			return entry, fmt.Errorf("%s comes with the exception %s: put that under \"except\" in the policy", FormatRange(entry), text.Quote(cell))
-		case netmaskBits[cell] != "" && isSingle(entry) && c.joiner == "":
+		case c.has(i, roleTrust) && slices.Contains([]string{"true", "false", "yes", "no"}, strings.ToLower(cell)):
+			r.sets.add(strings.ToLower(cell))
+		case isNetmask(cell) && isSingle(entry) && c.joiner == "":
 			return ParseRange(written + "/" + cell)
 		case c.has(i, roleCount|roleLength) || i > c.entry && c.has(i, roleUnnamed):
 			sizes = append(sizes, cell)

@@ -110,4 +110,9 @@ func isMistyped(word string) bool {
 	return strings.Count(word, ".") >= 3 && strings.Trim(word, "0123456789./-") == ""
 }
 
-func isNumber(word string) bool { return word != "" && strings.Trim(word, "0123456789") == "" }
+// isNetmask leaves out the masks shorter than 8 bits, such as 224.0.0.0, which are addresses too.
+func isNetmask(word string) bool { return strings.HasPrefix(word, "255.") && netmaskBits[word] != "" }
+
+func isNumber(word string) bool {
+	return word != "" && !strings.ContainsFunc(word, func(r rune) bool { return r < '0' || r > '9' })
+}

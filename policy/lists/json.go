@@ -33,13 +33,15 @@ type jsonReader struct {
 	// An object may give its label after its entries, so they wait here until the document ends.
 	found []jsonEntry
 
-	labelledArray bool // the array just read holds the selected label, as a list of tags does
+	unclear       error // of an address that may be no entry
+	labelledArray bool  // the array just read holds the selected label, as a list of tags does
 }
 
 type jsonEntry struct {
 	netipx.IPRange
 	set      string
 	selected bool
+	listed   bool // in an array, or under one
 }
 
 // json reads documents until one ends its line: a whole file, or one of JSON lines.
@@ -61,11 +63,11 @@ func (r *reader) json() error {
 
 func (j *jsonReader) document() error {
 	start := j.line
-	j.found = j.found[:0]
-	if _, err := j.value(place{}); err != nil {
-		return err
+	j.found, j.unclear = j.found[:0], nil
+	if _, err := j.value(place{}); err != nil || j.unclear != nil {
+		return cmp.Or(err, j.unclear)
 	}
-	if len(j.found) == 0 && !strings.Contains(strings.ToLower(start), `"metadata"`) {
+	if len(j.found) == 0 && strings.TrimSpace(start) != "[]" && !strings.Contains(strings.ToLower(start), `"metadata"`) {
 		return fmt.Errorf("%s has no cidr, network, ip, address or prefix: check that this is a list", text.Quote(start))
 	}
 	for _, e := range j.found {
@@ -81,7 +83,8 @@ type place struct {
 	depth   int
 	set     string // the nearest key above that says more than "addresses"
 	key     string
-	inArray bool
+	inArray bool // directly
+	listed  bool // at any depth
 }
 
 func (j *jsonReader) token() (json.Token, error) {
@@ -125,14 +128,14 @@ func (j *jsonReader) array(at place) error {
 	first, addresses, labelled := len(j.found), 0, false
 	var stray error
 	for j.tokens.More() {
-		scalar, err := j.value(place{depth: at.depth + 1, set: at.set, key: at.key, inArray: true})
+		scalar, err := j.value(place{depth: at.depth + 1, set: at.set, key: at.key, inArray: true, listed: true})
 		if err != nil {
 			return err
 		} else if scalar == nil {
 			continue
 		}
 		if entry, err := ParseRange(*scalar); err == nil {
-			j.found, addresses = append(j.found, jsonEntry{entry, at.set, false}), addresses+1
+			j.found, addresses = append(j.found, jsonEntry{IPRange: entry, set: at.set, listed: true}), addresses+1
 		} else {
 			stray, labelled = cmp.Or(stray, err), j.isLabel(*scalar) || labelled
 		}
@@ -166,18 +169,34 @@ func (j *jsonReader) object(at place) error {
 		}
 	}
 	entry, ok, err := j.record(names, cells)
-	if err != nil {
+	switch {
+	case errors.Is(err, errUnclear):
+		j.unclear = cmp.Or(j.unclear, err)
+	case err != nil:
 		return err
-	}
-	if ok && at.depth == 0 && line == j.number { // one of JSON lines, where what is nested only describes the entry
-		j.found = slices.DeleteFunc(j.found, func(e jsonEntry) bool { return e.set != "" && j.roleOf(e.set)&roleException == 0 })
-	}
-	if ok {
+	case ok:
+		if at.depth == 0 {
+			j.settleNested(entry, line == j.number)
+		}
 		labelled = strings.EqualFold(j.noteVerdict(cells), j.wanted) || labelled
-		j.found = append(j.found, jsonEntry{entry, at.set, false})
+		j.found = append(j.found, jsonEntry{IPRange: entry, set: at.set, listed: at.listed})
 	}
 	j.selectFrom(first, labelled)
 	return nil
+}
+
+// settleNested deals with the addresses inside a document that is itself an entry. In one of JSON
+// lines they only describe it. Beside a list, the document's own address may well be the reader's.
+func (j *jsonReader) settleNested(own netipx.IPRange, oneLine bool) {
+	if oneLine {
+		j.unclear = nil
+		j.found = slices.DeleteFunc(j.found, func(e jsonEntry) bool {
+			return (e.set != "" || !e.listed) && j.roleOf(e.set)&(roleException|roleTrust) == 0
+		})
+	}
+	if slices.ContainsFunc(j.found, func(e jsonEntry) bool { return e.set == "" }) && j.wanted == "" {
+		j.unclear = fmt.Errorf("%s stands beside a list: name the list's key with \"select\"", FormatRange(own))
+	}
 }
 
 // member reads the value of a key, and reports whether that labels the object as selected.
@@ -185,7 +204,7 @@ func (j *jsonReader) member(of place, key string) (scalar *string, labels bool, 
 	if strings.ContainsAny(key, ".:") && isEntry(key) || key == "nftables" {
 		return nil, false, fmt.Errorf("JSON with the key %s is not understood: write an entry a line", text.Quote(key))
 	}
-	at, first := place{depth: of.depth + 1, set: of.set, key: key}, len(j.found)
+	at, first := place{depth: of.depth + 1, set: of.set, key: key, listed: of.listed}, len(j.found)
 	if j.roleOf(key)&rolePlain == 0 {
 		at.set = key
 	}

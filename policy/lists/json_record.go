@@ -1,6 +1,7 @@
 package lists
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -22,6 +23,8 @@ func (r *reader) roleOf(key string) role {
 	return known
 }
 
+var errUnclear = errors.New("may or may not be an entry: name its key \"cidr\" or \"ip\"")
+
 // record returns the entry that an object's own members give, if they give one.
 func (r *reader) record(names, cells []string) (entry netipx.IPRange, ok bool, err error) {
 	var c columns
@@ -39,7 +42,7 @@ func (r *reader) record(names, cells []string) (entry netipx.IPRange, ok bool, e
 		return entry, false, nil
 	}
 	if !c.pick(plainest(candidates, names), cells) || !c.has(c.entry, roleAddressLike|roleSource|roleStart) {
-		return entry, false, fmt.Errorf("it is not clear whether %s is an entry: name its key \"cidr\" or \"ip\"", text.Quote(cells[candidates[0]]))
+		return entry, false, fmt.Errorf("%s %w", text.Quote(cells[candidates[0]]), errUnclear)
 	}
 	entry, err = r.entryOf(&c, cells)
 	return entry, true, err

@@ -16,13 +16,14 @@ import (
 // "192.0.2.0,256" a count. A score fits its address in that way only by chance,
 // so a list in which at least half of them do is refused.
 type numbers struct {
+	scores        bool // a header says so
 	rows, fitting int
 	line          int // of the first that fits
 	example       string
 }
 
 func (r *reader) noteNumbers(entry netipx.IPRange, words []string) {
-	if !isSingle(entry) {
+	if !isSingle(entry) || r.numbers.scores {
 		return
 	}
 	n, numbered := &r.numbers, false

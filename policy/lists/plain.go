@@ -2,6 +2,7 @@ package lists
 
 import (
 	"fmt"
+	"net/netip"
 	"regexp"
 	"strings"
 
@@ -33,8 +34,13 @@ var dashes = strings.NewReplacer("–", " - ", "—", " - ", " to ", " - ", " / 
 // plainLine reads a line that starts with one or more entries. What follows them is a remark.
 func (r *reader) plainLine(line string) error {
 	content := withoutComment(line)
-	if entry, err := parseRange(content); err == nil { // the usual line, quickly
-		r.addRow(entry, nil)
+	word, score := content, ""
+	if i := strings.IndexAny(content, " \t,"); i >= 0 {
+		word, score = content[:i], strings.TrimSpace(content[i+1:])
+	}
+	if entry, err := parseRange(word); err == nil && (score == "" || isNumber(score)) { // the usual line, quickly
+		r.noteNumbers(entry, []string{score})
+		r.addRow(entry, []string{score})
 		return nil
 	}
 	entries, remark, err := leadingEntries(strings.FieldsFunc(dashes.Replace(content), isSeparator))
@@ -105,8 +111,9 @@ func joinPair(line string, a, b netipx.IPRange) (netipx.IPRange, error) {
 }
 
 var (
-	maskWord      = regexp.MustCompile(`(?i)^(((sub)?net)?_?mask|prefix_?(len(gth)?)?|cidr|len(gth)?)[:=]?$`)
+	maskWord      = regexp.MustCompile(`(?i)^(((sub)?net)?_?mask|prefix_?(len(gth)?)?|cidr)[:=]?$`)
 	exceptionWord = regexp.MustCompile(`(?i)^(!|not$|but$|minus$|without$|except|exclu|exempt|nomatch|ignore|allow|white|trust)`)
+	rangeWord     = regexp.MustCompile(`(?i)^(through|thru|until|till|upto|bis|\.\.+|…|~|--+)$`)
 	hostName      = regexp.MustCompile(`(?i)^[\w-]+(\.[\w-]+)*\.[a-z][\w-]*\.?$`)
 )
 
@@ -123,17 +130,27 @@ func withRemark(line string, entry netipx.IPRange, remark []string) (netipx.IPRa
 	for i, word := range remark {
 		excepting = excepting || exceptionWord.MatchString(word)
 		bare := strings.Trim(word[strings.LastIndexByte(word, '=')+1:], "()[]!")
-		isMask := netmaskBits[bare] != "" || strings.HasPrefix(bare, "/") && isNumber(bare[1:]) ||
-			i > 0 && maskWord.MatchString(remark[i-1]) && (isNumber(bare) || isMistyped(bare) || strings.HasPrefix(bare, "0x"))
+		isMask := isNetmask(bare) || strings.HasPrefix(bare, "/") && isNumber(bare[1:]) ||
+			i == 1 && maskWord.MatchString(remark[i-1]) && (isNumber(bare) || isMistyped(bare) || strings.HasPrefix(bare, "0x"))
 		other, err := parseRange(bare)
 		switch {
 		case isMask && isSingle(entry):
 			return ParseRange(addr.String() + "/" + strings.TrimPrefix(bare, "/"))
 		case strings.EqualFold(word, "nomatch"), err == nil && excepting && entry.Overlaps(other):
 			return entry, fmt.Errorf("%s seems to make an exception: put that under \"except\", or put # before a remark", text.Quote(line))
-		case isSingle(entry) && i == 1 && (err == nil && addr.Less(other.From()) || remark[0] == "-" && len(remark) == 2 && isNumber(word)):
+		case isSingle(entry) && i == 1 && mayEndRange(addr, remark):
 			return entry, fmt.Errorf("%s could be a range: write it like 192.0.2.4-192.0.2.9, or put # before a remark", text.Quote(line))
 		}
 	}
 	return entry, nil
+}
+
+// mayEndRange reports whether the second word of a remark could be the end of a range that starts at first.
+func mayEndRange(first netip.Addr, remark []string) bool {
+	last, err := parseAddr(remark[1])
+	if err != nil {
+		return remark[0] == "-" && len(remark) == 2 && isNumber(remark[1])
+	}
+	nearby, _ := first.Prefix(first.BitLen() / 2)
+	return first.Less(last) && (nearby.Contains(last) || rangeWord.MatchString(remark[0]))
 }

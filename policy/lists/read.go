@@ -79,7 +79,7 @@ func (r *reader) finish(name string) (*Addresses, error) {
 	if line, err := r.numbers.doubt(); err != nil {
 		return nil, fmt.Errorf("%s: %w", text.Place(name, line), err)
 	}
-	switch err := r.selection.check(); {
+	switch err := r.check(); {
 	case r.rows == 0 && len(r.titles) > 0:
 		return nil, fmt.Errorf("%s is not a list, and starts with %s: check where it came from", name, text.Quote(r.titles[0]))
 	case r.rows > 0 && err != nil:
@@ -139,6 +139,7 @@ func (r *reader) firstRow(line string) (err error) {
 		return err
 	}
 	if r.table != nil || !isTitle(line) {
+		r.numbers.scores = r.table == nil && strings.Contains(strings.ToLower(header), "score")
 		return r.row(line)
 	}
 	if r.titles = append(r.titles, r.line); len(r.titles) > mostTitles {

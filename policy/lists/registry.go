@@ -21,16 +21,20 @@ import (
 // where value is a count of addresses for IPv4, and a prefix length for IPv6.
 var (
 	registryVersion = regexp.MustCompile(`^[\d.]+\|[A-Za-z]+\|\d+\|\d+\|\d*\|\d+\|[-+]?\d+$`)
-	registryRow     = regexp.MustCompile(`(?i)^[a-z]+\|([a-z]{2}|\*)?\|(ipv4|ipv6|asn)\|[^|]*\|\d+(\||$)`)
+	registryRow     = regexp.MustCompile(`(?i)^(afrinic|apnic|arin|iana|lacnic|nro|ripe(ncc)?)\|([a-z]{2}|\*)?\|(ipv4|ipv6|asn)\|.*\|`)
+	asRegistryRow   = strings.NewReplacer(",", "|", ";", "|", "\t", "|", `"`, "", " ", "") // as a spreadsheet saved it
 )
 
 func isRegistryLine(line string) bool {
-	return strings.Count(line, "|") >= 4 && (registryRow.MatchString(line) || registryVersion.MatchString(line))
+	if '0' <= line[0] && line[0] <= '9' {
+		return strings.Contains(line, "|") && registryVersion.MatchString(line)
+	}
+	return registryRow.MatchString(asRegistryRow.Replace(line))
 }
 
 func (r *reader) registryLine(line string) error {
 	const country, kind, start, value, status = 1, 2, 3, 4, 6
-	cells := strings.Split(strings.ToLower(line), "|")
+	cells := strings.Split(asRegistryRow.Replace(strings.ToLower(line)), "|")
 	if cells[start] == "*" || !strings.HasPrefix(cells[kind], "ipv") {
 		return nil
 	}

@@ -44,7 +44,7 @@ func findTable(header, row string) (*table, error) {
 			t.roles = nil
 		}
 		// Any title splits at spaces, so there only names that we know make a header.
-		if t.pick(candidates, cells) && (delimiter != ' ' || t.joiner == "-" || t.has(0, roleAddress) && len(names) == len(cells)) {
+		if t.pick(candidates, cells) && (delimiter != ' ' || t.joiner == "-" || t.joiner == "/" && t.has(t.second, roleLength)) {
 			return t, nil
 		}
 		if !startsWithEntry {
