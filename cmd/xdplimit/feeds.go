@@ -1,8 +1,6 @@
 package main
 
 import (
-	"os"
-
 	"github.com/spf13/cobra"
 
 	"github.com/xdplimit/xdplimit/control/feeds"
@@ -26,11 +24,11 @@ func loadPolicy(cmd *cobra.Command, lists *feeds.Reader, path, baseDir string) (
 	}}.Load(path)
 }
 
-// judge lets a doubtful change to a list through if somebody is there to see it, or it is forced.
-func (c *change) judge(doubt error) error {
+// judge lets a doubtful change to a list through if it is accepted or forced.
+func (c *change) judge(doubt error, accepted bool) error {
 	switch {
 	case doubt == nil:
-	case c.Force || c.DryRun || page.IsTerminal(os.Stderr):
+	case accepted || c.Force:
 		say(c.cmd, "Warning: %s.", page.OneLine(doubt.Error()))
 	default:
 		return feeds.HeldBack(doubt)

@@ -11,6 +11,7 @@ import (
 	"go4.org/netipx"
 
 	"github.com/xdplimit/xdplimit/control/feeds"
+	"github.com/xdplimit/xdplimit/control/page"
 	"github.com/xdplimit/xdplimit/policy"
 )
 
@@ -128,7 +129,7 @@ func (e *listEdit) put(list *policy.List, part policy.Part) error {
 		return list.Put(part)
 	}
 	_, doubt, err := feeds.Refresh(&policy.Policy{Deny: *list}, part.Source(), part.Addresses)
-	return errors.Join(err, e.judge(doubt))
+	return errors.Join(err, e.judge(doubt, page.IsTerminal(os.Stderr))) // a timer has none
 }
 
 func (e *listEdit) removeFrom(list *policy.List) error {

@@ -18,17 +18,17 @@ func newRefreshCommand() *cobra.Command {
 		Short: "Read the live policy's list files and URLs again",
 		Long: `Read every list file and URL of the live policy again, as the agent does by
 itself, and change nothing else. A list that cannot be read keeps its entries.
-So does one that has shrunk by half or gained a /8, unless you are at a terminal
-or give --force.`,
+So does one that has shrunk by half or gained a /8, unless you give --accept.`,
 		Args: takes(0, 0),
 	}
+	accept := cmd.Flags().Bool("accept", false, "take a list even if it has shrunk by half or gained a /8")
 	c := changeFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		sources, err := ownSources(cmd)
 		if err != nil {
 			return err
 		}
-		return c.refresh(sources)
+		return c.refresh(sources, *accept)
 	}
 	return cmd
 }
@@ -48,7 +48,7 @@ func ownSources(cmd *cobra.Command) (sources []policy.Source, err error) {
 }
 
 // refresh takes every list that is good, and then fails if any was not.
-func (c *change) refresh(sources []policy.Source) error {
+func (c *change) refresh(sources []policy.Source, accept bool) error {
 	var problems error
 	read := map[policy.Source]*policy.Addresses{}
 	for _, source := range sources {
@@ -62,7 +62,7 @@ func (c *change) refresh(sources []policy.Source) error {
 		for source, entries := range read {
 			next := p.Clone()
 			_, doubt, err := feeds.Refresh(next, source, entries)
-			if err = errors.Join(err, c.judge(doubt)); err == nil {
+			if err = errors.Join(err, c.judge(doubt, accept)); err == nil {
 				*p = *next
 				lists.Accept(source, entries)
 			}

@@ -30,7 +30,7 @@ func Refresh(p *policy.Policy, source policy.Source, read *policy.Addresses) (ch
 
 // HeldBack is the error for a doubtful change that nobody was there to judge.
 func HeldBack(doubt error) error {
-	return fmt.Errorf(`%w: its old entries stay, and "xdplimit refresh" at a terminal accepts the new ones`, doubt)
+	return fmt.Errorf(`%w: its old entries stay, and "xdplimit refresh --accept" takes the new ones`, doubt)
 }
 
 // Sources returns the files and URLs that a policy names, each once.

@@ -132,7 +132,7 @@ func describeEntry(a *why.Answer) string {
 func removeFromList(list string, a *why.Answer) string {
 	remedy := fmt.Sprintf(`To take the source out, run "xdplimit %s --remove %s".`, list, a.Packet.Source)
 	if a.File != "" {
-		remedy += " It is back when the file is next read, unless you edit that too."
+		remedy += " It stays out when the list is refreshed."
 	}
 	return remedy
 }

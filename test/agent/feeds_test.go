@@ -259,13 +259,13 @@ func TestTimerThatNamesAFileAgain(t *testing.T) {
 	host, _ := testbed.Pair(t)
 	list := writeFile(t, filepath.Join(t.TempDir(), "drop.txt"), addresses(100))
 	host.Run(t, "attach", "eth0", "--policy", policyFile(t, withDenied("{file: "+list+", except: 10.0.0.2}")))
-	for _, again := range [][]string{{"deny", "--file", list}, {"refresh"}} {
+	for insist, again := range map[string][]string{"--force": {"deny", "--file", list}, "--accept": {"refresh"}} {
 		writeFile(t, list, addresses(4))
 		if result := host.Try(t, again...); result.Status != 1 || !strings.Contains(result.Stderr, "from 99 entries to 3") {
 			t.Errorf("%s took a list that shrank: %+v", again, result)
 		}
-		host.Run(t, append(again, "--force")...)
-		writeFile(t, list, addresses(100)+fmt.Sprintf("10.0.0.%d", 2*len(again)))
+		host.Run(t, append(again, insist)...)
+		writeFile(t, list, addresses(100))
 		host.Run(t, again...)
 		if isDenied(t, host, "10.0.0.2") || !isDenied(t, host, "10.0.0.100") {
 			t.Errorf("%s lost the exception, or the new entries", again)
@@ -330,4 +330,25 @@ func TestFleetsPolicyReadsOnlyWhatTheHostNames(t *testing.T) {
 		t.Errorf("the host read a file that it does not name, or made %d requests", local.requests.Load())
 	}
 	wantInPolicy(t, host, "a fleet's lists", "203.0.113.3")
+}
+
+func TestReleasedRecordOfTheFileIsUnderstood(t *testing.T) {
+	t.Parallel()
+	host, _ := testbed.Pair(t)
+	list := writeFile(t, filepath.Join(t.TempDir(), "drop.txt"), "203.0.113.1")
+	file := policyFile(t, withDenied("{file: "+list+"}"))
+	old := startService(t, host, host.Released(t, "agent", "eth0", "--policy", file))
+	old.awaitLog("msg=ready")
+	old.stop(syscall.SIGTERM)
+	host.RunReleased(t, "set", "--rate", "22/day")
+
+	agent := startAgent(t, host, "eth0", "--policy", file)
+	replaceFile(t, list, "203.0.113.2")
+	awaitDenied(t, host, "203.0.113.2")
+	wantInPolicy(t, host, "an upgrade and a refresh", "22/day")
+	if status := host.Run(t, "status", "--json"); !strings.Contains(status, `"differs_from": "`+file) {
+		t.Errorf("the change by hand is not told:\n%s", status)
+	}
+	host.Run(t, "apply", file)
+	agent.awaitMetric("xdplimit_policy_drifted", 0)
 }
