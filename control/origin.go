@@ -23,8 +23,8 @@ func (l *Limiter) originOf(live *maps.Live) Origin {
 	if origin.Written == "" && origin.Hash != "" && origin.Hash == live.Policy.Hash() {
 		origin.Written = live.Policy.WrittenHash()
 	}
-	if !origin.File.Time.IsZero() && origin.File.Hash == live.Policy.Hash() {
-		origin.File.Hash, origin.File.Time = live.Policy.WrittenHash(), time.Time{}
+	if file := origin.File; (file.Digest != "" || !file.Time.IsZero()) && file.Hash == live.Policy.Hash() {
+		origin.File = AppliedFile{Path: file.Path, Hash: live.Policy.WrittenHash(), Agents: file.Agents}
 	}
 	return origin
 }

@@ -12,6 +12,8 @@ description: |-
   xdplimit limits incoming packets and bytes per source, subnet, rule and host
   with XDP, and keeps known clients and the operator connected through a flood
   of forged sources. It needs Linux 6.1 or later.
+# To verify the servers that lists are fetched from.
+recommends: [ca-certificates]
 
 contents:
   - {src: "${STAGE}/xdplimit", dst: /usr/bin/xdplimit, expand: true}

@@ -2,7 +2,9 @@ package agent
 
 import (
 	"context"
+	"crypto/sha256"
 	"errors"
+	"fmt"
 	"os"
 	"slices"
 	"time"
@@ -52,9 +54,16 @@ func (a *agent) followFile(ctx context.Context, status *control.Status, when occ
 // fileChanged reports whether the policy file says something else than when it was last
 // applied, by the agent or by hand. So a restart does not bring back a change that was undone.
 func (a *agent) fileChanged(last control.AppliedFile, written string) bool {
+	return last.Path != a.PolicyFile || last.Hash != written && !isAsFirstReleaseSaw(last)
+}
+
+func isAsFirstReleaseSaw(last control.AppliedFile) bool {
+	if last.Digest != "" {
+		text, err := os.ReadFile(last.Path)
+		return err == nil && fmt.Sprintf("%x", sha256.Sum256(text)) == last.Digest
+	}
 	var info unix.Stat_t
-	untouched := unix.Stat(a.PolicyFile, &info) == nil && time.Unix(info.Ctim.Unix()).Before(last.Time)
-	return last.Path != a.PolicyFile || last.Hash != written && !untouched
+	return unix.Stat(last.Path, &info) == nil && time.Unix(info.Ctim.Unix()).Before(last.Time)
 }
 
 // claimFile keeps the record true of whether the last file applied is this agent's.

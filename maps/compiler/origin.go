@@ -23,10 +23,13 @@ type Origin struct {
 
 // AppliedFile is the agent's policy file as it was last applied or, until there is an agent, the last file.
 type AppliedFile struct {
-	Path   string    `json:"path"`
-	Hash   string    `json:"hash"`             // the WrittenHash of the policy that it gave
-	Agents bool      `json:"agents,omitempty"` // the agent names it
-	Time   time.Time `json:"time,omitzero"`    // set only by the first release, whose Hash is the plain one
+	Path   string `json:"path"`
+	Hash   string `json:"hash"`             // the WrittenHash of the policy that it gave
+	Agents bool   `json:"agents,omitempty"` // the agent names it
+
+	// Only the first release set these. Its Hash covers the entries of lists, so they tell whether the file has changed.
+	Time   time.Time `json:"time,omitzero"`
+	Digest string    `json:"digest,omitempty"` // SHA-256 of its text
 }
 
 // ListsAreForeign reports whether the files and URLs in the policy may have been named by another host.
