@@ -352,3 +352,30 @@ func TestReleasedRecordOfTheFileIsUnderstood(t *testing.T) {
 	host.Run(t, "apply", file)
 	agent.awaitMetric("xdplimit_policy_drifted", 0)
 }
+
+func TestRuleWhoseListIsMissingMatchesNothing(t *testing.T) {
+	t.Parallel()
+	host, client := testbed.Pair(t)
+	startAgent(t, host, "eth0", "--policy", policyFile(t, "rules: [{name: bad, from: [{file: gone}], action: drop}]"))
+	if got := delivered(t, host, client); got != 100 {
+		t.Errorf("%d of 100 arrived", got)
+	}
+}
+
+func TestAnotherUserCannotTakeAListsName(t *testing.T) {
+	t.Parallel()
+	host, _ := testbed.Pair(t)
+	shared := t.TempDir()
+	testbed.Check(t, os.Chmod(shared, 0o777|os.ModeSticky))
+	list := writeFile(t, filepath.Join(shared, "drop.txt"), "203.0.113.1")
+	agent := startAgent(t, host, "eth0")
+	host.Run(t, "deny", "--file", list)
+
+	const nobody = 65534
+	testbed.Check(t, os.Chown(writeFile(t, list+".new", "203.0.113.2"), nobody, nobody))
+	testbed.Check(t, os.Rename(list+".new", list))
+	agent.awaitLog("any user could have made it")
+	if !isDenied(t, host, "203.0.113.1") {
+		t.Error("the list has changed")
+	}
+}
