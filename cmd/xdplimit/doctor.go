@@ -1,8 +1,6 @@
 package main
 
 import (
-	"fmt"
-	"io"
 	"slices"
 
 	"github.com/spf13/cobra"
@@ -39,7 +37,7 @@ limiter works, but more slowly or without a feature.`,
 		if *asJSON {
 			err = printJSON(cmd, doctorReport{works, findings})
 		} else {
-			printFindings(cmd.OutOrStdout(), findings)
+			page.Doctor(cmd.OutOrStdout(), findings)
 		}
 		if err == nil && !works {
 			return errReported
@@ -52,21 +50,4 @@ limiter works, but more slowly or without a feature.`,
 type doctorReport struct {
 	OK       bool            `json:"ok"`
 	Findings []probe.Finding `json:"findings"`
-}
-
-func printFindings(out io.Writer, findings []probe.Finding) {
-	colour := page.PaletteFor(out)
-	paint := map[probe.Level]func(string) string{probe.OK: colour.Green, probe.Warning: colour.Yellow, probe.Problem: colour.Red}
-	fmt.Fprintln(out, colour.Bold("host"))
-	heading := ""
-	for _, f := range findings {
-		if f.Interface != heading {
-			heading = f.Interface
-			fmt.Fprintf(out, "\n%s\n", colour.Bold(page.Safe(heading)))
-		}
-		fmt.Fprintf(out, "  %s  %-12s  %s\n", paint[f.Level](fmt.Sprintf("%-7s", f.Level)), f.Check, page.OneLine(f.Detail))
-		if f.Remedy != "" {
-			fmt.Fprintf(out, "  %-7s  %-12s  %s\n", "", "", colour.Bold(page.OneLine(f.Remedy)))
-		}
-	}
 }
