@@ -79,7 +79,7 @@ func (r *rig) limitsVLANs(t *testing.T) {
 		wantWords(t, r.attach(t, "eth0.100", loader.Auto).Reason, "VLAN", "parent")
 		r.paces(t)
 		wantNear(t, gap.Seconds()*1000, "ms with a second tag", func() float64 {
-			return medianGap(r.sendTwoTags(t, 7000)).Seconds() * 1000
+			return pace(r.sendTwoTags(t, 7000))
 		})
 	})
 }

@@ -71,13 +71,13 @@ func (r *rig) bursts(t *testing.T, rule string, senders ...*sender) {
 	t.Helper()
 	in := listen(t, r.server, senders[0].to.Port())
 	defer in.Close()
-	wantNear(t, gap.Seconds()*1000, "ms, the median gap", func() float64 {
+	wantNear(t, gap.Seconds()*1000, "ms between packets", func() float64 {
 		defer time.Sleep(gap) // for the bucket to empty
 		arrivals := r.burst(t, rule, in, senders)
 		if len(arrivals) == burstSize {
 			return math.NaN() // sent too slowly to overflow
 		}
-		return medianGap(arrivals).Seconds() * 1000
+		return pace(arrivals)
 	})
 }
 

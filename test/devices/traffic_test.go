@@ -138,6 +138,23 @@ func medianGap(arrivals []arrival) time.Duration {
 	return gaps[len(gaps)/2]
 }
 
+// pace returns the milliseconds from one arrival to the next. A stall can only make
+// packets late, so it goes by the most punctual of the first third and of the last.
+func pace(arrivals []arrival) float64 {
+	punctual := func(from, to int) int {
+		best := from
+		for i := from; i < to; i++ {
+			if arrivals[i].at.Sub(arrivals[best].at) < time.Duration(i-best)*gap {
+				best = i
+			}
+		}
+		return best
+	}
+	count := len(arrivals)
+	first, last := punctual(0, count/3), punctual(count-count/3, count)
+	return arrivals[last].at.Sub(arrivals[first].at).Seconds() * 1000 / float64(last-first)
+}
+
 // wantNear wants most of up to five measurements within a tenth of what is wanted.
 // A guest that its host stalls spoils one now and then; a wrong pace spoils most.
 // NaN says that the guest was too slow to measure at all, which may happen ten times.
