@@ -47,8 +47,9 @@ working after the command exits, until "detach" or a reboot. With no command,
 xdplimit shows its status.
 
 Exit status: 0 done, 1 failed, 2 wrong usage or invalid input, 3 nothing attached.`,
-		Example: `  xdplimit attach eth0 --rate 1000/s
-  xdplimit set --rate 500/s --capacity 100k/s
+		Example: `  xdplimit attach eth0 --capacity auto
+  xdplimit agent
+  xdplimit incidents
   xdplimit detach`,
 		Version:           buildVersion(),
 		SilenceErrors:     true,
