@@ -109,3 +109,58 @@ func TestWhatEarnsNoBan(t *testing.T) {
 		})
 	}
 }
+
+func TestRuleThatNamesAnAdminPortBansThereButSparesOpenSessions(t *testing.T) {
+	b := newBox(t)
+	b.start("rules: [{name: ssh, ports: [22], limits: [{rate: 5/s}], ban: {after: 10, within: 10s, for: 10m}}]")
+	login, keystroke := tcp(client4, 22, frame.SYN), tcp(client4, 22, frame.ACK)
+	b.expect(login, maps.Within)
+	b.expectPassed(keystroke, 100, 4)
+	b.wait(time.Second)
+	login.SourcePort++
+	b.expectPassed(login, 15, 5)
+	b.wait(time.Minute)
+	b.expect(login, maps.Banned)
+	b.expect(keystroke, maps.Within)
+}
+
+func TestBanCoversThePrefixOfTheLimitThatEarnedIt(t *testing.T) {
+	b := newBox(t)
+	b.start(`
+rules:
+  - name: default
+    limits: [{rate: 5/s, ipv4_prefix: 24, ipv6_prefix: 56}, {rate: 2000B/s, ipv6_prefix: 128}]
+    ban: {after: 3, within: 1s, for: 1h}`)
+	for _, c := range []struct {
+		length                    int
+		offender, inside, outside string
+	}{
+		{100, "10.0.0.1", "10.0.0.255", "10.0.1.0"},
+		{100, "3fff::1", "3fff:0:0:ff::1", "3fff:0:0:100::1"},
+		{1500, "10.1.0.2", "10.1.0.2", "10.1.0.3"},
+		{1500, "3fff:1::2", "3fff:1::2", "3fff:1::3"},
+	} {
+		b.offer(ofLength(udp(address(c.offender), 53), c.length), 8, 0)
+		b.wait(time.Minute)
+		b.expect(udp(address(c.inside), 53), maps.Banned)
+		b.expect(udp(address(c.outside), 53), maps.Within)
+	}
+}
+
+func TestBansAndStrikesFromObservingDoNotHoldOnceEnforced(t *testing.T) {
+	b := newBox(t)
+	const rule = "rules: [{name: default, ban: {after: 10, within: 1m, for: 1h}, "
+	b.start(rule + "mode: observe, limits: [{rate: 1/s}]}]")
+	b.offer(udp(client4, 53), 20, 0)
+	b.offer(udp(client6, 53), 10, 0)
+	if v := b.send(udp(client4, 53)); v.Reason != maps.Banned || !v.Observed {
+		t.Errorf("while observing, got %+v, want an observed ban", v)
+	}
+	b.apply(rule + "limits: [{rate: 100/s}]}]")
+	b.wait(time.Second)
+	b.expectPassed(udp(client6, 53), 109, 100)
+	b.expectPassed(udp(client4, 53), 110, 100)
+	b.wait(time.Second)
+	b.expect(udp(client6, 53), maps.Within)
+	b.expect(udp(client4, 53), maps.Banned)
+}

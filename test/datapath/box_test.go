@@ -39,6 +39,7 @@ type box struct {
 	t      testing.TB
 	now    time.Time
 	buffer []byte
+	events []event // in order
 }
 
 // sharedBox serves every test of a short run: an emulated verifier takes seconds.
@@ -99,7 +100,7 @@ func (b *box) start(text string) {
 
 func (b *box) startWith(p *policy.Policy) {
 	b.t.Helper()
-	b.now = b.now.Truncate(day).Add(2 * day)
+	b.now, b.events = b.now.Truncate(day).Add(2*day), nil
 	testbed.Check(b.t, b.Apply(policy.New(), b.now))
 	testbed.Check(b.t, b.Apply(p, b.now))
 }
@@ -221,6 +222,7 @@ func address(text string) netip.Addr { return netip.MustParseAddr(text) }
 
 // Groups of sources.
 const (
-	clients  = 11
-	flooders = 12
+	clients   = 11
+	flooders  = 12
+	newcomers = 13
 )

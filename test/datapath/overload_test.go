@@ -2,7 +2,6 @@ package datapath
 
 import (
 	"fmt"
-	"math/rand/v2"
 	"testing"
 	"time"
 
@@ -11,73 +10,6 @@ import (
 	"github.com/xdplimit/xdplimit/maps"
 	"github.com/xdplimit/xdplimit/policy"
 )
-
-// stream is traffic at a steady rate, with what became of it in the last play.
-type stream struct {
-	rate   int
-	packet func(n int) frame.Packet
-
-	total        int
-	sent, passed int
-	due          time.Time
-}
-
-// from returns a stream in which some clients take turns.
-func from(count, rate int, port uint16) *stream {
-	return &stream{rate: rate, packet: func(n int) frame.Packet { return udp(nth(clients, int(port)<<8+n%count), port) }}
-}
-
-// spoofed returns a stream with a random source in each packet.
-func spoofed(rate int, packet frame.Packet) *stream {
-	random := rand.New(rand.NewPCG(uint64(rate), uint64(packet.Port)))
-	return &stream{rate: rate, packet: func(int) frame.Packet {
-		packet.Source = ipv4(0x80000000 | random.Uint32()>>2)
-		return packet
-	}}
-}
-
-// play sends the streams side by side, and returns how many packets passed.
-func (b *box) play(length time.Duration, streams ...*stream) (passed int) {
-	end := b.now.Add(length)
-	for _, s := range streams {
-		s.sent, s.passed, s.due = 0, 0, b.now
-	}
-	for {
-		next := streams[0]
-		for _, s := range streams {
-			if s.due.Before(next.due) {
-				next = s
-			}
-		}
-		if !next.due.Before(end) {
-			b.now = end
-			return passed
-		}
-		b.now = next.due
-		if !b.send(next.packet(next.total)).Drop {
-			next.passed++
-			passed++
-		}
-		next.total++
-		next.sent++
-		next.due = next.due.Add(time.Second / time.Duration(next.rate))
-	}
-}
-
-func (s *stream) expectKept(t *testing.T, who string) {
-	t.Helper()
-	if s.passed*100 < s.sent*99 {
-		t.Errorf("%s kept %d of %d packets, want 99%%", who, s.passed, s.sent)
-	}
-}
-
-// expectHeld checks what a shared bucket admitted in one overload.
-func expectHeld(t *testing.T, passed, rate, burst int, length time.Duration) {
-	t.Helper()
-	if refilled := int(float64(rate) * length.Seconds()); passed < refilled || passed > refilled+burst {
-		t.Errorf("%d packets passed, want %d and at most a burst of %d more", passed, refilled, burst)
-	}
-}
 
 func TestKnownClientsKeepTheirPacketsFromAFloodsFirstMoment(t *testing.T) {
 	b := newBox(t)

@@ -1,0 +1,226 @@
+package datapath
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/xdplimit/xdplimit/internal/frame"
+	"github.com/xdplimit/xdplimit/maps"
+)
+
+// fullCapacity is that of the benchmarks, which have 20,000 bots. The tests scale
+// the numbers of bots and clients down with it, so each sends as much as at full size.
+const fullCapacity = 100_000
+
+// phase is a time in which all the bots together send a percentage of capacity.
+type phase struct {
+	length  time.Duration
+	percent int
+}
+
+// attack is what a botnet does. Clients are judged during its flood.
+type attack struct {
+	name          string
+	warmUp, flood []phase
+	bot           func(n int) netip.Addr
+	byTurns       int // in the warm-up only one bot in so many sends, for a second each
+}
+
+func scattered(n int) netip.Addr   { return nth(flooders, n) }
+func inOneSubnet(n int) netip.Addr { return ipv6(0x3ffe<<48|uint64(n), 1) }
+
+var (
+	ramp   = []phase{{2 * time.Second, 30}, {time.Second, 80}, {time.Second, 300}, {3 * time.Second, 1000}}
+	pulse  = []phase{{time.Second / 2, 1000}, {3 * time.Second, 0}}
+	flat   = []phase{{4 * time.Second, 1000}}
+	gentle = []phase{{20 * time.Second, 150}}
+
+	attacks = []attack{
+		{name: "a ramp", flood: ramp, bot: scattered},
+		{name: "a ramp from one IPv6 subnet", flood: ramp, bot: inOneSubnet},
+		{name: "pulses", flood: slices.Repeat(pulse, 6), bot: scattered},
+		{name: "a gentle flood", warmUp: []phase{{40 * time.Second, 30}}, flood: gentle, bot: scattered},
+		{name: "a warm-up by turns", warmUp: []phase{{100 * time.Second, 50}}, flood: flat, bot: scattered, byTurns: 100},
+		{name: "ten idle minutes", warmUp: []phase{{10 * time.Minute, 20}}, flood: flat, bot: scattered},
+	}
+)
+
+func (b *box) startWithCapacity(capacity int) {
+	b.start(fmt.Sprintf("capacity: [{rate: %d/s}]\n%s", capacity, limited("{rate: 1000/s}")))
+}
+
+// prepare plays the warm-up beside steady clients that have been there for a time, and returns the bots.
+func (a attack) prepare(b *box, capacity int, steady *stream, standing time.Duration) *stream {
+	b.startWithCapacity(capacity)
+	count := capacity / 5
+	everyone := func(n int) frame.Packet { return udp(a.bot(n%count), 53) }
+	bots := &stream{packet: everyone}
+	if a.byTurns != 0 {
+		group := count / a.byTurns
+		bots.packet = func(n int) frame.Packet { return everyone(n/bots.rate*group + n%group) }
+	}
+	for _, p := range a.warmUp {
+		standing -= p.length
+	}
+	b.play(max(standing, 0), steady)
+	for _, p := range a.warmUp {
+		bots.rate = capacity * p.percent / 100
+		b.play(p.length, steady, bots)
+	}
+	bots.packet = everyone
+	return bots
+}
+
+// strike plays the flood, and returns what the steady clients kept.
+func (a attack) strike(b *box, capacity int, bots, steady *stream, others ...*stream) (kept outcome) {
+	for _, p := range a.flood {
+		bots.rate = capacity * p.percent / 100
+		b.play(p.length, append(others, bots, steady)...)
+		kept.add(steady.outcome)
+	}
+	return kept
+}
+
+// against returns what steady clients at 40% of capacity keep, and how many new ones get in by their third try.
+func (a attack) against(b *box, capacity int, steady *stream, standing time.Duration) (kept, served outcome) {
+	bots := a.prepare(b, capacity, steady, standing)
+	visitors := b.visitors(capacity/40, 3, time.Second)
+	kept = a.strike(b, capacity, bots, steady, visitors.stream)
+	a.strike(b, capacity, bots, steady) // for the last retries
+	return kept, visitors.served[2]
+}
+
+func TestCrowdKeepsItsPacketsAgainstBotnets(t *testing.T) {
+	b := newBox(t)
+	for _, a := range attacks[:sized(len(attacks), 1)] {
+		capacity := sized(1000, 200)
+		if len(a.warmUp) > 0 && a.warmUp[0].length > 5*time.Minute {
+			capacity /= 2
+		}
+		kept, served := a.against(b, capacity, crowd(capacity*2/5), sized(2*time.Minute, time.Minute+time.Second/2))
+		kept.expectAtLeast(t, sized(99.0, 98), "against "+a.name+", the crowd")
+		served.expectAtLeast(t, 95, "against "+a.name+", new clients")
+	}
+}
+
+// These clients have hardly more standing than the bots.
+func TestYoungClientsKeepTheirPacketsAgainstBotnets(t *testing.T) {
+	b := newBox(t)
+	capacity := sized(2000, 250)
+	for _, a := range attacks[:sized(3, 1)] {
+		for _, each := range sized([]int{2, 50}, []int{10}) {
+			steady := from(capacity*2/5/each, capacity*2/5, 53)
+			kept := a.strike(b, capacity, a.prepare(b, capacity, steady, 2*time.Second), steady)
+			kept.expectKept(t, fmt.Sprintf("against %s, clients at %d/s", a.name, each))
+		}
+	}
+}
+
+func BenchmarkBotnets(bench *testing.B) {
+	for _, a := range attacks {
+		bench.Run(a.name, func(bench *testing.B) {
+			for b := openBox(bench); bench.Loop(); {
+				kept, served := a.against(b, fullCapacity, crowd(fullCapacity*2/5), 2*time.Minute)
+				bench.ReportMetric(kept.percent(), "%kept")
+				bench.ReportMetric(served.percent(), "%new-served")
+			}
+		})
+	}
+}
+
+func (b *box) crowdUnderForgedSources(capacity int, length time.Duration) outcome {
+	b.startWithCapacity(capacity)
+	steady := crowd(capacity * 2 / 5)
+	b.play(3*time.Minute, steady)
+	expectHeld(b.t, b.play(length, spoofed(1000*capacity, udp(client4, 53)), steady), capacity, capacity, length)
+	return steady.outcome
+}
+
+func TestCrowdKeepsItsPacketsUnderAThousandTimesCapacity(t *testing.T) {
+	newBox(t).crowdUnderForgedSources(sized(200, 50), sized(2*time.Second, time.Second/2)).expectAtLeast(t, 99.9, "the crowd")
+}
+
+func BenchmarkThousandTimesCapacity(bench *testing.B) {
+	for b := openBox(bench); bench.Loop(); {
+		bench.ReportMetric(b.crowdUnderForgedSources(2000, 10*time.Second).percent(), "%kept")
+	}
+}
+
+// Real sources fill the bucket here, so a known source gets in only as known.
+func TestKnownSourceKeepsItsUsualRateAndNoMore(t *testing.T) {
+	b := newBox(t)
+	for _, c := range []struct {
+		name         string
+		usual, later frame.Packet
+		least, most  float64 // packets a second
+	}{
+		{"more packets", udp(client4, 53), udp(client4, 53), 20, 25},
+		{"larger packets", udp(client6, 53), ofLength(udp(client6, 53), 1400), 20.0 / 6, 25.0 / 6},
+	} {
+		b.start("capacity: [{rate: 200/s}]")
+		greedy, others := repeating(20, c.usual), from(300, 600, 53)
+		b.play(40*time.Second, greedy)
+		greedy = repeating(200, c.later)
+		b.play(3*time.Second, others, repeating(20, c.usual))
+		b.play(2*time.Second, others, greedy)
+		b.play(5*time.Second, others, greedy)
+		if got := float64(greedy.passed) / 5; got < c.least || got > c.most {
+			t.Errorf("with %s, a source of 20 small packets a second got %.1f, want %.1f to %.1f", c.name, got, c.least, c.most)
+		}
+	}
+}
+
+// A player who idled in the lobby must not do worse than one who was never seen.
+func TestKnownSourceMaySpeedUpUnderAForgedFlood(t *testing.T) {
+	b := newBox(t)
+	b.start("capacity: [{rate: 1000/s}]")
+	player, flood := repeating(1, udp(client4, 53)), spoofed(sized(10_000, 3000), udp(client4, 53))
+	b.play(20*time.Second, player)
+	player.rate = 60
+	b.play(4*time.Second, flood, player)
+	player.expectKept(t, "the player")
+}
+
+func TestLightSendersGoFirst(t *testing.T) {
+	b := newBox(t)
+	bots := func(count, rate int, address func(int) netip.Addr) *stream {
+		return &stream{rate: rate, packet: func(n int) frame.Packet { return udp(address(n%count), 53) }}
+	}
+	for name, flood := range map[string]*stream{
+		"100 bots at 30/s":          bots(100, 3000, scattered),
+		"3000 /64s of a /48 at 1/s": bots(3000, 3000, inOneSubnet),
+	} {
+		b.start("capacity: [{rate: 500/s}]")
+		light := from(50, 200, 53)
+		b.play(2*time.Second, flood)
+		b.play(time.Second, flood, light)
+		passed := b.play(sized(4*time.Second, time.Second), flood, light)
+		light.expectKept(t, "against "+name+", clients at 4/s")
+		expectNear(t, "passed in all", passed, sized(2000.0, 500), 0.05)
+	}
+}
+
+func TestNobodyClosesTheTableToLaterClients(t *testing.T) {
+	b := newBox(t)
+	b.start("capacity: [{rate: 2000/s, sources: 300}]")
+	b.play(sized(15*time.Second, 4*time.Second), b.twice(spoofed(500, udp(client4, 53)), 1100*time.Millisecond))
+	later := from(100, 500, 53)
+	b.play(4*time.Second, later)
+	for n := range 100 {
+		b.expectRank(later.packet(n), maps.Known)
+	}
+	b.play(2*time.Second, b.twice(spoofed(sized(10_000, 3000), udp(client4, 53)), time.Second/10), later)
+	later.expectKept(t, "later clients")
+}
+
+func TestLongStandingOutlastsAFloodThatSendsEverythingTwice(t *testing.T) {
+	b := newBox(t)
+	b.start("capacity: [{rate: 1000/s, sources: 200}]")
+	slow := from(100, 20, 53)
+	b.play(30*time.Second, slow)
+	b.play(sized(12*time.Second, 6*time.Second), b.twice(spoofed(sized(5000, 2000), udp(client4, 53)), time.Second/10), slow)
+	slow.expectKept(t, "clients that send every five seconds")
+}

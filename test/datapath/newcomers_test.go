@@ -1,0 +1,157 @@
+package datapath
+
+import (
+	"bufio"
+	"errors"
+	"fmt"
+	"io"
+	"net/netip"
+	"testing"
+	"time"
+
+	"github.com/gopacket/gopacket"
+	"github.com/gopacket/gopacket/layers"
+	"github.com/gopacket/gopacket/pcapgo"
+
+	"github.com/xdplimit/xdplimit/control"
+	"github.com/xdplimit/xdplimit/control/replay"
+	"github.com/xdplimit/xdplimit/internal/frame"
+	"github.com/xdplimit/xdplimit/internal/testbed"
+	"github.com/xdplimit/xdplimit/maps"
+)
+
+func TestNewClientsGetInByTheirSecondTry(t *testing.T) {
+	b := newBox(t)
+	cases := []struct {
+		flood frame.Packet
+		wait  time.Duration
+		times int
+	}{
+		{udp(client4, 53), time.Second, 100},
+		{udp(client6, 53), 100 * time.Millisecond, 100},
+		{udp(client4, 53), 5 * time.Second, 18}, // a stub resolver
+	}
+	capacity := sized(200, 50)
+	for _, c := range cases[:sized(len(cases), 1)] {
+		b.startWithCapacity(capacity)
+		flood, visitors := spoofed(c.times*capacity, c.flood), b.visitors(capacity/4, 2, c.wait)
+		before := b.counters().Passed.Packets
+		b.play(time.Second, flood)
+		b.play(3*time.Second, flood, visitors.stream)
+		b.play(c.wait, flood)
+		visitors.served[1].expectAtLeast(t, 98, fmt.Sprintf("under %d times capacity, clients that retry after %s", c.times, c.wait))
+		expectHeld(t, int(b.counters().Passed.Packets-before), capacity, capacity, 4*time.Second+c.wait)
+	}
+}
+
+func TestCopySentAtOnceIsNoRetry(t *testing.T) {
+	b := newBox(t)
+	b.start("capacity: [{rate: 100/s}]")
+	flood := spoofed(300, udp(client4, 53))
+	b.play(time.Second, flood)
+	for i, c := range []struct {
+		apart time.Duration
+		rank  maps.Rank
+	}{{0, maps.Stranger}, {15 * time.Millisecond, maps.Stranger}, {40 * time.Millisecond, maps.Returning}, {5400 * time.Millisecond, maps.Returning}, {5700 * time.Millisecond, maps.Stranger}} {
+		packet := udp(nth(newcomers, i), 53)
+		b.expectRank(packet, maps.Stranger)
+		b.play(c.apart, flood)
+		b.expectRank(packet, c.rank)
+	}
+}
+
+// writeRetries writes a capture of a forged flood, in which every so many packets are a new
+// client's first try and another's second. It returns once they are all written.
+func writeRetries(out io.Writer, rate, every int, length, wait time.Duration) error {
+	capture := pcapgo.NewWriterNanos(out)
+	if err := capture.WriteFileHeader(128, layers.LinkTypeEthernet); err != nil {
+		return err
+	}
+	flood, behind := spoofed(rate, udp(client4, 53)), int(wait.Seconds()*float64(rate))/every
+	var data []byte
+	for n := range int(length.Seconds() * float64(rate)) {
+		packet := flood.packet(n)
+		if client := n / every; n%every == 0 {
+			packet = udp(nth(newcomers, client), 53)
+		} else if n%every == 1 && client >= behind {
+			packet = udp(nth(newcomers, client-behind), 53)
+		}
+		data = packet.Append(data[:0])
+		info := gopacket.CaptureInfo{Timestamp: epoch.Add(time.Duration(n) * flood.gap()), CaptureLength: len(data), Length: len(data)}
+		if err := capture.WritePacket(info, data); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// The table of retries holds only so many strangers, so this result does depend on the rate.
+func BenchmarkRetriesAtAMillionPacketsASecond(b *testing.B) {
+	const rate, capacity, every, length = 1_000_000, 10_000, 500, 8 * time.Second
+	p := testbed.Policy(b, fmt.Sprintf("capacity: [{rate: %d/s}]\n%s", capacity, limited("{rate: 1000/s}")))
+	for _, wait := range []time.Duration{time.Second, 2 * time.Second, 5 * time.Second} {
+		b.Run(fmt.Sprint("after ", wait), func(b *testing.B) {
+			for b.Loop() {
+				capture, feed := io.Pipe()
+				go func() {
+					out := bufio.NewWriterSize(feed, 1<<16)
+					feed.CloseWithError(errors.Join(writeRetries(out, rate, every, length, wait), out.Flush()))
+				}()
+				var all, second outcome
+				_, err := replay.Run(b.Context(), capture, replay.Options{Policy: p, Each: func(number uint64, v control.Verdict) error {
+					if all.count(!v.Drop); (number-1)%every == 1 && float64(number) > wait.Seconds()*rate {
+						second.count(!v.Drop)
+					}
+					return nil
+				}})
+				testbed.Check(b, err)
+				expectHeld(b, all.passed, capacity, capacity, length)
+				b.ReportMetric(second.percent(), "%second-tries")
+			}
+		})
+	}
+}
+
+func TestForgedFloodCannotTurnASlowLimitAgainstClients(t *testing.T) {
+	b := newBox(t)
+	algorithms := sized([]string{"token-bucket", "fixed-window", "sliding-window"}, []string{"token-bucket"})
+	for _, capacity := range []string{"capacity: [{rate: 100k/s, sources: 200}]\n", ""} {
+		for _, algorithm := range algorithms {
+			b.start(capacity + limited("{rate: 10/min, sources: 200, algorithm: "+algorithm+"}"))
+			flood, first := spoofed(sized(500, 100), udp(client4, 53)), b.visitors(2, 1, 0)
+			// Each of these sends three packets at once, twice a minute.
+			steady := &stream{rate: 3, packet: func(n int) frame.Packet { return udp(nth(clients, n/3%30), 53) }}
+			b.play(15*time.Second, flood)
+			b.play(45*time.Second, flood, first.stream, steady)
+			first.served[0].expectKept(t, capacity+algorithm+": first packets")
+			steady.expectKept(t, capacity+algorithm+": clients under the limit")
+		}
+	}
+}
+
+func TestFloodAtOneOf4000DestinationsSparesTheRest(t *testing.T) {
+	b := newBox(t)
+	for _, customer := range []func(n int) netip.Addr{
+		func(n int) netip.Addr { return ipv4(10<<24 | uint32(n)) },
+		func(n int) netip.Addr { return ipv6(0x20010db8<<32|uint64(n), 1) },
+	} {
+		b.start(limited("{per: destination, rate: 200/s}"))
+		random, victim := seeded(1), customer(0)
+		visit := func(to netip.Addr) frame.Packet { return frame.UDP(forgedSource(random, to.Is6()), to, 53) }
+		others := &stream{rate: 4000, packet: func(n int) frame.Packet { return visit(customer(1 + n%3999)) }}
+		regular := repeating(20, visit(victim))
+		flood := &stream{rate: sized(20_000, 2000), packet: func(n int) frame.Packet {
+			if victim.Is6() { // any address of the /64
+				return visit(ipv6(0x20010db8<<32, uint64(n)))
+			}
+			return visit(victim)
+		}}
+		b.play(2*time.Second, regular)
+		b.play(sized(2*time.Second, time.Second), flood, others, regular)
+		others.expectAtLeast(t, 100, "visitors to the others")
+		regular.expectKept(t, "the victim's known client")
+		expectHeld(t, flood.passed+regular.passed, 200, 200, sized(2*time.Second, time.Second))
+		b.offer(flood.packet(0), 100, 0)
+		b.expect(flood.packet(0), maps.Destination)
+	}
+}
