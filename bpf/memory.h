@@ -12,7 +12,7 @@ enum memory_layout {
 	KNOWN_AFTER_MS = 1000,
 	CALM_MEMORY_MS = 15 * 60 * 1000,
 	OVERLOAD_MEMORY_MS = 60 * 1000,
-	LONGEST_PAUSE_MS = 16 * 1000, /* more idleness does not lower the usual rate */
+	LONGEST_PAUSE_MS = 16 * 1000, /* the most that one packet adds to the span */
 	LONGEST_SPAN_MS = 48 * 1000,
 	MEMORY_TAG_SHIFT = 16,
 	MEMORY_CHECK_MASK = 0xfff0,
@@ -23,6 +23,7 @@ enum memory_flag {
 	KNOWN = 1 << 1,	  /* seen in calm, a second apart */
 	RETRIED = 1 << 2, /* and was then let in */
 	PROVEN = 1 << 3,  /* by a handshake or a cookie */
+	FROZEN = 1 << 4,  /* its usual rate stays as it was when the overload began */
 };
 
 /* Of two CPUs that write at once, either is near enough, so nothing here is atomic. */
@@ -138,7 +139,10 @@ GLOBAL int make_room(struct memory_set *set, __u64 hash, const struct packet *p,
 INLINE void learn_usual_rate(struct memory *m, const struct packet *p, __u32 now_ms)
 {
 	__u32 idle = idle_ms(m, now_ms);
-	__u32 span = m->span_ms + MIN(idle, LONGEST_PAUSE_MS), weight = m->weight + weight_of(p);
+	/* A rate fades in a pause, or bots could each earn a high one by taking turns. */
+	__u32 fading = MIN(idle / MAX(m->span_ms, KNOWN_AFTER_MS), 16);
+	__u32 span = m->span_ms + MIN(idle, LONGEST_PAUSE_MS);
+	__u32 weight = (m->weight >> fading) + weight_of(p);
 
 	if (!(m->flags & SEEN_IN_CALM)) {
 		m->flags |= SEEN_IN_CALM;
@@ -146,7 +150,8 @@ INLINE void learn_usual_rate(struct memory *m, const struct packet *p, __u32 now
 	} else if (idle > now_ms % 1000 && m->standing < 255) {
 		m->standing++;
 	}
-	if ((span >= KNOWN_AFTER_MS || weight > 0xffff) && !(m->flags & KNOWN)) {
+	/* A slow source's rate is a rough guess, so each pause fills its bucket anew. */
+	if (m->flags & KNOWN ? idle >= KNOWN_AFTER_MS : span >= KNOWN_AFTER_MS || weight > 0xffff) {
 		m->flags |= KNOWN;
 		m->ready_us = microseconds(p->now - 10 * 60 * SECOND);
 	}
@@ -180,9 +185,14 @@ GLOBAL int remember(const struct generation *gen, const struct packet *p, __u32 
 			return 0;
 		m = &set->entries[way];
 	}
-	if (calm)
+	/* A known source's first packet in an overload ends a pause, which must count. */
+	if (calm || (m->flags & (KNOWN | FROZEN)) == KNOWN)
 		learn_usual_rate(m, p, now_ms);
-	else if (!(m->flags & KNOWN)) /* it has to show a second of calm anew */
+	if (calm)
+		m->flags &= ~FROZEN;
+	else if (m->flags & KNOWN)
+		m->flags |= FROZEN;
+	else /* it has to show a second of calm anew */
 		m->flags &= ~SEEN_IN_CALM;
 	m->flags |= proof;
 	m->seen_ms = now_ms;

@@ -12,7 +12,7 @@
 
 #define ADMIN_PER_SECOND 1000
 #define LONG_STANDING 31 /* seconds */
-#define RETRY_DEPTH 32	 /* a flood can send everything twice, but cannot finish a handshake */
+#define RETRY_DEPTH 64	 /* a flood can send everything twice, but cannot finish a handshake */
 
 INLINE void set_rank(struct packet *p, enum tier rank, __u32 depth)
 {
@@ -29,7 +29,7 @@ INLINE void rank_as_known(struct memory *m, struct packet *p)
 	if (emptiness >= 128 && youth)
 		set_rank(p, RANK_RETURNING, emptiness * 3 / 4);
 	else
-		set_rank(p, RANK_KNOWN, emptiness * 3 / 4 + youth);
+		set_rank(p, RANK_KNOWN, emptiness * 3 / 4 + youth * 3);
 }
 
 /* Non-SYN TCP of no connection. A light sender's may belong to one that was never seen. */
@@ -59,7 +59,7 @@ INLINE void rank_by_heat(const struct generation *gen, struct packet *p, __u64 h
 {
 	__u32 heat = warm(gen, p, hash, gen->heat_limit);
 
-	if (heat < (m || is_stray(p) ? LIGHT : gen->heat_limit))
+	if (heat < (is_stray(p) ? LIGHT : gen->heat_limit))
 		return set_rank(p, RANK_RETURNING,
 				depth_of_heat(heat) + (p->flags & IS_PROVEN ? 0 : RETRY_DEPTH));
 	rank_as_excess(p);

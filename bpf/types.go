@@ -597,6 +597,7 @@ const (
 	Known      = 2
 	Retried    = 4
 	Proven     = 8
+	Frozen     = 16
 )
 
 // enum memory_layout

@@ -52,8 +52,8 @@ func TestBatchesComeOutOfTheBurst(t *testing.T) {
 func TestNoDepthFallsToTheTierBelow(t *testing.T) {
 	const whole = 1 << bpf.AllowanceBits
 	got := compiledCapacity(t, packets(1000, 0), 2,
-		policy.Rule{Name: "low", Priority: policy.Low, Conditions: policy.Conditions{Protocols: []int{policy.TCP}, Ports: policy.Only(1)}},
-		policy.Rule{Name: "high", Priority: policy.High, Conditions: policy.Conditions{Ports: policy.Only(2)}})
+		policy.Rule{Name: "low", Priority: policy.Low, Conditions: policy.Conditions{Protocols: []int{policy.TCP}, Ports: []policy.PortRange{policy.Only(1)}}},
+		policy.Rule{Name: "high", Priority: policy.High, Conditions: policy.Conditions{Ports: []policy.PortRange{policy.Only(2)}}})
 	for tier := 1; tier < bpf.Tiers; tier++ {
 		if got.Allowances[tier]-got.Span <= got.Allowances[tier-1] {
 			t.Errorf("tier %d reaches down to the one below: %d, less %d", tier, got.Allowances, got.Span)

@@ -1,6 +1,7 @@
 package datapath
 
 import (
+	"cmp"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -26,7 +27,9 @@ type attack struct {
 	name          string
 	warmUp, flood []phase
 	bot           func(n int) netip.Addr
-	byTurns       int // in the warm-up only one bot in so many sends, for a second each
+	byTurns       int     // in the warm-up only one bot in so many sends, for a second each
+	outOfStep     bool    // each bot sends at random, not all in rounds
+	served        float64 // the percentage of new clients that must get in, if not 95
 }
 
 func scattered(n int) netip.Addr   { return nth(flooders, n) }
@@ -42,7 +45,9 @@ var (
 		{name: "a ramp", flood: ramp, bot: scattered},
 		{name: "a ramp from one IPv6 subnet", flood: ramp, bot: inOneSubnet},
 		{name: "pulses", flood: slices.Repeat(pulse, 6), bot: scattered},
-		{name: "a gentle flood", warmUp: []phase{{40 * time.Second, 30}}, flood: gentle, bot: scattered},
+		// The usual rates of these bots come in waves, which fill the bucket for a moment each.
+		{name: "a gentle flood in step", served: 75, warmUp: []phase{{40 * time.Second, 30}}, flood: gentle, bot: scattered},
+		{name: "a gentle flood", warmUp: []phase{{40 * time.Second, 30}}, flood: gentle, bot: scattered, outOfStep: true},
 		{name: "a warm-up by turns", warmUp: []phase{{100 * time.Second, 50}}, flood: flat, bot: scattered, byTurns: 100},
 		{name: "ten idle minutes", warmUp: []phase{{10 * time.Minute, 20}}, flood: flat, bot: scattered},
 	}
@@ -71,6 +76,10 @@ func (a attack) prepare(b *box, capacity int, steady *stream, standing time.Dura
 		b.play(p.length, steady, bots)
 	}
 	bots.packet = everyone
+	if a.outOfStep {
+		random := seeded(count)
+		bots.packet = func(int) frame.Packet { return everyone(random.IntN(count)) }
+	}
 	return bots
 }
 
@@ -101,8 +110,8 @@ func TestCrowdKeepsItsPacketsAgainstBotnets(t *testing.T) {
 			capacity /= 2
 		}
 		kept, served := a.against(b, capacity, crowd(capacity*2/5), sized(2*time.Minute, time.Minute+time.Second/2))
-		kept.expectAtLeast(t, sized(99.0, 98), "against "+a.name+", the crowd")
-		served.expectAtLeast(t, 95, "against "+a.name+", new clients")
+		kept.expectAtLeast(t, 99, "against "+a.name+", the crowd")
+		served.expectAtLeast(t, cmp.Or(a.served, 95), "against "+a.name+", new clients")
 	}
 }
 

@@ -28,8 +28,6 @@ func (o outcome) expectAtLeast(t testing.TB, percent float64, who string) {
 	t.Helper()
 	if o.sent == 0 || o.percent() < percent {
 		t.Errorf("%s kept %d of %d, want %g%%", who, o.passed, o.sent, percent)
-	} else {
-		t.Logf("%s kept %.2f%% of %d", who, o.percent(), o.sent)
 	}
 }
 
