@@ -222,7 +222,8 @@ INLINE __u32 spend_usual_rate(struct memory *m, const struct packet *p)
 	now_us = microseconds(p->now);
 	gap = (__u64)microseconds(m->span_ms * MILLISECOND) * weight_of(p) / (m->weight ?: 1);
 	gap = MIN(gap, LONGEST_GAP_US);
-	burst = MAX(USUAL_BURST_PACKETS * gap * 2 / 3, USUAL_BURST_US);
+	/* Bursts differ by up to a packet, or bots that start together would come in waves. */
+	burst = MAX(USUAL_BURST_PACKETS * gap * 2 / 3, USUAL_BURST_US) + (gap * m->check >> 16);
 	credit = MIN((__u32)(now_us - m->ready_us), burst);
 	emptiness = (burst - credit) * 255 / burst;
 	if (!(p->flags & IS_DRY))

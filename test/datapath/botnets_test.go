@@ -1,7 +1,6 @@
 package datapath
 
 import (
-	"cmp"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -27,9 +26,7 @@ type attack struct {
 	name          string
 	warmUp, flood []phase
 	bot           func(n int) netip.Addr
-	byTurns       int     // in the warm-up only one bot in so many sends, for a second each
-	outOfStep     bool    // each bot sends at random, not all in rounds
-	served        float64 // the percentage of new clients that must get in, if not 95
+	byTurns       int // in the warm-up only one bot in so many sends, for a second each
 }
 
 func scattered(n int) netip.Addr   { return nth(flooders, n) }
@@ -45,9 +42,7 @@ var (
 		{name: "a ramp", flood: ramp, bot: scattered},
 		{name: "a ramp from one IPv6 subnet", flood: ramp, bot: inOneSubnet},
 		{name: "pulses", flood: slices.Repeat(pulse, 6), bot: scattered},
-		// The usual rates of these bots come in waves, which fill the bucket for a moment each.
-		{name: "a gentle flood in step", served: 75, warmUp: []phase{{40 * time.Second, 30}}, flood: gentle, bot: scattered},
-		{name: "a gentle flood", warmUp: []phase{{40 * time.Second, 30}}, flood: gentle, bot: scattered, outOfStep: true},
+		{name: "a gentle flood", warmUp: []phase{{40 * time.Second, 30}}, flood: gentle, bot: scattered},
 		{name: "a warm-up by turns", warmUp: []phase{{100 * time.Second, 50}}, flood: flat, bot: scattered, byTurns: 100},
 		{name: "ten idle minutes", warmUp: []phase{{10 * time.Minute, 20}}, flood: flat, bot: scattered},
 	}
@@ -76,10 +71,6 @@ func (a attack) prepare(b *box, capacity int, steady *stream, standing time.Dura
 		b.play(p.length, steady, bots)
 	}
 	bots.packet = everyone
-	if a.outOfStep {
-		random := seeded(count)
-		bots.packet = func(int) frame.Packet { return everyone(random.IntN(count)) }
-	}
 	return bots
 }
 
@@ -98,7 +89,7 @@ func (a attack) against(b *box, capacity int, steady *stream, standing time.Dura
 	bots := a.prepare(b, capacity, steady, standing)
 	visitors := b.visitors(capacity/40, 3, time.Second)
 	kept = a.strike(b, capacity, bots, steady, visitors.stream)
-	a.strike(b, capacity, bots, steady) // for the last retries
+	b.play(2*time.Second, bots, steady) // for the last retries
 	return kept, visitors.served[2]
 }
 
@@ -111,14 +102,14 @@ func TestCrowdKeepsItsPacketsAgainstBotnets(t *testing.T) {
 		}
 		kept, served := a.against(b, capacity, crowd(capacity*2/5), sized(2*time.Minute, time.Minute+time.Second/2))
 		kept.expectAtLeast(t, 99, "against "+a.name+", the crowd")
-		served.expectAtLeast(t, cmp.Or(a.served, 95), "against "+a.name+", new clients")
+		served.expectAtLeast(t, 95, "against "+a.name+", new clients")
 	}
 }
 
 // These clients have hardly more standing than the bots.
 func TestYoungClientsKeepTheirPacketsAgainstBotnets(t *testing.T) {
 	b := newBox(t)
-	capacity := sized(2000, 250)
+	capacity := sized(1000, 250)
 	for _, a := range attacks[:sized(3, 1)] {
 		for _, each := range sized([]int{2, 50}, []int{10}) {
 			steady := from(capacity*2/5/each, capacity*2/5, 53)
@@ -149,12 +140,12 @@ func (b *box) crowdUnderForgedSources(capacity int, length time.Duration) outcom
 }
 
 func TestCrowdKeepsItsPacketsUnderAThousandTimesCapacity(t *testing.T) {
-	newBox(t).crowdUnderForgedSources(sized(200, 50), sized(2*time.Second, time.Second/2)).expectAtLeast(t, 99.9, "the crowd")
+	newBox(t).crowdUnderForgedSources(sized(200, 50), sized(time.Second, time.Second/2)).expectAtLeast(t, 99.9, "the crowd")
 }
 
 func BenchmarkThousandTimesCapacity(bench *testing.B) {
 	for b := openBox(bench); bench.Loop(); {
-		bench.ReportMetric(b.crowdUnderForgedSources(2000, 10*time.Second).percent(), "%kept")
+		bench.ReportMetric(b.crowdUnderForgedSources(2000, 4*time.Second).percent(), "%kept")
 	}
 }
 

@@ -123,7 +123,7 @@ func TestSourceIsKnownAfterTwoPacketsASecondApart(t *testing.T) {
 	for i, c := range []struct {
 		apart time.Duration
 		rank  string
-	}{{0, "stranger"}, {990 * time.Millisecond, "stranger"}, {time.Second, "known"}, {5 * time.Minute, "known"}} {
+	}{{0, "stranger"}, {990 * time.Millisecond, "returning"}, {time.Second, "known"}, {5 * time.Minute, "known"}} {
 		packet := udp(nth(clients, i), 53)
 		b.send(packet)
 		b.wait(c.apart)

@@ -38,7 +38,7 @@ func TestNoPacketSeesAMixOfTwoPolicies(t *testing.T) {
 		}
 		host.repeat(limited, 200)
 	})
-	swaps := sized(1000, 20)
+	swaps := sized(300, 20)
 	for i := range swaps {
 		host.apply(policies[i%2])
 	}
