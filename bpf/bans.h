@@ -106,8 +106,8 @@ GLOBAL int find_rule_ban(const struct generation *gen, const struct rule *rule,
 INLINE bool is_banned_from_rule(const struct generation *gen, const struct rule *rule,
 				const struct packet *p)
 {
-	return UNLIKELY(p->now < SHARED(*last_ban_end(&rule->ban))) && can_be_banned(rule, p) &&
-	       find_rule_ban(gen, rule, p);
+	return rule->flags & RULE_BANS && UNLIKELY(p->now < SHARED(*last_ban_end(&rule->ban))) &&
+	       can_be_banned(rule, p) && find_rule_ban(gen, rule, p);
 }
 
 /* The state with whatever has expired taken out, which also orders entries by their worth. */

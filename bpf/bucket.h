@@ -8,7 +8,7 @@
  */
 #pragma once
 
-#include "generation.h"
+#include "cpu.h"
 
 #define TAG_MASK ((1ULL << TAG_BITS) - 1)
 
@@ -54,6 +54,20 @@ INLINE __u64 running_clock(const struct limit *limit, __u64 now)
 	return (scale(now, &limit->ticks_per_ns) + limit->clock_offset) << TAG_BITS;
 }
 
+/* Under a flood hundreds of packets have the same time, and the arithmetic is done once for all. */
+INLINE __u64 known_running_clock(struct cpu *cpu, const struct limit *limit, const struct packet *p)
+{
+	struct known_clock *known = &cpu->clocks[limit->index % KNOWN_CLOCKS];
+	__u64 key = p->now ^ limit->stamp, clock;
+
+	if (LIKELY(known->key == key))
+		return known->clock;
+	clock = running_clock(limit, p->now);
+	if (!(p->flags & IS_TRIAL)) /* on Linux 6.1 a real packet can interrupt a trial */
+		*known = (struct known_clock){ key, clock };
+	return clock;
+}
+
 INLINE __u64 cost_of(const struct limit *limit, const struct packet *p)
 {
 	if (LIKELY(!(limit->flags & COUNTS_BYTES)))
@@ -96,12 +110,17 @@ GLOBAL int least_indebted(const struct limit *limit, const struct line *line, __
 	return least & TAG_MASK;
 }
 
+INLINE void read_word_of(const struct limit *limit, struct bucket *b, __u64 *word)
+{
+	b->word = word;
+	b->seen = SHARED(*word);
+	b->debt = debt_of(limit, b->seen, b->clock);
+}
+
 INLINE void read_bucket(const struct limit *limit, struct bucket *b, __u64 index)
 {
 	OPAQUE(index);
-	b->word = &b->line->words[index % LINE_WORDS];
-	b->seen = SHARED(*b->word);
-	b->debt = debt_of(limit, b->seen, b->clock);
+	read_word_of(limit, b, &b->line->words[index % LINE_WORDS]);
 }
 
 INLINE __u64 index_of_tag(const struct line *line, __u16 tag)
@@ -127,7 +146,7 @@ INLINE bool find_bucket(const struct limit *limit, const struct packet *p, struc
 	if (limit->flags & IS_SINGLE) {
 		b->line = &first_chunk()->lines[limit->table.first % CHUNK_LINES];
 		b->hash = 0;
-		read_bucket(limit, b, 0);
+		read_word_of(limit, b, &b->line->words[0]);
 		return true;
 	}
 	b->hash = bucket_hash(limit, p);

@@ -14,11 +14,21 @@ struct outcomes {
 	__u64 refused;
 };
 
+/* A limit's running clock, as of the time and the limit that make up the key. */
+struct known_clock {
+	__u64 key;
+	__u64 clock;
+};
+
+#define KNOWN_CLOCKS 8
+
 struct cpu {
 	__u64 jiffies;
 	__u64 now;	 /* as last read, which was in that jiffy */
 	__s32 countdown; /* of packets, to the next reading */
 	__u32 readings;	 /* in this jiffy */
+
+	struct known_clock clocks[KNOWN_CLOCKS];
 
 	/* One packet in stride is sampled; none if it is 0. */
 	__u32 stride;

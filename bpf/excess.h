@@ -9,7 +9,7 @@
 #define EXCESS_BITS 14
 #define LONGEST_EXCESS_US 16384
 
-/* A word is 32 bits of a source's hash, above the time until which it is in excess. */
+/* A word is a source's hash plus the time until which it is in excess. */
 struct excesses {
 	__u64 words[1 << EXCESS_BITS];
 };
@@ -17,24 +17,24 @@ struct excesses {
 DIRECT_MAP(excesses, struct excesses)
 
 /* Returns the source's word, and what it would hold if the excess ended now. */
-INLINE __u64 *excess_word(const struct packet *p, __u64 *ending_now)
+INLINE __u64 *excess_word(const struct generation *gen, const struct packet *p, __u64 *ending_now)
 {
-	__u64 hash = (p->source ^ root()->secret) * GOLDEN_RATIO;
+	__u64 hash = (p->source ^ gen->memories.seed) * GOLDEN_RATIO;
 
-	*ending_now = (hash << EXCESS_BITS & ~0xffffffffULL) | microseconds(p->now);
+	*ending_now = hash + (p->now >> 10);
 	return &excesses()->words[hash >> (64 - EXCESS_BITS)];
 }
 
-INLINE bool is_in_excess(const struct packet *p)
+INLINE bool is_in_excess(const struct generation *gen, const struct packet *p)
 {
-	__u64 ending_now, *word = excess_word(p, &ending_now);
+	__u64 ending_now, *word = excess_word(gen, p, &ending_now);
 
 	return SHARED(*word) - ending_now - 1 < LONGEST_EXCESS_US;
 }
 
-INLINE void note_excess(const struct packet *p, __u32 for_us)
+INLINE void note_excess(const struct generation *gen, const struct packet *p, __u32 for_us)
 {
-	__u64 ending_now, *word = excess_word(p, &ending_now);
+	__u64 ending_now, *word = excess_word(gen, p, &ending_now);
 
 	SHARED(*word) = ending_now + MIN(for_us, LONGEST_EXCESS_US);
 }

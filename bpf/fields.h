@@ -19,19 +19,23 @@ enum field_layout {
 	AT_LENGTH = AT_SOURCE_PORT + 65536 + 1,
 	FIELD_ENTRIES = AT_LENGTH + 65536 + 1,
 
+	FIELDS = 8,
+	SMALL_FIELD_ENTRIES = AT_TTL,
 	PATTERN_BYTES = 16,
 };
 
-/* Most policies ask only about the common fields, and pay for no others. */
-#define EACH_COMMON_FIELD(use, p)                                                           \
-	use(AT_PROTOCOL + (p)->protocol);                                                   \
-	use((p)->flags &IS_TCP ? AT_TCP_FLAGS + ((p)->tcp_flags & TCP_FLAGS) : AT_TTL - 1); \
-	if (LIKELY((p)->flags & HAS_PORTS)) {                                               \
-		use(AT_PORT + (p)->port);                                                   \
-		use(AT_SOURCE_PORT + (p)->source_port);                                     \
-	} else {                                                                            \
-		use(AT_SOURCE_PORT - 1);                                                    \
-		use(AT_LENGTH - 1);                                                         \
+/* Most rules ask only about the small fields and the ports, and pay for no others. */
+#define EACH_SMALL_FIELD(use, p)          \
+	use(AT_PROTOCOL + (p)->protocol); \
+	use((p)->flags &IS_TCP ? AT_TCP_FLAGS + ((p)->tcp_flags & TCP_FLAGS) : AT_TTL - 1)
+
+#define EACH_PORT_FIELD(use, p)                         \
+	if (LIKELY((p)->flags & HAS_PORTS)) {           \
+		use(AT_PORT + (p)->port);               \
+		use(AT_SOURCE_PORT + (p)->source_port); \
+	} else {                                        \
+		use(AT_SOURCE_PORT - 1);                \
+		use(AT_LENGTH - 1);                     \
 	}
 
 #define EACH_RARE_FIELD(use, p)                                                      \

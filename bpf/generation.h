@@ -59,6 +59,7 @@ enum limit_flag {
 	FEEDS_BANS = 1 << 4,	 /* its drops count towards a ban */
 	BY_DESTINATION = 1 << 5, /* picks the bucket by that address, not by the source */
 	IS_INTRICATE = 1 << 6,	 /* anything but a token bucket of this host's own */
+	IS_ALONE = 1 << 7,	 /* its rule has no other limit, and the host no capacity */
 };
 
 /* Amounts are in ticks shifted above the tag, as in a bucket; a sliding window's are plain. */
@@ -71,6 +72,7 @@ struct limit {
 	__u64 unit_cost; /* of a packet, or of a byte */
 
 	__u64 ceiling; /* a greater debt was run up under an earlier, larger burst */
+	__u64 stamp;   /* tells it from every other limit, of any generation */
 	__u64 floor;   /* up to this debt every tier has room */
 	__u64 least;   /* no allowance is less */
 	__u64 max_cost;
@@ -114,15 +116,15 @@ enum rule_flag {
 	RULE_QUEUES = 1 << 6,
 	RULE_NEEDS_EXACT_TIME = 1 << 7,
 	RULE_ENFORCES_RANKS = 1 << 8,
-	RULE_HAS_ONE_LIMIT = 1 << 9, /* and no holds */
+	RULE_IS_PICKY = 1 << 9, /* it has conditions beyond the common fields and its sources */
 };
 
 struct rule {
+	struct verdict within; /* that of a packet which it lets in */
 	__u16 flags;
 	__u8 priority;
 	__u8 limit_count;
 	__u8 enforced_count; /* these come first, and the rest only observe */
-	__u16 row;
 	/* The enforced limit that refused last, or MAX_LIMITS if there is none. See limits.h. */
 	__u16 likeliest;
 	__u16 likeliest_at;
@@ -172,8 +174,6 @@ enum feature {
 	HOST_ENFORCED = 1 << 0,
 	USES_SOURCE_LISTS = 1 << 1,
 	USES_CONDITIONS = 1 << 2,
-	USES_RARE_CONDITIONS = 1 << 3, /* or over 63 rules */
-	USES_QUEUE = 1 << 4,
 	LIMITS_ANYTHING = 1 << 5,
 	USES_HOLDS = 1 << 6,
 };
@@ -190,7 +190,7 @@ struct generation {
 	__u64 deadline; /* from then on the fallback is in force; below 2^63 */
 	__u64 serial;	/* differs from one generation to the next */
 	__u32 features;
-	__u32 zero; /* the verifier does not know that it is: see xdplimit.c */
+	__u32 zero; /* the verifier does not know that it is: see parse.h */
 	__u16 rule_count;
 	__u16 subnet_count;
 	__u32 tickets;	  /* a power of two */
@@ -200,8 +200,9 @@ struct generation {
 	struct list_index destinations;
 	struct rule_set if_unlisted_source;
 	struct rule_set if_unlisted_destination;
-	__u8 bit_numbers[64];		    /* see rules.h */
-	struct prefix subnets[MAX_SUBNETS]; /* those on the host's links */
+	__u8 bit_numbers[64];			/* see rules.h */
+	__u64 first_words[SMALL_FIELD_ENTRIES]; /* of the rule sets below, nearer to hand */
+	struct prefix subnets[MAX_SUBNETS];	/* those on the host's links */
 
 	/* The rule after the last is for traffic that matches none. */
 	struct rule rules[MAX_RULES + 1];
@@ -234,8 +235,7 @@ DIRECT_MAP(generation_pairs, struct generation_pairs)
 
 INLINE struct generation *generation_at(__u64 now)
 {
-	struct generations *pair = &generation_pairs()->even + SHARED(root()->serial) % 2;
-	struct generation *gen = &pair->current;
+	struct generation *gen = &(&generation_pairs()->even + SHARED(root()->serial) % 2)->current;
 
 	/* Keeps the compiler from working the address out anew at each use. */
 	OPAQUE(gen);

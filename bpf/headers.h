@@ -29,25 +29,32 @@ INLINE void mark_fragment(struct packet *p, __u32 id, bool later)
 	p->flags |= later ? IS_LATER_FRAGMENT : IS_FIRST_FRAGMENT;
 }
 
-/*
- * The two functions that read an IP header return its payload's size, negative
- * if it is broken. A source is an IPv4 address, put under a multicast prefix that
- * is nobody's source, or an IPv6 /64.
- */
+INLINE bool is_fragment(const struct iphdr *ip)
+{
+	return ip->frag_off & bpf_htons(IPV4_MORE_FRAGMENTS | IPV4_FRAGMENT_OFFSET);
+}
 
+/* In one word, an IPv4 source goes under a multicast prefix, which is no IPv6 source's. */
+INLINE void read_ipv4_addresses(struct packet *p, const struct iphdr *ip)
+{
+	__u64 from = __builtin_bswap64(ip->saddr);
+
+	p->from.hi = from;
+	p->source = 0xffffffff00000000 | from >> 32;
+	p->to.hi = __builtin_bswap64(ip->daddr);
+	p->hop_limit = ip->ttl;
+}
+
+/* Like read_ipv6, it returns the size of the payload, negative if the header is broken. */
 INLINE long read_ipv4(struct packet *p, const struct iphdr *ip, long header, long room)
 {
-	long total = LIKELY(ip->tot_len) ? bpf_ntohs(ip->tot_len)
-					 : room; /* zero in merged packets over 64 KiB */
+	long total = bpf_ntohs(ip->tot_len) ?: room; /* zero in merged packets over 64 KiB */
 
-	p->from.hi = __builtin_bswap64(ip->saddr);
-	p->to.hi = __builtin_bswap64(ip->daddr);
-	p->source = 0xffffffff00000000 | p->from.hi >> 32;
+	read_ipv4_addresses(p, ip);
 	p->protocol = ip->protocol;
-	p->hop_limit = ip->ttl;
 	p->ip_length = total;
 	p->flags |= HAS_SOURCE;
-	if (UNLIKELY(ip->frag_off & bpf_htons(IPV4_MORE_FRAGMENTS | IPV4_FRAGMENT_OFFSET)))
+	if (UNLIKELY(is_fragment(ip)))
 		mark_fragment(p, ip->id << 8 | ip->protocol,
 			      ip->frag_off & bpf_htons(IPV4_FRAGMENT_OFFSET));
 	return UNLIKELY(total > room) ? -1 : total - header;
@@ -62,41 +69,56 @@ INLINE bool is_own_source(const struct address *a)
 	       (!a->hi && a->lo >> 32 == 0xffff) || a->hi >> 54 == 0xfe80 >> 6;
 }
 
-INLINE long read_ipv6(struct packet *p, const struct ipv6hdr *ip, long room)
+/* A source is a /64, unless the flag that this returns says otherwise. */
+INLINE __u32 read_ipv6_addresses(struct packet *p, const struct ipv6hdr *ip)
 {
 	const __be64 *addresses = (const void *)&ip->saddr;
-	long left = room - sizeof(*ip);
-	long payload = LIKELY(ip->payload_len) ? bpf_ntohs(ip->payload_len)
-					       : left; /* zero in jumbograms */
 
-	p->from.hi = bpf_be64_to_cpu(addresses[0]);
-	p->from.lo = bpf_be64_to_cpu(addresses[1]);
 	p->to.hi = bpf_be64_to_cpu(addresses[2]);
 	p->to.lo = bpf_be64_to_cpu(addresses[3]);
-	p->source = p->from.hi;
-	p->protocol = ip->nexthdr;
 	p->hop_limit = ip->hop_limit;
+	p->from.lo = bpf_be64_to_cpu(addresses[1]);
+	p->source = p->from.hi = bpf_be64_to_cpu(addresses[0]);
+	if (LIKELY(!is_own_source(&p->from)))
+		return 0;
+	p->source ^= mix(p->from.lo);
+	return IS_OWN_SOURCE;
+}
+
+INLINE long read_ipv6(struct packet *p, const struct ipv6hdr *ip, long room)
+{
+	long left = room - sizeof(*ip);
+	long payload = bpf_ntohs(ip->payload_len) ?: left; /* zero in jumbograms */
+
+	p->flags |= read_ipv6_addresses(p, ip) | HAS_SOURCE | IS_IPV6;
+	p->protocol = ip->nexthdr;
 	p->ip_length = payload + sizeof(*ip);
-	p->flags |= HAS_SOURCE | IS_IPV6;
-	if (UNLIKELY(is_own_source(&p->from))) {
-		p->source ^= mix(p->from.lo);
-		p->flags |= IS_OWN_SOURCE;
-	}
 	return UNLIKELY(ip->version != 6 || payload > left) ? -1 : payload;
 }
 
-INLINE void read_tcp(struct packet *p, const struct transport *t, long size)
+INLINE void read_ports(struct packet *p, const struct transport *t)
 {
-	const void *numbers = t->numbers; /* x86 and arm64 read them whole, however they lie */
-	/* A fragment cut before its flags must not slip past a rule for SYNs. */
-	__u8 flags = UNLIKELY(size < (long)sizeof(*t)) ? TCP_SYN : t->tcp_flags & TCP_FLAGS;
+	p->source_port = bpf_ntohs(t->source_port);
+	p->port = bpf_ntohs(t->port);
+}
 
-	OPAQUE(numbers);
-	p->sequence = ((const __be32 *)numbers)[0];
-	p->acknowledged = ((const __be32 *)numbers)[1];
+INLINE void read_icmp(struct packet *p, const struct transport *t)
+{
+	p->source_port = ((const __u8 *)t)[0];
+	p->port = ((const __u8 *)t)[1];
+}
+
+/* Returns the packet's flags for TCP. */
+INLINE __u32 read_tcp(struct packet *p, const struct transport *t, __u8 tcp_flags)
+{
+	const __be32 *numbers = (const void *)t->numbers;
+
+	OPAQUE(numbers); /* x86 and arm64 read them whole, however they lie */
+	p->sequence = numbers[0];
+	p->acknowledged = numbers[1];
 	p->tcp_offset = t->tcp_offset;
-	p->tcp_flags = flags;
-	p->flags |= (flags & (TCP_SYN | TCP_ACK)) == TCP_SYN ? IS_TCP | IS_SYN : IS_TCP;
+	p->tcp_flags = tcp_flags;
+	return (tcp_flags & (TCP_SYN | TCP_ACK)) == TCP_SYN ? IS_TCP | IS_SYN : IS_TCP;
 }
 
 /* Only the first size bytes of t belong to the packet. */
@@ -109,16 +131,16 @@ INLINE enum parsed read_transport(struct packet *p, const struct transport *t, l
 	if (LIKELY(protocol == IPPROTO_UDP || protocol == IPPROTO_TCP)) {
 		if (UNLIKELY(size < 4))
 			return PARSED_MALFORMED;
-		p->source_port = bpf_ntohs(t->source_port);
-		p->port = bpf_ntohs(t->port);
+		read_ports(p, t);
 		p->flags |= HAS_PORTS;
+		/* A fragment cut before its flags must not slip past a rule for SYNs. */
 		if (protocol == IPPROTO_TCP)
-			read_tcp(p, t, size);
+			p->flags |= read_tcp(
+				p, t, size < (long)sizeof(*t) ? TCP_SYN : t->tcp_flags & TCP_FLAGS);
 		return PARSED_IP;
 	}
 	if (size >= 4 && protocol == (p->flags & IS_IPV6 ? IPPROTO_ICMPV6 : IPPROTO_ICMP)) {
-		p->source_port = bpf_ntohs(t->source_port) >> 8;
-		p->port = bpf_ntohs(t->source_port) & 0xff;
+		read_icmp(p, t);
 		p->flags |= HAS_ICMP;
 	}
 	return size < 0 ? PARSED_MALFORMED : PARSED_IP;

@@ -129,23 +129,21 @@ INLINE void admit(struct xdp_md *ctx, struct generation *gen, const struct rule 
 
 /* Returns whether the likeliest limit settled it: by refusing or, as the only one, by being
  * charged. */
-INLINE bool ask_likeliest(struct xdp_md *ctx, struct generation *gen, const struct rule *rule,
-			  struct packet *p, struct verdict *v)
+INLINE bool ask_likeliest(struct xdp_md *ctx, struct cpu *cpu, struct generation *gen,
+			  const struct rule *rule, struct packet *p, struct verdict *v)
 {
 	__u64 likeliest = SHARED(rule->likeliest);
 	const struct limit *limit;
 	enum answer answer;
-	bool charge;
 
 	OPAQUE(likeliest);
 	if (UNLIKELY(likeliest >= MAX_LIMITS))
 		return false;
 	limit = &gen->limits[likeliest];
 	OPAQUE(limit);
-	charge = rule->flags & RULE_HAS_ONE_LIMIT && !(p->flags & IS_DRY);
-	answer = meter_bucket(ctx, gen, limit, p, charge ? IN_LINE | CHARGE : IN_LINE);
+	answer = meter_bucket(ctx, cpu, gen, limit, p, IN_LINE | CHARGE);
 	if (UNLIKELY(answer != ANSWER_REFUSED))
-		return answer == ANSWER_ROOM && charge;
+		return answer == ANSWER_ROOM;
 	record_refusal(limit, true, p, v);
 	return true;
 }

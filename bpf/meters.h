@@ -39,21 +39,19 @@ INLINE bool shared_has_room(struct xdp_md *ctx, const struct generation *gen,
 			    struct terms *t, enum metering how)
 {
 	__u64 *refused_at;
-	bool overloaded;
 
 	/* A free bucket, or a first visit. Forged subnets are thus spared a second cache miss. */
 	if (UNLIKELY(!b->is_own) && (!b->debt || b->debt + t->cost == t->allowance))
 		return true;
 	if (UNLIKELY(!(refused_at = last_refusal(limit, b))))
 		return true;
-	overloaded = is_overloaded(refused_at, p);
-	if (!(how & IN_LINE) && overloaded)
+	if (!(how & IN_LINE) && is_overloaded(refused_at, p))
 		p->flags |= MET_OVERLOAD;
 	if (UNLIKELY(fits(b->debt, t->cost, limit->floor)))
 		return true;
 	if (how & IN_LINE)
 		assign_tier(ctx, gen, p);
-	t->allowance = allowance_of(limit, p, overloaded);
+	t->allowance = allowance_of(limit, p, refused_at);
 	if (!(how & IN_LINE) && p->flags & IS_OWED)
 		t->allowance += limit->overdraft;
 	if (UNLIKELY(b->debt + t->cost <= t->allowance))
@@ -73,7 +71,7 @@ INLINE void plan_wait(const struct limit *limit, const struct bucket *b, struct 
 	p->flags = must_queue(limit, b) ? p->flags | MUST_QUEUE : p->flags & ~MUST_QUEUE;
 }
 
-INLINE enum answer meter_bucket(struct xdp_md *ctx, const struct generation *gen,
+INLINE enum answer meter_bucket(struct xdp_md *ctx, struct cpu *cpu, const struct generation *gen,
 				const struct limit *limit, struct packet *p, enum metering how)
 {
 	bool intricate = !(how & IN_LINE) && limit->flags & IS_INTRICATE;
@@ -83,8 +81,12 @@ INLINE enum answer meter_bucket(struct xdp_md *ctx, const struct generation *gen
 
 	if (intricate && limit->flags & IS_FLEET)
 		t.cost = cost_in_fleet(limit, p, t.cost);
-	b.clock = intricate && limit->algorithm == FIXED_WINDOW ? window_clock(limit, p->now)
-								: running_clock(limit, p->now);
+	if (how & IN_LINE)
+		b.clock = known_running_clock(cpu, limit, p);
+	else
+		b.clock = intricate && limit->algorithm == FIXED_WINDOW
+				  ? window_clock(limit, p->now)
+				  : running_clock(limit, p->now);
 	if (UNLIKELY(!find_bucket(limit, p, &b, !(how & IN_LINE))))
 		return how & IN_LINE ? ANSWER_UNSURE : ANSWER_ROOM;
 	if (how & IN_LINE && UNLIKELY(b.debt > limit->ceiling))
@@ -105,8 +107,8 @@ INLINE enum answer meter_bucket(struct xdp_md *ctx, const struct generation *gen
 			return UNLIKELY(limit->flags & FEEDS_BANS) ? ANSWER_UNSURE : ANSWER_REFUSED;
 		return own_refusal(limit, &b, p);
 	}
-	if (!(how & CHARGE))
-		return ANSWER_ROOM;
+	if (!(how & CHARGE) || (how & IN_LINE && (!(limit->flags & IS_ALONE) || p->flags & IS_DRY)))
+		return how & IN_LINE ? ANSWER_UNSURE : ANSWER_ROOM;
 	if (!(how & IN_LINE) && limit->batch)
 		return charge_in_batches(gen, limit, &b, t.cost, t.allowance);
 	return charge_bucket(limit, &b, t.cost, t.allowance);
@@ -117,7 +119,7 @@ GLOBAL int meter_any_bucket(const struct generation *gen, const struct limit *li
 {
 	if (!gen || !limit || !p)
 		return ANSWER_ROOM;
-	return meter_bucket(NULL, gen, limit, p, charge & CHARGE);
+	return meter_bucket(NULL, NULL, gen, limit, p, charge & CHARGE);
 }
 
 /* A new algorithm gets a header, a line here, and a row in maps/compiler/algorithms.go. */

@@ -80,8 +80,11 @@ struct packet {
 	__u8 priority;
 	__u8 rank;
 	__u8 tier;
-	__u8 depth;  /* how far back it stands within its tier */
-	__u64 delay; /* nanoseconds in the queue */
+	__u8 depth; /* how far back it stands within its tier */
+	union {
+		__u32 listing; /* of its source, until it has a rule */
+		__u64 delay;   /* nanoseconds in the queue */
+	};
 };
 
 /* The bytes from the transport header to the end of the IP packet, without Ethernet's padding. */
@@ -123,13 +126,14 @@ enum fate {
 	FATE_OBSERVE, /* passes, but would have been dropped */
 };
 
+/* One word, so that it is set at once. */
 struct verdict {
 	__u16 row;   /* of the counters, which names the rule; 0 before any rule */
 	__u16 rule;  /* its index in the generation */
 	__u16 limit; /* one more than the index of the limit that refused */
 	__u8 reason;
 	__u8 fate;
-};
+} __attribute__((aligned(8)));
 
 INLINE void pass(struct verdict *v, enum reason reason)
 {

@@ -1,13 +1,15 @@
 /*
- * Turns an incoming frame into a struct packet. The usual one is read in place:
- * up to two VLAN tags, a plain IP header, and the transport right after it.
+ * Reads the usual frame in place: up to two VLAN tags, a plain IP header, and
+ * right after it TCP, UDP or ICMP. Any other is left to parse_copy.h.
  */
 #pragma once
 
 #include "parse_copy.h"
 
-#define TAGS_IN_PLACE 2
 #define SMALL_FRAME 128 /* no driver cuts a frame so short, except after its headers */
+#define PLAIN_IPV4 0x45 /* the version, and a header of five words */
+#define LEAST_TCP 20
+#define LEAST_UDP 8
 
 /* Both begin at the frame's last type field. */
 
@@ -23,68 +25,101 @@ struct usual_ipv6 {
 	struct transport transport;
 } __attribute__((packed, aligned(2)));
 
-/*
- * Sets the length of the frame in all its buffers. Asking costs a call, which
- * is spared for the small frames that floods are made of. A driver that keeps
- * only headers in the first buffer shows itself by an IP length beyond it.
- * Merged packets claim no length, and a trial brings its own.
- */
-INLINE void measure(struct xdp_md *ctx, struct packet *p, __u64 first, __be16 claimed, __u64 before)
+/* Takes the flags so far, so that they are stored once. */
+INLINE bool read_usual_transport(struct packet *p, const struct transport *t, __u8 protocol,
+				 __u64 size, __u32 flags)
 {
-	if (UNLIKELY(p->flags & IS_TRIAL))
-		return;
-	if (LIKELY(first < SMALL_FRAME && (__u16)(bpf_ntohs(claimed) - 1) + before < first))
-		p->length = first;
-	else
-		p->length = bpf_xdp_get_buff_len(ctx);
+	p->protocol = protocol;
+	if (protocol == IPPROTO_TCP) {
+		if (UNLIKELY(size < LEAST_TCP))
+			return false;
+		flags ^= HAS_PORTS | read_tcp(p, t, t->tcp_flags & TCP_FLAGS);
+	} else if (UNLIKELY(size < LEAST_UDP)) {
+		return false;
+	} else if (LIKELY(protocol == IPPROTO_UDP)) {
+		flags ^= HAS_PORTS;
+	} else {
+		if (protocol != (flags & IS_IPV6 ? IPPROTO_ICMPV6 : IPPROTO_ICMP))
+			return false;
+		read_icmp(p, t);
+		p->flags = flags ^ HAS_ICMP;
+		return true;
+	}
+	read_ports(p, t);
+	p->flags = flags;
+	return true;
 }
 
-INLINE enum parsed parse_ipv4(struct xdp_md *ctx, const struct usual_ipv4 *f, struct packet *p,
-			      __u64 first, __u64 at)
+INLINE bool read_usual_ipv4(const struct usual_ipv4 *f, struct packet *p, __u64 room, __u32 flags)
 {
 	const struct iphdr *ip = (const void *)f + sizeof(f->type);
+	__u64 total = bpf_ntohs(ip->tot_len);
 
-	measure(ctx, p, first, ip->tot_len, at);
-	p->ip_at = at;
-	p->transport_at = at + sizeof(*ip);
-	return read_transport(p, &f->transport, read_ipv4(p, ip, sizeof(*ip), p->length - at));
+	if (UNLIKELY(*(const __u8 *)ip != PLAIN_IPV4) || UNLIKELY(is_fragment(ip)) ||
+	    UNLIKELY(total > room) || UNLIKELY(total < sizeof(*ip)))
+		return false;
+	read_ipv4_addresses(p, ip);
+	p->ip_length = total;
+	return read_usual_transport(p, &f->transport, ip->protocol, total - sizeof(*ip),
+				    flags ^ HAS_SOURCE);
 }
 
-INLINE enum parsed parse_ipv6(struct xdp_md *ctx, const struct usual_ipv6 *f, struct packet *p,
-			      __u64 first, __u64 at)
+INLINE bool read_usual_ipv6(const struct usual_ipv6 *f, struct packet *p, __u64 room, __u32 flags)
 {
 	const struct ipv6hdr *ip = (const void *)f + sizeof(f->type);
+	__u64 payload = bpf_ntohs(ip->payload_len);
 
-	measure(ctx, p, first, ip->payload_len, at + sizeof(*ip));
-	p->ip_at = at;
-	p->transport_at = at + sizeof(*ip);
-	return read_transport(p, &f->transport, read_ipv6(p, ip, p->length - at));
+	if (UNLIKELY(ip->version != 6) || UNLIKELY(payload + sizeof(*ip) > room))
+		return false;
+	flags ^= read_ipv6_addresses(p, ip);
+	p->ip_length = payload + sizeof(*ip);
+	return read_usual_transport(p, &f->transport, ip->nexthdr, payload,
+				    flags ^ (HAS_SOURCE | IS_IPV6));
 }
 
-INLINE enum parsed parse(struct xdp_md *ctx, struct packet *p)
+/* Asking for the length of all buffers costs a call, which the small frames of a flood are spared.
+ */
+INLINE void measure(struct xdp_md *ctx, struct packet *p, __u32 flags)
+{
+	if (UNLIKELY((p->length & -SMALL_FRAME) | (flags & IS_TRIAL)))
+		p->length = whole_length(ctx, flags);
+}
+
+/*
+ * Returns whether the frame was usual. The flags are changed by exclusive or, which
+ * keeps them unknown to the verifier. Else it would check all that follows once for
+ * each kind of frame.
+ */
+INLINE bool parse_in_place(struct xdp_md *ctx, struct packet *p, __u32 flags)
 {
 	void *data = (void *)(long)ctx->data, *end = (void *)(long)ctx->data_end;
 	const __be16 *type = data + 2 * ETH_ALEN;
-	const __u8 plain_ipv4 = 0x45; /* the version, and a header of five words */
-	__u64 at = ETH_HLEN;
+	__u64 at = ETH_HLEN, first = end - data;
+	bool usual;
 
 	if (UNLIKELY((void *)type + sizeof(struct usual_ipv4) > end))
-		return parse_by_copy(ctx, p);
-	if (*type != bpf_htons(ETH_P_IP) && *type != bpf_htons(ETH_P_IPV6)) {
-		if (UNLIKELY(!is_vlan_tag(*type)))
-			return parse_by_copy(ctx, p);
-		at += type[2] != bpf_htons(ETH_P_IP) && is_vlan_tag(type[2]) ? 4 * TAGS_IN_PLACE
-									     : 4;
+		return false;
+	if (UNLIKELY(*type != bpf_htons(ETH_P_IP) && *type != bpf_htons(ETH_P_IPV6))) {
+		if (!is_vlan_tag(*type))
+			return false;
+		at += type[2] != bpf_htons(ETH_P_IP) && is_vlan_tag(type[2]) ? 8 : 4;
 		OPAQUE(at);
 		type = data + at - sizeof(*type);
-		if (UNLIKELY((void *)type + sizeof(struct usual_ipv4) > end))
-			return parse_by_copy(ctx, p);
+		if ((void *)type + sizeof(struct usual_ipv4) > end)
+			return false;
 	}
-	if (*type == bpf_htons(ETH_P_IP) && LIKELY(*(const __u8 *)(type + 1) == plain_ipv4))
-		return parse_ipv4(ctx, (const void *)type, p, end - data, at);
-	if (LIKELY(*type == bpf_htons(ETH_P_IPV6) &&
-		   (void *)type + sizeof(struct usual_ipv6) <= end &&
-		   !is_extension_header(((const struct usual_ipv6 *)type)->ip.nexthdr)))
-		return parse_ipv6(ctx, (const void *)type, p, end - data, at);
-	return parse_by_copy(ctx, p);
+	p->length = first;
+	p->ip_at = at;
+	if (*type == bpf_htons(ETH_P_IP)) {
+		p->transport_at = at + sizeof(struct iphdr);
+		usual = read_usual_ipv4((const void *)type, p, first - at, flags);
+	} else {
+		p->transport_at = at + sizeof(struct ipv6hdr);
+		usual = LIKELY(*type == bpf_htons(ETH_P_IPV6)) &&
+			LIKELY((void *)type + sizeof(struct usual_ipv6) <= end) &&
+			read_usual_ipv6((const void *)type, p, first - at, flags);
+	}
+	if (LIKELY(usual))
+		measure(ctx, p, flags);
+	return usual;
 }

@@ -3,6 +3,7 @@
 
 #include <linux/if_ether.h>
 #include "headers.h"
+#include "trial.h"
 
 #define MAX_VLAN_TAGS 4
 #define MAX_EXTENSION_HEADERS 8
@@ -140,12 +141,22 @@ GLOBAL int copy_incoming_ip(struct xdp_md *ctx, struct packet *p, __u32 type, __
 	return p ? copy_ip((struct buffers){ .xdp = ctx }, p, type, at) : PARSED_NOT_IP;
 }
 
-GLOBAL int parse_by_copy(struct xdp_md *ctx, struct packet *p)
+/* A trial's frame may be only the start of a longer one. */
+INLINE __u32 whole_length(struct xdp_md *ctx, __u32 flags)
+{
+	const struct trial *trial = flags & IS_TRIAL ? trial_of(ctx) : NULL;
+
+	return trial ? trial->length : bpf_xdp_get_buff_len(ctx);
+}
+
+/* It begins anew, since parse.h may have given up halfway. */
+INLINE enum parsed parse_by_copy(struct xdp_md *ctx, struct packet *p)
 {
 	__be16 type;
 	__u32 at = skip_tags((struct buffers){ .xdp = ctx }, &type);
 
-	if (p && !(p->flags & IS_TRIAL))
-		p->length = bpf_xdp_get_buff_len(ctx);
+	*p = (struct packet){ .now = p->now,
+			      .flags = p->flags,
+			      .length = whole_length(ctx, p->flags) };
 	return copy_incoming_ip(ctx, p, type, at);
 }

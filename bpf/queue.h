@@ -97,7 +97,8 @@ GLOBAL int join_queue(struct xdp_md *ctx, __u32 tickets, __u64 now, __u64 delay)
 			continue;
 		ticket->departure = now + delay;
 		ticket->token = token;
-		/* Helpers reach the address in any buffer. With jumbo frames, mlx5's first one is empty. */
+		/* Helpers reach the address in any buffer. With jumbo frames, mlx5's first one is
+		 * empty. */
 		bpf_xdp_load_bytes(ctx, SOURCE_MAC, &ticket->mac, ETH_ALEN);
 		bpf_xdp_store_bytes(ctx, SOURCE_MAC, &ticket->token, ETH_ALEN);
 		cpu->ticketed++;

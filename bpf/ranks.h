@@ -63,9 +63,10 @@ INLINE void rank_by_heat(const struct generation *gen, struct packet *p, __u64 h
 		return set_rank(p, RANK_RETURNING,
 				depth_of_heat(heat) + (p->flags & IS_PROVEN ? 0 : RETRY_DEPTH));
 	rank_as_excess(p);
-	if (heat >= gen->heat_limit && !(p->flags & IS_DRY))
-		note_excess(p, MIN(microseconds((__u64)(heat - gen->heat_limit) << HEAT_TIME_SHIFT),
-				   m ? m->ready_us - microseconds(p->now) : -1U));
+	if (heat >= gen->heat_limit && !(p->flags & IS_DRY) && !signatures_hold(p->now))
+		note_excess(gen, p,
+			    MIN(microseconds((__u64)(heat - gen->heat_limit) << HEAT_TIME_SHIFT),
+				m ? m->ready_us - microseconds(p->now) : -1U));
 }
 
 INLINE void rank_by_source(const struct generation *gen, struct packet *p)
@@ -141,8 +142,7 @@ GLOBAL int find_tier(struct xdp_md *ctx, const struct generation *gen, struct pa
 
 INLINE void assign_tier(struct xdp_md *ctx, const struct generation *gen, struct packet *p)
 {
-	if (LIKELY(is_in_excess(p) && !(p->flags & (IS_ADMIN | IS_ESTABLISHED)) &&
-		   !signatures_hold(p->now))) {
+	if (LIKELY(is_in_excess(gen, p)) && LIKELY(!(p->flags & (IS_ADMIN | IS_ESTABLISHED)))) {
 		rank_as_excess(p);
 		set_tier(p);
 	} else {

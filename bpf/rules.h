@@ -11,99 +11,113 @@ enum bit_hash {
 	DE_BRUIJN = 0x03f79d71b4cb0a89,
 };
 
-INLINE const struct rule_set *rules_accepting(const struct generation *gen, __u64 entry)
+INLINE __u64 class_of(const struct generation *gen, __u64 entry)
 {
-	return &gen->rule_sets[gen->classes[entry] % MAX_CLASSES];
+	return gen->classes[entry] % MAX_CLASSES;
 }
 
-INLINE void narrow(struct rule_set *set, const struct rule_set *to)
+INLINE __u64 first_of(const struct generation *gen, __u64 word)
 {
-	for (int i = 0; i < RULE_SET_WORDS; i++)
-		set->words[i] &= to->words[i];
+	return gen->bit_numbers[(word & -word) * DE_BRUIJN >> 58];
 }
 
-INLINE void narrow_by_list(struct rule_set *set, const struct rule_set *unlisted,
-			   const struct listing *listing)
+/* Returns the first of a word's rules that has not ended and has its payload, or else -1. */
+GLOBAL int first_that_holds(struct xdp_md *ctx, struct generation *gen, const struct packet *p,
+			    __u64 word, __u32 base)
 {
-	if (!listing) {
-		narrow(set, unlisted);
-		return;
-	}
-	for (int i = 0; i < RULE_SET_WORDS; i++)
-		set->words[i] &= unlisted->words[i] | listing->rules.words[i];
-}
-
-/* Takes the first rule out of the set. Returns its index if it matches, and else -1. */
-GLOBAL int try_first_rule(struct xdp_md *ctx, struct generation *gen, const struct packet *p,
-			  struct rule_set *set)
-{
-	const struct rule *rule;
-	__u64 index;
-
-	if (!gen || !p || !set)
-		return MAX_RULES;
-	index = gen->rule_count;
-#pragma unroll
-	for (int i = 0; i < RULE_SET_WORDS; i++) {
-		if (set->words[i]) {
-			index = i * 64 + lowest_bit(set->words[i]);
-			set->words[i] &= set->words[i] - 1;
-			break;
-		}
-	}
-	rule = rule_at(gen, index);
-	if (p->now >= rule->until || (rule->payload.size && !has_pattern(ctx, p, &rule->payload)))
+	if (!gen || !p)
 		return -1;
-	return index;
-}
-
-GLOBAL int first_match(struct xdp_md *ctx, struct generation *gen, const struct packet *p,
-		       struct rule_set *set)
-{
 #pragma nounroll
-	for (int tries = 0; tries <= MAX_RULES; tries++) {
-		int index = try_first_rule(ctx, gen, p, set);
+	for (int i = 0; i < 64 && word; i++, word &= word - 1) {
+		__u32 index = base + first_of(gen, word);
+		const struct rule *rule = rule_at(gen, index);
 
-		if (index >= 0)
+		if (p->now < rule->until &&
+		    (!rule->payload.size || has_pattern(ctx, p, &rule->payload)))
 			return index;
 	}
+	return -1;
+}
+
+/* What the tables say about a packet. The listings are sets too, which stay empty for an unlisted
+ * address. */
+struct facts {
+	__u16 classes[FIELDS];
+	struct rule_set by_source;
+	struct rule_set by_destination;
+};
+
+GLOBAL int gather_facts(const struct generation *gen, const struct packet *p, struct facts *f)
+{
+	const struct listing *listing;
+	__u16 *next;
+
+	if (!gen || !p || !f)
+		return 0;
+	next = f->classes;
+#define NOTE(entry) *next++ = class_of(gen, entry)
+	EACH_SMALL_FIELD(NOTE, p);
+	EACH_PORT_FIELD(NOTE, p);
+	EACH_RARE_FIELD(NOTE, p);
+#undef NOTE
+	if ((listing = listing_at(&gen->sources, p->listing)))
+		f->by_source = listing->rules;
+	if (gen->destinations.table != NO_TABLE &&
+	    (listing = listing_at(&gen->destinations,
+				  look_up(&gen->destinations, &p->to, p->flags & IS_IPV6))))
+		f->by_destination = listing->rules;
 	return 0;
 }
 
-GLOBAL int match_any_rule(struct xdp_md *ctx, struct generation *gen, const struct packet *p,
-			  __u32 source_listing)
+GLOBAL int match_any_rule(struct xdp_md *ctx, struct generation *gen, const struct packet *p)
 {
-	struct rule_set set = { { -1ULL, -1ULL, -1ULL, -1ULL } };
+	struct facts f = {};
 
-	if (!gen || !p)
+	if (!gen)
 		return 0;
-#define NARROW(entry) narrow(&set, rules_accepting(gen, entry))
-	EACH_COMMON_FIELD(NARROW, p);
-	EACH_RARE_FIELD(NARROW, p);
-#undef NARROW
-	narrow_by_list(&set, &gen->if_unlisted_source, listing_at(&gen->sources, source_listing));
-	if (gen->destinations.table != NO_TABLE) {
-		__u32 listing = look_up(&gen->destinations, &p->to, p->flags & IS_IPV6);
+	gather_facts(gen, p, &f);
+#pragma unroll
+	for (int w = 0; w < RULE_SET_WORDS; w++) {
+		__u64 word = (gen->if_unlisted_source.words[w] | f.by_source.words[w]) &
+			     (gen->if_unlisted_destination.words[w] | f.by_destination.words[w]);
+		int index;
 
-		narrow_by_list(&set, &gen->if_unlisted_destination,
-			       listing_at(&gen->destinations, listing));
+#pragma unroll
+		for (int i = 0; i < FIELDS; i++)
+			word &= gen->rule_sets[SHARED(f.classes[i]) % MAX_CLASSES].words[w];
+		if (word && (index = first_that_holds(ctx, gen, p, word, 64 * w)) >= 0)
+			return index;
 	}
-	return first_match(ctx, gen, p, &set);
+	return gen->rule_count;
 }
 
-/* The same in one word, for up to 63 rules with common conditions. The next bit is always set. */
-INLINE __u32 match_rule(struct xdp_md *ctx, struct generation *gen, const struct packet *p,
-			__u32 source_listing)
+/* The first word of the rules that the common conditions leave. */
+INLINE __u64 likely_rules(const struct generation *gen, const struct packet *p)
 {
-	__u64 set = gen->if_unlisted_source.words[0];
-	const struct listing *listing;
+	const struct listing *listing = listing_at(&gen->sources, p->listing);
+	__u64 word = gen->if_unlisted_source.words[0] | (listing ? listing->rules.words[0] : 0);
 
-	if (UNLIKELY(gen->features & USES_RARE_CONDITIONS))
-		return match_any_rule(ctx, gen, p, source_listing);
-	if (UNLIKELY(listing = listing_at(&gen->sources, source_listing)))
-		set |= listing->rules.words[0];
-#define NARROW(entry) set &= rules_accepting(gen, entry)->words[0]
-	EACH_COMMON_FIELD(NARROW, p);
+#define NARROW(entry) word &= gen->first_words[entry]
+	EACH_SMALL_FIELD(NARROW, p);
 #undef NARROW
-	return gen->bit_numbers[(set & -set) * DE_BRUIJN >> 58];
+#define NARROW(entry) word &= gen->rule_sets[class_of(gen, entry)].words[0]
+	EACH_PORT_FIELD(NARROW, p);
+#undef NARROW
+	return word;
+}
+
+/*
+ * The first of the likely rules mostly settles it. If there is none the policy's first
+ * rule comes out, which is why that is picky in a policy of more rules than a word holds.
+ */
+INLINE struct rule *match_rule(struct xdp_md *ctx, struct generation *gen, const struct packet *p)
+{
+	struct rule *rule = &gen->rules[0];
+
+	if (gen->features & USES_CONDITIONS)
+		rule = &gen->rules[first_of(gen, likely_rules(gen, p))];
+	OPAQUE(rule);
+	return UNLIKELY(rule->flags & RULE_IS_PICKY)
+		       ? rule_at(gen, (__u32)match_any_rule(ctx, gen, p))
+		       : rule;
 }

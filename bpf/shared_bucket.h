@@ -35,11 +35,12 @@ INLINE bool is_overloaded(const __u64 *refused_at, const struct packet *p)
 {
 	__u64 time = SHARED(*refused_at);
 
-	return p->now < time + SECOND && time;
+	return LIKELY(p->now < time + SECOND) && LIKELY(time);
 }
 
 /* Depth counts only under overload. Until then a tier's packets all have the same room. */
-INLINE __u64 allowance_of(const struct limit *limit, const struct packet *p, bool overloaded)
+INLINE __u64 allowance_of(const struct limit *limit, const struct packet *p,
+			  const __u64 *refused_at)
 {
 	__u64 tier = p->tier, share;
 
@@ -47,7 +48,7 @@ INLINE __u64 allowance_of(const struct limit *limit, const struct packet *p, boo
 	if (UNLIKELY(tier >= TIERS))
 		return limit->burst;
 	share = limit->allowances[tier];
-	if (LIKELY(overloaded))
+	if (is_overloaded(refused_at, p))
 		share -= limit->span * p->depth >> 8;
 	share *= limit->burst >> ALLOWANCE_BITS;
 	return LIKELY(share > limit->least) ? share : limit->least;

@@ -53,7 +53,8 @@ INLINE bool matches_signature(struct xdp_md *ctx, const struct packet *p)
 	__u32 candidates = 0xff;
 
 #define NARROW(entry) candidates &= all->accepting[entry]
-	EACH_COMMON_FIELD(NARROW, p);
+	EACH_SMALL_FIELD(NARROW, p);
+	EACH_PORT_FIELD(NARROW, p);
 	EACH_RARE_FIELD(NARROW, p);
 #undef NARROW
 	return candidates & ~all->intricate ||

@@ -30,11 +30,11 @@ INLINE struct trial *trial_of(struct xdp_md *ctx)
 	return trial;
 }
 
-INLINE void begin_trial(const struct trial *trial, struct packet *p)
+/* Returns the packet's first flags. */
+INLINE __u32 begin_trial(const struct trial *trial, struct packet *p)
 {
 	p->now = trial->time;
-	p->length = trial->length;
-	p->flags = IS_TRIAL | (trial->flags & (IS_DRY | IS_REPLAYED));
+	return IS_TRIAL | (trial->flags & (IS_DRY | IS_REPLAYED));
 }
 
 INLINE void end_trial(struct xdp_md *ctx, const struct packet *p, const struct verdict *v)

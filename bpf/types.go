@@ -64,6 +64,13 @@ type ConnectionSet struct {
 	Entries [7]Connection
 }
 
+// struct known_clock
+type KnownClock struct {
+	_     structs.HostLayout
+	Key   uint64
+	Clock uint64
+}
+
 // struct outcomes
 type Outcomes struct {
 	_        structs.HostLayout
@@ -78,6 +85,7 @@ type CPU struct {
 	Now              uint64
 	Countdown        int32
 	Readings         uint32
+	Clocks           [8]KnownClock
 	Stride           uint32
 	_                [4]byte
 	Random           uint64
@@ -141,6 +149,16 @@ type Prefix struct {
 	IPv6    uint64
 }
 
+// struct verdict
+type Verdict struct {
+	_      structs.HostLayout
+	Row    uint16
+	Rule   uint16
+	Limit  uint16
+	Reason uint8
+	Fate   uint8
+}
+
 // struct ban_rule
 type BanRule struct {
 	_          structs.HostLayout
@@ -166,16 +184,16 @@ type Pattern struct {
 // struct rule
 type Rule struct {
 	_             structs.HostLayout
+	Within        Verdict
 	Flags         uint16
 	Priority      uint8
 	LimitCount    uint8
 	EnforcedCount uint8
 	_             [1]byte
-	Row           uint16
 	Likeliest     uint16
 	LikeliestAt   uint16
 	Limits        [12]uint16
-	_             [4]byte
+	_             [6]byte
 	Until         uint64
 	Ban           BanRule
 	Payload       Pattern
@@ -198,6 +216,7 @@ type Limit struct {
 	Horizon     uint64
 	UnitCost    uint64
 	Ceiling     uint64
+	Stamp       uint64
 	Floor       uint64
 	Least       uint64
 	MaxCost     uint64
@@ -240,6 +259,7 @@ type Generation struct {
 	IfUnlistedSource      RuleSet
 	IfUnlistedDestination RuleSet
 	BitNumbers            [64]uint8
+	FirstWords            [322]uint64
 	Subnets               [32]Prefix
 	Rules                 [257]Rule
 	Limits                [1542]Limit
@@ -390,16 +410,6 @@ type Signatures struct {
 	_         [6]byte
 }
 
-// struct verdict
-type Verdict struct {
-	_      structs.HostLayout
-	Row    uint16
-	Rule   uint16
-	Limit  uint16
-	Reason uint8
-	Fate   uint8
-}
-
 // struct trial
 type Trial struct {
 	_       structs.HostLayout
@@ -490,27 +500,27 @@ const (
 
 // enum feature
 const (
-	HostEnforced       = 1
-	UsesSourceLists    = 2
-	UsesConditions     = 4
-	UsesRareConditions = 8
-	UsesQueue          = 16
-	LimitsAnything     = 32
-	UsesHolds          = 64
+	HostEnforced    = 1
+	UsesSourceLists = 2
+	UsesConditions  = 4
+	LimitsAnything  = 32
+	UsesHolds       = 64
 )
 
 // enum field_layout
 const (
-	AtProtocol   = 0
-	AtTCPFlags   = 257
-	AtTTL        = 322
-	AtICMPType   = 579
-	AtFragment   = 1092
-	AtPort       = 1095
-	AtSourcePort = 66632
-	AtLength     = 132169
-	FieldEntries = 197706
-	PatternBytes = 16
+	AtProtocol        = 0
+	AtTCPFlags        = 257
+	AtTTL             = 322
+	AtICMPType        = 579
+	AtFragment        = 1092
+	AtPort            = 1095
+	AtSourcePort      = 66632
+	AtLength          = 132169
+	FieldEntries      = 197706
+	Fields            = 8
+	SmallFieldEntries = 322
+	PatternBytes      = 16
 )
 
 // enum generation_layout
@@ -580,6 +590,7 @@ const (
 	FeedsBans     = 16
 	ByDestination = 32
 	IsIntricate   = 64
+	IsAlone       = 128
 )
 
 // enum list_layout
@@ -686,7 +697,7 @@ const (
 	RuleQueues           = 64
 	RuleNeedsExactTime   = 128
 	RuleEnforcesRanks    = 256
-	RuleHasOneLimit      = 512
+	RuleIsPicky          = 512
 )
 
 // enum sample_layout

@@ -4,15 +4,12 @@
 
 #include "counters.h"
 #include "exports.h"
-#include "fragments.h"
-#include "host_bans.h"
-#include "lifelines.h"
 #include "limits.h"
 #include "outgoing.h"
-#include "parse.h"
 #include "queue.h"
 #include "rules.h"
 #include "samples.h"
+#include "screen.h"
 #include "trial.h"
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
@@ -37,24 +34,28 @@ INLINE bool rule_refuses(const struct generation *gen, const struct rule *rule, 
 	return false;
 }
 
-/* Returns whether the packet must take the long way, past all of the rule's limits. */
-INLINE bool decide_by_rule(struct xdp_md *ctx, struct generation *gen, __u32 index,
-			   struct packet *p, struct verdict *v)
+INLINE enum next_step decide_by_rule(struct xdp_md *ctx, struct cpu *cpu, struct generation *gen,
+				     struct packet *p, struct verdict *v)
 {
 	const __u32 unusual = RULE_DROPS | RULE_SHED | RULE_NEEDS_EXACT_TIME;
-	const struct rule *rule = rule_at(gen, index);
+	const struct rule *rule = match_rule(ctx, gen, p);
 
-	v->rule = index;
-	v->row = rule->row;
+	if (LIKELY(v->fate == FATE_PASS)) {
+		*v = rule->within;
+	} else {
+		v->rule = rule->within.rule;
+		v->row = rule->within.row;
+	}
 	p->priority = rule->priority;
-	pass(v, REASON_WITHIN);
-	if (rule->flags & RULE_BANS && is_banned_from_rule(gen, rule, p) &&
-	    refuse(v, REASON_RULE_BAN, rule->flags & RULE_ENFORCED))
-		return false;
-	if (UNLIKELY((rule->flags & unusual) | (p->flags & IS_LATER_FRAGMENT)) &&
-	    rule_refuses(gen, rule, p, v))
-		return false;
-	return !ask_likeliest(ctx, gen, rule, p, v);
+	if (UNLIKELY((rule->flags & (unusual | RULE_BANS)) | (p->flags & IS_LATER_FRAGMENT))) {
+		if (is_banned_from_rule(gen, rule, p) &&
+		    refuse(v, REASON_RULE_BAN, rule->flags & RULE_ENFORCED))
+			return NOTHING;
+		if ((rule->flags & unusual) | (p->flags & IS_LATER_FRAGMENT) &&
+		    rule_refuses(gen, rule, p, v))
+			return NOTHING;
+	}
+	return ask_likeliest(ctx, cpu, gen, rule, p, v) ? NOTHING : ASK_LIMITS;
 }
 
 /* Returns whether the packet is a reply. */
@@ -74,54 +75,19 @@ INLINE bool find_belonging(struct xdp_md *ctx, struct cpu *cpu, const struct gen
 	return belonging == BELONGS_TO_OURS;
 }
 
-INLINE bool settle(struct verdict *v, enum reason reason)
+/* The order of decisions. */
+INLINE enum next_step decide(struct xdp_md *ctx, struct cpu *cpu, struct generation *gen,
+			     struct packet *p, struct verdict *v, __u32 flags)
 {
-	pass(v, reason);
-	return false;
-}
+	enum next_step next;
 
-/*
- * The order of decisions. A refusal that is only observed goes on, since a rule may
- * be enforced. Returns whether the packet has yet to meet its rule's limits.
- */
-INLINE bool decide(struct xdp_md *ctx, struct cpu *cpu, struct generation *gen, struct packet *p,
-		   struct verdict *v)
-{
-	enum parsed parsed = parse(ctx, p);
-	__u32 number = 0, listed = 0, service;
-
-	/* Hides the flags from the verifier, or it would check the rest once for each kind of
-	 * frame. */
-	p->flags ^= gen->zero;
-	if (gen->features & USES_SOURCE_LISTS && LIKELY(p->flags & HAS_SOURCE)) {
-		number = look_up(&gen->sources, &p->from, p->flags & IS_IPV6);
-		listed = listing_flags(&gen->sources, number);
-	}
-	if (UNLIKELY(listed & LISTED_ALLOW))
-		return settle(v, REASON_ALLOW);
-	if (UNLIKELY(parsed != PARSED_IP)) {
-		if (parsed == PARSED_NOT_IP)
-			return settle(v, REASON_NOT_IP);
-		if (refuse(v, REASON_MALFORMED, gen->features & HOST_ENFORCED))
-			return false;
-	}
-	if (UNLIKELY(p->flags & IS_LATER_FRAGMENT) && follow_first_fragment(gen, p, v))
-		return v->fate != FATE_DROP && v->row != ROW_BEFORE_RULES;
-
-	service = service_flags(gen, p);
-	if (UNLIKELY(service & MAY_BE_LIFELINE) && is_lifeline(gen, p, listed & LISTED_DENY))
-		return settle(v, REASON_CONTROL);
-	if (UNLIKELY(service & IS_ADMIN_PORT) && p->flags & IS_TCP)
-		p->flags |= IS_ADMIN;
-	if (UNLIKELY(listed & LISTED_DENY) && refuse(v, REASON_DENY, gen->features & HOST_ENFORCED))
-		return false;
-	if (UNLIKELY(is_banned(p)) && refuse(v, REASON_BAN, gen->features & HOST_ENFORCED))
-		return false;
+	p->flags = flags;
+	if ((UNLIKELY(!parse_in_place(ctx, p, flags)) || needs_screening(gen, p)) &&
+	    (next = screen(ctx, gen, p, v)) != FIND_RULE)
+		return next;
 	if (UNLIKELY(find_belonging(ctx, cpu, gen, p)))
 		return settle(v, REASON_REPLY);
-	return decide_by_rule(ctx, gen,
-			      gen->features & USES_CONDITIONS ? match_rule(ctx, gen, p, number) : 0,
-			      p, v);
+	return decide_by_rule(ctx, cpu, gen, p, v);
 }
 
 /* All that only some packets need once they have their verdict. */
@@ -170,6 +136,7 @@ int xdplimit(struct xdp_md *ctx)
 	struct verdict v = {};
 	struct packet p = {};
 	struct trial *trial;
+	__u32 flags = 0;
 
 	if (UNLIKELY(!cpu))
 		return XDP_PASS;
@@ -177,13 +144,12 @@ int xdplimit(struct xdp_md *ctx)
 		tick(cpu);
 	p.now = cpu->now;
 	if (UNLIKELY(trial = trial_of(ctx)))
-		begin_trial(trial, &p);
+		flags = begin_trial(trial, &p);
 	if (UNLIKELY(is_sampled(cpu)))
-		p.flags |= IS_SAMPLED;
+		flags |= IS_SAMPLED;
 	gen = generation_at(p.now);
-	p.flags ^= gen->zero;
 
-	if (UNLIKELY(decide(ctx, cpu, gen, &p, &v)))
+	if (UNLIKELY(decide(ctx, cpu, gen, &p, &v, flags ^ gen->zero) == ASK_LIMITS))
 		admit(ctx, gen, rule_at(gen, v.rule), &p, &v);
 	if (LIKELY(v.fate == FATE_DROP && !(p.flags & needs_finishing))) {
 		count(cpu, &p, &v, FATE_DROP);

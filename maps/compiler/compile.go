@@ -37,7 +37,6 @@ func Compile(out *bpf.Generation, g *Generation, t Takeover) {
 	*out = bpf.Generation{}
 	out.Serial, out.Deadline = t.Serial, cmp.Or(t.Deadline, math.MaxInt64)
 	c.feature(bpf.HostEnforced, p.Mode == policy.Enforce)
-	c.feature(bpf.UsesQueue, g.Tables[TicketsKey].First != bpf.NoTable)
 	c.feature(bpf.UsesHolds, p.AutoCapacity)
 	c.feature(bpf.LimitsAnything, len(c.limits) > 0 || slices.ContainsFunc(p.Rules, func(r policy.Rule) bool { return r.Drop }))
 	out.Tickets = g.Tables[TicketsKey].Lines * bpf.TicketsPerLine
@@ -52,10 +51,10 @@ func Compile(out *bpf.Generation, g *Generation, t Takeover) {
 	next := len(p.Capacity)
 	for i := range p.Rules {
 		rule := &p.Rules[i]
-		out.Rules[i] = c.rule(rule, next, t.Rows[rule.Name])
+		out.Rules[i] = c.rule(rule, i, next, t.Rows[rule.Name])
 		next += len(rule.Limits)
 	}
-	out.Rules[len(p.Rules)] = c.rule(&unmatched, next, bpf.RowUnmatched)
+	out.Rules[len(p.Rules)] = c.rule(&unmatched, len(p.Rules), next, bpf.RowUnmatched)
 	out.RuleCount = uint16(len(p.Rules))
 }
 
@@ -73,17 +72,19 @@ func heatLimit(limits []policy.Limit) uint32 {
 	return uint32(bits.Len(uint(max(share, 64)))) * bpf.HeatLevel
 }
 
-// rule compiles a rule whose limits begin at an index.
-func (c *compiler) rule(r *policy.Rule, first int, row uint16) bpf.Rule {
+// rule compiles a rule whose limits begin at the index first.
+func (c *compiler) rule(r *policy.Rule, index, first int, row uint16) bpf.Rule {
 	out := bpf.Rule{
-		Priority: uint8(r.Priority.Level()), Row: row, Likeliest: bpf.MaxLimits,
+		Priority: uint8(r.Priority.Level()), Likeliest: bpf.MaxLimits,
+		Within: bpf.Verdict{Row: row, Rule: uint16(index), Reason: bpf.ReasonWithin},
 		Until: c.end(r), Payload: compilePattern(r.Payload),
 	}
 	set := func(flag uint16, is bool) { out.Flags |= bpf.Flag(flag, is) }
 	ownTiers := ruleTiers(&c.Setting, r)
 	for i, l := range r.Limits {
 		c.limit(first+i, ownTiers)
-		c.out.Limits[first+i].Flags |= bpf.Flag[uint8](bpf.FeedsBans, feedsBans(r, l))
+		alone := len(r.Limits)+len(c.Policy.Capacity) == 1 && !c.Policy.AutoCapacity
+		c.out.Limits[first+i].Flags |= bpf.Flag[uint8](bpf.FeedsBans, feedsBans(r, l)) | bpf.Flag[uint8](bpf.IsAlone, alone)
 	}
 	for n, step := range c.order(r, first) {
 		l := c.limits[step.index]
@@ -99,7 +100,7 @@ func (c *compiler) rule(r *policy.Rule, first int, row uint16) bpf.Rule {
 	}
 	set(bpf.RuleRanked, c.Policy.AutoCapacity)
 	set(bpf.RuleEnforcesRanks, c.Policy.AutoCapacity && c.Policy.Mode == policy.Enforce)
-	set(bpf.RuleHasOneLimit, out.LimitCount == 1 && !c.Policy.AutoCapacity)
+	set(bpf.RuleIsPicky, isPicky(r) || index == 0 && hasManyRules(c.Policy))
 	set(bpf.RuleDrops, r.Drop)
 	set(bpf.RuleShed, r.Priority.ShedBy(c.Shed))
 	set(bpf.RuleQueues, ruleQueues(c.Policy, r))

@@ -105,6 +105,9 @@ func (c *compiler) conditions() {
 			out.Classes[entry] = uint16(r.class)
 		}
 	}
+	for entry := range out.FirstWords {
+		out.FirstWords[entry] = out.RuleSets[out.Classes[entry]].Words[0]
+	}
 	for i, conditions := range conditionsOf(rules) {
 		include(&out.IfUnlistedSource, i, len(conditions.From) == 0)
 		include(&out.IfUnlistedDestination, i, len(conditions.To) == 0)
@@ -115,12 +118,15 @@ func (c *compiler) conditions() {
 	out.Sources, out.Destinations = c.Tables[SourcesKey].listIndex(), c.Tables[DestinationsKey].listIndex()
 	c.feature(bpf.UsesSourceLists, out.Sources.Table != bpf.NoTable)
 	c.feature(bpf.UsesConditions, len(rules) > 0 && !takesEverything(&rules[0]))
-	c.feature(bpf.UsesRareConditions, len(rules) >= 64 || slices.ContainsFunc(rules, hasRareConditions))
 }
 
 func takesEverything(r *policy.Rule) bool { return r.MatchesEverything() && r.Until.IsZero() }
 
-func hasRareConditions(r policy.Rule) bool {
+// hasManyRules counts the rule for unmatched traffic too.
+func hasManyRules(p *policy.Policy) bool { return len(p.Rules)+1 > 64 }
+
+// isPicky reports whether the common conditions are not enough to say that a packet matches the rule.
+func isPicky(r *policy.Rule) bool {
 	return len(r.To) > 0 || r.Payload != nil || !r.Until.IsZero() || slices.ContainsFunc(fields, func(f field) bool {
 		_, constrained := r.Accepts(f.Field)
 		return f.rare && constrained

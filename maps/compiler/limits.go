@@ -17,6 +17,7 @@ func (c *compiler) limit(index int, t tiers) {
 	*out = bpf.Limit{
 		Table: table.hashed(), ID: table.ID, Index: uint16(index), Algorithm: algorithm.code, Reason: scopeReasons[l.Per],
 		UnitCost: 1 << (state.Precision + bpf.TagBits), UnixOffset: c.UnixOffset, Flags: limitFlags(l),
+		Stamp: bpf.Mix(c.Serial*bpf.MaxLimits + uint64(index)),
 	}
 	for kind, length := range prefixLengths(l) {
 		out.Masks[kind], out.Prefixes[kind] = bpf.Mask(length), uint8(length)
