@@ -199,6 +199,10 @@ GLOBAL int remember(const struct generation *gen, const struct packet *p, __u32 
 	return 0;
 }
 
+#define USUAL_BURST_PACKETS 8
+#define USUAL_BURST_US 2000000
+#define LONGEST_GAP_US 60000000
+
 /*
  * Each known source has a token bucket of its own, a little faster than its usual
  * rate. It is charged for what the source offers, let in or not, so one that floods
@@ -206,12 +210,9 @@ GLOBAL int remember(const struct generation *gen, const struct packet *p, __u32 
  */
 INLINE bool is_within_usual_rate(const struct memory *m, const struct packet *p)
 {
-	return (__s32)(microseconds(p->now) - m->ready_us) >= 0;
+	/* A time further ahead is an old one that has wrapped round. */
+	return m->ready_us - microseconds(p->now) - 1 >= LONGEST_GAP_US;
 }
-
-#define USUAL_BURST_PACKETS 8
-#define USUAL_BURST_US 2000000
-#define LONGEST_GAP_US 60000000
 
 /* Charges that bucket, and returns how empty it was, in 256ths. */
 INLINE __u32 spend_usual_rate(struct memory *m, const struct packet *p)

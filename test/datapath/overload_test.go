@@ -261,3 +261,14 @@ func TestKnownSourcesOutlastAChangeOfSources(t *testing.T) {
 		}
 	}
 }
+
+// Packets of a connection keep a source known without touching its usual rate's clock, which wraps.
+func TestSourceStaysKnownThroughALongConnection(t *testing.T) {
+	b := newBox(t)
+	b.start("capacity: [{rate: 100/s}]")
+	login := tcp(client4, 443, frame.SYN)
+	b.expect(login, maps.Within)
+	b.offer(tcp(client4, 443, frame.ACK), 3000, 900*time.Millisecond)
+	login.SourcePort++
+	b.expectRank(login, maps.Known)
+}
