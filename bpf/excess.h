@@ -9,7 +9,8 @@
 #define EXCESS_BITS 14
 #define LONGEST_EXCESS_US 16384
 
-/* A word is a source's hash plus the time until which it is in excess. */
+/* A word is the sum of a source's hash, its packets' kind, and the time until which they are in
+ * excess. */
 struct excesses {
 	__u64 words[1 << EXCESS_BITS];
 };
@@ -20,8 +21,9 @@ DIRECT_MAP(excesses, struct excesses)
 INLINE __u64 *excess_word(const struct generation *gen, const struct packet *p, __u64 *ending_now)
 {
 	__u64 hash = (p->source ^ gen->memories.seed) * GOLDEN_RATIO;
+	__u64 kind = p->flags & (IS_TCP | IS_SYN | IS_ESTABLISHED | IS_ADMIN);
 
-	*ending_now = hash + (p->now >> 10);
+	*ending_now = hash + (kind << 32) + (p->now >> 10);
 	return &excesses()->words[hash >> (64 - EXCESS_BITS)];
 }
 

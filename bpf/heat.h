@@ -24,6 +24,12 @@ struct heats {
 
 DIRECT_MAP(heats, struct heats)
 
+/* What one packet makes of a heat. */
+INLINE __u32 warmer(__u32 heat)
+{
+	return heat + (HEAT_LEVEL >> (heat / HEAT_LEVEL));
+}
+
 /* Returns the sender's heat before this packet, which adds to it unless it has reached most. */
 INLINE __u32 warm(const struct generation *gen, const struct packet *p, __u64 hash, __u32 most)
 {
@@ -36,7 +42,7 @@ INLINE __u32 warm(const struct generation *gen, const struct packet *p, __u64 ha
 	if (heat > HOTTEST + HEAT_LEVEL) /* a time in the past */
 		heat = 0;
 	if (heat < most && !(p->flags & IS_DRY))
-		SHARED(*cool_at) = now + heat + (HEAT_LEVEL >> (heat / HEAT_LEVEL));
+		SHARED(*cool_at) = now + warmer(heat);
 	return heat;
 }
 

@@ -57,16 +57,19 @@ INLINE void rank_as_excess(struct packet *p)
 INLINE void rank_by_heat(const struct generation *gen, struct packet *p, __u64 hash,
 			 const struct memory *m)
 {
-	__u32 heat = warm(gen, p, hash, gen->heat_limit);
+	__u32 most = is_stray(p) ? LIGHT : gen->heat_limit, heat = warm(gen, p, hash, most), for_us;
 
-	if (heat < (is_stray(p) ? LIGHT : gen->heat_limit))
-		return set_rank(p, RANK_RETURNING,
-				depth_of_heat(heat) + (p->flags & IS_PROVEN ? 0 : RETRY_DEPTH));
-	rank_as_excess(p);
-	if (heat >= gen->heat_limit && !(p->flags & IS_DRY) && !signatures_hold(p->now))
-		note_excess(gen, p,
-			    MIN(microseconds((__u64)(heat - gen->heat_limit) << HEAT_TIME_SHIFT),
-				m ? m->ready_us - microseconds(p->now) : -1U));
+	if (heat < most) {
+		set_rank(p, RANK_RETURNING,
+			 depth_of_heat(heat) + (p->flags & IS_PROVEN ? 0 : RETRY_DEPTH));
+		heat = warmer(heat);
+	} else {
+		rank_as_excess(p);
+	}
+	if (heat < most || p->flags & (IS_DRY | IS_ADMIN) || signatures_hold(p->now))
+		return;
+	for_us = microseconds((__u64)(heat - most) << HEAT_TIME_SHIFT);
+	note_excess(gen, p, m ? MIN(for_us, m->ready_us - microseconds(p->now)) : for_us);
 }
 
 INLINE void rank_by_source(const struct generation *gen, struct packet *p)
@@ -142,7 +145,7 @@ GLOBAL int find_tier(struct xdp_md *ctx, const struct generation *gen, struct pa
 
 INLINE void assign_tier(struct xdp_md *ctx, const struct generation *gen, struct packet *p)
 {
-	if (LIKELY(is_in_excess(gen, p)) && LIKELY(!(p->flags & (IS_ADMIN | IS_ESTABLISHED)))) {
+	if (LIKELY(is_in_excess(gen, p))) {
 		rank_as_excess(p);
 		set_tier(p);
 	} else {

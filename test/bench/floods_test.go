@@ -26,6 +26,7 @@ var floods = []flood{
 	{name: "capacity", policy: "capacity: [{rate: 100k/s}]\n" + perSource},
 	{name: "bans", policy: perSource, bans: 1000},
 	{name: "reflected", policy: perSource, packets: load{sourcePort: 123, port: 40000}},
+	{name: "customers", policy: "customers.yaml"},
 	{name: "dns", policy: "dns.yaml"},
 	{name: "game", policy: "game.yaml", packets: load{port: 7777}},
 	{name: "proxy", policy: "proxy.yaml", packets: load{port: 443, tcpFlags: frame.SYN}},

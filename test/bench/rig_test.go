@@ -104,7 +104,8 @@ func parse(tb testing.TB, text string) *policy.Policy {
 // attached is a limiter that was started as a user starts one.
 type attached struct {
 	*control.Limiter
-	program *ebpf.Program
+	program *ebpf.Program // the one on the interface
+	inner   *ebpf.Program // the one that it hands packets to
 	maps    *maps.Maps
 }
 
@@ -118,7 +119,7 @@ func (r *rig) attach(p *policy.Policy) (a attached) {
 		testbed.Check(r.tb, err)
 		programs, err := folder.Pinned()
 		testbed.Check(r.tb, err)
-		a.program = programs.Xdplimit
+		a.program, a.inner = programs.XdplimitEntry, programs.Xdplimit
 		r.tb.Cleanup(func() { _, _, _ = programs.Close(), a.maps.Close(), a.Close() })
 		a.maps, err = folder.Open()
 		return err

@@ -69,7 +69,7 @@ func watched(b *testing.B, l *control.Limiter) func(run func()) {
 func BenchmarkSampling(b *testing.B) {
 	r, l := newRig(b), load{sources: 1, cpus: 1}
 	a := r.attach(parse(b, perSource))
-	ns := r.measure(subject{program: withoutSampling(b, a.maps), load: l}, subject{program: a.program, load: l},
-		subject{program: a.program, load: l, around: watched(b, a.Limiter)})
+	ns := r.measure(subject{program: withoutSampling(b, a.maps), load: l}, subject{program: a.inner, load: l},
+		subject{program: a.inner, load: l, around: watched(b, a.Limiter)})
 	report(b, ns[0], "none-ns", 100*(ns[1]/ns[0]-1), "%-unwatched", 100*(ns[2]/ns[0]-1), "%-watched")
 }
