@@ -24,7 +24,8 @@ type baseline struct {
 
 type lesson struct {
 	sighting
-	at time.Time
+	at     time.Time
+	steady bool
 }
 
 // doubt forgets the packets that turn out to have come just ahead of a flood.
@@ -32,11 +33,16 @@ func (b *baseline) doubt(flooded func(*sighting) bool) {
 	b.waiting = slices.DeleteFunc(b.waiting, func(l lesson) bool { return flooded(&l.sighting) })
 }
 
-// learn takes the packets of a calm step.
-func (b *baseline) learn(now time.Time, calm []sighting, random *rand.Rand) {
-	for len(b.waiting) > 0 && (len(b.packets) < youngBaseline || now.Sub(b.waiting[0].at) >= probation) {
-		b.packets, b.waiting = append(b.packets, b.waiting[0].packet), b.waiting[1:]
-	}
+// learn takes the packets of a calm step. A young baseline cannot wait out the
+// probation, so it goes by whether the step was steady or busier than usual.
+func (b *baseline) learn(now time.Time, calm []sighting, steady bool, random *rand.Rand) {
+	b.waiting = slices.DeleteFunc(b.waiting, func(l lesson) bool {
+		trusted := now.Sub(l.at) >= probation || l.steady && len(b.packets) < youngBaseline
+		if trusted {
+			b.packets = append(b.packets, l.packet)
+		}
+		return trusted
+	})
 	if len(b.packets) >= fullBaseline {
 		b.packets = b.packets.where(func(*packet) bool { return random.IntN(2) == 0 })
 	}
@@ -45,7 +51,7 @@ func (b *baseline) learn(now time.Time, calm []sighting, random *rand.Rand) {
 		sources = slowSources
 	}
 	for _, s := range represent(calm, sources, random) {
-		b.waiting = append(b.waiting, lesson{s, now})
+		b.waiting = append(b.waiting, lesson{s, now, steady})
 	}
 }
 

@@ -1,6 +1,7 @@
 package signature
 
 import (
+	"math"
 	"math/rand/v2"
 	"slices"
 	"time"
@@ -37,7 +38,7 @@ type Tracker struct {
 	held     []held // the latest first
 
 	usualRate    float64 // of newcomers' packets in calm
-	knowsUsual   bool
+	calmSteps    int     // that the usual rate is a mean of
 	stepped      time.Time
 	searched     time.Time
 	rested       time.Time // no search comes before this
@@ -87,18 +88,17 @@ func (t *Tracker) Step(now time.Time) {
 
 // learn notes what is usual. A surge that has no signature slowly becomes so, and at once at the start.
 func (t *Tracker) learn(now time.Time, calm []sighting, rate float64, surges bool) {
-	switch {
-	case surges && len(t.held) > 0:
+	if surges && len(t.held) > 0 || rate == 0 && t.calmSteps == 0 {
 		return
-	case !t.knowsUsual:
-		t.usualRate, t.knowsUsual = rate, true
-	case surges:
+	}
+	if surges && t.calmSteps > 0 {
 		t.usualRate += (rate - t.usualRate) / 200
 		return
-	default:
-		t.usualRate += (rate - t.usualRate) / 10
 	}
-	t.baseline.learn(now, calm, t.random)
+	chance := 2 * math.Sqrt(t.usualRate/Period.Seconds())
+	t.baseline.learn(now, calm, t.calmSteps == 0 || rate <= t.usualRate+max(chance, t.usualRate/4), t.random)
+	t.calmSteps = min(t.calmSteps+1, 20)
+	t.usualRate += (rate - t.usualRate) / float64(t.calmSteps)
 }
 
 func (t *Tracker) search(now time.Time, latest *evidence) {

@@ -119,6 +119,18 @@ func oddFlags(d dice) []frame.Packet {
 	return one(p)
 }
 
+func large(d dice) []frame.Packet {
+	p := d.datagram(d.address4(10))
+	p.Payload = d.bytes(d.between(1200, 1400))
+	return one(p)
+}
+
+func pings(d dice) []frame.Packet {
+	p := d.datagram(d.address4(10))
+	p.Protocol, p.Type = frame.ProtocolICMP, 8
+	return one(p)
+}
+
 func bots(d dice) []frame.Packet {
 	bot := dice{rand.New(rand.NewPCG(d.Uint64N(2000), 0))}
 	p := d.datagram(bot.address(10))

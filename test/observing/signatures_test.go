@@ -121,6 +121,17 @@ func TestSignaturesFollowAFloodThatChanges(t *testing.T) {
 	expectServed(t, guarded, script(*seed, streams...), change+reaction)
 }
 
+// The gentle start must not be learnt as what real clients send.
+func TestSignaturesAreFoundAfterARamp(t *testing.T) {
+	t.Parallel()
+	const start, peak = 8 * time.Second, 12 * time.Second
+	streams := []stream{{players, 10, 0, peak + 2*reaction}, {pings, floodRate / 2, peak, peak + 2*reaction}, {large, floodRate / 2, peak, peak + 2*reaction}}
+	for at := start; at < peak; at += time.Second {
+		streams = append(streams, stream{large, 40, at, peak})
+	}
+	expectServed(t, guarded, script(*seed, streams...), peak+reaction)
+}
+
 // With no signature the program decides as it does under "signatures: off", so nobody does worse.
 func TestCrowdsAndLookAlikesGetNoSignature(t *testing.T) {
 	t.Parallel()
