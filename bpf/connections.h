@@ -72,11 +72,13 @@ INLINE __u64 flow_hash(const struct packet *p)
 	__u64 ends = p->from.hi ^ p->to.hi >> 32;
 	__u64 ports = (__u64)p->protocol << 32 | (__u64)p->port << 16 | p->source_port;
 
-	if (p->flags & IS_IPV6)
-		ends = mix(mix(p->from.hi ^ secret) ^ p->to.hi) +
-		       mix(mix(p->from.lo ^ secret) + p->to.lo);
-	ends = (ends ^ secret) * GOLDEN_RATIO;
-	return mix((ends ^ ends >> 32) + ports);
+	if (p->flags & IS_IPV6) {
+		ends = (p->from.hi ^ secret) * GOLDEN_RATIO + p->to.hi;
+		ends = (ends ^ ends >> 32) * GOLDEN_RATIO + p->from.lo;
+		ends = (ends ^ ends >> 32) * GOLDEN_RATIO + p->to.lo;
+		ends ^= ends >> 32;
+	}
+	return mix((ends ^ secret) + ports * GOLDEN_RATIO);
 }
 
 INLINE struct connection_set *connection_set_of(__u64 hash)

@@ -73,10 +73,13 @@ func (c Connection) hash(secret uint64) uint64 {
 	from, to := bpf.AddressOf(c.Peer.Addr()), bpf.AddressOf(c.Local.Addr())
 	ends := from.Hi ^ to.Hi>>32
 	if c.Peer.Addr().Is6() {
-		ends = bpf.Mix(bpf.Mix(from.Hi^secret)^to.Hi) + bpf.Mix(bpf.Mix(from.Lo^secret)+to.Lo)
+		ends = (from.Hi^secret)*bpf.GoldenRatio + to.Hi
+		ends = (ends^ends>>32)*bpf.GoldenRatio + from.Lo
+		ends = (ends^ends>>32)*bpf.GoldenRatio + to.Lo
+		ends ^= ends >> 32
 	}
-	ends = (ends ^ secret) * bpf.GoldenRatio
-	return bpf.Mix((ends ^ ends>>32) + (uint64(c.Protocol)<<32 | uint64(c.Local.Port())<<16 | uint64(c.Peer.Port())))
+	ports := uint64(c.Protocol)<<32 | uint64(c.Local.Port())<<16 | uint64(c.Peer.Port())
+	return bpf.Mix((ends ^ secret) + ports*bpf.GoldenRatio)
 }
 
 // putConnection leaves an entry that the program has made, but corrects its guess of who opened the connection.

@@ -37,7 +37,8 @@ func BenchmarkCommands(b *testing.B) {
 
 			testbed.Binary(b)
 			report(b, milliseconds("--version"), "nothing-ms", milliseconds("attach", "eth0", "--rate", "1000/s"), "attach-ms",
-				set(), "set-ms", milliseconds("deny", "--file", file), "load-million-ms", set(), "set-with-million-ms")
+				set(), "set-ms", milliseconds("deny", "--file", file), "load-million-ms", set(), "set-with-million-ms",
+				milliseconds("apply", "../../examples/game.yaml"), "apply-ms")
 		})
 	}
 }
