@@ -539,7 +539,7 @@ const (
 
 // enum heat_layout
 const (
-	HeatBits      = 17
+	HeatBits      = 19
 	HeatLevel     = 65536
 	HeatTimeShift = 14
 	Hottest       = 1048575

@@ -10,7 +10,7 @@ import (
 // Defaults of a limit.
 const (
 	DefaultSources      = 100_000
-	DefaultDestinations = 50_000 // the sources of a limit per destination
+	DefaultDestinations = 20_000 // the sources of a limit per destination
 	DefaultSlices       = 10
 )
 

@@ -224,3 +224,15 @@ func TestLongStandingOutlastsAFloodThatSendsEverythingTwice(t *testing.T) {
 	b.play(sized(12*time.Second, 6*time.Second), b.twice(spoofed(sized(5000, 2000), udp(client4, 53)), time.Second/10), slow)
 	slow.expectKept(t, "clients that send every five seconds")
 }
+
+// Senders share the places in which their rates are kept, so this needs the full number of bots.
+func TestFewNewClientsAreTakenForOneOf20000Bots(t *testing.T) {
+	b := newBox(t)
+	count := sized(20_000, 1000)
+	b.start(fmt.Sprintf("capacity: [{rate: %d/s}]", count/4))
+	bots := &stream{rate: 4 * count, packet: func(n int) frame.Packet { return udp(scattered(n%count), 53) }}
+	visitors := b.visitors(count/20, 2, time.Second/5)
+	b.play(1500*time.Millisecond, bots)
+	b.play(time.Second, bots, visitors.stream)
+	visitors.served[1].expectAtLeast(t, 95, "new clients")
+}

@@ -73,7 +73,7 @@ func TestKernelMemory(t *testing.T) {
 		policy *policy.Policy
 		most   uint64
 	}{
-		{"the default limiter", testbed.Policy(t, limited("{rate: 1000/s}")), 28*mebibyte + moreConnections},
+		{"the default limiter", testbed.Policy(t, limited("{rate: 1000/s}")), 32*mebibyte + moreConnections},
 		{"the same with a capacity", testbed.Policy(t, "capacity: [{rate: 200k/s}]\n"+limited("{rate: 1000/s}")), 48 * mebibyte},
 		{"one rule for each destination", testbed.Policy(t, limited("{per: destination, rate: 10k/s}")), 32*mebibyte + moreConnections},
 		{fmt.Sprint(entries, " IPv4 addresses"), denying(entries, func(r *rand.Rand) netipx.IPRange {
