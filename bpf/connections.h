@@ -41,7 +41,7 @@ struct connection {
 	__u32 check;	    /* more of the hash */
 	__u32 expiry;	    /* in seconds */
 	__u16 credit;	    /* packets that may still come */
-	__u16 awaited;	    /* the low bits of the acknowledgement of the host's SYN or FIN */
+	__u16 awaited;	    /* low bits: the ACK of the host's SYN or FIN, then the next data */
 	__u16 acknowledged; /* the low bits of the host's last acknowledgement */
 	__u8 state;	    /* outgoing packets write this byte */
 	__u8 flags;	    /* and incoming ones this */
@@ -194,20 +194,45 @@ INLINE bool has_ended(const struct connection *c)
 	return c->flags & FIN_ACKNOWLEDGED && c->flags & FIN_RECEIVED;
 }
 
+INLINE long tcp_header_size(const struct packet *p)
+{
+	return p->tcp_offset >> 4 << 2;
+}
+
+INLINE long tcp_data_size(const struct packet *p)
+{
+	return transport_size(p) - tcp_header_size(p);
+}
+
+/*
+ * Once the host's FIN is acknowledged, only the rest of a download should come, in
+ * sequence. Anything else halves the credit: a gap costs little, and junk soon has none.
+ */
+INLINE void follow_half_closed(struct connection *c, const struct packet *p)
+{
+	__u16 sequence = bpf_ntohl(p->sequence);
+
+	if (!(c->flags & FIN_ACKNOWLEDGED)) {
+		if ((__u16)bpf_ntohl(p->acknowledged) != c->awaited)
+			return;
+		c->flags |= FIN_ACKNOWLEDGED;
+	} else if (sequence != c->awaited || tcp_data_size(p) <= 0) {
+		c->credit /= 2;
+	}
+	c->awaited = sequence + tcp_data_size(p);
+}
+
 /* If the peer's word was forged, the host's next packet puts things right. */
 INLINE void note_closing(struct connection *c, const struct packet *p)
 {
-	bool acknowledges_fin = c->state == FIN_SENT && !(c->flags & FIN_ACKNOWLEDGED) &&
-				(__u16)bpf_ntohl(p->acknowledged) == c->awaited;
-
-	if (acknowledges_fin)
-		c->flags |= FIN_ACKNOWLEDGED;
+	if (c->state == FIN_SENT)
+		follow_half_closed(c, p);
 	if (p->tcp_flags & TCP_FIN)
 		c->flags |= FIN_RECEIVED;
-	if (acknowledges_fin || p->tcp_flags & TCP_RST)
+	if (p->tcp_flags & TCP_RST || has_ended(c)) {
 		c->credit = MIN(c->credit, SMALL_CREDIT);
-	if (p->tcp_flags & TCP_RST || has_ended(c))
 		c->expiry = MIN(c->expiry, p->now / SECOND + ENDED_SECONDS);
+	}
 }
 
 INLINE bool has_connected_socket(struct xdp_md *ctx, const struct packet *p)

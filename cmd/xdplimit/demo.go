@@ -48,11 +48,14 @@ func runDemo(ctx context.Context, out io.Writer) error {
 	defer stage.Close()
 	colours := page.PaletteFor(out)
 	fmt.Fprintf(out, "A server, a client and a flooder, in throwaway network namespaces. In each row\n"+
-		"the client sends %d packets a second and the flooder up to %s, for %s.\n",
-		demo.ClientRate, page.Count(demo.FloodRate), demo.Duration)
+		"the flooder sends up to %s packets a second, for %s.\n", page.Count(demo.FloodRate), demo.Duration)
 	for i, act := range demo.Script {
 		fmt.Fprintf(out, "\n%s\n\n", colours.Bold(fmt.Sprintf("%d. %s", i+1, act.Title)))
-		fmt.Fprintf(out, "%30s%-26s%s\n", "", "flood that got through", "client that got through")
+		clients := "client that got through"
+		if act.Flood == demo.ForgedSYNs {
+			clients = fmt.Sprintf("visitors served in %.1fs", demo.Patience.Seconds())
+		}
+		fmt.Fprintf(out, "%30s%-26s%s\n", "", "flood that got through", clients)
 		for _, scene := range act.Scenes {
 			result, err := stage.Play(ctx, act, scene)
 			if err != nil {

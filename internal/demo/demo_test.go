@@ -37,7 +37,7 @@ func TestDemoShowsWhatItSays(t *testing.T) {
 	host, _ := testbed.Pair(t)
 	output := host.Run(t, "demo")
 	results := parse(output)
-	if len(results) != 5 {
+	if len(results) != 8 {
 		t.Fatalf("%d results in:\n%s", len(results), output)
 	}
 	// A busy machine may hold up the last batch, and stretch a scene by that much.
@@ -48,6 +48,9 @@ func TestDemoShowsWhatItSays(t *testing.T) {
 		share(results[2].Flood) > 0.5,
 		limited(results[3].Flood) && share(results[3].Client) < 0.5,
 		limited(results[4].Flood) && share(results[4].Client) > 0.95,
+		share(results[5].Flood) > 0.5 && share(results[5].Client) > 0.5,
+		limited(results[6].Flood) && share(results[6].Client) < 0.5,
+		limited(results[7].Flood) && share(results[7].Client) > 0.9,
 	} {
 		if !holds {
 			t.Errorf("result %d is not what the text says:\n%s", i+1, output)

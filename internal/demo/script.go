@@ -4,10 +4,20 @@ package demo
 // Act is one kind of flood, met in several ways.
 type Act struct {
 	Title  string
-	Forged bool // whether each packet of the flood has a random source
+	Flood  Flood
 	Scenes []Scene
 	Moral  string
 }
+
+// Flood is what the flooder sends, which also decides what the clients do.
+type Flood int
+
+// Datagrams meet one steady client, and SYNs meet visitors.
+const (
+	OneSource Flood = iota
+	ForgedDatagrams
+	ForgedSYNs
+)
 
 // Scene is one way to meet a flood.
 type Scene struct {
@@ -33,8 +43,8 @@ var Script = []Act{
 		Moral: "Each source has a bucket of its own, so only the flooder runs dry.",
 	},
 	{
-		Title:  "The flood comes from random forged addresses",
-		Forged: true,
+		Title: "The flood comes from random forged addresses",
+		Flood: ForgedDatagrams,
 		Scenes: []Scene{
 			{"--rate 1000/s --burst 100", perSource},
 			{"a plain cap of 1000/s", plainCap},
@@ -42,5 +52,16 @@ var Script = []Act{
 		},
 		Moral: "No forged source reaches its own limit, and a plain cap drops the client with\n" +
 			"the flood. Capacity goes first to the sources that were there before it.",
+	},
+	{
+		Title: "Forged SYNs flood a web server, and each visitor is new",
+		Flood: ForgedSYNs,
+		Scenes: []Scene{
+			{"no limiter", ""},
+			{"a plain cap of 1000/s", plainCap},
+			{"--capacity 1000/s", capacity},
+		},
+		Moral: "Alone, the server has to answer every forged SYN. Capacity answers them with a\n" +
+			"cookie from the driver, and only a real visitor sends that back.",
 	},
 }

@@ -29,9 +29,10 @@ type Stage struct {
 	server, client, flooder *lab.Host
 	bpffs                   string
 	sink                    *lab.Sink
+	visitors                int // so far
 }
 
-// Tally is one sender's packets, and how many of them the server's socket received.
+// Tally is one sender's packets and how many the server received, or visitors and how many got their page.
 type Tally struct{ Sent, Received int }
 
 // Result is what happened in a scene.
@@ -55,6 +56,9 @@ func (s *Stage) build() error {
 	if s.bpffs, err = s.lab.BPFFS(); err != nil {
 		return err
 	}
+	if err := s.routeVisitors(); err != nil {
+		return err
+	}
 	s.sink, err = s.server.Sink(port)
 	return err
 }
@@ -73,13 +77,16 @@ func (s *Stage) Play(ctx context.Context, act Act, scene Scene) (_ Result, err e
 		}
 		defer func() { err = errors.Join(err, s.detach()) }()
 	}
-	if act.Forged {
+	if act.Flood == ForgedSYNs {
+		return s.visitUnderFlood(ctx)
+	}
+	if act.Flood == ForgedDatagrams {
 		calm := lab.Flood{Packet: s.client.UDP(s.server, port), Rate: ClientRate, Count: calmPackets}
 		if _, err := s.client.Flood(ctx, calm); err != nil {
 			return Result{}, err
 		}
 	}
-	return s.flood(ctx, act.Forged)
+	return s.flood(ctx, act.Flood == ForgedDatagrams)
 }
 
 func (s *Stage) attach(text string) error {

@@ -20,6 +20,9 @@ type Host struct {
 	*Namespace
 	MAC        frame.MAC
 	IPv4, IPv6 netip.Addr
+
+	farEnd  *Namespace // of the Interface
+	farName string
 }
 
 // Pair makes hosts 1 and 2, joined by a veth pair.
@@ -39,6 +42,7 @@ func Join(a, b *Host) error {
 	if err := Veth(a.Namespace, Interface, b.Namespace, Interface); err != nil {
 		return err
 	}
+	a.farEnd, a.farName, b.farEnd, b.farName = b.Namespace, Interface, a.Namespace, Interface
 	if err := a.configure(); err != nil {
 		return err
 	}
@@ -89,6 +93,7 @@ func (h *Host) plugInto(fabric *Namespace, bridge netlink.Link, port string) err
 	if err := Veth(h.Namespace, Interface, fabric, port); err != nil {
 		return err
 	}
+	h.farEnd, h.farName = fabric, port
 	if err := fabric.Netlink.LinkSetMaster(named(port), bridge); err != nil {
 		return fmt.Errorf("add %s to the bridge: %w", port, err)
 	}

@@ -12,9 +12,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Sink is a UDP server that counts what reaches it, by source.
+// Sink is a socket that counts what reaches it, by source.
 type Sink struct {
-	conn   *net.UDPConn
+	conn   net.PacketConn
 	socket syscall.RawConn
 
 	mu     sync.Mutex
@@ -33,10 +33,15 @@ func (c Counts) Total() (total int) {
 }
 
 // Sink listens on a UDP port in both families.
-func (n *Namespace) Sink(port uint16) (*Sink, error) {
+func (n *Namespace) Sink(port uint16) (*Sink, error) { return n.sink("udp", fmt.Sprint(":", port)) }
+
+// TCPSink gets a copy of each IPv4 segment that reaches TCP.
+func (n *Namespace) TCPSink() (*Sink, error) { return n.sink("ip4:6", "") }
+
+func (n *Namespace) sink(network, address string) (*Sink, error) {
 	s := &Sink{counts: Counts{}}
 	err := n.Do(func() (err error) {
-		s.conn, err = net.ListenUDP("udp", &net.UDPAddr{Port: int(port)})
+		s.conn, err = net.ListenPacket(network, address)
 		return err
 	})
 	if err != nil {
@@ -44,7 +49,7 @@ func (n *Namespace) Sink(port uint16) (*Sink, error) {
 	}
 	if err := s.start(); err != nil {
 		s.Close()
-		return nil, fmt.Errorf("listen on UDP port %d: %w", port, err)
+		return nil, fmt.Errorf("listen on %s %s: %w", network, address, err)
 	}
 	return s, nil
 }
@@ -52,7 +57,7 @@ func (n *Namespace) Sink(port uint16) (*Sink, error) {
 func (s *Sink) start() (err error) {
 	// Room for some 100k datagrams, so that a reader that is held up loses none.
 	const buffer = 64 << 20
-	if s.socket, err = s.conn.SyscallConn(); err != nil {
+	if s.socket, err = s.conn.(syscall.Conn).SyscallConn(); err != nil {
 		return err
 	}
 	var refused error

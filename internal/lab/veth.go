@@ -59,3 +59,16 @@ func disableChecksumOffload(link string) error {
 	defer tool.Close()
 	return tool.Change(link, map[string]bool{"tx-checksum-ip-generic": false, "tx-checksum-sctp": false})
 }
+
+// LetXDPSend switches on GRO at the far end of the host's Interface. Without it, veth loses what an
+// XDP program sends back.
+func (h *Host) LetXDPSend() error {
+	return h.farEnd.Do(func() error {
+		tool, err := ethtool.NewEthtool()
+		if err != nil {
+			return err
+		}
+		defer tool.Close()
+		return tool.Change(h.farName, map[string]bool{"rx-gro": true})
+	})
+}

@@ -189,7 +189,7 @@ func TestEntriesOfAFloodStayInTheKernel(t *testing.T) {
 		b.client.Blast(t, lab.Flood{Packet: packet, Count: 1})
 	}
 	var entries []conntrack.Flow
-	b.In(t, func() (err error) { entries, err = assuredEntries(); return err })
+	b.In(t, func() (err error) { entries, err = exchangeEntries(); return err })
 	if count := b.Exec(t, "cat /proc/sys/net/netfilter/nf_conntrack_count"); len(entries) > 0 || count == "0\n" {
 		t.Errorf("%d entries were fetched of %s", len(entries), count)
 	}

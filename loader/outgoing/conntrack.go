@@ -19,7 +19,7 @@ type flow struct {
 }
 
 func (h *host) listFlows(s sockets) ([]flow, error) {
-	entries, err := assuredEntries()
+	entries, err := exchangeEntries()
 	if err != nil {
 		return nil, fmt.Errorf("list conntrack's entries: %w", err)
 	}
@@ -43,8 +43,8 @@ func (h *host) listFlows(s sockets) ([]flow, error) {
 	return flows, nil
 }
 
-// assuredEntries has the kernel leave out what a flood makes: entries that saw no exchange.
-func assuredEntries() ([]conntrack.Flow, error) {
+// exchangeEntries has the kernel leave out what a flood makes: entries that saw no exchange.
+func exchangeEntries() ([]conntrack.Flow, error) {
 	// Asking would load conntrack on a host that does without.
 	if count, err := probe.Sysctl("net.netfilter.nf_conntrack_count"); err != nil || count[0] == 0 {
 		return nil, nil
@@ -54,7 +54,14 @@ func assuredEntries() ([]conntrack.Flow, error) {
 		return nil, err
 	}
 	defer conn.Close()
-	return conn.DumpFilter(conntrack.NewFilter().Status(conntrack.StatusAssured), nil)
+	assured, err := conn.DumpFilter(conntrack.NewFilter().Status(conntrack.StatusAssured), nil)
+	if err != nil {
+		return nil, err
+	}
+	// A UDP flow is assured only after two seconds, and a guest's may be younger.
+	const answeredGuest = conntrack.StatusSrcNAT | conntrack.StatusSeenReply
+	young, err := conn.DumpFilter(conntrack.NewFilter().Status(answeredGuest).StatusMask(uint32(answeredGuest|conntrack.StatusAssured)), nil)
+	return append(assured, young...), err
 }
 
 func isOpenEntry(entry conntrack.Flow) bool {

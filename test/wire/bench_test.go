@@ -3,11 +3,15 @@ package wire_test
 import (
 	"context"
 	"fmt"
+	"net"
 	"runtime"
 	"slices"
 	"testing"
 	"time"
 
+	"github.com/cilium/ebpf"
+	"github.com/cilium/ebpf/asm"
+	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
 	"github.com/xdplimit/xdplimit/internal/frame"
@@ -28,11 +32,11 @@ func BenchmarkVisitors(b *testing.B) {
 				b.Run(g.name+"-"+name+"/"+limiter, func(b *testing.B) {
 					s, c := g.build(b, family)
 					if limiter != "none" {
-						s.attachPolicy(exampleWithCapacity(b, "web.yaml", capacity))
+						s.attachPolicy(exampleWithCapacity(b, "web.yaml", fmt.Sprint(capacity)))
 					}
 					flood, start := g.flood(s, family, 50*capacity), time.Now()
 					time.Sleep(time.Second)
-					times := c.visit(b, visitors, 3*time.Second)
+					times := c.visit(b, visitors, 100*time.Millisecond, 3*time.Second)
 					b.ReportMetric(float64(flood.Stop())/time.Since(start).Seconds(), "flood/s")
 					reportWaits(b, times, visitors)
 				})
@@ -53,6 +57,8 @@ func reportWaits(b *testing.B, times []time.Duration, visitors int) {
 	}
 }
 
+const costRounds = 15
+
 func threadTime(b *testing.B) time.Duration {
 	var now unix.Timespec
 	testbed.Check(b, unix.ClockGettime(unix.CLOCK_THREAD_CPUTIME_ID, &now))
@@ -63,11 +69,10 @@ func threadTime(b *testing.B) time.Duration {
 // of each for one of the packets that it says it sent. Over veth, all that
 // becomes of a packet happens in its sender's system call.
 func compare(b *testing.B, jobs ...func() (packets int)) (ns []float64) {
-	const rounds = 15
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	samples := make([][]float64, len(jobs))
-	for range rounds {
+	for range costRounds {
 		for i, job := range jobs {
 			start := threadTime(b)
 			packets := job()
@@ -76,7 +81,7 @@ func compare(b *testing.B, jobs ...func() (packets int)) (ns []float64) {
 	}
 	for _, s := range samples {
 		slices.Sort(s)
-		ns = append(ns, s[rounds/2])
+		ns = append(ns, s[costRounds/2])
 	}
 	b.ReportMetric(0, "ns/op")
 	return ns
@@ -95,8 +100,7 @@ func BenchmarkSYNFlood(b *testing.B) {
 				s := newSite(b, onHost)
 				startNginx(b, s.host)
 				s.host.Exec(b, "ethtool -K eth0 gro on") // so that all receive through veth's ring
-				s.hearCookies()
-				s.peer.Run(b, "attach", "eth0", "--policy", writeFile(b, closed)) // to be rid of the answers
+				s.deafenPeer()
 				if policy != "" {
 					s.attachPolicy(policy)
 				}
@@ -104,9 +108,8 @@ func BenchmarkSYNFlood(b *testing.B) {
 			}
 			ns := compare(b, jobs...)
 			for i, s := range sites[1:] {
-				var answers status
-				if s.peer.JSON(b, &answers, "status"); answers.Dropped.Packets < 14*packets {
-					b.Fatalf("contender %d answered only %d SYNs", i+1, answers.Dropped.Packets)
+				if answers := s.peerLink().Statistics.RxPackets; answers < (costRounds-1)*packets {
+					b.Fatalf("contender %d answered only %d SYNs", i+1, answers)
 				}
 			}
 			b.ReportMetric(ns[0], "sending-ns")
@@ -114,6 +117,18 @@ func BenchmarkSYNFlood(b *testing.B) {
 			b.ReportMetric(ns[2]-ns[0], "xdplimit-ns")
 			b.ReportMetric((ns[2]-ns[0])/(ns[1]-ns[0]), "ratio")
 		})
+	}
+}
+
+// deafenPeer makes it drop all that it gets in XDP, so that answers cost nothing there.
+func (s *site) deafenPeer() {
+	const xdpDrop = 1
+	program, err := ebpf.NewProgram(&ebpf.ProgramSpec{Type: ebpf.XDP, Instructions: asm.Instructions{asm.Mov.Imm(asm.R0, xdpDrop), asm.Return()}})
+	testbed.Check(s.t, err)
+	defer program.Close()
+	s.peer.In(s.t, func() error { return netlink.LinkSetXdpFd(&netlink.Device{LinkAttrs: *s.peerLink()}, program.FD()) })
+	for _, r := range s.routes() {
+		s.host.Exec(s.t, fmt.Sprintf("ip neighbour replace %s lladdr %s dev eth0", r.peer, net.HardwareAddr(s.peer.MAC[:])))
 	}
 }
 

@@ -2,6 +2,7 @@ package wire_test
 
 import (
 	"net"
+	"net/netip"
 	"testing"
 	"time"
 
@@ -32,18 +33,15 @@ func (s *site) serveDownloads() {
 func TestDownloadsLoseNothing(t *testing.T) {
 	eachSite(t, allPlaces, func(t *testing.T, s *site) {
 		s.serveDownloads()
-		var earlyTCP, earlyUDP []net.Conn
-		for _, r := range s.routes() {
-			tcp, udp := s.dial("tcp", r.atPeer(443)), s.dial("udp", r.atPeer(443))
-			fetch(t, tcp, 1)
-			fetchOverUDP(t, udp)
-			earlyTCP, earlyUDP = append(earlyTCP, tcp), append(earlyUDP, udp)
+		var early []net.Conn
+		for i, r := range s.routes() {
+			early = append(early, s.dial("tcp", r.atPeer(443)))
+			fetch(t, early[i], 1)
 		}
 		s.attach("--rate 100/s")
 
 		for i, r := range s.routes() {
-			fetch(t, earlyTCP[i], largeFile)
-			fetchOverUDP(t, earlyUDP[i])
+			fetch(t, early[i], largeFile)
 
 			tcp, udp := s.dial("tcp", r.atPeer(443)), s.dial("udp", r.atPeer(443))
 			fetch(t, tcp, largeFile)
@@ -58,6 +56,48 @@ func TestDownloadsLoseNothing(t *testing.T) {
 		if st := s.status(); st.Dropped.Packets > 0 || st.replies() < 6*largeFile/1500 {
 			t.Errorf("%d packets were dropped, and %d were replies", st.Dropped.Packets, st.replies())
 		}
+	})
+}
+
+// The guest here is only frames, so it acknowledges nothing, as one that is held up would not.
+func TestHalfClosedDownloadNeedsNoPromptAcknowledgement(t *testing.T) {
+	const segments, size = 200, 1000
+	t.Parallel()
+	s := newSite(t, bridged)
+	s.attachPolicy(closed)
+	r := route{netip.MustParseAddr("192.0.2.77"), netip.MustParseAddr("192.0.2.78")}
+	for seq, flags := range []uint8{frame.SYN, frame.FIN | frame.ACK} {
+		sent := frame.TCP(r.inner, r.peer, 443, flags)
+		sent.Seq = uint32(seq)
+		testbed.Check(t, s.inner.Send(s.inner.Address(s.peer.Host, sent).Bytes()))
+	}
+	data := s.peer.Address(s.inner.Host, r.junkACK(443, 40000))
+	data.Ack, data.Payload = 2, make([]byte, size)
+	var frames [][]byte
+	for range segments {
+		frames, data.Seq = append(frames, data.Bytes()), data.Seq+size
+	}
+	testbed.Check(t, s.peer.Send(frames...))
+	testbed.Eventually(t, "all of it to pass", func() bool { return s.status().replies() == segments })
+	s.wantNoFavour(data, "drop action")
+}
+
+func TestStreamsRunOnThroughAnAttach(t *testing.T) {
+	eachSite(t, usualPlaces, func(t *testing.T, s *site) {
+		serveDatagrams(listenUDP(t, s.peer, 443), window, datagramSize)
+		conns := []net.Conn{s.dial("udp", s.routes()[0].atPeer(443)), s.dial("udp", s.routes()[1].atPeer(443))}
+		attach := s.host.Xdplimit(t, "attach", "eth0", "--rate", "100/s")
+		testbed.Check(t, attach.Start())
+		attached := make(chan error, 1)
+		go func() { attached <- attach.Wait() }()
+		for after := 0; after < rounds; after += len(attached) {
+			for _, conn := range conns {
+				ask(t, conn, window)
+				receiveDatagrams(t, conn, window, datagramSize)
+			}
+			time.Sleep(50 * time.Millisecond)
+		}
+		testbed.Check(t, <-attached)
 	})
 }
 

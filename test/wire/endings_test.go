@@ -135,6 +135,29 @@ func TestSpeakingFirstFromAServedPortLiftsNoBan(t *testing.T) {
 	}
 }
 
+// By its ports, this flow looks like a download that began before the limiter was attached.
+func TestGuestsServerAtAHighPortIsLimited(t *testing.T) {
+	const port = 61000
+	eachSite(t, []place{container, routed, bridged}, func(t *testing.T, s *site) {
+		serveDatagrams(listenUDP(t, s.inner, port), 1, 100)
+		s.attach("--rate 20/day")
+		for _, r := range s.routes() {
+			exchange := func(conn net.Conn) {
+				ask(t, conn, 1)
+				receiveDatagrams(t, conn, 1, 100)
+			}
+			flooder := dialWith(t, s.peer, net.Dialer{LocalAddr: net.UDPAddrFromAddrPort(r.atPeer(2000))}, "udp", r.atInner(port))
+			exchange(flooder)
+			if s.inner.IPv4 != s.host.IPv4 { // without NAT, only an ordinary client shows that it is a server
+				exchange(dialWith(t, s.peer, net.Dialer{}, "udp", r.atInner(port)))
+				time.Sleep(1100 * time.Millisecond) // a flow is judged once a second
+				exchange(flooder)
+			}
+			s.wantNoFavour(r.udp(2000, port), "drop source")
+		}
+	})
+}
+
 func TestBanByHandHoldsAgainstReplies(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, onHost)

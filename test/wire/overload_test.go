@@ -96,7 +96,7 @@ func TestRoutersAreHeardInAFlood(t *testing.T) {
 	const vrrp, ospf = 112, 89
 	t.Parallel()
 	s := newSite(t, onHost)
-	s.attachPolicy(exampleWithCapacity(t, "dns.yaml", capacity))
+	s.attachPolicy(exampleWithCapacity(t, "dns.yaml", fmt.Sprint(capacity)))
 	s.forge(s.routes()[0].udp(4000, 53), floodRate)
 	s.forge(packetOf("10.0.0.1", "192.0.2.1", vrrp, 254), 1000)
 	s.forge(packetOf("10.0.0.1", "192.0.2.1", ospf, 1), 1000)
@@ -140,7 +140,7 @@ func TestExamplesKeepATunnelAheadOfForgedStrangers(t *testing.T) {
 			t.Parallel()
 			s := newSite(t, onHost)
 			listenUDP(t, s.host, 51820)
-			s.attachPolicy(exampleWithCapacity(t, example, capacity))
+			s.attachPolicy(exampleWithCapacity(t, example, fmt.Sprint(capacity)))
 			tunnel := map[string]frame.Packet{"WireGuard": s.routes()[0].udp(51820, 51820)}
 			s.wantAllToArrive(tunnel, 75)
 			s.forge(s.routes()[0].udp(4000, port), floodRate)

@@ -51,7 +51,7 @@ func hostBehind(t testing.TB, router *testbed.Host, net4, net6 string) *testbed.
 	return &testbed.Host{Host: h}
 }
 
-// addContainer publishes ports 80 and 5060, and masquerades.
+// addContainer publishes ports 80, 5060 and 61000, and masquerades.
 func (s *site) addContainer(raw string) {
 	s.inner = hostBehind(s.t, s.host, "172.17.0.", "fd17::")
 	s.inner.IPv4, s.inner.IPv6 = s.host.IPv4, s.host.IPv6
@@ -60,8 +60,8 @@ func (s *site) addContainer(raw string) {
 			`+raw+`
 		}
 		chain in { type nat hook prerouting priority dstnat
-			iifname eth0 meta l4proto { tcp, udp } th dport { 80, 5060 } dnat ip to 172.17.0.2
-			iifname eth0 meta l4proto { tcp, udp } th dport { 80, 5060 } dnat ip6 to fd17::2
+			iifname eth0 meta l4proto { tcp, udp } th dport { 80, 5060, 61000 } dnat ip to 172.17.0.2
+			iifname eth0 meta l4proto { tcp, udp } th dport { 80, 5060, 61000 } dnat ip6 to fd17::2
 		}
 		chain out { type nat hook postrouting priority srcnat; oifname eth0 masquerade; }
 	}`)

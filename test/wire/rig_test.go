@@ -8,9 +8,12 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/vishvananda/netlink"
 
 	"github.com/xdplimit/xdplimit/internal/frame"
 	"github.com/xdplimit/xdplimit/internal/lab"
@@ -23,7 +26,9 @@ const patience = 60 * time.Second
 const closed = "rules: [{name: closed, action: drop}]"
 
 func TestMain(m *testing.M) {
-	_ = flag.Set("test.parallel", "6") // the tests mostly wait; the command line still overrides this
+	if runtime.NumCPU() > 1 { // unlike in the VM, the tests then mostly wait
+		_ = flag.Set("test.parallel", "6") // the flag exists, and the command line still overrides it
+	}
 	os.Exit(m.Run())
 }
 
@@ -92,7 +97,7 @@ func (s *site) attachPolicy(text string) {
 }
 
 // exampleWithCapacity returns an example for a host that is small enough to overload here.
-func exampleWithCapacity(t testing.TB, name string, capacity int) string {
+func exampleWithCapacity(t testing.TB, name, capacity string) string {
 	t.Helper()
 	path, err := filepath.Abs("../../examples/" + name)
 	testbed.Check(t, err)
@@ -104,7 +109,14 @@ func exampleWithCapacity(t testing.TB, name string, capacity int) string {
 		t.Fatalf("%s has no capacity", name)
 	}
 	_, after, _ := strings.Cut(rest, "}")
-	return strings.ReplaceAll(before+first+fmt.Sprintf("%d/s}", capacity)+after, "file: ", "file: "+filepath.Dir(path)+"/")
+	return strings.ReplaceAll(before+first+capacity+"}"+after, "file: ", "file: "+filepath.Dir(path)+"/")
+}
+
+func (s *site) peerLink() *netlink.LinkAttrs {
+	s.t.Helper()
+	link, err := s.peer.Netlink.LinkByName(lab.Interface)
+	testbed.Check(s.t, err)
+	return link.Attrs()
 }
 
 // route is the two ends' addresses in one family.
@@ -177,7 +189,7 @@ func (s *site) forge(p frame.Packet, rate int) *testbed.Running {
 	if p.Source.Is4() {
 		sources = lab.Forged4
 	}
-	return s.peer.StartFlood(s.t, lab.Flood{Packet: s.peer.Address(s.inner.Host, p), Sources: sources, Rate: rate, For: 2 * patience})
+	return s.peer.StartFlood(s.t, lab.Flood{Packet: s.peer.Address(s.inner.Host, p), Sources: sources, Rate: rate, For: 3 * patience})
 }
 
 func (s *site) awaitDrops() {

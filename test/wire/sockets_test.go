@@ -59,6 +59,7 @@ func sendAsked(conn net.Conn) {
 
 func ask(t testing.TB, conn net.Conn, size uint32) {
 	t.Helper()
+	testbed.Check(t, conn.SetDeadline(time.Now().Add(patience)))
 	testbed.Check(t, binary.Write(conn, binary.BigEndian, size))
 }
 
@@ -133,7 +134,7 @@ func sendTo(t testing.TB, conn *net.UDPConn, to netip.AddrPort) {
 
 func receiveDatagrams(t testing.TB, conn net.Conn, count, size int) {
 	t.Helper()
-	testbed.Check(t, conn.SetDeadline(time.Now().Add(patience/3)))
+	testbed.Check(t, conn.SetReadDeadline(time.Now().Add(patience)))
 	datagram := make([]byte, size+1)
 	for i := range count {
 		if n, err := conn.Read(datagram); err != nil || n != size {

@@ -53,8 +53,7 @@ func (s *site) addCrowd(r route) *crowd {
 	return c
 }
 
-// hearCookies turns on GRO at the peer, without which veth loses what XDP sends back.
-func (s *site) hearCookies() { s.peer.Exec(s.t, "ethtool -K eth0 gro on") }
+func (s *site) hearCookies() { testbed.Check(s.t, s.host.LetXDPSend()) }
 
 // newAddress is in a /24 or a /48 of its own.
 func (c *crowd) newAddress() netip.Addr {
@@ -65,8 +64,8 @@ func (c *crowd) newAddress() netip.Addr {
 	return netip.MustParseAddr(fmt.Sprintf("fd64:0:%x::1", c.next))
 }
 
-// visit starts a curl for each visitor, ten a second, and returns how long each took to get the page.
-func (c *crowd) visit(t testing.TB, visitors int, limit time.Duration) (times []time.Duration) {
+// visit starts a curl for each visitor, a gap apart, and returns how long those took that got the page.
+func (c *crowd) visit(t testing.TB, visitors int, gap, limit time.Duration) (times []time.Duration) {
 	t.Helper()
 	curls, outputs := make([]*lab.Cmd, visitors), make([]strings.Builder, visitors)
 	for i := range curls {
@@ -74,7 +73,7 @@ func (c *crowd) visit(t testing.TB, visitors int, limit time.Duration) (times []
 			"--interface", c.newAddress().String(), "--write-out", " %{time_total}s", "http://"+c.server.String())
 		curls[i].Stdout = &outputs[i]
 		testbed.Check(t, curls[i].Start())
-		time.Sleep(100 * time.Millisecond)
+		time.Sleep(gap)
 	}
 	for i, curl := range curls {
 		failed := curl.Wait() != nil
@@ -149,7 +148,7 @@ func (g siege) build(t testing.TB, family int) (*site, *crowd) {
 		nft(t, s.peer, strictNAT)
 	}
 	startNginx(t, s.inner)
-	if len(c.visit(t, 1, patience)) == 0 { // which also finds the neighbours
+	if len(c.visit(t, 1, 0, patience)) == 0 { // which also finds the neighbours
 		t.Fatal("nginx does not answer")
 	}
 	return s, c
@@ -175,34 +174,48 @@ func TestNewVisitorsGetTheirPage(t *testing.T) {
 }
 
 func (g siege) test(t *testing.T, family int) {
+	rate, visitors := capacity, 10
+	if testing.Short() { // for an emulated CPU
+		rate, visitors = capacity/10, 3
+	}
 	s, c := g.build(t, family)
-	s.attachPolicy(exampleWithCapacity(t, "web.yaml", capacity))
-	g.flood(s, family, floodRate)
+	s.attachPolicy(exampleWithCapacity(t, "web.yaml", fmt.Sprintf("%d, burst: %d", rate, capacity)))
+	g.flood(s, family, 50*rate)
 	s.awaitDrops()
 	sent, retried := newTap(t, c.Host), 0
-	// On a busy machine the flood has gaps, and visitors slip through them.
-	// Stray ACKs rank below any SYN, so a flood of them turns no visitor away.
-	testbed.Eventually(t, "the flood to turn visitors away", func() bool {
-		const visitors = 10
-		if got := len(c.visit(t, visitors, patience)); got != visitors {
+	// On a busy machine the flood has gaps, which visitors slip through, and bursts, which veth
+	// has no room for. Stray ACKs rank below any SYN, so a flood of them turns no visitor away.
+	for start, done := time.Now(), false; !done; {
+		if time.Since(start) > 2*patience {
+			t.Fatal("the flood turned too few visitors away")
+		}
+		lost := s.peerLink().Statistics.TxDropped
+		if got := len(c.visit(t, visitors, 20*time.Second/time.Duration(rate), patience)); got != visitors {
 			t.Fatalf("%d of %d visitors got their page", got, visitors)
 		}
-		for visitor, e := range efforts(sent.take()) {
+		batch := efforts(sent.take())
+		if s.peerLink().Statistics.TxDropped > lost {
+			continue
+		}
+		for visitor, e := range batch {
 			retried += max(e.syns-1, 0)
 			if e.syns > 0 && !g.allows(e) {
 				t.Errorf("%s sent %+v", visitor, e)
 			}
 		}
-		return retried >= 2 || g.flags != frame.SYN
-	})
+		done = retried >= 2 || g.flags != frame.SYN
+	}
 	if back := s.status().CookiesBack; !g.deaf && back < retried {
 		t.Errorf("%d cookies came back from %d visitors", back, retried)
 	}
 }
 
 func (g siege) allows(e effort) bool {
-	return e == effort{syns: 1, requests: 1} || e == effort{syns: 2, requests: 1, resets: 1} && !g.deaf ||
-		e == effort{syns: 2, requests: 1} && g.deaf
+	again := effort{syns: 2, resets: 1, requests: 1}
+	if g.deaf {
+		again.resets = 0
+	}
+	return e == again || e == effort{syns: 1, requests: 1}
 }
 
 func TestConnectionByCookieKeepsItsOptions(t *testing.T) {
