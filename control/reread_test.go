@@ -2,6 +2,7 @@ package control_test
 
 import (
 	"errors"
+	"fmt"
 	"net/netip"
 	"strings"
 	"testing"
@@ -47,6 +48,29 @@ func TestListingBansSurvivesTheRemovalOfARule(t *testing.T) {
 		return l.EachBan(func(control.Ban) { // those made by hand come first
 			_, err := l.Apply(testbed.Policy(t, ""), control.Options{})
 			testbed.Check(t, err)
+		})
+	})
+}
+
+func TestListingBansShowsNothingOfATableThatTookTheirPlace(t *testing.T) {
+	server, _ := testbed.Pair(t)
+	l := attach(t, server, "rules: [{name: default, limits: [{rate: 5/s, sources: 100}], ban: {after: 5, within: 1s, for: 1m}}]")
+	var entries []string
+	for i := range 3000 { // their table is full of set bits, which read as bans
+		entries = append(entries, fmt.Sprintf("200.%d.%d.1", i/250, i%250))
+	}
+	server.In(t, func() error {
+		testbed.Check(t, l.Ban([]netip.Prefix{netip.MustParsePrefix("198.51.100.1/32")}, time.Hour, control.Options{}))
+		return l.EachBan(func(b control.Ban) {
+			if b.Rule != "" {
+				t.Errorf("it lists %+v, which was never banned", b)
+				return
+			}
+			// The first commit frees the lines, and the second reuses them. A small limit keeps their chunk alive.
+			for _, text := range []string{"", "deny: [" + strings.Join(entries, ", ") + "]"} {
+				_, err := l.Apply(testbed.Policy(t, text+"\nrules: [{name: default, limits: [{rate: 5/s, sources: 100}]}]"), control.Options{})
+				testbed.Check(t, err)
+			}
 		})
 	})
 }

@@ -160,15 +160,19 @@ func (m *Maps) Pressure() (p Pressure, err error) {
 	return p, err
 }
 
-// Overloaded returns the shared token buckets that refused a packet within the
-// last second. A hold counts as capacity. Subnets do not count: one may be
-// overloaded while the service has room for everybody else.
+// CanOverload reports whether a limit's refusals mean that a service is overloaded.
+// A subnet's do not: the service may have room for everybody else.
+func CanOverload(l policy.Limit) bool { return compiler.IsRanked(l) && l.Per != policy.PerSubnet }
+
+// Overloaded returns the shared buckets that refused a packet within the last
+// second, of those that CanOverload. A hold counts as capacity.
 func (m *Maps) Overloaded(g *Generation) (ids []policy.LimitID, err error) {
 	for i, l := range compiler.AllLimits(g.Policy) {
-		if !compiler.IsRanked(l) || l.Per == policy.PerSubnet {
+		if !CanOverload(l) {
 			continue
 		}
-		table := g.Tables[compiler.LimitKey(g.Limits[i].ID)]
+		key := compiler.LimitKey(g.Limits[i].ID)
+		table := g.Tables[key]
 		err := m.withTable(table, func(words []uint64) error {
 			refusals := words[bpf.RefusedAtWord:][:1]
 			if !compiler.IsSingle(l) {
@@ -177,7 +181,7 @@ func (m *Maps) Overloaded(g *Generation) (ids []policy.LimitID, err error) {
 			if m.anyWithinASecond(refusals) {
 				ids = append(ids, g.Limits[i].ID)
 			}
-			return nil
+			return m.checkInUse(key, table)
 		})
 		if err != nil {
 			return nil, err

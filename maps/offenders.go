@@ -3,6 +3,7 @@ package maps
 import (
 	"errors"
 	"net/netip"
+	"slices"
 	"sync/atomic"
 
 	"github.com/xdplimit/xdplimit/bpf"
@@ -13,22 +14,49 @@ import (
 const bannedFlag = 1 << bpf.BannedBit
 
 // eachRuleBan visits the bans that rules have made, some of which may have ended.
-// A ban from observing does not count once its rule is enforced.
+// A ban from observing does not count once its rule is enforced. It needs no lock:
+// it copies entries in batches, and uses a batch only if the table is still the rule's.
 func (m *Maps) eachRuleBan(g *Generation, visit func(rule string, source netip.Prefix, until uint64)) error {
-	return m.eachOffender(g, func(rule *policy.Rule, o *bpf.Offender) {
-		state := atomic.LoadUint64(&o.State)
-		if state&bannedFlag != 0 && (o.Observed == 0 || g.Policy.ModeOf(rule) == policy.Observe) {
-			visit(rule.Name, offenderPrefix(o), state&^bannedFlag)
+	const batch = 4096
+	var banned []bpf.Offender
+	return m.withOffenders(g, func(rule *policy.Rule, offenders []bpf.Offender) error {
+		key, observes := compiler.BansKey(rule.Name), g.Policy.ModeOf(rule) == policy.Observe
+		for part := range slices.Chunk(offenders, batch) {
+			banned = appendBanned(banned[:0], part, observes)
+			if len(banned) == 0 {
+				continue
+			}
+			if err := m.checkInUse(key, g.Tables[key]); err != nil {
+				return err
+			}
+			for i := range banned {
+				visit(rule.Name, offenderPrefix(&banned[i]), banned[i].State&^bannedFlag)
+			}
 		}
+		return nil
 	})
+}
+
+func appendBanned(banned, offenders []bpf.Offender, withObserved bool) []bpf.Offender {
+	for i := range offenders {
+		o := &offenders[i]
+		if state := atomic.LoadUint64(&o.State); state&bannedFlag != 0 && (o.Observed == 0 || withObserved) {
+			banned = append(banned, *o)
+			banned[len(banned)-1].State = state
+		}
+	}
+	return banned
 }
 
 // liftRuleBans clears the bans and the strikes of the sources that lifts picks.
 func (m *Maps) liftRuleBans(g *Generation, lifts func(netip.Prefix) bool) error {
-	return m.eachOffender(g, func(_ *policy.Rule, o *bpf.Offender) {
-		if atomic.LoadUint64(&o.State) != 0 && lifts(offenderPrefix(o)) {
-			atomic.StoreUint64(&o.State, 0)
+	return m.withOffenders(g, func(_ *policy.Rule, offenders []bpf.Offender) error {
+		for i := range offenders {
+			if o := &offenders[i]; atomic.LoadUint64(&o.State) != 0 && lifts(offenderPrefix(o)) {
+				atomic.StoreUint64(&o.State, 0)
+			}
 		}
+		return nil
 	})
 }
 
@@ -36,15 +64,12 @@ func offenderPrefix(o *bpf.Offender) netip.Prefix {
 	return netip.PrefixFrom(o.Address.Addr(o.IPv6 != 0), int(o.Bits))
 }
 
-func (m *Maps) eachOffender(g *Generation, visit func(*policy.Rule, *bpf.Offender)) (err error) {
+// withOffenders lends out each rule's table of offenders, which is empty for a rule that does not ban.
+func (m *Maps) withOffenders(g *Generation, use func(*policy.Rule, []bpf.Offender) error) (err error) {
 	for i := range g.Policy.Rules {
 		rule := &g.Policy.Rules[i]
 		err = errors.Join(err, m.withTable(g.Tables[compiler.BansKey(rule.Name)], func(words []uint64) error {
-			offenders := bpf.View[bpf.Offender](words)
-			for i := range offenders {
-				visit(rule, &offenders[i])
-			}
-			return nil
+			return use(rule, bpf.View[bpf.Offender](words))
 		}))
 	}
 	return err

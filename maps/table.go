@@ -3,6 +3,7 @@ package maps
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"slices"
 	"unsafe"
 
@@ -57,6 +58,22 @@ func (m *Maps) withTable(t compiler.Table, use func(words []uint64) error) (err 
 		}
 	}
 	return use(bpf.View[uint64](memory[t.First%bpf.ChunkLines*lineBytes:][:int(t.Lines)*lineBytes]))
+}
+
+// checkInUse is for a reader without the lock, after it has read a table. Once a
+// commit has freed the table's lines, the next may give them to another table, so
+// what was read may be garbage. The error is then an fs.ErrNotExist.
+func (m *Maps) checkInUse(key string, t compiler.Table) error {
+	manifest, err := m.Manifest()
+	if err != nil {
+		return err
+	}
+	for _, g := range manifest.generations() {
+		if now := g.Tables[key]; now.First == t.First && now.Seed == t.Seed {
+			return nil
+		}
+	}
+	return fmt.Errorf("the table %q was replaced: %w", key, fs.ErrNotExist)
 }
 
 func (m *Maps) mapChunk(number uint32, at *byte) (err error) {
