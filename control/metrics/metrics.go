@@ -47,7 +47,8 @@ var (
 		"Whether a rule's shared bucket, or capacity, refused a packet in the last second.", "rule", "per")
 	limitRate = define("limit_rate", "The lowest rate that a rule or capacity allows, in units a second.", "rule",
 		"per", "unit")
-	tableFull     = define("table_full_packets_total", "Packets whose source found no free bucket, and shared one.")
+	capacityAuto  = define("capacity_auto", "Whether the policy has automatic capacity.")
+	tableFull     = define("table_full_packets_total", "Packets whose source found its table full, and shared a place with another.")
 	newcomers     = define("newcomers_per_second", "Packets a second admitted from sources that had no bucket.")
 	bans          = define("bans", "Bans that hold, by kind.", "kind")
 	automaticBans = define("automatic_bans_total", "Bans that rules have made.")

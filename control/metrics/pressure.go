@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/xdplimit/xdplimit/control"
+	"github.com/xdplimit/xdplimit/maps"
 	"github.com/xdplimit/xdplimit/policy"
 )
 
@@ -11,20 +12,19 @@ func (s scrape) pressure(status *control.Status) {
 	s.put(tableFull, float64(status.SharedBuckets))
 	s.put(newcomers, float64(status.Newcomers))
 	s.put(automaticBans, float64(status.AutomaticBans))
+	s.flag(capacityAuto, status.Policy.AutoCapacity)
 
 	// Capacity's series is there even with no capacity, so that the family never goes missing.
 	s.overload(status, "", policy.PerHost)
 	s.rates("", status.Policy.Capacity)
 	for _, rule := range status.Policy.Rules {
 		s.rates(rule.Name, rule.Limits)
-		if slices.ContainsFunc(rule.Limits, canOverload) {
-			s.overload(status, rule.Name, policy.PerRule)
+		for _, per := range policy.Pers() {
+			if slices.ContainsFunc(rule.Limits, func(l policy.Limit) bool { return l.Per == per && maps.CanOverload(l) }) {
+				s.overload(status, rule.Name, per)
+			}
 		}
 	}
-}
-
-func canOverload(l policy.Limit) bool {
-	return l.Per == policy.PerRule && l.Algorithm == policy.TokenBucket
 }
 
 func (s scrape) overload(status *control.Status, rule string, per policy.Per) {

@@ -37,19 +37,21 @@ groups:
           description: Run "xdplimit top" to see who sends them.
 
       - alert: XdplimitFloodSpreadThin
-        expr: xdplimit_newcomers_per_second > 2000 unless on (job, instance) xdplimit_limit_rate{per=~"rule|capacity"}
+        expr: >-
+          xdplimit_newcomers_per_second > 2000 unless on (job, instance)
+          (xdplimit_limit_rate{per=~"rule|capacity|destination"} or xdplimit_capacity_auto == 1)
         for: 2m
         labels: {severity: warning}
         annotations:
           summary: '{{ $labels.instance }} admits {{ $value | humanize }} new sources a second.'
-          description: Limits per source cannot stop forged sources. Run "xdplimit set --capacity RATE".
+          description: Limits per source cannot stop forged sources. Run "xdplimit set --capacity auto".
 
       - alert: XdplimitTableFull
         expr: rate(xdplimit_table_full_packets_total[4m]) > 1
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: Sources on {{ $labels.instance }} are sharing buckets.
+          summary: Sources on {{ $labels.instance }} are sharing places in a full table.
           description: Innocent sources may be limited. Set a capacity, or raise the limit's "sources".
 
       - alert: XdplimitFileNotApplied

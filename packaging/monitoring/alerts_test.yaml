@@ -87,6 +87,11 @@ tests:
       - {series: 'xdplimit_newcomers_per_second{job="xdplimit",instance="a"}', values: 50000x10}
       - {series: 'xdplimit_newcomers_per_second{job="xdplimit",instance="b"}', values: 50000x10}
       - {series: 'xdplimit_limit_rate{job="xdplimit",instance="b",per="capacity"}', values: 100000x10}
+      - {series: 'xdplimit_capacity_auto{job="xdplimit",instance="a"}', values: 0x10}
+      - {series: 'xdplimit_newcomers_per_second{job="xdplimit",instance="c"}', values: 50000x10}
+      - {series: 'xdplimit_capacity_auto{job="xdplimit",instance="c"}', values: 1x10}
+      - {series: 'xdplimit_newcomers_per_second{job="xdplimit",instance="d"}', values: 50000x10}
+      - {series: 'xdplimit_limit_rate{job="xdplimit",instance="d",per="destination"}', values: 1000x10}
     alert_rule_test:
       - {alertname: XdplimitFloodSpreadThin, eval_time: 1m}
       - alertname: XdplimitFloodSpreadThin
@@ -95,7 +100,7 @@ tests:
           - exp_labels: {job: xdplimit, instance: a, severity: warning}
             exp_annotations:
               summary: a admits 50k new sources a second.
-              description: Limits per source cannot stop forged sources. Run "xdplimit set --capacity RATE".
+              description: Limits per source cannot stop forged sources. Run "xdplimit set --capacity auto".
 
   - interval: 1m
     input_series:
@@ -108,7 +113,7 @@ tests:
         exp_alerts:
           - exp_labels: {job: xdplimit, instance: a, severity: warning}
             exp_annotations:
-              summary: Sources on a are sharing buckets.
+              summary: Sources on a are sharing places in a full table.
               description: Innocent sources may be limited. Set a capacity, or raise the limit's "sources".
 
   - interval: 1m
