@@ -72,7 +72,7 @@ func (l *Limiter) guardBan(sources []netip.Prefix, o Options) error {
 	if err != nil {
 		return err
 	}
-	lifelines, err := l.lifelines(indexes, o)
+	lifelines, err := l.lifelines(&lifeline.Look{}, indexes, o)
 	if err != nil {
 		return err
 	}

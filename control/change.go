@@ -71,7 +71,7 @@ func (l *Limiter) change(edit func(*maps.Setting) error, o Options) (outcome *Ou
 		if err != nil {
 			return err
 		}
-		if err := l.guard(indexes, c.before(), c.after, o); err != nil {
+		if err := l.guard(c, indexes, c.before(), c.after); err != nil {
 			return err
 		}
 		outcome = c.outcome()

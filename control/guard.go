@@ -13,7 +13,7 @@ import (
 // a []netip.AddrPort, for the guard.
 const RedisNote = "redis"
 
-func (l *Limiter) lifelines(indexes []int, o Options) ([]lifeline.Lifeline, error) {
+func (l *Limiter) lifelines(look *lifeline.Look, indexes []int, o Options) ([]lifeline.Lifeline, error) {
 	if o.Force || len(indexes) == 0 {
 		return nil, nil
 	}
@@ -21,7 +21,7 @@ func (l *Limiter) lifelines(indexes []int, o Options) ([]lifeline.Lifeline, erro
 	if err := l.ReadNote(RedisNote, &redis); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
-	return lifeline.Find(indexes, redis)
+	return look.Find(indexes, redis)
 }
 
 func (l *Limiter) guardState(s maps.Setting) lifeline.State {
@@ -29,8 +29,8 @@ func (l *Limiter) guardState(s maps.Setting) lifeline.State {
 }
 
 // guard refuses a change that would cut a lifeline on one of the interfaces.
-func (l *Limiter) guard(indexes []int, before, after maps.Setting, o Options) error {
-	lifelines, err := l.lifelines(indexes, o)
+func (l *Limiter) guard(c *proposal, indexes []int, before, after maps.Setting) error {
+	lifelines, err := l.lifelines(&c.look, indexes, c.Options)
 	if err != nil {
 		return err
 	}

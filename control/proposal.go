@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/xdplimit/xdplimit/control/lifeline"
 	"github.com/xdplimit/xdplimit/maps"
 	"github.com/xdplimit/xdplimit/policy"
 )
@@ -16,6 +17,7 @@ type proposal struct {
 	changed bool
 	draft   *maps.Draft // nil if there is nothing to commit
 
+	look     lifeline.Look // finds the admin ports and the lifelines
 	warnings []error
 }
 
@@ -54,7 +56,7 @@ func (l *Limiter) prepare(live *maps.Live, edit func(*maps.Setting) error, o Opt
 	if err := c.after.Policy.Validate(); err != nil {
 		return nil, err
 	}
-	c.after.Host = findHost(c.after.Policy, before.Host)
+	c.after.Host = findHost(&c.look, c.after.Policy, before.Host)
 	c.changed = live == nil || c.after.Shed != before.Shed || !c.after.Policy.Equal(before.Policy)
 	c.takeOrigin()
 	newRecord := c.after.Origin != known || !c.after.Host.Equal(before.Host)

@@ -99,7 +99,7 @@ func (a *agent) guardRedis(ctx context.Context, indexes []int, p *policy.Policy)
 	if a.Fleet == nil || a.Force || len(indexes) == 0 {
 		return nil
 	}
-	lifelines, err := lifeline.Find(indexes, a.membership.redis(ctx))
+	lifelines, err := new(lifeline.Look).Find(indexes, a.membership.redis(ctx))
 	if err != nil {
 		return err
 	}

@@ -33,7 +33,7 @@ func throughEth0(t testing.TB, host *testbed.Host, kind Kind, redis ...netip.Add
 	host.In(t, func() error {
 		link, err := netlink.LinkByName(lab.Interface)
 		testbed.Check(t, err)
-		found, err := Find([]int{link.Attrs().Index}, redis)
+		found, err := new(Look).Find([]int{link.Attrs().Index}, redis)
 		for _, l := range found {
 			if l.Kind == kind {
 				peers = append(peers, l.Peer.Addr().String())

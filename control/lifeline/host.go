@@ -17,10 +17,28 @@ type host struct {
 	links     []netlink.Link
 	addresses map[netip.Addr][]int // the indexes of the interfaces that hold each
 	listeners func() []socket
+	sessions  func() []Lifeline
+}
+
+// Look reads the host when it is first asked something, and answers every later
+// question from that reading. Reading all processes is the slow part of a change,
+// so one change uses one Look. The zero value is ready to use.
+type Look struct{ host *host }
+
+func (look *Look) read() (*host, error) {
+	if look.host == nil {
+		h, err := readHost()
+		if err != nil {
+			return nil, err
+		}
+		look.host = h
+	}
+	return look.host, nil
 }
 
 func readHost() (*host, error) {
 	h := &host{listeners: sync.OnceValue(listeners)}
+	h.sessions = sync.OnceValue(h.findSessions)
 	var processesErr, linksErr, addressesErr error
 	h.processes, processesErr = readProcesses()
 	h.links, linksErr = probe.Links()

@@ -51,13 +51,13 @@ func (l Lifeline) whose() string {
 // indexes, in the calling thread's network namespace. It asks the kernel for
 // single routes and connections, because their tables can be huge, and a flood is
 // when the guard is needed.
-func Find(interfaces []int, redis []netip.AddrPort) ([]Lifeline, error) {
-	h, err := readHost()
+func (look *Look) Find(interfaces []int, redis []netip.AddrPort) ([]Lifeline, error) {
+	h, err := look.read()
 	if err != nil {
 		return nil, fmt.Errorf("lock-out guard: %w", err)
 	}
 	filtered := h.filtered(interfaces)
-	found := slices.DeleteFunc(h.sessions(), func(l Lifeline) bool { return !h.mayArrive(l, filtered) })
+	found := slices.DeleteFunc(slices.Clone(h.sessions()), func(l Lifeline) bool { return !h.mayArrive(l, filtered) })
 	found = append(found, filtered.gateways()...)
 	for _, server := range redis {
 		if server = onTheWire(server); !h.isOwn(server.Addr()) && filtered.leadsTo(server.Addr(), netlink.RouteGetOptions{}) {

@@ -14,8 +14,8 @@ const usualSSHPort = 22
 //
 // A port found earlier stays until another program listens there. Otherwise a
 // redirected port would be lost at logout, just before it is needed for a login.
-func AdminPorts(earlier ...policy.PortRange) ([]policy.PortRange, error) {
-	h, err := readHost()
+func (look *Look) AdminPorts(earlier ...policy.PortRange) ([]policy.PortRange, error) {
+	h, err := look.read()
 	if err != nil {
 		return nil, fmt.Errorf("find the admin ports: %w", err)
 	}

@@ -10,10 +10,10 @@ import (
 
 const sshVariable = "SSH_CONNECTION"
 
-// sessions returns the caller's SSH sessions and every administrator's, if they
+// findSessions returns the caller's SSH sessions and every administrator's, if they
 // come from another host into this network namespace. Their addresses are those
 // on the wire.
-func (h *host) sessions() (found []Lifeline) {
+func (h *host) findSessions() (found []Lifeline) {
 	for _, session := range append(h.ownSessions(), h.administratorSessions()...) {
 		if !h.isOwn(session.Local.Addr()) || h.isOwn(session.Peer.Addr()) {
 			continue
