@@ -107,12 +107,6 @@ func (s *Sandbox) SetHolds(holds []Hold, at time.Time, lease time.Duration) erro
 	return s.maps.SetHolds(s.manifest.Current, holds, lease)
 }
 
-// Overloaded is Status.Overloaded.
-func (s *Sandbox) Overloaded(at time.Time) ([]policy.LimitID, error) {
-	s.clock.set(at)
-	return s.maps.Overloaded(s.manifest.Current)
-}
-
 // Run judges a frame that had a length on the wire, of which it may be only the start.
 func (s *Sandbox) Run(frame []byte, length int, at time.Time) (Verdict, error) {
 	return s.maps.Try(s.program, s.manifest, maps.Trial{Frame: frame, Length: length, At: nanoseconds(at)})

@@ -26,13 +26,13 @@ type Status struct {
 	ConfirmBy time.Time `json:"confirm_by,omitzero"` // when a pending change will be undone
 	UndoneAt  time.Time `json:"undone_at,omitzero"`  // when the last change was, for want of confirming
 
-	Overloaded []policy.LimitID `json:"overloaded,omitempty"` // shared token buckets, but for subnets'
+	Overloaded []policy.LimitID `json:"overloaded,omitempty"` // the shared buckets that refused a packet within the last second
 	Shares     []LiveShare      `json:"fleet_shares,omitempty"`
 
 	Signatures []policy.Conditions `json:"-"`
 	Holds      []LiveHold          `json:"holds,omitempty"`
 
-	Outdated bool `json:"outdated"` // attaching again would load a better program
+	Outdated bool `json:"outdated"` // attaching again would upgrade the program
 }
 
 // Status waits for no other command, and reads no list and no ban.

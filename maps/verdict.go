@@ -50,6 +50,10 @@ func (r Reason) Drops() bool {
 	return r != NotIP && r != Allow && r != Control && r != Reply && r != Within
 }
 
+// Per returns the scope of the limit that refused a packet for this reason, or ""
+// if no limit did. A scope and its reason have the same name.
+func (r Reason) Per() policy.Per { return policy.Per(r).Scope().Per }
+
 // Rank says who goes first in a shared bucket, within a priority.
 type Rank = string
 

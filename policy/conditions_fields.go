@@ -38,7 +38,20 @@ func (f Field) Highest() int {
 
 // fieldTest is a test that accepts some values of one field.
 type fieldTest interface {
-	accepts() (Field, []PortRange)
+	reads() Field
+	accepts() []PortRange
+	restrict(ranges []PortRange) // makes it accept these values
+}
+
+// Restrict sets the condition on a field, so that it accepts these values.
+func (c *Conditions) Restrict(f Field, ranges []PortRange) {
+	// Backwards, so that tcp_flags is found before syn, which reads the same field.
+	for _, row := range slices.Backward(c.table()) {
+		if t, ok := row.test.(fieldTest); ok && t.reads() == f {
+			t.restrict(MergePorts(ranges))
+			return
+		}
+	}
 }
 
 // Accepts returns the values of a field that meet the conditions, as ascending
@@ -58,8 +71,8 @@ func (c *Conditions) acceptedSets() (sets [FieldCount][]PortRange) {
 		if !ok {
 			continue
 		}
-		f, ranges := t.accepts()
-		if ranges = MergePorts(ranges); sets[f] != nil {
+		f, ranges := t.reads(), MergePorts(t.accepts())
+		if sets[f] != nil {
 			ranges = intersect(sets[f], ranges)
 		}
 		sets[f] = ranges

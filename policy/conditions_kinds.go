@@ -15,13 +15,15 @@ type numbers struct {
 	parse  func(string) (PortRange, error)
 }
 
-func (t numbers) isSet() bool                   { return len(*t.ranges) > 0 }
-func (t numbers) decode(*decoder) field         { return values(t.ranges, t.parse) }
-func (t numbers) unshare()                      { *t.ranges = slices.Clone(*t.ranges) }
-func (t numbers) text() string                  { return bracketed(*t.ranges) }
-func (t numbers) argument() string              { return withoutSpaces(joinPorts(*t.ranges)) }
-func (t numbers) describe(words string) string  { return fmt.Sprintf(words, joinPorts(*t.ranges)) }
-func (t numbers) accepts() (Field, []PortRange) { return t.field, *t.ranges }
+func (t numbers) isSet() bool                  { return len(*t.ranges) > 0 }
+func (t numbers) decode(*decoder) field        { return values(t.ranges, t.parse) }
+func (t numbers) unshare()                     { *t.ranges = slices.Clone(*t.ranges) }
+func (t numbers) text() string                 { return bracketed(*t.ranges) }
+func (t numbers) argument() string             { return withoutSpaces(joinPorts(*t.ranges)) }
+func (t numbers) describe(words string) string { return fmt.Sprintf(words, joinPorts(*t.ranges)) }
+func (t numbers) reads() Field                 { return t.field }
+func (t numbers) accepts() []PortRange         { return *t.ranges }
+func (t numbers) restrict(ranges []PortRange)  { *t.ranges = ranges }
 
 func (t numbers) check(key string) error {
 	for _, r := range *t.ranges {
@@ -68,12 +70,23 @@ func (t codes) check(key string) error {
 	return nil
 }
 
-func (t codes) accepts() (Field, []PortRange) {
+func (t codes) reads() Field { return t.field }
+
+func (t codes) restrict(ranges []PortRange) {
+	*t.values = nil
+	for _, r := range ranges {
+		for value := int(r.First); value <= int(r.Last); value++ {
+			*t.values = append(*t.values, value)
+		}
+	}
+}
+
+func (t codes) accepts() []PortRange {
 	ranges := make([]PortRange, len(*t.values))
 	for i, value := range *t.values {
 		ranges[i] = Only(uint16(value))
 	}
-	return t.field, ranges
+	return ranges
 }
 
 // protocolTest prints a single protocol without brackets.
@@ -132,13 +145,17 @@ func (t choice) describe(words string) string {
 	return cmp.Or(when(**t.wanted, ifTrue), ifFalse)
 }
 
-func (t choice) accepts() (_ Field, ranges []PortRange) {
+func (t choice) reads() Field { return t.field }
+
+func (t choice) restrict(ranges []PortRange) { *t.wanted = new(t.holds(int(ranges[0].First))) }
+
+func (t choice) accepts() (ranges []PortRange) {
 	for value := range t.field.Highest() + 1 {
 		if t.holds(value) == **t.wanted {
 			ranges = append(ranges, Only(uint16(value)))
 		}
 	}
-	return t.field, ranges
+	return ranges
 }
 
 // addressTest tests an address against a list.

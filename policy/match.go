@@ -48,11 +48,13 @@ func (f *Flow) Value(field Field) (value uint16, ok bool) {
 			value = ICMPv6Types
 		}
 		return value + uint16(f.ICMPType), is(ICMP, ICMPv6)
-	default:
+	case FieldFragment:
 		if f.Fragment {
 			value = 1
 		}
 		return value, true
+	default:
+		return 0, false
 	}
 }
 

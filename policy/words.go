@@ -19,6 +19,9 @@ func ParseMode(text string) (Mode, error) { return parseWord(text, modes) }
 // ParsePriority reads high, normal or low.
 func ParsePriority(text string) (Priority, error) { return parseWord(text, priorities) }
 
+// Algorithms returns every algorithm, the default first.
+func Algorithms() []Algorithm { return slices.Clone(algorithms) }
+
 // ParseAlgorithm reads the name of an algorithm.
 func ParseAlgorithm(text string) (Algorithm, error) { return parseWord(text, algorithms) }
 

@@ -38,20 +38,33 @@ func limitFlags(cmd *cobra.Command, s *policy.Settings) {
 	parsedVar(flags, &s.Rate, onlyRate, "rate", "limit each source to `RATE`, such as 1000/s, 10/min or 10Mbit/s")
 	parsedVar(flags, &s.Burst, amount, "burst",
 		"let a token bucket admit `AMOUNT` at once, such as 200 or 64KiB (default the rate's count)")
-	parsedVar(flags, &s.Algorithm, policy.ParseAlgorithm, "algorithm",
-		"`NAME` is token-bucket (default), fixed-window, sliding-window or leaky-bucket")
+	parsedVar(flags, &s.Algorithm, policy.ParseAlgorithm, "algorithm", "`NAME` is "+choices(policy.Algorithms()))
 	parsedVar(flags, &s.Slices, policy.ParseCount, "slices", "cut a sliding window into `N` slices, 2 to 60 (default 10)")
 	parsedVar(flags, &s.Queue, amount, "queue", "let `AMOUNT` wait in a leaky bucket (default a second's worth)")
 	parsedVar(flags, &s.Sources, policy.ParseCount, "sources", "size the table for `N` active sources (default 100k)")
 	parsedVar(flags, &s.Capacity, oneMoreRate, "capacity", "limit the whole host to `RATE`, or to what the agent finds with auto; repeat it for packets and bytes")
 	parsedVar(flags, &s.Mode, policy.ParseMode, "mode", "`MODE` is enforce, or observe to count drops without making them")
-	completeWords(cmd, "algorithm", "token-bucket", "fixed-window", "sliding-window", "leaky-bucket")
+	completeWords(cmd, "algorithm", policy.Algorithms()...)
 	completeWords(cmd, "mode", "enforce", "observe")
 }
 
-func completeWords(cmd *cobra.Command, flag string, words ...string) {
+// choices lists the words that a flag takes. The first is its default.
+func choices[T ~string](words []T) string {
+	all := texts(words)
+	all[0] += " (default)"
+	return strings.Join(all[:len(all)-1], ", ") + " or " + all[len(all)-1]
+}
+
+func texts[T ~string](words []T) (all []string) {
+	for _, word := range words {
+		all = append(all, string(word))
+	}
+	return all
+}
+
+func completeWords[T ~string](cmd *cobra.Command, flag string, words ...T) {
 	// This fails only for a flag that does not exist.
-	_ = cmd.RegisterFlagCompletionFunc(flag, cobra.FixedCompletions(words, cobra.ShellCompDirectiveNoFileComp))
+	_ = cmd.RegisterFlagCompletionFunc(flag, cobra.FixedCompletions(texts(words), cobra.ShellCompDirectiveNoFileComp))
 }
 
 // policySource is a policy given by --policy or by the limit flags.

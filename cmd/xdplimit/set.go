@@ -27,9 +27,8 @@ own; without, it is the policy's.`,
 	}
 	var s policy.Settings
 	limitFlags(cmd, &s)
-	parsedVar(cmd.Flags(), &s.Per, policy.ParsePer, "per",
-		"pick the limit per `SCOPE`: source (default), subnet, destination, rule or capacity")
-	completeWords(cmd, "per", "source", "subnet", "destination", "rule", "capacity")
+	parsedVar(cmd.Flags(), &s.Per, policy.ParsePer, "per", "pick the limit per `SCOPE`: "+choices(policy.Pers()))
+	completeWords(cmd, "per", policy.Pers()...)
 	cmd.Flags().BoolVar(&s.Remove, "remove", false, "remove the limit or, with --capacity auto, the automatic capacity")
 	parsedVar(cmd.Flags(), &s.SignaturesOff, parseSignatures, "signatures", "`HOW` floods' signatures are used: auto or off")
 	completeWords(cmd, "signatures", policy.Auto, "off")

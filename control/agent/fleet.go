@@ -13,6 +13,7 @@ import (
 	"github.com/xdplimit/xdplimit/control"
 	"github.com/xdplimit/xdplimit/control/fleet"
 	"github.com/xdplimit/xdplimit/control/metrics"
+	"github.com/xdplimit/xdplimit/internal/backoff"
 )
 
 // membership runs the fleet's member for as long as one limiter exists.
@@ -71,10 +72,7 @@ func (m *membership) leave() {
 func (m *membership) followRedis(ctx context.Context, limiter *control.Limiter) {
 	for ctx.Err() == nil {
 		m.recordRedis(ctx, limiter)
-		select {
-		case <-ctx.Done():
-		case <-time.After(5 * time.Second):
-		}
+		backoff.Sleep(ctx, 5*time.Second)
 	}
 }
 

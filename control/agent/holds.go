@@ -14,6 +14,7 @@ import (
 	"github.com/xdplimit/xdplimit/control/incident"
 	"github.com/xdplimit/xdplimit/control/page"
 	"github.com/xdplimit/xdplimit/control/sockets"
+	"github.com/xdplimit/xdplimit/internal/backoff"
 	"github.com/xdplimit/xdplimit/policy"
 )
 
@@ -84,7 +85,7 @@ func (h *holder) govern(ctx context.Context) {
 	for {
 		holds, err := h.step()
 		h.tell(slices.DeleteFunc(append([]capacity.Hold{}, holds...), capacity.Hold.Measuring), err)
-		if !pause(ctx, h.controller.Pause()) {
+		if !backoff.Sleep(ctx, h.controller.Pause()) {
 			_ = h.limiter.SetHolds(nil, 0) // or else they lapse
 			return
 		}

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/xdplimit/xdplimit/control"
+	"github.com/xdplimit/xdplimit/internal/backoff"
 )
 
 const (
@@ -45,7 +46,7 @@ func (s *sampler) start(ctx context.Context) (stop func()) {
 
 func (s *sampler) run(ctx context.Context) {
 	var logged string
-	for more := true; more; more = pause(ctx, period) {
+	for more := true; more; more = backoff.Sleep(ctx, period) {
 		if err := s.follow(ctx); err != nil && !isDetached(err) && err.Error() != logged {
 			logged = err.Error()
 			s.log.Error("cannot sample packets, so floods get no signatures", "error", err)
@@ -66,7 +67,7 @@ func (s *sampler) follow(ctx context.Context) error {
 	}
 	defer watcher.Close()
 	detector := newDetector(limiter, s.log)
-	for err == nil && pause(ctx, readEvery) && !limiter.Detached() {
+	for err == nil && backoff.Sleep(ctx, readEvery) && !limiter.Detached() {
 		err = watcher.Read(func(sample control.Sample) {
 			detector.Add(&sample)
 			for _, visit := range s.listeners {
@@ -81,14 +82,4 @@ func (s *sampler) follow(ctx context.Context) error {
 		return control.ErrNotAttached
 	}
 	return err
-}
-
-// pause waits for a time, and reports false if the context ended first.
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
-	}
 }

@@ -12,14 +12,9 @@ import (
 // sampleRate is what the agent can read in a second within its share of a core.
 const sampleRate = 8000
 
-var refusers = map[control.Reason]policy.Per{
-	maps.Source: policy.PerSource, maps.Subnet: policy.PerSubnet, maps.Destination: policy.PerDestination,
-	maps.Rule: policy.PerRule, maps.Capacity: policy.PerHost,
-}
-
 func flowOf(c control.Cell) flow {
 	return flow{
-		rule: c.Rule, admitted: c.Reason == maps.Within, refusedBy: refusers[c.Reason], observed: c.Observed,
+		rule: c.Rule, admitted: c.Reason == maps.Within, refusedBy: c.Reason.Per(), observed: c.Observed,
 		packets: c.Packets, bytes: c.Bytes,
 	}
 }

@@ -8,6 +8,8 @@ import (
 	"log/slog"
 	"sync"
 	"time"
+
+	"github.com/xdplimit/xdplimit/internal/backoff"
 )
 
 const (
@@ -110,7 +112,7 @@ func (o *outbox) put(event Event) {
 func (o *outbox) run(ctx context.Context) {
 	for event := range o.events {
 		if wait := time.Until(o.paidTo) - (burst-1)*pace; wait > 0 {
-			if !sleep(ctx, wait) {
+			if !backoff.Sleep(ctx, wait) {
 				return
 			}
 			event = o.newest(event)
@@ -159,18 +161,8 @@ func (o *outbox) deliver(ctx context.Context, event Event) error {
 		if attempt == 0 {
 			o.log.Warn("cannot notify; trying again", "to", o.String(), "event", event.Event, "error", err)
 		}
-		if !sleep(ctx, retries[attempt]) {
+		if !backoff.Sleep(ctx, retries[attempt]) {
 			return err
 		}
-	}
-}
-
-// sleep reports false if the context ended first.
-func sleep(ctx context.Context, length time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(length):
-		return true
 	}
 }

@@ -22,8 +22,7 @@ func advise(s *control.Status) []string {
 			advice = append(advice, fmt.Sprintf(format, args...))
 		}
 	}
-	add(s.Outdated, `The running program is not the best that this binary has: "xdplimit attach %s" upgrades it in place.`,
-		probe.Word(s.Interfaces[0].Name))
+	add(s.Outdated, `An upgrade is available: run "xdplimit attach %s".`, probe.Word(s.Interfaces[0].Name))
 	for _, i := range s.Interfaces {
 		add(i.Gone, `%s was deleted or moved: when it is back, run "xdplimit attach %s".`, i.Name, probe.Word(i.Name))
 	}
@@ -47,7 +46,7 @@ func adviseOnTraffic(c *control.Counters, p *policy.Policy, overloaded bool) []s
 	advice := []string{}
 	if c.SharedBuckets > 0 {
 		advice = append(advice, fmt.Sprintf(
-			`A table has been full, so %s shared a bucket with another source. Limits still held. If those were real clients, raise "sources", as in "xdplimit set --sources 1M".`,
+			`A table has been full, so %s shared a place in it with another source. Limits still held. If those were real clients, raise "sources", as in "xdplimit set --sources 1M".`,
 			Plural(c.SharedBuckets, "packet")))
 	}
 	if c.Newcomers >= thinFlood && len(p.Capacity) == 0 && !p.AutoCapacity && !overloaded {

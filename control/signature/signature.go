@@ -106,15 +106,14 @@ func (s *signature) join(other signature) bool {
 	return true
 }
 
-// values returns what a term and its alternatives accept, as ranges and by their lowest values.
-func (s signature) values(own term) (ranges []policy.PortRange, codes []int) {
+// values returns what a term and its alternatives accept.
+func (s signature) values(own term) (ranges []policy.PortRange) {
 	for _, t := range append([]term{own}, s.alternatives...) {
 		if t.field == own.field {
-			ranges, codes = append(ranges, policy.PortRange{First: uint16(t.low), Last: uint16(t.high)}), append(codes, int(t.low))
+			ranges = append(ranges, policy.PortRange{First: uint16(t.low), Last: uint16(t.high)})
 		}
 	}
-	slices.Sort(codes)
-	return policy.MergePorts(ranges), slices.Compact(codes)
+	return policy.MergePorts(ranges)
 }
 
 func (s signature) has(f field) bool {
@@ -125,28 +124,12 @@ func (s signature) conditions() (c policy.Conditions) {
 	var value, mask [policy.PayloadReach]byte
 	first, end := policy.PayloadReach, 0
 	for _, t := range s.terms {
-		span, code := s.values(t)
-		switch t.field {
-		case policy.FieldProtocol:
-			c.Protocols = code
-		case policy.FieldPort:
-			c.Ports = span
-		case policy.FieldSourcePort:
-			c.SourcePorts = span
-		case policy.FieldTCPFlags:
-			c.TCPFlags = code
-		case policy.FieldLength:
-			c.Length = span
-		case policy.FieldTTL:
-			c.TTL = span
-		case policy.FieldICMPType:
-			c.ICMPTypes = code
-		case policy.FieldFragment:
-			c.Fragment = new(t.low == 1)
-		default:
-			at := int(t.field - firstByte)
-			value[at], mask[at], first, end = byte(t.low), 0xff, min(first, at), max(end, at+1)
+		if t.field < firstByte {
+			c.Restrict(t.field, s.values(t))
+			continue
 		}
+		at := int(t.field - firstByte)
+		value[at], mask[at], first, end = byte(t.low), 0xff, min(first, at), max(end, at+1)
 	}
 	if end > 0 {
 		c.Payload = policy.NewPayload(first, value[first:end], mask[first:end])

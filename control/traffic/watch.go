@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/xdplimit/xdplimit/control"
+	"github.com/xdplimit/xdplimit/internal/backoff"
 )
 
 // pollEvery is well within the time that samples take to fill their ring.
@@ -12,10 +13,7 @@ const pollEvery = 50 * time.Millisecond
 
 // poll waits a moment, and then hands over the samples that have arrived.
 func poll(ctx context.Context, limiter *control.Limiter, watcher *control.Watcher, visit func(control.Sample)) error {
-	select {
-	case <-ctx.Done():
-	case <-time.After(pollEvery):
-	}
+	backoff.Sleep(ctx, pollEvery)
 	return orDetached(limiter, watcher.Read(visit))
 }
 

@@ -3,7 +3,6 @@ package why
 import (
 	"math"
 	"net/netip"
-	"slices"
 	"time"
 
 	"github.com/xdplimit/xdplimit/control"
@@ -28,7 +27,7 @@ type testimony struct {
 
 // meetsLimits relies on a limit's reason being the name of its scope.
 func meetsLimits(reason control.Reason) bool {
-	return reason == maps.Within || reason == maps.Cookie || slices.Contains(policy.Pers(), policy.Per(reason))
+	return reason == maps.Within || reason == maps.Cookie || reason.Per() != ""
 }
 
 func newWitness(source netip.Addr) *witness {

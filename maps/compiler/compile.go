@@ -77,7 +77,7 @@ func (c *compiler) rule(r *policy.Rule, index, first int, row uint16) bpf.Rule {
 	out := bpf.Rule{
 		Priority: uint8(r.Priority.Level()), Likeliest: bpf.MaxLimits,
 		Within: bpf.Verdict{Row: row, Rule: uint16(index), Reason: bpf.ReasonWithin},
-		Until: c.end(r), Payload: compilePattern(r.Payload),
+		Until:  c.end(r), Payload: compilePattern(r.Payload),
 	}
 	set := func(flag uint16, is bool) { out.Flags |= bpf.Flag(flag, is) }
 	ownTiers := ruleTiers(&c.Setting, r)
