@@ -1,7 +1,7 @@
 /*
  * Proof by retry. A real client whose packet was dropped sends again, and a
  * randomly forged address hardly ever does. So each stranger is noted, in a table
- * that holds some five seconds of a million packets a second.
+ * that holds 99% of them for a second of a million packets, and half for five.
  *
  * A word holds four tags, the newest lowest, under the time of the newest. A new
  * tag shifts the oldest out.
