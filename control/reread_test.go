@@ -54,10 +54,10 @@ func TestListingBansSurvivesTheRemovalOfARule(t *testing.T) {
 
 func TestListingBansShowsNothingOfATableThatTookTheirPlace(t *testing.T) {
 	server, _ := testbed.Pair(t)
-	l := attach(t, server, "rules: [{name: default, limits: [{rate: 5/s, sources: 100}], ban: {after: 5, within: 1s, for: 1m}}]")
+	l := attach(t, server, "rules: [{name: default, limits: [{rate: 5/s, sources: 2k}], ban: {after: 5, within: 1s, for: 1m}}]")
 	var entries []string
-	for i := range 3000 { // their table is full of set bits, which read as bans
-		entries = append(entries, fmt.Sprintf("200.%d.%d.1", i/250, i%250))
+	for i := range 3000 { // in their table, these addresses look like bans
+		entries = append(entries, fmt.Sprintf("200.%d.0.%d", i/100, i%100*2))
 	}
 	server.In(t, func() error {
 		testbed.Check(t, l.Ban([]netip.Prefix{netip.MustParsePrefix("198.51.100.1/32")}, time.Hour, control.Options{}))
@@ -66,9 +66,9 @@ func TestListingBansShowsNothingOfATableThatTookTheirPlace(t *testing.T) {
 				t.Errorf("it lists %+v, which was never banned", b)
 				return
 			}
-			// The first commit frees the lines, and the second reuses them. A small limit keeps their chunk alive.
+			// The first commit frees the lines, and the second reuses them. The limit keeps their chunk alive.
 			for _, text := range []string{"", "deny: [" + strings.Join(entries, ", ") + "]"} {
-				_, err := l.Apply(testbed.Policy(t, text+"\nrules: [{name: default, limits: [{rate: 5/s, sources: 100}]}]"), control.Options{})
+				_, err := l.Apply(testbed.Policy(t, text+"\nrules: [{name: default, limits: [{rate: 5/s, sources: 2k}]}]"), control.Options{})
 				testbed.Check(t, err)
 			}
 		})
