@@ -5,11 +5,11 @@ import (
 	"slices"
 	"time"
 
-	"github.com/prometheus/procfs"
 	"github.com/vishvananda/netlink"
 	"go4.org/netipx"
 
 	"github.com/xdplimit/xdplimit/control/lifeline"
+	"github.com/xdplimit/xdplimit/loader/probe"
 	"github.com/xdplimit/xdplimit/maps"
 	"github.com/xdplimit/xdplimit/policy"
 )
@@ -45,7 +45,7 @@ func (l *Limiter) FollowHost() (changed bool, err error) {
 // subnets returns those of the host's addresses, the oldest interfaces first.
 // The program has room for only so many, and containers' come later.
 func subnets() (found []netip.Prefix) {
-	addresses, _ := netlink.AddrList(nil, netlink.FAMILY_ALL)
+	addresses, _ := probe.Addresses()
 	slices.SortStableFunc(addresses, func(a, b netlink.Addr) int { return a.LinkIndex - b.LinkIndex })
 	for _, address := range addresses {
 		network := address.IPNet
@@ -61,11 +61,7 @@ func subnets() (found []netip.Prefix) {
 }
 
 func outgoingPorts() []policy.PortRange {
-	proc, err := procfs.NewDefaultFS()
-	if err != nil {
-		return nil
-	}
-	ports, err := proc.SysctlInts("net.ipv4.ip_local_port_range")
+	ports, err := probe.Sysctl("net.ipv4.ip_local_port_range")
 	if err != nil || len(ports) != 2 {
 		return nil
 	}

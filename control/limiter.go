@@ -85,8 +85,8 @@ func (l *Limiter) Policy() (*policy.Policy, error) {
 	return live.Policy, nil
 }
 
-// Reread runs a reader, and again if a commit swept a list or table from under
-// it. Readers take no lock, and a policy's lists are fetched only when used.
+// Reread runs a reader, and runs it again if a commit removed a list or table that it
+// was using. That can happen because it holds no lock, and lists are fetched on demand.
 func Reread[T any](l *Limiter, read func(*Limiter) (T, error)) (result T, err error) {
 	const attempts = 10
 	for range attempts {

@@ -11,8 +11,8 @@ import (
 	"github.com/xdplimit/xdplimit/loader/probe"
 )
 
-// link does the steps that can fail for a reason of the user's first, while
-// new links still end with the process, and pins those last.
+// link attaches the program and commits the change. It pins new links last, so
+// that after any earlier failure they end with the process.
 func (l *Limiter) link(c *proposal, s *attaching, mode XDPMode) (upgraded bool, err error) {
 	programs, err := l.folder.Latest(l.maps)
 	if err != nil {
@@ -55,7 +55,7 @@ func (l *Limiter) link(c *proposal, s *attaching, mode XDPMode) (upgraded bool, 
 	return upgraded && c.live != nil, nil
 }
 
-// keep pins a link, which succeeds any earlier interface of its name.
+// keep pins a link. It takes the place of any earlier interface that had its name.
 func (l *Limiter) keep(link *loader.Link, known []Interface) error {
 	err := l.folder.Keep(link)
 	for _, old := range known {

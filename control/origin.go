@@ -18,8 +18,8 @@ func (l *Limiter) originOf(live *maps.Live) Origin {
 	if origin.File = live.Manifest.Current.Origin.File; origin.File.Path == "" {
 		_ = l.ReadNote(appliedNote, &origin.File) // most limiters have none
 	}
-	// The first release knew only hashes that change with a list's entries. They
-	// can be brought up to date for as long as they match.
+	// The first release recorded only Hash, which changes when a list is refreshed.
+	// While that still matches the live policy, its WrittenHash can be filled in.
 	if origin.Written == "" && origin.Hash != "" && origin.Hash == live.Policy.Hash() {
 		origin.Written = live.Policy.WrittenHash()
 	}

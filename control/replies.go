@@ -8,9 +8,8 @@ import (
 	"github.com/xdplimit/xdplimit/loader/probe"
 )
 
-// watchForAttach lets the programs see what the host sends, before they judge
-// what arrives on the interfaces that join. There it must work.
-// Elsewhere a failure is a warning.
+// watchForAttach hooks the egress program in before any new interface is filtered.
+// A failure on a new interface refuses the attach. On any other it is a warning.
 func (l *Limiter) watchForAttach(c *proposal, programs *loader.Programs, s *attaching) error {
 	err := l.folder.WatchOutgoing(l.maps, programs, slices.Concat(s.held, s.joining), len(s.joining) > 0)
 	if err == nil {

@@ -138,9 +138,9 @@ func (f Folder) Keep(l *Link) error {
 	if err := f.Describe(l.Interface); err != nil {
 		return err
 	}
-	// A live link must never wait under another name: after a kill it would
-	// filter unseen. So the dead one that it replaces steps aside, under a name
-	// that still keeps the limiter in being.
+	// The new link is pinned under its final name at once. Under a temporary one, a kill
+	// would leave it filtering where no command looks. So the dead link is renamed instead.
+	// Its new name still counts as a link, since a limiter with none no longer exists.
 	const retired = linkPrefix + "retired"
 	path := f.Path(linkName(l.Index))
 	if err := os.Rename(path, f.Path(retired)); err != nil && !errors.Is(err, fs.ErrNotExist) {

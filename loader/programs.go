@@ -150,7 +150,7 @@ func (f Folder) Adopt(m *maps.Maps, p *Programs) (bool, error) {
 	if err != nil {
 		return false, err
 	}
-	// The object's digest goes first and comes last, so that an upgrade cut short is done again.
+	// The object's digest is cleared first and written last, so that an upgrade cut short is done again.
 	if err := maps.PutJSON(f.Pins, buildPin, Build{Structs: f.Build().Structs}); err != nil {
 		return false, err
 	}

@@ -50,7 +50,7 @@ func (a *announcer) flood(change incident.Change, i *incident.Incident, saved <-
 	brief.Timeline = incident.Timeline{}
 	a.Send(notify.Event{Event: event, Host: a.host, Time: time.Now(), Ready: saved, Incident: &brief, Text: fmt.Sprintf(
 		"%s: a flood of %s %s. Peak %s. %s. Sources: %s. %s",
-		a.host, page.Victim(i), phase, page.Peak(i), page.Outcome(i), page.Senders(i, 3), advice)})
+		a.host, page.Victim(i), phase, page.Peak(i), page.Outcome(i), page.Sources(i, 3), advice)})
 }
 
 // watchBans announces the bans that rules make, and returns some of the newest.

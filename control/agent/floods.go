@@ -99,7 +99,7 @@ func (f *floods) logFlood(change incident.Change, i *incident.Incident) {
 	if change == incident.Over {
 		log = f.log.Info
 	}
-	log("flood "+string(change), "incident", i.ID, "victim", page.Victim(i), "peak", page.Peak(i), "sources", page.Senders(i, 3),
+	log("flood "+string(change), "incident", i.ID, "victim", page.Victim(i), "peak", page.Peak(i), "sources", page.Sources(i, 3),
 		"lasted", i.Length().Round(time.Second), "dropped_packets", i.Dropped, "passed_packets", i.Passed)
 }
 

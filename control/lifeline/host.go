@@ -48,7 +48,7 @@ func readHost() (*host, error) {
 
 func readAddresses() (map[netip.Addr][]int, error) {
 	// A listing that was interrupted still has the addresses that did not change.
-	all, err := netlink.AddrList(nil, netlink.FAMILY_ALL)
+	all, err := probe.Addresses()
 	if err != nil && !errors.Is(err, netlink.ErrDumpInterrupted) {
 		return nil, err
 	}

@@ -15,12 +15,12 @@ type State struct {
 	Shed       policy.Priority    // empty when nothing is shed
 	FoundPorts []policy.PortRange // admin ports, if the policy leaves them to be found
 
-	// Banned, if set, reports a ban made by hand. Such a ban comes to bite when
-	// observe mode ends, or its source leaves the allow list.
+	// Banned, if set, reports a ban made by hand. Such a ban starts to drop
+	// packets when observe mode ends, or its source leaves the allow list.
 	Banned func(netip.Addr) bool
 }
 
-// The least that one can type through, a second, and that a login needs in a minute.
+// Typing needs at least so much traffic in a second, and a login so much in a minute.
 const (
 	typingPackets = 2
 	typingBytes   = 1000

@@ -56,8 +56,8 @@ func Outcome(i *incident.Incident) string {
 	return Plural(all, "packet") + ", " + cmp.Or(strings.Join(parts, ", "), "none dropped")
 }
 
-// Senders names the sources that stand out in an incident, if any do.
-func Senders(i *incident.Incident, most int) string {
+// Sources names the sources that stand out in an incident, if any do.
+func Sources(i *incident.Incident, most int) string {
 	offered := float64(i.Offered())
 	heavy := slices.DeleteFunc(slices.Clone(i.Sources), func(s incident.Source) bool { return float64(s.Packets) < offered/100 })
 	heavy = heavy[:min(len(heavy), most)]
@@ -93,7 +93,7 @@ func Incident(out io.Writer, i *incident.Incident) {
 	field("hit", describeVictims(i, most))
 	field("peak", Peak(i)+", at "+i.Peak.Time.Local().Format(time.TimeOnly))
 	field("traffic", Outcome(i)+inBrackets(describeRefusals(i.Reasons)))
-	field("sources", Senders(i, most))
+	field("sources", Sources(i, most))
 	for _, rule := range i.Rules[:min(len(i.Rules), most)] {
 		field("rule", rule.Name+": "+Outcome(&incident.Incident{Verdicts: rule.Verdicts}))
 	}

@@ -25,7 +25,7 @@ const (
 
 	visitorsPerScene = 40
 	webPort          = 80
-	page             = "welcome"
+	homePage         = "welcome"
 )
 
 // visitorAddresses all belong to the client, and each visitor gets a /24 of them.
@@ -52,7 +52,7 @@ func (s *Stage) serveWeb() (listener net.Listener, err error) {
 	}
 	go func() {
 		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
-			_, _ = io.WriteString(conn, page) // the visitor counts what is missing
+			_, _ = io.WriteString(conn, homePage) // the visitor counts what is missing
 			conn.Close()
 		}
 	}()
@@ -120,6 +120,6 @@ func (s *Stage) visit(ctx context.Context, from net.IP) (served bool) {
 	if conn.SetDeadline(dialer.Deadline) != nil {
 		return false
 	}
-	_, err := io.ReadFull(conn, make([]byte, len(page)))
+	_, err := io.ReadFull(conn, make([]byte, len(homePage)))
 	return err == nil
 }

@@ -6,7 +6,6 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/vishvananda/netlink"
 	"go4.org/netipx"
 
 	"github.com/xdplimit/xdplimit/loader/probe"
@@ -71,7 +70,7 @@ func surveyHost(filtered []int) (*host, error) {
 		h.ephemeral.first, h.ephemeral.last = uint16(ports[0]), uint16(ports[1])
 	}
 	outside, linkErr := probe.ReceivingThrough(filtered)
-	addresses, addressErr := probe.Dump(func() ([]netlink.Addr, error) { return netlink.AddrList(nil, netlink.FAMILY_ALL) })
+	addresses, addressErr := probe.Addresses()
 	if err := errors.Join(err, linkErr, addressErr); err != nil {
 		return nil, fmt.Errorf("list the host's addresses and ports: %w", err)
 	}

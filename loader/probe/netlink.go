@@ -20,6 +20,11 @@ func Dump[T any](list func() ([]T, error)) ([]T, error) {
 	}
 }
 
+// Addresses lists the addresses of this network namespace, of both families.
+func Addresses() ([]netlink.Addr, error) {
+	return Dump(func() ([]netlink.Addr, error) { return netlink.AddrList(nil, netlink.FAMILY_ALL) })
+}
+
 // Links lists the interfaces of this network namespace.
 func Links() ([]netlink.Link, error) {
 	links, err := Dump(netlink.LinkList)

@@ -123,7 +123,8 @@ func setFQ(d netlink.Link) error {
 	options.AddRtAttr(nl.TCA_FQ_FLOW_PLIMIT, nl.Uint32Attr(capacity))
 	options.AddRtAttr(nl.TCA_FQ_HORIZON, nl.Uint32Attr(uint32(horizon.Microseconds())))
 	options.AddRtAttr(nl.TCA_FQ_ORPHAN_MASK, nl.Uint32Attr(flowMask))
-	// Only the stamp counts. A packet from a veth still has its sender's socket, and that its own pace.
+	// Only the departure time may delay a packet. One that came over a veth still has
+	// its sender's socket, whose pacing rate fq would apply too.
 	options.AddRtAttr(nl.TCA_FQ_RATE_ENABLE, nl.Uint32Attr(0))
 
 	request := nl.NewNetlinkRequest(unix.RTM_NEWQDISC, unix.NLM_F_CREATE|unix.NLM_F_REPLACE|unix.NLM_F_ACK)

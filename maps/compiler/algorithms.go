@@ -33,8 +33,9 @@ var algorithms = map[policy.Algorithm]algorithm{
 	policy.LeakyBucket:   {bpf.LeakyBucket, true, thisRate, hashedLines, noTime, compileLeakyBucket},
 }
 
-// A CPU that is held up between reading the clock and a bucket sees too great
-// a debt. Beyond these lags, the debt is taken for an excess, and for a wrap.
+// A CPU that is held up between reading the clock and reading a bucket sees too
+// great a debt, so both bounds on a debt allow for some lag. A debt above the ceiling
+// was run up under a larger burst. One above the horizon is an old time that has wrapped.
 const (
 	ceilingLag = time.Second
 	horizonLag = 5 * time.Second

@@ -118,8 +118,9 @@ func bestPrecision(l policy.Limit) uint8 {
 	return uint8(min(max(32-magnitude(l), 0), finest))
 }
 
-// suits bounds the share of the clock's round in which an idle bucket looks
-// indebted: six seconds' worth at 35 bits is 0.07% of it.
+// suits reports whether a limit can keep an earlier precision. Each time that the
+// clock wraps, an idle bucket looks indebted for about six seconds. With amounts
+// of up to 35 bits, that is at most 0.07% of the time.
 func suits(precision uint8, l policy.Limit) bool {
 	return precision >= min(bestPrecision(l), 8) && magnitude(l)+int(precision) <= 35
 }

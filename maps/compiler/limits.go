@@ -43,7 +43,8 @@ func limitFlags(l policy.Limit) uint8 {
 }
 
 // prefixLengths returns how many bits pick the bucket, for each kind of address.
-// A source of its own mostly ends in an IPv4 address, and is grouped as that would be.
+// An IPv6 address that is a source by itself, as behind NAT64, mostly ends in an
+// IPv4 address, so the IPv4 prefix applies to its last 32 bits.
 func prefixLengths(l policy.Limit) (lengths [bpf.AddressKinds]int) {
 	ipv4, ipv6 := l.EffectivePrefixes()
 	lengths[0], lengths[bpf.IsIPv6], lengths[bpf.IsIPv6|bpf.IsOwnSource] = ipv4, ipv6, ipv6

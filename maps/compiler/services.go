@@ -59,8 +59,8 @@ func matchesProtocol(r *policy.Rule, protocol int) bool {
 	return protocols == nil || slices.Contains(protocols, protocol)
 }
 
-// names does not count a wide range that happens to hold the port: dropping
-// "1-1023" must not cost the host its lease.
+// names reports whether the ranges single out a port. A wide range that happens to
+// hold it does not count: dropping "1-1023" must not cost the host its DHCP lease.
 func names(ranges []policy.PortRange, port uint16) bool {
 	return slices.ContainsFunc(ranges, func(p policy.PortRange) bool {
 		return p.First <= port && port <= p.Last && p.Last-p.First <= 1
