@@ -34,7 +34,9 @@ struct offender_set {
 #define BANNED (1ULL << BANNED_BIT)
 #define ONE_STRIKE (1ULL << 32)
 
-/* Sources can be forged, so at an admin port only a rule that names it bans, and no open session.
+/*
+ * A forged source must not get an administrator banned. So at an admin port, only a rule
+ * that names the port can ban, and never a packet of an open session.
  */
 INLINE bool can_be_banned(const struct rule *rule, const struct packet *p)
 {
@@ -110,7 +112,7 @@ INLINE bool is_banned_from_rule(const struct generation *gen, const struct rule 
 	       can_be_banned(rule, p) && find_rule_ban(gen, rule, p);
 }
 
-/* The state with whatever has expired taken out, which also orders entries by their worth. */
+/* The state with whatever has expired taken out. The larger it is, the more the entry matters. */
 INLINE __u64 live_state(const struct rule *rule, const struct offender *o, __u64 state, __u64 now)
 {
 	/* Signed, since another CPU's clock may be ahead. */

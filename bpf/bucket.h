@@ -85,7 +85,10 @@ struct bucket {
 	bool is_own;
 };
 
-/* The clock wraps, so an old time can look like a future one. Too great a debt counts as none. */
+/*
+ * The 48-bit clock wraps, so an old timestamp can look like one far in the future. A
+ * bucket that seems to owe much more than its burst is treated as full.
+ */
 INLINE __u64 debt_of(const struct limit *limit, __u64 word, __u64 clock)
 {
 	__u64 debt = (word & ~TAG_MASK) - clock;
@@ -185,7 +188,10 @@ INLINE enum answer charge_bucket(const struct limit *limit, const struct bucket 
 		return ANSWER_ROOM;
 	if ((found & TAG_MASK) != tag_of(b->hash))
 		return ANSWER_UNSURE;
-	/* Just charged, so up to date. Adding cannot lose, however many CPUs contend. */
+	/*
+	 * The bucket was just charged, so its time is current. An add, unlike a compare-
+	 * and-swap, cannot fail however many CPUs contend.
+	 */
 	if (fits(debt_of(limit, __sync_fetch_and_add(b->word, cost), b->clock), cost, allowance))
 		return ANSWER_ROOM;
 	__sync_fetch_and_add(b->word, -cost);
@@ -193,8 +199,8 @@ INLINE enum answer charge_bucket(const struct limit *limit, const struct bucket 
 }
 
 /*
- * The command that lowers a burst also lowers the debts. This covers for one
- * that was killed first, and for a fallback, which no command attends.
+ * Cuts a debt that was run up under a larger burst. The command that lowers a burst does
+ * that too, but it may be killed first, and no command runs when a fallback takes over.
  */
 INLINE void forgive_excess(const struct limit *limit, const struct bucket *b)
 {

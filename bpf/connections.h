@@ -36,7 +36,10 @@ enum connection_flag {
 	OPENER_GUESSED = 1 << 3, /* from the ports, since the start was not seen */
 };
 
-/* UDP awaits nothing, so that field has the turns left, or when its socket was looked for. */
+/*
+ * UDP has no use for awaited, and keeps there the turns that are left, or when its socket
+ * was last looked for.
+ */
 struct connection {
 	__u32 check;	    /* more of the hash */
 	__u32 expiry;	    /* in seconds */
@@ -137,7 +140,10 @@ INLINE __u32 *heard_slot(__u64 hash)
 	return &datagrams()->heard[hash >> (64 - HEARD_BITS)];
 }
 
-/* Tells an answer of the host's from its first word. A collision forgets, which costs little. */
+/*
+ * Whether a datagram of this flow was just let in, so that what the host now sends is an
+ * answer and not a question. A collision forgets a flow, which costs little.
+ */
 INLINE bool heard_within_a_second(__u64 hash, __u64 now)
 {
 	__u32 seen = SHARED(*heard_slot(hash)), word = heard_word(hash, now);
@@ -222,7 +228,7 @@ INLINE void follow_half_closed(struct connection *c, const struct packet *p)
 	c->awaited = sequence + tcp_data_size(p);
 }
 
-/* If the peer's word was forged, the host's next packet puts things right. */
+/* The peer's FIN or reset may be forged. If so, the host's next packet undoes this. */
 INLINE void note_closing(struct connection *c, const struct packet *p)
 {
 	if (c->state == FIN_SENT)
@@ -311,7 +317,7 @@ INLINE bool may_belong(const struct packet *p)
 	return p->flags & HAS_PORTS && datagrams()->spoken_from[p->port];
 }
 
-/* A flood's packet is told from a connection's by the tags alone. */
+/* A flood's packet matches no tag, so it is settled without reading any entry. */
 INLINE enum belonging belonging_of(struct xdp_md *ctx, const struct packet *p, __u64 hash)
 {
 	if (LIKELY(!has_tag(&connection_set_of(hash)->tags, connection_tag(hash))))

@@ -9,8 +9,11 @@
 #define EXCESS_BITS 14
 #define LONGEST_EXCESS_US 16384
 
-/* A word is the sum of a source's hash, its packets' kind, and the time until which they are in
- * excess. */
+/*
+ * Each word adds up a source's hash, the kind of its packets, and the time until which
+ * those are in excess. For any other source or kind, subtracting its own leaves no time
+ * that is near.
+ */
 struct excesses {
 	__u64 words[1 << EXCESS_BITS];
 };

@@ -239,7 +239,10 @@ INLINE struct generation *generation_at(__u64 now)
 
 	/* Keeps the compiler from working the address out anew at each use. */
 	OPAQUE(gen);
-	/* A step that the verifier cannot know leaves it one pointer to follow, not two. */
+	/*
+	 * Steps to the fallback once the deadline has passed. With a branch, the verifier
+	 * would check all that follows twice.
+	 */
 	gen += (gen->deadline - 1 - now) >> 63;
 	OPAQUE(gen);
 	return gen;

@@ -34,7 +34,10 @@ INLINE bool is_fragment(const struct iphdr *ip)
 	return ip->frag_off & bpf_htons(IPV4_MORE_FRAGMENTS | IPV4_FRAGMENT_OFFSET);
 }
 
-/* In one word, an IPv4 source goes under a multicast prefix, which is no IPv6 source's. */
+/*
+ * In p->source, an IPv4 address goes below 32 set bits. As IPv6 that would be multicast,
+ * which is never a source, so the two families cannot collide.
+ */
 INLINE void read_ipv4_addresses(struct packet *p, const struct iphdr *ip)
 {
 	__u64 from = __builtin_bswap64(ip->saddr);

@@ -94,7 +94,7 @@ INLINE struct memory *recall(struct memory_set *set, __u64 hash, __u32 now_ms)
 #define SEEN_AGAIN_WORTH (1ULL << 25)
 #define GRACE_MS 5000 /* for a source to come again, before a first sighting may push it out */
 
-/* Each second of standing makes up for four of silence. */
+/* How valuable a memory is. Each second of standing makes up for four of silence. */
 GLOBAL int worth_of(const struct memory *m, __u32 now_ms)
 {
 	if (!m || !m->flags || is_forgotten(m, now_ms))
@@ -104,9 +104,10 @@ GLOBAL int worth_of(const struct memory *m, __u32 now_ms)
 }
 
 /*
- * Gives a new source the place of the memory that is worth least. Only a source
- * that has come twice may push out another such, so forged ones cannot; and one
- * that has always may, so nobody can close the table to later clients.
+ * Gives a new source the place of the least valuable memory. A source seen for the first
+ * time cannot push out one that has come twice, so forged sources push out no real ones. A
+ * source that has come twice can push out any, so a full table never shuts out later
+ * clients.
  */
 GLOBAL int make_room(struct memory_set *set, __u64 hash, const struct packet *p, __u32 came_twice)
 {
@@ -164,7 +165,10 @@ INLINE void learn_usual_rate(struct memory *m, const struct packet *p, __u32 now
 	m->weight = weight;
 }
 
-/* Notes a source that was let in or, if it is not calm, only that it is real. */
+/*
+ * Notes a source that was let in. In calm its usual rate is learnt; under overload, only
+ * that it is real.
+ */
 GLOBAL int remember(const struct generation *gen, const struct packet *p, __u32 calm)
 {
 	struct memory_set *set;

@@ -122,7 +122,7 @@ GLOBAL int meter_any_bucket(const struct generation *gen, const struct limit *li
 	return meter_bucket(NULL, NULL, gen, limit, p, charge & CHARGE);
 }
 
-/* A new algorithm gets a header, a line here, and a row in maps/compiler/algorithms.go. */
+/* A new algorithm gets a header and a line here. docs/architecture.md lists the rest. */
 INLINE enum answer meter_once(const struct generation *gen, const struct limit *limit,
 			      struct packet *p, bool charge)
 {

@@ -1,7 +1,8 @@
 /*
- * What a source gets that has no bucket. In a full table it inherits another's
- * debt, which keeps a limit exact however many sources there are. But a forged
- * flood fills a slow limit's table, and its debts must not fall on real clients.
+ * What happens to a source that has no bucket. In a full table it shares a place with
+ * another source and inherits that one's debt, which keeps a limit exact however many
+ * sources there are. But a forged flood fills a slow limit's table, and its debts must not
+ * fall on real clients.
  */
 #pragma once
 

@@ -91,7 +91,10 @@ GLOBAL int note_tcp(struct __sk_buff *skb, const struct packet *p, __u64 hash)
 		c->state = FIN_SENT;
 		renew(c, p);
 	} else if (c->expiry == seconds(p) + OPEN_SECONDS && c->credit > FULL_CREDIT / 2) {
-		/* Most packets leave the line clean, for the CPU that receives. */
+		/*
+		 * Most packets write nothing, so the CPU that receives keeps the line in
+		 * its cache.
+		 */
 	} else if (acknowledges_more(c, p) || comes_from_open_socket(skb, p)) {
 		renew(c, p);
 	} else if (c->state == OPEN && c->credit > SMALL_CREDIT) {

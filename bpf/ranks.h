@@ -32,7 +32,10 @@ INLINE void rank_as_known(struct memory *m, struct packet *p)
 		set_rank(p, RANK_KNOWN, emptiness * 3 / 4 + youth * 3);
 }
 
-/* Non-SYN TCP of no connection. A light sender's may belong to one that was never seen. */
+/*
+ * TCP that is no SYN and belongs to no known connection. From a light source, it may
+ * belong to a connection whose start was missed.
+ */
 INLINE bool is_stray(const struct packet *p)
 {
 	return (p->flags & (IS_TCP | IS_SYN | IS_ESTABLISHED)) == IS_TCP;
@@ -47,7 +50,7 @@ INLINE void rank_as_stranger(struct packet *p, __u64 hash)
 	set_rank(p, RANK_STRANGER, (hash ^ p->now) * GOLDEN_RATIO >> 58);
 }
 
-/* Beyond its share a source stands behind every other stranger. */
+/* A source that sends more than its share goes behind every other stranger. */
 INLINE void rank_as_excess(struct packet *p)
 {
 	set_rank(p, is_stray(p) ? RANK_SUSPECT : RANK_STRANGER, DEEPEST);
@@ -106,8 +109,7 @@ INLINE void rank_as_suspect(struct packet *p)
 		set_rank(p, RANK_SUSPECT, p->depth | 128);
 }
 
-/* The admin budget is kept like a shared bucket: the better the rank, the more of it may be used.
- */
+/* The admin budget works like a shared bucket: a better rank may use more of it. */
 INLINE void raise_admin_tier(struct packet *p)
 {
 	__u64 depth = SECOND / 8 * (p->rank + 8 - RANK_ESTABLISHED);

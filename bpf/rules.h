@@ -6,7 +6,10 @@
 
 #include "lists.h"
 
-/* Times a single bit, this has different top six bits for each. The generation has the table. */
+/*
+ * A de Bruijn sequence: multiplied by any single bit, it gives different top six bits. A
+ * table in the generation turns those into the number of the bit.
+ */
 enum bit_hash {
 	DE_BRUIJN = 0x03f79d71b4cb0a89,
 };
@@ -107,8 +110,9 @@ INLINE __u64 likely_rules(const struct generation *gen, const struct packet *p)
 }
 
 /*
- * The first of the likely rules mostly settles it. If there is none the policy's first
- * rule comes out, which is why that is picky in a policy of more rules than a word holds.
+ * Usually the first of the likely rules is the match. A picky rule needs the full search.
+ * With no likely rule among the first 64, first_of gives rule 0, so a longer policy has
+ * that rule marked picky.
  */
 INLINE struct rule *match_rule(struct xdp_md *ctx, struct generation *gen, const struct packet *p)
 {

@@ -14,7 +14,10 @@ enum next_step {
 	ASK_LIMITS,
 };
 
-/* A test that is never wrong when it says no, and takes no call. */
+/*
+ * A quick test with no call. It may say yes needlessly, but never misses a packet that
+ * needs screening.
+ */
 INLINE bool needs_screening(const struct generation *gen, const struct packet *p)
 {
 	return UNLIKELY(service_flags(gen, p) & (MAY_BE_LIFELINE | IS_ADMIN_PORT)) ||

@@ -14,7 +14,7 @@
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
 
-/* What few rules do before their limits. Returns whether that drops the packet. */
+/* The rare steps before a rule's limits. Returns whether they drop the packet. */
 INLINE bool rule_refuses(const struct generation *gen, const struct rule *rule, struct packet *p,
 			 struct verdict *v)
 {
@@ -90,7 +90,7 @@ INLINE enum next_step decide(struct xdp_md *ctx, struct cpu *cpu, struct generat
 	return decide_by_rule(ctx, cpu, gen, p, v);
 }
 
-/* All that only some packets need once they have their verdict. */
+/* The rare work that follows a verdict: the queue, cookies, fragments, trials and samples. */
 GLOBAL int finish(struct xdp_md *ctx, struct cpu *cpu, const struct generation *gen,
 		  struct packet *p, struct verdict *v)
 {
