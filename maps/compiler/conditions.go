@@ -28,7 +28,7 @@ var fields = []field{
 }
 
 // entries returns how many entries the field has: one for each value, and one for its absence.
-func (f field) entries() int { return int(f.Highest()) + 2 }
+func (f field) entries() int { return f.Highest() + 2 }
 
 // eachRun calls visit for each run of a field's entries that the same conditions
 // accept, with the set of those.
