@@ -77,10 +77,8 @@ INLINE bool counts_now(const struct rule *rule, const struct offender *o)
 	return !o->observed || !(rule->flags & RULE_ENFORCED);
 }
 
-INLINE bool is_banned_by_limit(const struct rule *rule, const struct limit *limit,
-			       const struct packet *p)
+INLINE bool is_banned_as(const struct rule *rule, struct offender wanted, const struct packet *p)
 {
-	struct offender wanted = offender_of(limit, p);
 	struct offender_set *set = offenders_near(&rule->ban, &wanted);
 
 #pragma unroll
@@ -100,9 +98,15 @@ GLOBAL int find_rule_ban(const struct generation *gen, const struct rule *rule,
 		return false;
 #pragma nounroll
 	for (__u64 i = 0; i < MAX_BAN_LIMITS && i < rule->ban.limit_count; i++)
-		if (is_banned_by_limit(rule, limit_at(gen, rule->ban.limits[i]), p))
+		if (is_banned_as(rule, offender_of(limit_at(gen, rule->ban.limits[i]), p), p))
 			return true;
-	return false;
+	/* Layout 1 banned the whole /64 where a limit's prefix is longer, and an upgrade keeps such
+	 * bans. */
+	return (p->flags & (IS_IPV6 | IS_OWN_SOURCE)) == IS_IPV6 &&
+	       limit_at(gen, rule->ban.limits[0])->prefixes[IS_IPV6] > 64 &&
+	       is_banned_as(rule,
+			    (struct offender){ .address.hi = p->from.hi, .bits = 64, .ipv6 = true },
+			    p);
 }
 
 INLINE bool is_banned_from_rule(const struct generation *gen, const struct rule *rule,

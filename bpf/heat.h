@@ -10,7 +10,7 @@
 #include "generation.h"
 
 enum heat_layout {
-	HEAT_BITS = 19, /* 4% of senders share a word with one of 20,000 bots */
+	HEAT_BITS = 19,	      /* 4% of senders share a word with one of 20,000 bots */
 	HEAT_LEVEL = 1 << 16, /* a second, in units of 2^HEAT_TIME_SHIFT nanoseconds */
 	HEAT_TIME_SHIFT = 14,
 	HOTTEST = 16 * HEAT_LEVEL - 1,

@@ -2,6 +2,7 @@ package main
 
 import (
 	"net/netip"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -72,6 +73,9 @@ func questionFlags(cmd *cobra.Command) *why.Question {
 		if words, ok := questionWords[flag.Name]; ok {
 			flag.Name, flag.Usage = words[0], words[1]
 		}
+		if strings.HasSuffix(flag.Name, "port") {
+			flag.Set = onePort(flag.Set)
+		}
 		if flag.Name != "from" && flag.Name != "to" {
 			conditionFlag(flags, flag)
 		}
@@ -80,6 +84,16 @@ func questionFlags(cmd *cobra.Command) *why.Question {
 	acceptSpellings(flags)
 	completeWords(cmd, "protocol", "tcp", "udp", "icmp")
 	return q
+}
+
+// onePort gives a remedy that suits a packet, where a rule's offers lists and ranges.
+func onePort(set func(string) error) func(string) error {
+	return func(text string) error {
+		if set(text) != nil {
+			return policy.Invalidf("%q is not a port: write one number from 0 to 65535", text)
+		}
+		return nil
+	}
 }
 
 // parseOneAddress also takes a source as top and bans print it: an IPv6 /64.

@@ -139,7 +139,8 @@ func (c carrier) copyOffendersOf(rule *policy.Rule) error {
 	err := c.withTables(key, func(to, from []uint64) error {
 		for _, was := range bpf.View[offender1](from) {
 			end, banned := was.state&^bannedFlag, was.state&bannedFlag != 0
-			if o, ok := convertOffender(was, rule); ok && was.state != 0 && (!banned || end > now) {
+			if was.state != 0 && (!banned || end > now) {
+				o := convertOffender(was, rule)
 				o.Observed = bpf.Flag[uint8](1, c.to.Policy.ModeOf(rule) == policy.Observe)
 				addOffender(bpf.View[offenderSet](to), c.to.Tables[key].Seed, o)
 				lastEnd = max(lastEnd, bpf.Flag(end, banned))
@@ -161,21 +162,17 @@ func (c carrier) copyOffendersOf(rule *policy.Rule) error {
 const bannedFlag = 1 << bpf.BannedBit
 
 // convertOffender gives a ban the prefix of the limit that earned it, as bans
-// now have. If that is longer than a /64, the old ban does not say which it was.
-func convertOffender(was offender1, rule *policy.Rule) (o bpf.Offender, ok bool) {
-	i := slices.IndexFunc(rule.Limits, func(l policy.Limit) bool { return l.Per == policy.PerSource })
-	if i < 0 {
-		return o, false
-	}
+// now have. If that is longer than a /64, the old ban does not say which it was, and stays a /64.
+func convertOffender(was offender1, rule *policy.Rule) bpf.Offender {
+	i := slices.IndexFunc(rule.Limits, func(l policy.Limit) bool { return l.Per == policy.PerSource }) // a ban needs one
 	address, isIPv6 := was.source, was.source>>32 != math.MaxUint32
 	bits, bitsIPv6 := rule.Limits[i].EffectivePrefixes()
 	if isIPv6 {
-		bits = bitsIPv6
+		bits = min(bitsIPv6, 64)
 	} else {
 		address <<= 32
 	}
-	o = bpf.Offender{Address: bpf.Address{Hi: address & bpf.Mask(bits).Hi}, State: was.state, Bits: uint32(bits), IPv6: bpf.Flag[uint8](1, isIPv6)}
-	return o, bits <= 64
+	return bpf.Offender{Address: bpf.Address{Hi: address & bpf.Mask(bits).Hi}, State: was.state, Bits: uint32(bits), IPv6: bpf.Flag[uint8](1, isIPv6)}
 }
 
 type offenderSet [bpf.OffendersPerSet]bpf.Offender

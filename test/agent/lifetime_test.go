@@ -15,20 +15,32 @@ import (
 	"github.com/xdplimit/xdplimit/maps"
 )
 
-func programID(t *testing.T, host *testbed.Host) uint32 {
-	t.Helper()
-	link, err := host.Netlink.LinkByName("eth0")
-	testbed.Check(t, err)
-	return link.Attrs().Xdp.ProgId
-}
-
-// poseAs changes what the limiter says about its loaded program.
-func poseAs(t *testing.T, host *testbed.Host, build loader.Build) {
+func inFolder(t *testing.T, host *testbed.Host, use func(loader.Folder) error) {
 	t.Helper()
 	host.In(t, func() error {
 		folder, err := loader.Locate(host.BPFFS)
 		testbed.Check(t, err)
-		return maps.PutJSON(folder.Pins, "build", build)
+		return use(folder)
+	})
+}
+
+// programID is of the program that judges packets. The link's own only hands them on.
+func programID(t *testing.T, host *testbed.Host) (id uint32) {
+	t.Helper()
+	inFolder(t, host, func(folder loader.Folder) error {
+		programs, err := folder.Get("programs")
+		testbed.Check(t, err)
+		defer programs.Close()
+		return programs.Lookup(uint32(0), &id)
+	})
+	return id
+}
+
+// poseAsAnotherVersion makes the limiter say that another object, with the same structs, is loaded.
+func poseAsAnotherVersion(t *testing.T, host *testbed.Host) {
+	t.Helper()
+	inFolder(t, host, func(folder loader.Folder) error {
+		return maps.PutJSON(folder.Pins, "build", loader.Build{Object: "another version", Structs: folder.Build().Structs})
 	})
 }
 
@@ -78,7 +90,7 @@ func TestStartUpgradesButNeverUndoesAnUpgrade(t *testing.T) {
 	host, client := testbed.Pair(t)
 	host.Run(t, "attach", "eth0", "--policy", policyFile(t, admitting(10)))
 	total, old := delivered(t, host, client), programID(t, host)
-	poseAs(t, host, loader.Build{Object: "another version"})
+	poseAsAnotherVersion(t, host)
 
 	agent := startAgent(t, host)
 	upgraded := programID(t, host)
@@ -86,7 +98,7 @@ func TestStartUpgradesButNeverUndoesAnUpgrade(t *testing.T) {
 		t.Errorf("%d packets passed a limit of 10, and the program went from %d to %d", total, old, upgraded)
 	}
 
-	poseAs(t, host, loader.Build{Object: "another version"})
+	poseAsAnotherVersion(t, host)
 	host.Run(t, "shed", "low")
 	agent.awaitLog("shedding")
 	if programID(t, host) != upgraded {

@@ -90,7 +90,7 @@ func TestCommandsNeedALimiter(t *testing.T) {
 	r.refuse("attach eth0", 3, "--rate")
 	r.refuse("set --rate 0", 2, "is zero")
 	r.refuse("help atach", 2, `the nearest is "attach"`)
-	r.run("help fleet ban", "Ban IPv4 addresses")
+	r.run("help fleet ban", "Ban addresses, prefixes or ranges")
 }
 
 func TestOutputThatCannotBeWrittenFailsTheCommand(t *testing.T) {

@@ -53,6 +53,15 @@ func (s *service) footprint() footprint {
 	return least
 }
 
+func countPins(names []string) (chunks, others int) {
+	for _, name := range names {
+		if strings.HasPrefix(name, "chunk_") {
+			chunks++
+		}
+	}
+	return chunks, len(names) - chunks
+}
+
 func TestSoakLeaksNoMemoryDescriptorsOrMaps(t *testing.T) {
 	const warmUp, rounds, slackKiB = 5, 25, 4 << 10
 	r := newRig(t)
@@ -78,7 +87,8 @@ rules: [{name: %s, ports: [53, %d], limits: [10/s], ban: {after: 50, within: 1s,
 	for n := range warmUp {
 		round(n)
 	}
-	before, pins := agent.footprint(), len(r.pins())
+	before := agent.footprint()
+	chunks, others := countPins(r.pins())
 	for n := range rounds {
 		round(warmUp + n)
 	}
@@ -87,8 +97,11 @@ rules: [{name: %s, ports: [53, %d], limits: [10/s], ban: {after: 50, within: 1s,
 	if after.descriptors > before.descriptors || after.mappedTables > before.mappedTables || after.residentKiB > before.residentKiB+slackKiB {
 		t.Errorf("the agent grew from %+v to %+v", before, after)
 	}
-	if got := r.pins(); len(got) != pins || strings.Contains(agent.logged(), "level=ERROR") {
-		t.Errorf("%d pins became %v, and the agent said:\n%s", pins, got, agent.logged())
+	// Depending on where it lies, each of the four large tables may reach into one more chunk.
+	const largeTables = 4
+	chunksNow, othersNow := countPins(r.pins())
+	if chunksNow > chunks+largeTables || othersNow != others || strings.Contains(agent.logged(), "level=ERROR") {
+		t.Errorf("%d chunks and %d other pins became %v, and the agent said:\n%s", chunks, others, r.pins(), agent.logged())
 	}
 
 	inUse := map[ebpf.MapID]string{}

@@ -29,6 +29,7 @@ allow: [198.51.100.20]
 rules:
   - {name: default, ports: [53], limits: [{rate: 10/day, sources: 100}]}
   - {name: guarded, ports: [54], limits: [{rate: 1/day, sources: 100}], ban: {after: 5, within: 1h, for: 1h}}
+  - {name: narrow, ports: [62], limits: [{rate: 1/day, sources: 100, ipv6_prefix: 128}], ban: {after: 5, within: 1h, for: 1h}}
   - {name: sliding, ports: [55], limits: [{rate: 50/day, algorithm: sliding-window, sources: 100}]}
   - {name: one-sliding, ports: [56], limits: [{per: rule, rate: 50/day, algorithm: sliding-window}]}
   - {name: bytes, ports: [57], limits: [{rate: 3kB/day, sources: 100}]}
@@ -118,6 +119,7 @@ func TestUpgradeFromTheReleaseKeepsEverythingUnderTraffic(t *testing.T) {
 			r.released("shed low")
 			r.earnState()
 			r.wantAdmitted(1, offender6, 54)
+			r.wantAdmitted(1, offender6, 62)
 			for port, want := range map[uint16]int{55: sent, 56: sent, 57: sent, 58: 5, 59: 5, 60: sent} {
 				r.wantAdmitted(want, flooder, port)
 			}
@@ -159,6 +161,7 @@ func TestUpgradeFromTheReleaseKeepsEverythingUnderTraffic(t *testing.T) {
 			r.run("bans", "198.51.100.2", offender, "2001:db8:0:77::/64")
 			r.run("why "+offender+" --port 54 --protocol udp", "ban")
 			r.run("why "+offender6+" --port 54 --protocol udp", "ban")
+			r.run("why "+offender6+"0 --port 62 --protocol udp", "drop (ban)") // its neighbour in the /64
 			r.wantNoLitter()
 		})
 	}
