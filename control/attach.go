@@ -9,7 +9,7 @@ import (
 
 	"github.com/vishvananda/netlink"
 
-	"github.com/xdplimit/xdplimit/control/lifeline"
+	"github.com/xdplimit/xdplimit/control/guard"
 	"github.com/xdplimit/xdplimit/loader"
 	"github.com/xdplimit/xdplimit/loader/upgrade"
 	"github.com/xdplimit/xdplimit/maps"
@@ -79,7 +79,7 @@ func (l *Limiter) openUpgraded(o Options) (upgraded bool, err error) {
 	if l.maps, err = l.folder.Open(); errors.Is(err, ErrOtherVersion) && o.DryRun {
 		return false, fmt.Errorf("a dry run cannot check the change, since %w", err)
 	} else if errors.Is(err, ErrOtherVersion) {
-		host := func(p *policy.Policy) maps.Host { return findHost(&lifeline.Look{}, p, maps.Host{}) }
+		host := func(p *policy.Policy) maps.Host { return findHost(&guard.Look{}, p, maps.Host{}) }
 		if err := upgrade.Run(l.folder, upgrade.Options{Host: host, Force: o.Force}); err != nil {
 			return false, fmt.Errorf("upgrade the running limiter: %w", err)
 		}
@@ -154,9 +154,9 @@ func (l *Limiter) attach(live *maps.Live, devices []netlink.Link, a Attachment) 
 	return outcome, err
 }
 
-// guardAttach refuses to cut a lifeline: by the change on the interfaces that
+// guardAttach refuses to cut a contact: by the change on the interfaces that
 // are filtered already, and by all that is or will be in force on new ones.
-func (l *Limiter) guardAttach(c *proposal, s *attaching) error {
+func (l *Limiter) guardAttach(c *change, s *attaching) error {
 	unfiltered := maps.Setting{}
 	err := cmp.Or(l.guard(c, s.held, c.before(), c.after), l.guard(c, s.joining, unfiltered, c.after))
 	if err != nil || c.live == nil || c.live.Pending == 0 {

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/xdplimit/xdplimit/control"
-	"github.com/xdplimit/xdplimit/control/lifeline"
+	"github.com/xdplimit/xdplimit/control/guard"
 	"github.com/xdplimit/xdplimit/internal/lab"
 	"github.com/xdplimit/xdplimit/internal/testbed"
 )
@@ -32,7 +32,7 @@ func TestJoiningIsGuardedAgainstThePolicyThatWillComeBack(t *testing.T) {
 	}))
 
 	err := try(control.Attachment{Interfaces: []string{"eth0"}})
-	if _, refused := errors.AsType[*lifeline.Refusal](err); !refused {
+	if _, refused := errors.AsType[*guard.Refusal](err); !refused {
 		t.Errorf("joining gives %v, though the fallback denies the interface's gateway", err)
 	}
 }

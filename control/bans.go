@@ -11,7 +11,7 @@ import (
 	"unicode"
 	"unicode/utf8"
 
-	"github.com/xdplimit/xdplimit/control/lifeline"
+	"github.com/xdplimit/xdplimit/control/guard"
 	"github.com/xdplimit/xdplimit/maps"
 	"github.com/xdplimit/xdplimit/policy"
 )
@@ -72,16 +72,16 @@ func (l *Limiter) guardBan(sources []netip.Prefix, o Options) error {
 	if err != nil {
 		return err
 	}
-	lifelines, err := l.lifelines(&lifeline.Look{}, indexes, o)
+	contacts, err := l.contacts(&guard.Look{}, indexes, o)
 	if err != nil {
 		return err
 	}
 	if live.Pending > 0 { // bans are not undone, so they must be safe under the fallback too
-		if err := lifeline.CheckBan(lifelines, l.guardState(live.Manifest.Fallback.Setting), sources); err != nil {
+		if err := guard.CheckBan(contacts, l.guardState(live.Manifest.Fallback.Setting), sources); err != nil {
 			return err
 		}
 	}
-	return lifeline.CheckBan(lifelines, l.guardState(live.Setting), sources)
+	return guard.CheckBan(contacts, l.guardState(live.Setting), sources)
 }
 
 // LiftBans lifts the bans within the prefixes, and returns how many there were.

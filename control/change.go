@@ -9,7 +9,7 @@ import (
 
 // Options say how a change is made.
 type Options struct {
-	Force         bool          // even if it cuts off a lifeline
+	Force         bool          // even if it cuts off a contact
 	DryRun        bool          // check everything and change nothing
 	ConfirmWithin time.Duration // undo it unless Confirm follows
 	Origin        *Origin       // its Kind, Name and File.Agents; nil for an edit by hand

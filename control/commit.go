@@ -7,9 +7,9 @@ import (
 	"github.com/xdplimit/xdplimit/maps"
 )
 
-// carryOut commits a proposal for the interfaces with these indexes. It fails
+// carryOut commits a change for the interfaces with these indexes. It fails
 // only if the change is not in force: what goes wrong later is a warning.
-func (l *Limiter) carryOut(c *proposal, indexes []int) error {
+func (l *Limiter) carryOut(c *change, indexes []int) error {
 	queues := maps.Queues(c.after.Policy)
 	switch {
 	case c.DryRun && queues:
@@ -26,11 +26,11 @@ func (l *Limiter) carryOut(c *proposal, indexes []int) error {
 	return err
 }
 
-func (l *Limiter) commit(c *proposal) error {
-	if c.draft == nil {
+func (l *Limiter) commit(c *change) error {
+	if c.plan == nil {
 		return nil
 	}
-	err := l.maps.Commit(c.draft, c.ConfirmWithin)
+	err := l.maps.Commit(c.plan, c.ConfirmWithin)
 	if err != nil && l.hasCommitted(c) {
 		c.warn("clean up after it", err)
 		return nil
@@ -38,13 +38,13 @@ func (l *Limiter) commit(c *proposal) error {
 	return err
 }
 
-func (l *Limiter) hasCommitted(c *proposal) bool {
+func (l *Limiter) hasCommitted(c *change) bool {
 	manifest, err := l.maps.Manifest()
 	return err == nil && (c.live == nil || manifest.Serial != c.live.Manifest.Serial)
 }
 
 // warn notes a step that failed after the commit.
-func (c *proposal) warn(step string, err error) {
+func (c *change) warn(step string, err error) {
 	if err != nil {
 		c.warnings = append(c.warnings, fmt.Errorf("the change is in force, but xdplimit could not %s: %w", step, err))
 	}

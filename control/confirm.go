@@ -27,8 +27,8 @@ func (l *Limiter) Confirm() (confirmed bool, err error) {
 		if err != nil {
 			return err
 		}
-		c := &proposal{live: live, after: live.Setting}
-		if c.draft, err = l.maps.Draft(c.after); err != nil {
+		c := &change{live: live, after: live.Setting}
+		if c.plan, err = l.maps.Plan(c.after); err != nil {
 			return err
 		}
 		if err := l.carryOut(c, indexes); err != nil {

@@ -5,7 +5,7 @@ import (
 	"io/fs"
 	"net/netip"
 
-	"github.com/xdplimit/xdplimit/control/lifeline"
+	"github.com/xdplimit/xdplimit/control/guard"
 	"github.com/xdplimit/xdplimit/maps"
 )
 
@@ -13,7 +13,7 @@ import (
 // a []netip.AddrPort, for the guard.
 const RedisNote = "redis"
 
-func (l *Limiter) lifelines(look *lifeline.Look, indexes []int, o Options) ([]lifeline.Lifeline, error) {
+func (l *Limiter) contacts(look *guard.Look, indexes []int, o Options) ([]guard.Contact, error) {
 	if o.Force || len(indexes) == 0 {
 		return nil, nil
 	}
@@ -24,15 +24,15 @@ func (l *Limiter) lifelines(look *lifeline.Look, indexes []int, o Options) ([]li
 	return look.Find(indexes, redis)
 }
 
-func (l *Limiter) guardState(s maps.Setting) lifeline.State {
-	return lifeline.State{Policy: s.Policy, Shed: s.Shed, FoundPorts: s.Host.AdminPorts, Banned: l.maps.IsBanned}
+func (l *Limiter) guardState(s maps.Setting) guard.State {
+	return guard.State{Policy: s.Policy, Shed: s.Shed, FoundPorts: s.Host.AdminPorts, Banned: l.maps.IsBanned}
 }
 
-// guard refuses a change that would cut a lifeline on one of the interfaces.
-func (l *Limiter) guard(c *proposal, indexes []int, before, after maps.Setting) error {
-	lifelines, err := l.lifelines(&c.look, indexes, c.Options)
+// guard refuses a change that would cut a contact on one of the interfaces.
+func (l *Limiter) guard(c *change, indexes []int, before, after maps.Setting) error {
+	contacts, err := l.contacts(&c.look, indexes, c.Options)
 	if err != nil {
 		return err
 	}
-	return lifeline.Check(lifelines, l.guardState(before), l.guardState(after))
+	return guard.Check(contacts, l.guardState(before), l.guardState(after))
 }

@@ -8,14 +8,14 @@ import (
 	"github.com/vishvananda/netlink"
 	"go4.org/netipx"
 
-	"github.com/xdplimit/xdplimit/control/lifeline"
+	"github.com/xdplimit/xdplimit/control/guard"
 	"github.com/xdplimit/xdplimit/loader/probe"
 	"github.com/xdplimit/xdplimit/maps"
 	"github.com/xdplimit/xdplimit/policy"
 )
 
 // findHost returns what a generation depends on beside its policy. What cannot be read is left out.
-func findHost(look *lifeline.Look, p *policy.Policy, earlier maps.Host) maps.Host {
+func findHost(look *guard.Look, p *policy.Policy, earlier maps.Host) maps.Host {
 	host := maps.Host{AdminPorts: earlier.AdminPorts, Subnets: subnets(), OutgoingPorts: outgoingPorts()}
 	if p.FindsAdminPorts() {
 		if ports, err := look.AdminPorts(earlier.AdminPorts...); err == nil {
@@ -35,7 +35,7 @@ func (l *Limiter) FollowHost() (changed bool, err error) {
 	if err != nil || live.Pending > 0 || live.Undone() && time.Since(l.maps.Date(live.Manifest.Deadline)) < undoneIsNews {
 		return false, err
 	}
-	if findHost(&lifeline.Look{}, live.Policy, live.Host).Equal(live.Host) {
+	if findHost(&guard.Look{}, live.Policy, live.Host).Equal(live.Host) {
 		return false, nil
 	}
 	_, err = l.Change(func(*policy.Policy) error { return nil }, Options{})

@@ -55,7 +55,7 @@ func (l *Limiter) Close() error { return l.maps.Close() }
 func (l *Limiter) Detached() bool { return l.folder.Replaced(l.maps) }
 
 // locked runs a change while no other command can.
-func (l *Limiter) locked(change func() error) error {
+func (l *Limiter) locked(run func() error) error {
 	unlock, err := l.folder.Lock(nil)
 	if err != nil {
 		return explainDenial(err)
@@ -64,7 +64,7 @@ func (l *Limiter) locked(change func() error) error {
 	if l.Detached() {
 		return ErrNotAttached
 	}
-	return explainDenial(change())
+	return explainDenial(run())
 }
 
 func (l *Limiter) live() (*maps.Live, error) {

@@ -13,7 +13,7 @@ import (
 
 // link attaches the program and commits the change. It pins new links last, so
 // that after any earlier failure they end with the process.
-func (l *Limiter) link(c *proposal, s *attaching, mode XDPMode) (upgraded bool, err error) {
+func (l *Limiter) link(c *change, s *attaching, mode XDPMode) (upgraded bool, err error) {
 	programs, err := l.folder.Latest(l.maps)
 	if err != nil {
 		return false, probe.BlameKernel(err)

@@ -30,7 +30,7 @@ func (l *Limiter) originOf(live *maps.Live) Origin {
 }
 
 // takeOrigin records where the policy comes from, if it was given as a whole.
-func (c *proposal) takeOrigin() {
+func (c *change) takeOrigin() {
 	if c.Origin == nil {
 		return
 	}
@@ -70,7 +70,7 @@ func (l *Limiter) Origin() (Origin, *policy.Policy, error) {
 // list's file or URL holds at the moment does not count, nor does a rule that has ended.
 func (s *Status) noteDrift() {
 	written, pruned := []string{s.Hash}, s.Policy.Clone()
-	if len(s.Policy.Feeds()) > 0 {
+	if len(s.Policy.FeedParts()) > 0 {
 		written[0] = s.Policy.WrittenHash()
 	}
 	if pruned.Prune(time.Now()); len(pruned.Rules) < len(s.Policy.Rules) {

@@ -10,7 +10,7 @@ import (
 
 // watchForAttach hooks the egress program in before any new interface is filtered.
 // A failure on a new interface refuses the attach. On any other it is a warning.
-func (l *Limiter) watchForAttach(c *proposal, programs *loader.Programs, s *attaching) error {
+func (l *Limiter) watchForAttach(c *change, programs *loader.Programs, s *attaching) error {
 	err := l.folder.WatchOutgoing(l.maps, programs, slices.Concat(s.held, s.joining), len(s.joining) > 0)
 	if err == nil {
 		return nil

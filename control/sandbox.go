@@ -73,9 +73,9 @@ func (s *Sandbox) Commit(setting maps.Setting, at time.Time, confirmWithin time.
 		return err
 	}
 	s.clock.set(at)
-	draft, err := s.maps.Draft(setting)
+	plan, err := s.maps.Plan(setting)
 	if err == nil {
-		err = s.maps.Commit(draft, confirmWithin)
+		err = s.maps.Commit(plan, confirmWithin)
 	}
 	if err == nil {
 		s.manifest, err = s.maps.Manifest()

@@ -14,65 +14,65 @@ import (
 	"github.com/xdplimit/xdplimit/policy"
 )
 
-// Draft is a setting that is planned and known to fit, but not in the kernel.
-type Draft struct {
+// Plan is the tables that a setting needs. They are known to fit, but are not in the kernel yet.
+type Plan struct {
 	live    *Live // nil before the first commit
 	earlier []*Generation
 	planned *Generation
 	created []compiler.NewTable
 }
 
-// Draft plans a setting. Limits that it shares with the one in force keep
+// Plan works out the tables for a setting. Limits that it shares with the one in force keep
 // their state. It changes nothing.
-func (m *Maps) Draft(s Setting) (*Draft, error) {
+func (m *Maps) Plan(s Setting) (*Plan, error) {
 	live, err := m.Live()
 	if err != nil && !errors.Is(err, ErrNoPolicy) {
 		return nil, err
 	}
-	d := &Draft{live: live}
+	p := &Plan{live: live}
 	var inUse []*Generation
 	if live != nil {
-		inUse, d.earlier = live.Manifest.generations(), []*Generation{live.Generation}
+		inUse, p.earlier = live.Manifest.generations(), []*Generation{live.Generation}
 		if live.Pending > 0 {
-			d.earlier = append(d.earlier, live.Manifest.Fallback)
+			p.earlier = append(p.earlier, live.Manifest.Fallback)
 		}
 	}
-	if d.planned, d.created, err = compiler.Plan(s, machine(m.clock), d.earlier, inUse); err != nil {
+	if p.planned, p.created, err = compiler.Plan(s, machine(m.clock), p.earlier, inUse); err != nil {
 		return nil, err
 	}
-	return d, checkMemory(d.created)
+	return p, checkMemory(p.created)
 }
 
 func machine(clock Clock) compiler.Machine {
 	return compiler.Machine{CPUs: ebpf.MustPossibleCPU(), Tickets: tickets(), UnixOffset: clock.UnixOffset(), Simulated: clock.Simulated()}
 }
 
-// Commit puts a draft in force, and returns once no packet uses what it
+// Commit puts a plan in force, and returns once no packet uses what it
 // replaced. With a time to confirm within, the program goes back by itself to
 // the last confirmed setting when that runs out.
 //
 // The store of the root's serial number is the one step that changes anything for a
 // packet. A process killed on either side of it leaves only litter, which the
 // next commit sweeps.
-func (m *Maps) Commit(d *Draft, confirmWithin time.Duration) error {
-	if err := m.stage(d); err != nil {
+func (m *Maps) Commit(p *Plan, confirmWithin time.Duration) error {
+	if err := m.stage(p); err != nil {
 		return errors.Join(err, m.sweep())
 	}
-	if err := m.swap(d, confirmWithin); err != nil {
+	if err := m.swap(p, confirmWithin); err != nil {
 		return errors.Join(err, m.sweep())
 	}
-	return errors.Join(m.lowerDebts(d), m.sweep())
+	return errors.Join(m.lowerDebts(p), m.sweep())
 }
 
-func (m *Maps) stage(d *Draft) error {
-	if err := m.storeLists(d.planned); err != nil {
+func (m *Maps) stage(p *Plan) error {
+	if err := m.storeLists(p.planned); err != nil {
 		return err
 	}
-	return m.install(d.created)
+	return m.install(p.created)
 }
 
-func (m *Maps) lowerDebts(d *Draft) (err error) {
-	for _, c := range d.planned.DebtCuts(d.earlier) {
+func (m *Maps) lowerDebts(p *Plan) (err error) {
+	for _, c := range p.planned.DebtCuts(p.earlier) {
 		err = errors.Join(err, m.withTable(c.Table, func(words []uint64) error {
 			c.Cut(words, m.clock.Now)
 			return nil
@@ -103,13 +103,13 @@ func (m *Maps) storeLists(g *Generation) error {
 	return nil
 }
 
-func (m *Maps) swap(d *Draft, confirmWithin time.Duration) error {
-	manifest := &Manifest{Serial: 1, Current: d.planned}
-	if d.live != nil {
-		manifest.Serial, manifest.Rows = d.live.Manifest.Serial+1, d.live.Manifest.Rows
+func (m *Maps) swap(p *Plan, confirmWithin time.Duration) error {
+	manifest := &Manifest{Serial: 1, Current: p.planned}
+	if p.live != nil {
+		manifest.Serial, manifest.Rows = p.live.Manifest.Serial+1, p.live.Manifest.Rows
 	}
 	if confirmWithin > 0 {
-		fallback, err := d.fallback(m)
+		fallback, err := p.fallback(m)
 		if err != nil {
 			return err
 		}
@@ -118,7 +118,7 @@ func (m *Maps) swap(d *Draft, confirmWithin time.Duration) error {
 	if err := m.assignRows(manifest); err != nil {
 		return err
 	}
-	return m.writeRoot(manifest, d.earlier, confirmWithin)
+	return m.writeRoot(manifest, p.earlier, confirmWithin)
 }
 
 // writeRoot compiles a manifest's generations into the pair that is not in use, and puts that in force.
@@ -177,12 +177,12 @@ func (m *Maps) awaitPackets() error {
 
 // fallback returns a copy of the last confirmed generation, whose clocks are
 // to be set again. Before the first commit that is one that passes everything.
-func (d *Draft) fallback(m *Maps) (*Generation, error) {
-	if d.live == nil {
+func (p *Plan) fallback(m *Maps) (*Generation, error) {
+	if p.live == nil {
 		g, _, err := compiler.Plan(Setting{Policy: policy.New()}, machine(m.clock), nil, nil)
 		return g, err
 	}
-	confirmed := *d.earlier[len(d.earlier)-1]
+	confirmed := *p.earlier[len(p.earlier)-1]
 	confirmed.Limits = slices.Clone(confirmed.Limits)
 	return &confirmed, nil
 }

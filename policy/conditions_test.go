@@ -169,7 +169,7 @@ func TestAutomaticSettings(t *testing.T) {
 			t.Errorf("%q gives %+v", text, p)
 		}
 	}
-	for _, off := range []Settings{{AutoCapacity: true, Remove: true}, {Per: PerHost, Remove: true}} {
+	for _, off := range []Edit{{AutoCapacity: true, Remove: true}, {Per: PerHost, Remove: true}} {
 		p := mustParse(t, "capacity: auto")
 		wantRoundTrip(t, p)
 		if err := p.Set(off); err != nil || !p.Equal(New()) {

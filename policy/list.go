@@ -81,7 +81,7 @@ func (l List) Find(addr netip.Addr) (*Entry, error) {
 	for _, part := range l {
 		err := part.Addresses.Each(func(r netipx.IPRange) {
 			if r.Contains(addr) && (found == nil || lists.Holds(found.Range, r)) {
-				found = &Entry{Range: r, File: part.Source().String()}
+				found = &Entry{Range: r, File: part.Feed().String()}
 			}
 		})
 		if err != nil {

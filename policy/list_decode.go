@@ -16,7 +16,7 @@ import (
 // decoder turns the nodes of a policy file into a Policy.
 type decoder struct {
 	Loader
-	sources map[Source]*Addresses // each is read once
+	feeds   map[Feed]*Addresses // each is read once
 	entries int
 }
 
@@ -69,10 +69,10 @@ func (d *decoder) part(n *node, list *List) error {
 	if part.Except = lists.Merge(part.Except); part.URL != "" && n.child("every") == nil {
 		part.Every = DefaultEvery
 	}
-	if err := part.checkSource(); err != nil {
+	if err := part.checkFeed(); err != nil {
 		return err
 	}
-	read, err := d.entriesOf(part.Source(), entries)
+	read, err := d.entriesOf(part.Feed(), entries)
 	if err != nil {
 		return err
 	}
@@ -92,43 +92,43 @@ func (d *decoder) absolute(path string) (string, error) {
 	return filepath.Abs(filepath.Join(d.BaseDir, path))
 }
 
-// entriesOf reads a source. Entries that are given beside it, as Format prints them,
+// entriesOf reads a feed. Entries that are given beside it, as Format prints them,
 // stand in for it, unless it is a file that has had a good change since they were saved.
-func (d *decoder) entriesOf(source Source, given *string) (*Addresses, error) {
+func (d *decoder) entriesOf(feed Feed, given *string) (*Addresses, error) {
 	switch {
-	case given == nil && source.IsZero():
+	case given == nil && feed.IsZero():
 		return nil, errors.New("this item names no list: give it a file or a url")
 	case given == nil:
-		return d.read(source)
+		return d.read(feed)
 	}
 	saved := NewAddresses(nil)
-	if *given != "" || source.IsZero() {
+	if *given != "" || feed.IsZero() {
 		var err error
 		if saved, err = lists.Read(strings.NewReader(*given), "entries", ""); err != nil {
 			return nil, err
 		}
 	}
-	if info, err := os.Stat(source.File); err == nil && !d.written.IsZero() && info.ModTime().After(d.written) {
-		if read, err := source.ReadFile(); err == nil && lists.CheckChange(saved, read) == nil {
+	if info, err := os.Stat(feed.File); err == nil && !d.written.IsZero() && info.ModTime().After(d.written) {
+		if read, err := feed.ReadFile(); err == nil && lists.CheckChange(saved, read) == nil {
 			return read, nil
 		}
 	}
 	return saved, nil
 }
 
-func (d *decoder) read(source Source) (read *Addresses, err error) {
-	if read = d.sources[source]; read != nil {
+func (d *decoder) read(feed Feed) (read *Addresses, err error) {
+	if read = d.feeds[feed]; read != nil {
 		return read, nil
 	}
 	if d.Read != nil {
-		read, err = d.Read(source)
+		read, err = d.Read(feed)
 	} else {
-		read, err = source.ReadFile()
+		read, err = feed.ReadFile()
 	}
-	if d.sources == nil {
-		d.sources = map[Source]*Addresses{}
+	if d.feeds == nil {
+		d.feeds = map[Feed]*Addresses{}
 	}
-	d.sources[source] = read
+	d.feeds[feed] = read
 	return read, err
 }
 

@@ -22,8 +22,8 @@ func (l List) String() string {
 // String describes the part briefly.
 func (p Part) String() string {
 	count := countEntriesInWords(p.Addresses.Count)
-	if source := p.Source(); !source.IsZero() {
-		return count + " in " + source.String()
+	if feed := p.Feed(); !feed.IsZero() {
+		return count + " in " + feed.String()
 	}
 	if p.Addresses.Count <= mostNamed {
 		if entries, err := (List{p}).Entries(); err == nil {

@@ -11,12 +11,12 @@ import (
 
 func (d *diff) list(subject string, before, after List) {
 	for _, part := range before {
-		if after.index(part.Source()) < 0 {
+		if after.index(part.Feed()) < 0 {
 			d.value(subject, part.String(), "")
 		}
 	}
 	for _, part := range after {
-		if i := before.index(part.Source()); i < 0 {
+		if i := before.index(part.Feed()); i < 0 {
 			d.value(subject, "", part.String())
 		} else {
 			d.part(subject, before[i], part)
@@ -27,7 +27,7 @@ func (d *diff) list(subject string, before, after List) {
 // part names the entries that came and went, if there are few enough to compare.
 func (d *diff) part(subject string, before, after Part) {
 	const mostCompared = 100_000
-	subject += when(after.File != "", " file") + when(!after.Source().IsZero(), " "+after.Source().String())
+	subject += when(after.File != "", " file") + when(!after.Feed().IsZero(), " "+after.Feed().String())
 	d.value(subject+" every", FormatDuration(before.Every), FormatDuration(after.Every))
 	d.entries(subject+" except", before.Except, after.Except)
 	if before.Addresses.Digest == after.Addresses.Digest {

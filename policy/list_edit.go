@@ -16,9 +16,9 @@ func (l *List) Add(entries []netipx.IPRange) error {
 	return l.Put(Part{Addresses: NewAddresses(entries)})
 }
 
-// Put adds a part. It replaces the part that has the same source.
+// Put adds a part. It replaces the part that has the same feed.
 func (l *List) Put(part Part) error {
-	i, inline := l.index(part.Source()), part.Source().IsZero()
+	i, inline := l.index(part.Feed()), part.Feed().IsZero()
 	switch {
 	case inline && part.Addresses.Count == 0:
 	case i < 0 && inline:
@@ -38,25 +38,25 @@ func (l *List) Put(part Part) error {
 }
 
 // From returns the part that came from a file or a URL, or nil.
-func (l List) From(source Source) *Part {
-	if i := l.index(source); i >= 0 && !source.IsZero() {
+func (l List) From(feed Feed) *Part {
+	if i := l.index(feed); i >= 0 && !feed.IsZero() {
 		return &l[i]
 	}
 	return nil
 }
 
-// RemoveSource removes what was read from a file or a URL, and reports whether
+// RemoveFeed removes what was read from a file or a URL, and reports whether
 // any was. With nothing selected it removes every selection of it.
-func (l *List) RemoveSource(source Source) bool {
+func (l *List) RemoveFeed(feed Feed) bool {
 	before := len(*l)
 	*l = slices.DeleteFunc(*l, func(part Part) bool {
-		return !source.IsZero() && part.Source().Location() == source.Location() && (source.Select == "" || part.Select == source.Select)
+		return !feed.IsZero() && part.Feed().Location() == feed.Location() && (feed.Select == "" || part.Select == feed.Select)
 	})
 	return len(*l) < before
 }
 
-func (l List) index(source Source) int {
-	return slices.IndexFunc(l, func(part Part) bool { return part.Source() == source })
+func (l List) index(feed Feed) int {
+	return slices.IndexFunc(l, func(part Part) bool { return part.Feed() == feed })
 }
 
 // Remove takes addresses out of every part, and cuts the entries that hold more
@@ -71,7 +71,7 @@ func (l *List) Remove(addresses []netipx.IPRange) error {
 		if err := part.remove(holes); err != nil {
 			return err
 		}
-		if part.Addresses.Count > 0 || !part.Source().IsZero() {
+		if part.Addresses.Count > 0 || !part.Feed().IsZero() {
 			kept = append(kept, part)
 		}
 	}
@@ -80,7 +80,7 @@ func (l *List) Remove(addresses []netipx.IPRange) error {
 }
 
 func (p *Part) remove(holes lists.Merged) (err error) {
-	if !p.Source().IsZero() {
+	if !p.Feed().IsZero() {
 		held, err := p.Addresses.Merged()
 		if err != nil {
 			return err

@@ -18,7 +18,7 @@ func (f *formatter) list(indent, key string, list List) {
 	indent += "  "
 	for _, part := range list {
 		switch {
-		case !part.Source().IsZero():
+		case !part.Feed().IsZero():
 			f.feed(indent, part)
 		case f.items+part.Addresses.Count <= mostItems:
 			f.items += part.Addresses.Count
@@ -68,7 +68,7 @@ func (f *formatter) entries(part Part, line func(entry string) string) {
 
 func (p Part) isAsOnDisk() bool {
 	inForce := p.Addresses.Digest
-	now, err := p.Source().ReadFile()
+	now, err := p.Feed().ReadFile()
 	return err == nil && p.Fill(now) == nil && p.Addresses.Digest == inForce
 }
 

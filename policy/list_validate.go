@@ -22,25 +22,25 @@ func checkList(key string, list List) error {
 	for _, part := range list {
 		a := part.Addresses
 		switch {
-		case a == nil || a.Count < 0 || a.Count == 0 && part.Source().IsZero() || !digestPattern.MatchString(a.Digest):
+		case a == nil || a.Count < 0 || a.Count == 0 && part.Feed().IsZero() || !digestPattern.MatchString(a.Digest):
 			return keyErrorf(key, "%s has a part with no entries: apply the policy again", key)
 		case a.Count > MaxListEntries:
 			return under(key, errTooManyEntries)
 		case part.File != "" && !filepath.IsAbs(part.File):
 			return keyErrorf(key, "%s names the file %s by a relative path: apply the policy again", key, quote(part.File))
 		}
-		if err := cmp.Or(part.checkSource(), part.checkExceptions()); err != nil {
+		if err := cmp.Or(part.checkFeed(), part.checkExceptions()); err != nil {
 			return under(key, err)
 		}
 	}
 	return nil
 }
 
-func (p Part) checkSource() error {
+func (p Part) checkFeed() error {
 	switch {
 	case p.File != "" && p.URL != "":
 		return errors.New("this item has both a file and a url: give each an item of its own")
-	case p.Source().IsZero() && (p.Select != "" || len(p.Except) > 0):
+	case p.Feed().IsZero() && (p.Select != "" || len(p.Except) > 0):
 		return errors.New("select and except need a file or a url: add one, or remove them")
 	case p.URL == "" && p.Every != 0:
 		return errors.New("every belongs to a url, and a file is read again when it changes: remove every")
@@ -65,7 +65,7 @@ var errTooManyEntries = errors.New("lists may hold 4 million entries in all, and
 
 func (p *Policy) checkListEntries() error {
 	exceptions := 0
-	for _, part := range p.Feeds() {
+	for _, part := range p.FeedParts() {
 		exceptions += len(part.Except)
 	}
 	switch {
@@ -82,7 +82,7 @@ func (p *Policy) checkListEntries() error {
 func sameParts(outer, inner List) bool {
 	missing := func(part Part) bool {
 		return !slices.ContainsFunc(outer, func(o Part) bool {
-			return o.Source() == part.Source() && slices.Equal(o.Except, part.Except) && o.Addresses.Digest == part.Addresses.Digest
+			return o.Feed() == part.Feed() && slices.Equal(o.Except, part.Except) && o.Addresses.Digest == part.Addresses.Digest
 		})
 	}
 	return len(outer) == 0 || len(inner) > 0 && !slices.ContainsFunc(inner, missing)

@@ -30,7 +30,7 @@ type Loader struct {
 	// BaseDir holds relative lists. If it is empty, Load looks beside the file.
 	BaseDir string
 	// Read returns the entries of a file or a URL. If it is nil, only files are read.
-	Read func(Source) (*Addresses, error)
+	Read func(Feed) (*Addresses, error)
 	// Lenient accepts a rule that is hidden by what its lists hold just now.
 	Lenient bool
 

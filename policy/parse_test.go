@@ -403,7 +403,7 @@ func TestStoredPolicyNeedsNoListEntries(t *testing.T) {
 		return nil, os.ErrNotExist
 	}))
 	edited := p.Clone()
-	if err := errors.Join(err, edited.Set(Settings{Rule: "dns", Sources: 5}), edited.Validate()); err != nil {
+	if err := errors.Join(err, edited.Set(Edit{Rule: "dns", Sources: 5}), edited.Validate()); err != nil {
 		t.Fatal(err)
 	}
 	if changes := Diff(&p, edited); len(changes) != 1 || p.Hash() != mustParse(t, everyKey).Hash() {

@@ -6,8 +6,8 @@ import (
 	"slices"
 )
 
-// Settings is what the limit flags say. A field left zero changes nothing.
-type Settings struct {
+// Edit is what the limit flags say. A field left zero changes nothing.
+type Edit struct {
 	Rule      string // DefaultRule if empty
 	Per       Per    // PerSource if empty
 	Rate      Rate
@@ -24,62 +24,62 @@ type Settings struct {
 	Mode          Mode // of Rule if one is named, else of the policy
 }
 
-// NamesLimit reports whether the settings say anything of a rule's limit.
-func (s *Settings) NamesLimit() bool {
-	return s.Rate != Rate{} || s.Burst != nil || s.Algorithm != "" || s.Slices != 0 || s.Queue != nil ||
-		s.Sources != 0 || s.Remove && !s.AutoCapacity
+// NamesLimit reports whether the edit says anything of a rule's limit.
+func (e *Edit) NamesLimit() bool {
+	return e.Rate != Rate{} || e.Burst != nil || e.Algorithm != "" || e.Slices != 0 || e.Queue != nil ||
+		e.Sources != 0 || e.Remove && !e.AutoCapacity
 }
 
-// IsZero reports whether the settings would change nothing in any policy.
-func (s *Settings) IsZero() bool {
-	return !s.NamesLimit() && len(s.Capacity) == 0 && !s.AutoCapacity && s.SignaturesOff == nil && s.Mode == ""
+// IsZero reports whether the edit would change nothing in any policy.
+func (e *Edit) IsZero() bool {
+	return !e.NamesLimit() && len(e.Capacity) == 0 && !e.AutoCapacity && e.SignaturesOff == nil && e.Mode == ""
 }
 
-// Set changes only what the settings name. The default rule, and any limit, is
+// Set changes only what the edit names. The default rule, and any limit, is
 // added if it is not there. On an error the policy may be half changed.
-func (p *Policy) Set(s Settings) error {
-	if s.SignaturesOff != nil {
-		p.SignaturesOff = *s.SignaturesOff
+func (p *Policy) Set(e Edit) error {
+	if e.SignaturesOff != nil {
+		p.SignaturesOff = *e.SignaturesOff
 	}
-	if s.AutoCapacity || s.Remove && s.Per == PerHost && p.AutoCapacity && len(p.Capacity) == 0 {
-		p.AutoCapacity, s.Remove = !s.Remove, false
-		if !p.AutoCapacity && (s.NamesLimit() || len(s.Capacity) > 0) {
+	if e.AutoCapacity || e.Remove && e.Per == PerHost && p.AutoCapacity && len(p.Capacity) == 0 {
+		p.AutoCapacity, e.Remove = !e.Remove, false
+		if !p.AutoCapacity && (e.NamesLimit() || len(e.Capacity) > 0) {
 			return Invalidf("--remove here ends the automatic capacity: give the other flags in a command of their own")
 		}
 	}
-	for _, rate := range s.Capacity {
-		if err := setLimit(&p.Capacity, Settings{Per: PerHost, Rate: rate}); err != nil {
+	for _, rate := range e.Capacity {
+		if err := setLimit(&p.Capacity, Edit{Per: PerHost, Rate: rate}); err != nil {
 			return Invalidf("capacity %w", err)
 		}
 	}
-	if s.Rule == "" {
-		p.Mode = cmp.Or(s.Mode, p.Mode)
+	if e.Rule == "" {
+		p.Mode = cmp.Or(e.Mode, p.Mode)
 	}
-	if s.Per == PerHost && s.NamesLimit() {
-		if err := setLimit(&p.Capacity, s); err != nil {
+	if e.Per == PerHost && e.NamesLimit() {
+		if err := setLimit(&p.Capacity, e); err != nil {
 			return Invalidf("capacity %w", err)
 		}
-		s = Settings{Rule: s.Rule, Mode: s.Mode}
+		e = Edit{Rule: e.Rule, Mode: e.Mode}
 	}
-	if s.Rule == "" && !s.NamesLimit() {
+	if e.Rule == "" && !e.NamesLimit() {
 		return nil
 	}
-	return p.setRule(s)
+	return p.setRule(e)
 }
 
-func (p *Policy) setRule(s Settings) error {
-	rule, err := p.ruleToSet(cmp.Or(s.Rule, DefaultRule))
+func (p *Policy) setRule(e Edit) error {
+	rule, err := p.ruleToSet(cmp.Or(e.Rule, DefaultRule))
 	if err != nil {
 		return err
 	}
-	if s.Rule != "" {
-		rule.Mode = cmp.Or(s.Mode, rule.Mode)
+	if e.Rule != "" {
+		rule.Mode = cmp.Or(e.Mode, rule.Mode)
 	}
-	if !s.NamesLimit() {
+	if !e.NamesLimit() {
 		return nil
 	}
-	s.Per = cmp.Or(s.Per, PerSource)
-	if err := setLimit(&rule.Limits, s); err != nil {
+	e.Per = cmp.Or(e.Per, PerSource)
+	if err := setLimit(&rule.Limits, e); err != nil {
 		return Invalidf("rule %q %w", rule.Name, err)
 	}
 	return nil
@@ -106,27 +106,27 @@ func (p *Policy) ruleToSet(name string) (*Rule, error) {
 }
 
 // setLimit returns the end of a sentence that starts with the limits' owner.
-func setLimit(limits *[]Limit, s Settings) error {
-	unit := s.unit()
-	if unit == "" && (s.Burst != nil || s.Queue != nil) && pick(*limits, s.Per, Packets) != nil {
+func setLimit(limits *[]Limit, e Edit) error {
+	unit := e.unit()
+	if unit == "" && (e.Burst != nil || e.Queue != nil) && pick(*limits, e.Per, Packets) != nil {
 		unit = Packets // a bare number is bytes only where no limit counts packets
 	}
-	picked := pick(*limits, s.Per, unit)
+	picked := pick(*limits, e.Per, unit)
 	switch {
 	case len(picked) > 1:
 		return tieError((*limits)[picked[0]], (*limits)[picked[1]], unit)
-	case len(picked) == 1 && s.Remove:
+	case len(picked) == 1 && e.Remove:
 		*limits = slices.Delete(*limits, picked[0], picked[0]+1)
 		return nil
 	case len(picked) == 1:
-		return (*limits)[picked[0]].set(s)
-	case s.Remove:
-		return fmt.Errorf("has no %s to remove: see \"xdplimit policy\"", describeKind(s.Per, unit))
-	case s.Rate == Rate{}:
-		return fmt.Errorf("has no %s: give --rate to add one", describeKind(s.Per, unit))
+		return (*limits)[picked[0]].set(e)
+	case e.Remove:
+		return fmt.Errorf("has no %s to remove: see \"xdplimit policy\"", describeKind(e.Per, unit))
+	case e.Rate == Rate{}:
+		return fmt.Errorf("has no %s: give --rate to add one", describeKind(e.Per, unit))
 	}
-	*limits = append(*limits, Limit{Per: s.Per, Algorithm: TokenBucket})
-	return (*limits)[len(*limits)-1].set(s)
+	*limits = append(*limits, Limit{Per: e.Per, Algorithm: TokenBucket})
+	return (*limits)[len(*limits)-1].set(e)
 }
 
 // pick returns the indexes of the limits of a kind. The empty unit is either.
@@ -158,10 +158,10 @@ func tieError(a, b Limit, unit Unit) error {
 	return fmt.Errorf("has more than one %s (%s and %s): %s", describeKind(a.Per, unit), a.Rate, b.Rate, remedy)
 }
 
-// unit returns the unit that the settings name, if any.
-func (s *Settings) unit() Unit {
-	unit := s.Rate.Unit
-	for _, amount := range []*Amount{s.Burst, s.Queue} {
+// unit returns the unit that the edit names, if any.
+func (e *Edit) unit() Unit {
+	unit := e.Rate.Unit
+	for _, amount := range []*Amount{e.Burst, e.Queue} {
 		if amount != nil {
 			unit = cmp.Or(unit, amount.Unit)
 		}
@@ -169,14 +169,14 @@ func (s *Settings) unit() Unit {
 	return unit
 }
 
-func (l *Limit) set(s Settings) error {
-	if s.Algorithm != "" && s.Algorithm != l.Algorithm {
-		l.Algorithm, l.Burst, l.Slices, l.Queue = s.Algorithm, 0, 0, nil // each belongs to one algorithm
+func (l *Limit) set(e Edit) error {
+	if e.Algorithm != "" && e.Algorithm != l.Algorithm {
+		l.Algorithm, l.Burst, l.Slices, l.Queue = e.Algorithm, 0, 0, nil // each belongs to one algorithm
 	}
-	l.Rate = cmp.Or(s.Rate, l.Rate)
-	l.Slices = cmp.Or(s.Slices, l.Slices)
-	l.Sources = cmp.Or(s.Sources, l.Sources)
-	if err := l.setAmounts(s.Burst, s.Queue); err != nil {
+	l.Rate = cmp.Or(e.Rate, l.Rate)
+	l.Slices = cmp.Or(e.Slices, l.Slices)
+	l.Sources = cmp.Or(e.Sources, l.Sources)
+	if err := l.setAmounts(e.Burst, e.Queue); err != nil {
 		return fmt.Errorf("cannot take that: %w", err)
 	}
 	return nil
@@ -204,12 +204,12 @@ func (l *Limit) checkUnit(key string, amount *Amount) error {
 		key, amount, amount.Unit, l.Rate, l.Rate.Unit)
 }
 
-// SetAnew makes the policy say what the settings do, as attach does with its
+// SetAnew makes the policy say what the edit does, as attach does with its
 // limit flags. Lists, admin ports and a capacity that is not named are kept.
 // It refuses to discard a rule that flags could not have made.
-func (p *Policy) SetAnew(s Settings) error {
-	if s.NamesLimit() {
-		if s.Rate == (Rate{}) {
+func (p *Policy) SetAnew(e Edit) error {
+	if e.NamesLimit() {
+		if e.Rate == (Rate{}) {
 			return Invalidf("the limit has no rate: add --rate, as in --rate 1000/s")
 		}
 		if i := slices.IndexFunc(p.Rules, func(r Rule) bool { return !r.fitsFlags() }); i >= 0 {
@@ -218,7 +218,7 @@ func (p *Policy) SetAnew(s Settings) error {
 		}
 		p.Rules, p.Mode = nil, Enforce
 	}
-	return p.Set(s)
+	return p.Set(e)
 }
 
 func (r *Rule) fitsFlags() bool {

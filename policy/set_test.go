@@ -17,24 +17,24 @@ rules:
   - {name: web, ports: 80, limits: [{rate: 10/s, burst: 20, sources: 5}]}`
 	five := perSecond(5, Packets)
 	for _, c := range []struct {
-		settings Settings
+		settings Edit
 		want     string
 	}{
-		{Settings{Rule: "DNS", Rate: five}, "rule dns: 100/s per source, burst 200 -> 5/s per source, burst 200"},
-		{Settings{Rule: "dns", Burst: &Amount{1 << 10, Bytes}}, "rule dns: 1Mbit/s per source -> 1Mbit/s per source, burst 1KiB"},
-		{Settings{Rule: "dns", Burst: &Amount{Count: 300}}, "rule dns: 100/s per source, burst 200 -> 100/s per source, burst 300"},
-		{Settings{Rule: "dns", Per: PerSubnet, Rate: five}, "rule dns: added 5/s per subnet"},
-		{Settings{Rule: "dns", Mode: Observe}, "rule dns mode: added observe"},
-		{Settings{Rule: "web", Algorithm: SlidingWindow, Slices: 4}, "rule web: 10/s per source, burst 20, sources 5 -> 10/s per source, sliding-window, slices 4, sources 5"},
-		{Settings{Rule: "web", Remove: true}, "rule web: removed 10/s per source, burst 20, sources 5"},
-		{Settings{Rate: five}, "rule default: added 5/s per source"},
-		{Settings{Mode: Observe}, "mode: enforce -> observe"},
-		{Settings{Capacity: []Rate{five, perSecond(125, Bytes)}}, "capacity: 9000/s, burst 7 -> 5/s, burst 7\ncapacity: added 1kbit/s"},
-		{Settings{Per: PerHost, Remove: true}, "capacity: removed 9000/s, burst 7"},
-		{Settings{Rule: "dsn", Rate: five}, `no rule is named "dsn": the nearest is "dns"; a new rule comes from a policy file`},
-		{Settings{Rule: "dns", Sources: 9}, `rule "dns" has more than one per-source limit (100/s and 1Mbit/s): give --rate too, whose unit picks one`},
-		{Settings{Rule: "dns", Per: PerRule, Rate: five}, `rule "dns" has more than one per-rule limit in packets (5/s and 9/min): edit the output of "xdplimit policy" and apply it`},
-		{Settings{Burst: &Amount{Count: 5}}, `rule "default" has no per-source limit: give --rate to add one`},
+		{Edit{Rule: "DNS", Rate: five}, "rule dns: 100/s per source, burst 200 -> 5/s per source, burst 200"},
+		{Edit{Rule: "dns", Burst: &Amount{1 << 10, Bytes}}, "rule dns: 1Mbit/s per source -> 1Mbit/s per source, burst 1KiB"},
+		{Edit{Rule: "dns", Burst: &Amount{Count: 300}}, "rule dns: 100/s per source, burst 200 -> 100/s per source, burst 300"},
+		{Edit{Rule: "dns", Per: PerSubnet, Rate: five}, "rule dns: added 5/s per subnet"},
+		{Edit{Rule: "dns", Mode: Observe}, "rule dns mode: added observe"},
+		{Edit{Rule: "web", Algorithm: SlidingWindow, Slices: 4}, "rule web: 10/s per source, burst 20, sources 5 -> 10/s per source, sliding-window, slices 4, sources 5"},
+		{Edit{Rule: "web", Remove: true}, "rule web: removed 10/s per source, burst 20, sources 5"},
+		{Edit{Rate: five}, "rule default: added 5/s per source"},
+		{Edit{Mode: Observe}, "mode: enforce -> observe"},
+		{Edit{Capacity: []Rate{five, perSecond(125, Bytes)}}, "capacity: 9000/s, burst 7 -> 5/s, burst 7\ncapacity: added 1kbit/s"},
+		{Edit{Per: PerHost, Remove: true}, "capacity: removed 9000/s, burst 7"},
+		{Edit{Rule: "dsn", Rate: five}, `no rule is named "dsn": the nearest is "dns"; a new rule comes from a policy file`},
+		{Edit{Rule: "dns", Sources: 9}, `rule "dns" has more than one per-source limit (100/s and 1Mbit/s): give --rate too, whose unit picks one`},
+		{Edit{Rule: "dns", Per: PerRule, Rate: five}, `rule "dns" has more than one per-rule limit in packets (5/s and 9/min): edit the output of "xdplimit policy" and apply it`},
+		{Edit{Burst: &Amount{Count: 5}}, `rule "default" has no per-source limit: give --rate to add one`},
 	} {
 		before := mustParse(t, live)
 		after := before.Clone()
@@ -54,7 +54,7 @@ rules:
 }
 
 func TestSetAnew(t *testing.T) {
-	flags := Settings{Rate: perSecond(5, Packets)}
+	flags := Edit{Rate: perSecond(5, Packets)}
 	const kept = "deny: [192.0.2.1]\ncapacity: [9k/s]\n"
 	p := mustParse(t, kept+"mode: observe\nrules: [{name: default, limits: [{rate: 1Mbit/s, burst: 7}]}]")
 	if err := p.SetAnew(flags); err != nil || !p.Equal(mustParse(t, kept+"rules: [{name: default, limits: [5/s]}]")) {
@@ -66,7 +66,7 @@ func TestSetAnew(t *testing.T) {
 	} {
 		wantInvalid(t, mustParse(t, "rules: ["+rule+"]").SetAnew(flags), "would discard the live rule")
 	}
-	wantInvalid(t, New().SetAnew(Settings{Sources: 5}), "add --rate")
+	wantInvalid(t, New().SetAnew(Edit{Sources: 5}), "add --rate")
 }
 
 func TestMatch(t *testing.T) {

@@ -61,10 +61,10 @@ func (s *policySource) prepare(a *control.Attachment) error {
 	case s.file != "":
 		a.Edit, a.Origin = control.Replace(p), fileOrigin(s.file)
 		return nil
-	case s.settings.NamesLimit():
+	case s.edit.NamesLimit():
 		a.Origin = &control.Origin{Kind: control.FromFlags}
 	}
-	a.Edit = func(live *policy.Policy) error { return live.SetAnew(s.settings) }
+	a.Edit = func(live *policy.Policy) error { return live.SetAnew(s.edit) }
 	return nil
 }
 

@@ -25,8 +25,8 @@ privileges and no running limiter. "-" is the standard input.`,
 	}
 	baseDir, asJSON := baseDirFlag(cmd), jsonFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		read := func(source policy.Source) (*policy.Addresses, error) {
-			return feeds.Default.Read(cmd.Context(), source)
+		read := func(feed policy.Feed) (*policy.Addresses, error) {
+			return feeds.Default.Read(cmd.Context(), feed)
 		}
 		p, err := policy.Loader{BaseDir: *baseDir, Read: read}.Load(args[0])
 		if err != nil {

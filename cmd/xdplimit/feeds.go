@@ -16,11 +16,11 @@ func newListReader(cmd *cobra.Command) *feeds.Reader {
 // loadPolicy reads a policy for use. A file is the operator's own and must be right.
 // A URL is somebody else's, so if it fails its last good copy will do.
 func loadPolicy(cmd *cobra.Command, lists *feeds.Reader, path, baseDir string) (*policy.Policy, error) {
-	return policy.Loader{BaseDir: baseDir, Read: func(source policy.Source) (*policy.Addresses, error) {
-		if source.URL != "" {
-			return lists.Best(cmd.Context(), source)
+	return policy.Loader{BaseDir: baseDir, Read: func(feed policy.Feed) (*policy.Addresses, error) {
+		if feed.URL != "" {
+			return lists.Best(cmd.Context(), feed)
 		}
-		return lists.Fresh(cmd.Context(), source)
+		return lists.Fresh(cmd.Context(), feed)
 	}}.Load(path)
 }
 

@@ -98,12 +98,12 @@ func (e *listEdit) read(args []string) (err error) {
 	for _, url := range e.urls {
 		part := policy.Part{URL: url, Select: e.selected, Every: policy.DefaultEvery}
 		if err = policy.CheckURL(url); err == nil && !e.remove {
-			part.Addresses, err = feeds.Default.Read(e.cmd.Context(), part.Source())
+			part.Addresses, err = feeds.Default.Read(e.cmd.Context(), part.Feed())
 		}
 		if err != nil {
 			return err
 		}
-		e.parts, e.errs = append(e.parts, part), append(e.errs, policy.Invalidf("%s is not on the list: \"xdplimit policy\" prints it", part.Source()))
+		e.parts, e.errs = append(e.parts, part), append(e.errs, policy.Invalidf("%s is not on the list: \"xdplimit policy\" prints it", part.Feed()))
 	}
 	return nil
 }
@@ -116,8 +116,8 @@ func (e *listEdit) apply(list *policy.List, lists *feeds.Reader) error {
 		if err := e.put(list, part); err != nil {
 			return err
 		}
-		if !part.Source().IsZero() {
-			lists.Accept(part.Source(), part.Addresses)
+		if !part.Feed().IsZero() {
+			lists.Accept(part.Feed(), part.Addresses)
 		}
 	}
 	return list.Add(e.entries)
@@ -125,17 +125,17 @@ func (e *listEdit) apply(list *policy.List, lists *feeds.Reader) error {
 
 // put refreshes a part that the list has already, so that its exceptions stay.
 func (e *listEdit) put(list *policy.List, part policy.Part) error {
-	if list.From(part.Source()) == nil {
+	if list.From(part.Feed()) == nil {
 		return list.Put(part)
 	}
-	_, doubt, err := feeds.Refresh(&policy.Policy{Deny: *list}, part.Source(), part.Addresses)
+	_, doubt, err := feeds.Refresh(&policy.Policy{Deny: *list}, part.Feed(), part.Addresses)
 	return errors.Join(err, e.judge(doubt, page.IsTerminal(os.Stderr))) // a timer has none
 }
 
 func (e *listEdit) removeFrom(list *policy.List) error {
 	unwanted := e.entries
 	for i, part := range e.parts {
-		if list.RemoveSource(part.Source()) {
+		if list.RemoveFeed(part.Feed()) {
 			continue
 		}
 		if e.errs[i] != nil {

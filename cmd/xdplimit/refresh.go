@@ -24,47 +24,47 @@ So does one that has shrunk by half or gained a /8, unless you give --accept.`,
 	accept := cmd.Flags().Bool("accept", false, "take a list even if it has shrunk by half or gained a /8")
 	c := changeFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		sources, err := ownSources(cmd)
+		named, err := ownFeeds(cmd)
 		if err != nil {
 			return err
 		}
-		return c.refresh(sources, *accept)
+		return c.refresh(named, *accept)
 	}
 	return cmd
 }
 
-func ownSources(cmd *cobra.Command) (sources []policy.Source, err error) {
+func ownFeeds(cmd *cobra.Command) (named []policy.Feed, err error) {
 	err = withLimiter(cmd, func(l *control.Limiter) error {
 		origin, p, err := l.Origin()
 		if err != nil {
 			return err
 		}
-		if sources = feeds.Sources(p); len(sources) > 0 && origin.ListsAreForeign() {
+		if named = feeds.Of(p); len(named) > 0 && origin.ListsAreForeign() {
 			return errors.New(`these lists came from the fleet: run "xdplimit fleet apply" again, or name one with "xdplimit deny --file"`)
 		}
 		return nil
 	})
-	return sources, err
+	return named, err
 }
 
 // refresh takes every list that is good, and then fails if any was not.
-func (c *change) refresh(sources []policy.Source, accept bool) error {
+func (c *change) refresh(named []policy.Feed, accept bool) error {
 	var problems error
-	read := map[policy.Source]*policy.Addresses{}
-	for _, source := range sources {
-		entries, err := feeds.Default.Read(c.cmd.Context(), source)
+	read := map[policy.Feed]*policy.Addresses{}
+	for _, feed := range named {
+		entries, err := feeds.Default.Read(c.cmd.Context(), feed)
 		if problems = errors.Join(problems, err); err == nil {
-			read[source] = entries
+			read[feed] = entries
 		}
 	}
 	lists := newListReader(c.cmd)
 	_, err := c.edit(func(p *policy.Policy) error {
-		for source, entries := range read {
+		for feed, entries := range read {
 			next := p.Clone()
-			_, doubt, err := feeds.Refresh(next, source, entries)
+			_, doubt, err := feeds.Refresh(next, feed, entries)
 			if err = errors.Join(err, c.judge(doubt, accept)); err == nil {
 				*p = *next
-				lists.Accept(source, entries)
+				lists.Accept(feed, entries)
 			}
 			problems = errors.Join(problems, err)
 		}

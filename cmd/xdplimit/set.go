@@ -25,23 +25,23 @@ own; without, it is the policy's.`,
 		Args:              takes(0, 1),
 		ValidArgsFunction: completeRules,
 	}
-	var s policy.Settings
-	limitFlags(cmd, &s)
-	parsedVar(cmd.Flags(), &s.Per, policy.ParsePer, "per", "pick the limit per `SCOPE`: "+choices(policy.Pers()))
+	var e policy.Edit
+	limitFlags(cmd, &e)
+	parsedVar(cmd.Flags(), &e.Per, policy.ParsePer, "per", "pick the limit per `SCOPE`: "+choices(policy.Pers()))
 	completeWords(cmd, "per", policy.Pers()...)
-	cmd.Flags().BoolVar(&s.Remove, "remove", false, "remove the limit or, with --capacity auto, the automatic capacity")
-	parsedVar(cmd.Flags(), &s.SignaturesOff, parseSignatures, "signatures", "`HOW` floods' signatures are used: auto or off")
+	cmd.Flags().BoolVar(&e.Remove, "remove", false, "remove the limit or, with --capacity auto, the automatic capacity")
+	parsedVar(cmd.Flags(), &e.SignaturesOff, parseSignatures, "signatures", "`HOW` floods' signatures are used: auto or off")
 	completeWords(cmd, "signatures", policy.Auto, "off")
 	c := changeFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		if s.IsZero() {
+		if e.IsZero() {
 			return policy.Invalidf("there is nothing to set: give --rate, --capacity, --mode or another flag of \"xdplimit set --help\"")
 		}
 		if len(args) > 0 {
-			s.Rule = args[0]
+			e.Rule = args[0]
 		}
-		outcome, err := c.edit(func(p *policy.Policy) error { return p.Set(s) })
-		if err == nil && s.Rule == "" && s.Mode != "" {
+		outcome, err := c.edit(func(p *policy.Policy) error { return p.Set(e) })
+		if err == nil && e.Rule == "" && e.Mode != "" {
 			noteOwnModes(cmd, outcome.After)
 		}
 		return err

@@ -55,7 +55,7 @@ type agent struct {
 	membership membership
 	hostCheck  hostCheck
 	keeper     *feeds.Keeper
-	incomplete []policy.Source // missing lists, for want of which the file's drops are not in force
+	incomplete []policy.Feed // missing lists, for want of which the file's drops are not in force
 	sampler    sampler
 
 	// The HTTP server reads these.

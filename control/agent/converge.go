@@ -10,7 +10,7 @@ import (
 	"github.com/vishvananda/netlink"
 
 	"github.com/xdplimit/xdplimit/control"
-	"github.com/xdplimit/xdplimit/control/lifeline"
+	"github.com/xdplimit/xdplimit/control/guard"
 	"github.com/xdplimit/xdplimit/policy"
 )
 
@@ -99,11 +99,11 @@ func (a *agent) guardRedis(ctx context.Context, indexes []int, p *policy.Policy)
 	if a.Fleet == nil || a.Force || len(indexes) == 0 {
 		return nil
 	}
-	lifelines, err := new(lifeline.Look).Find(indexes, a.membership.redis(ctx))
+	contacts, err := new(guard.Look).Find(indexes, a.membership.redis(ctx))
 	if err != nil {
 		return err
 	}
-	return lifeline.Check(lifelines, lifeline.State{}, lifeline.State{Policy: p})
+	return guard.Check(contacts, guard.State{}, guard.State{Policy: p})
 }
 
 // reword gives a refusal the remedy that suits the agent, which has no --confirm-within.
@@ -111,9 +111,9 @@ func reword(err error) error {
 	if errors.Is(err, control.ErrPending) {
 		return fmt.Errorf("%w: reload the agent once it is confirmed or undone", control.ErrPending)
 	}
-	if refusal, ok := errors.AsType[*lifeline.Refusal](err); ok {
+	if refusal, ok := errors.AsType[*guard.Refusal](err); ok {
 		return fmt.Errorf("refused: %s: put %s on the allow list, or start the agent with --force",
-			refusal.Harm(), refusal.Lifeline.Peer.Addr())
+			refusal.Harm(), refusal.Contact.Peer.Addr())
 	}
 	return err
 }

@@ -16,7 +16,7 @@ import (
 	"github.com/xdplimit/xdplimit/policy"
 )
 
-func (a *agent) loadFile(read func(policy.Source) (*policy.Addresses, error)) (*policy.Policy, error) {
+func (a *agent) loadFile(read func(policy.Feed) (*policy.Addresses, error)) (*policy.Policy, error) {
 	if info, err := os.Stat(a.PolicyFile); err == nil && !info.Mode().IsRegular() {
 		return nil, policy.Invalidf("%s is not a regular file: the agent needs one that it can read again", a.PolicyFile)
 	}
@@ -25,9 +25,9 @@ func (a *agent) loadFile(read func(policy.Source) (*policy.Addresses, error)) (*
 
 // readOutline loads the policy file with none of its lists, and tells the keeper what it names.
 func (a *agent) readOutline() (*policy.Policy, error) {
-	outline, err := a.loadFile(func(policy.Source) (*policy.Addresses, error) { return policy.NewAddresses(nil), nil })
+	outline, err := a.loadFile(func(policy.Feed) (*policy.Addresses, error) { return policy.NewAddresses(nil), nil })
 	if err == nil {
-		a.nameLists(feeds.Sources(outline))
+		a.nameLists(feeds.Of(outline))
 	}
 	return outline, err
 }
@@ -42,10 +42,10 @@ func (a *agent) followFile(ctx context.Context, status *control.Status, when occ
 	case a.fileChanged(status.Origin.File, written):
 	case when == ifChanged:
 		return nil
-	case len(outline.Feeds()) > 0 && written != status.Policy.WrittenHash():
+	case len(outline.FeedParts()) > 0 && written != status.Policy.WrittenHash():
 		// Such a reload is most likely for the lists, from a timer.
 		a.Log.Info(`the policy file is unchanged, so only its lists are read again; "xdplimit apply" undoes changes made by hand`)
-		a.keeper.Expire(feeds.Sources(outline))
+		a.keeper.Expire(feeds.Of(outline))
 		return nil
 	}
 	return a.applyFile(ctx, when)
@@ -118,7 +118,7 @@ func (a *agent) withLists(ctx context.Context, live *policy.Policy, when occasio
 		}
 		if err == nil {
 			lists.Keep()
-			a.keeper.Expire(slices.DeleteFunc(lists.asked, func(s policy.Source) bool { return s.URL != "" && when == ifChanged }))
+			a.keeper.Expire(slices.DeleteFunc(lists.asked, func(s policy.Feed) bool { return s.URL != "" && when == ifChanged }))
 			return nil
 		}
 		if first == nil {

@@ -30,10 +30,10 @@ func newKeeper(config Config) *feeds.Keeper {
 	return keeper
 }
 
-func (a *agent) nameLists(sources []policy.Source) {
+func (a *agent) nameLists(named []policy.Feed) {
 	locations := slices.Clone(a.FleetLists)
-	for _, source := range sources {
-		locations = append(locations, source.Location())
+	for _, feed := range named {
+		locations = append(locations, feed.Location())
 	}
 	a.keeper.Name(locations)
 }
@@ -62,44 +62,44 @@ const (
 type fileLists struct {
 	feeds.Reader
 	choice  choice
-	asked   []policy.Source
-	missing []policy.Source // they got no entries
+	asked   []policy.Feed
+	missing []policy.Feed // they got no entries
 }
 
 func (a *agent) newLists(live *policy.Policy, c choice) *fileLists {
-	warn := func(err error) { a.Log.Warn("a list is not as its source has it", "error", err) }
+	warn := func(err error) { a.Log.Warn("a list differs from its file or URL", "error", err) }
 	return &fileLists{Reader: feeds.Reader{Fetcher: feeds.Default, Copies: a.keeper.Copies, Live: live, Warn: warn}, choice: c}
 }
 
 // reader waits only for a URL that has no copy, and not for long: the keeper fetches it afterwards.
-func (l *fileLists) reader(ctx context.Context) func(policy.Source) (*policy.Addresses, error) {
+func (l *fileLists) reader(ctx context.Context) func(policy.Feed) (*policy.Addresses, error) {
 	const patience = 3 * time.Second
 	deadline := time.Now().Add(patience)
-	return func(source policy.Source) (read *policy.Addresses, err error) {
+	return func(feed policy.Feed) (read *policy.Addresses, err error) {
 		ctx, cancel := context.WithDeadline(ctx, deadline)
 		defer cancel()
-		l.asked = append(l.asked, source)
-		if l.choice == lastGood || l.choice == newest && source.URL != "" {
-			read = l.Kept(source)
+		l.asked = append(l.asked, feed)
+		if l.choice == lastGood || l.choice == newest && feed.URL != "" {
+			read = l.Kept(feed)
 		}
 		if read == nil && l.choice == newest {
-			read, err = l.Best(ctx, source)
+			read, err = l.Best(ctx, feed)
 		}
 		switch {
 		case read != nil:
 			return read, nil
-		case l.Live != nil && source.File != "": // most likely a mistake, and the live limits stay
-			return source.ReadFile()
+		case l.Live != nil && feed.File != "": // most likely a mistake, and the live limits stay
+			return feed.ReadFile()
 		case err != nil:
 			l.Warn(err)
 		}
-		l.missing = append(l.missing, source)
+		l.missing = append(l.missing, feed)
 		return policy.NewAddresses(nil), nil
 	}
 }
 
-// lacksAdmitting reports whether one of the sources has no entries, and is in a list that may save traffic from a drop.
-func lacksAdmitting(p *policy.Policy, sources []policy.Source) bool {
+// lacksAdmitting reports whether one of the feeds has no entries, and is in a list that may save traffic from a drop.
+func lacksAdmitting(p *policy.Policy, named []policy.Feed) bool {
 	admitting := slices.Clone(p.Allow)
 	for _, rule := range p.Rules {
 		if !rule.Drop {
@@ -107,7 +107,7 @@ func lacksAdmitting(p *policy.Policy, sources []policy.Source) bool {
 		}
 	}
 	return slices.ContainsFunc(admitting, func(part policy.Part) bool {
-		return part.Addresses.Count == 0 && slices.Contains(sources, part.Source())
+		return part.Addresses.Count == 0 && slices.Contains(named, part.Feed())
 	})
 }
 

@@ -13,7 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/xdplimit/xdplimit/control"
-	"github.com/xdplimit/xdplimit/control/lifeline"
+	"github.com/xdplimit/xdplimit/control/guard"
 	"github.com/xdplimit/xdplimit/policy"
 )
 
@@ -33,10 +33,10 @@ func stampOf(path string) stamp {
 	return stamp{info.Ino, info.Size, info.Uid, info.Mtim, info.Ctim}
 }
 
-// attempt is one reading of one source.
+// attempt is one reading of one feed.
 type attempt struct {
 	*Keeper
-	source  policy.Source
+	feed    policy.Feed
 	named   bool
 	origin  control.Origin
 	now     time.Time
@@ -44,7 +44,7 @@ type attempt struct {
 	entries string
 	stamp   stamp
 
-	// checking means that the entries in force are new to the keeper, and the source may not have changed.
+	// checking means that the entries in force are new to the keeper, and the feed may not have changed.
 	checking bool
 }
 
@@ -53,7 +53,7 @@ type result struct {
 	retry   bool // the problem may pass by itself
 	changed bool
 	entries int
-	since   time.Time // zero unless the entries in force are the source's
+	since   time.Time // zero unless the entries in force are the feed's
 	due     time.Time // zero to wait for a change of the file
 }
 
@@ -69,20 +69,20 @@ func (a *attempt) run(ctx context.Context) result {
 		return result{}
 	}
 	defer debug.FreeOSMemory() // a long list takes many times what the agent lives on
-	if a.source.URL != "" {
+	if a.feed.URL != "" {
 		return a.fetch(ctx)
 	}
 	return a.reread()
 }
 
 func (a *attempt) fetch(ctx context.Context) result {
-	if kept := a.Copies.Time(a.source); a.checking && a.now.Sub(kept).Abs() < a.every {
+	if kept := a.Copies.Time(a.feed); a.checking && a.now.Sub(kept).Abs() < a.every {
 		// A restart, or an "apply" that has just fetched it, is no reason to ask the publisher again.
-		if read := a.Copies.Load(a.source); read != nil && a.apply(read, false).problem == nil {
+		if read := a.Copies.Load(a.feed); read != nil && a.apply(read, false).problem == nil {
 			return result{entries: read.Count, since: kept, due: kept.Add(a.every)}
 		}
 	}
-	read, err := a.Fetcher.Read(ctx, a.source)
+	read, err := a.Fetcher.Read(ctx, a.feed)
 	if err != nil {
 		return result{problem: err, retry: true}
 	}
@@ -92,11 +92,11 @@ func (a *attempt) fetch(ctx context.Context) result {
 }
 
 func (a *attempt) reread() result {
-	path := a.source.File
+	path := a.feed.File
 	if !a.named && a.mayBePlanted() {
 		return result{problem: fmt.Errorf("%s is in a folder where any user could have made it: move it, or give it to root", path)}
 	}
-	read, err := a.source.ReadFile()
+	read, err := a.feed.ReadFile()
 	switch {
 	case stampOf(path) != a.stamp: // it is being written, as a later look will see
 		return result{}
@@ -113,7 +113,7 @@ func (a *attempt) reread() result {
 // mayBePlanted reports whether another user could have made the file after one of that name was removed, as in /tmp.
 func (a *attempt) mayBePlanted() bool {
 	const anyoneWrites = 0o002
-	folder, err := os.Stat(filepath.Dir(a.source.File))
+	folder, err := os.Stat(filepath.Dir(a.feed.File))
 	return err == nil && folder.Mode()&anyoneWrites != 0 && a.stamp != (stamp{}) && int(a.stamp.owner) != os.Geteuid()
 }
 
@@ -123,8 +123,8 @@ func (a *attempt) applyAndKeep(read *policy.Addresses, mayChange bool, since tim
 		return r
 	}
 	r.since = since
-	if err := a.Copies.Save(a.source, read); err != nil {
-		a.Log.Error("cannot keep a copy of a list for the next boot", "list", a.source.String(), "error", err)
+	if err := a.Copies.Save(a.feed, read); err != nil {
+		a.Log.Error("cannot keep a copy of a list for the next boot", "list", a.feed.String(), "error", err)
 	}
 	return r
 }
@@ -133,7 +133,7 @@ func (a *attempt) apply(read *policy.Addresses, mayChange bool) result {
 	r, final := result{entries: read.Count}, false
 	r.problem = a.Change(func(p *policy.Policy) (err error) {
 		var doubt error
-		switch r.changed, doubt, err = Refresh(p, a.source, read); {
+		switch r.changed, doubt, err = Refresh(p, a.feed, read); {
 		case doubt != nil:
 			final, err = true, HeldBack(doubt)
 		case r.changed && !mayChange:
@@ -141,8 +141,8 @@ func (a *attempt) apply(read *policy.Addresses, mayChange bool) result {
 		}
 		return err
 	})
-	if refusal, ok := errors.AsType[*lifeline.Refusal](r.problem); ok {
-		r.problem = fmt.Errorf(`refused: %s: put %s under "except", or on the allow list`, refusal.Harm(), refusal.Lifeline.Peer.Addr())
+	if refusal, ok := errors.AsType[*guard.Refusal](r.problem); ok {
+		r.problem = fmt.Errorf(`refused: %s: put %s under "except", or on the allow list`, refusal.Harm(), refusal.Contact.Peer.Addr())
 	}
 	r.retry = r.problem != nil && !final // a session may end, or a change be confirmed
 	return r

@@ -45,9 +45,9 @@ var client = &http.Client{
 }
 
 // Read returns what a file or a URL holds now.
-func (f Fetcher) Read(ctx context.Context, source policy.Source) (*policy.Addresses, error) {
-	if source.URL == "" {
-		return source.ReadFile()
+func (f Fetcher) Read(ctx context.Context, feed policy.Feed) (*policy.Addresses, error) {
+	if feed.URL == "" {
+		return feed.ReadFile()
 	}
 	ctx, cancel := context.WithTimeoutCause(ctx, f.Total, fmt.Errorf("it takes longer than %s", f.Total))
 	defer cancel()
@@ -56,12 +56,12 @@ func (f Fetcher) Read(ctx context.Context, source policy.Source) (*policy.Addres
 	silence := time.AfterFunc(f.Silence, func() { abort(fmt.Errorf("the server has sent nothing for %s", f.Silence)) })
 	defer silence.Stop()
 
-	response, err := get(ctx, source.URL)
+	response, err := get(ctx, feed.URL)
 	if err != nil {
-		return nil, fmt.Errorf("cannot fetch %s: %w", source.Name(), err)
+		return nil, fmt.Errorf("cannot fetch %s: %w", feed.Name(), err)
 	}
 	defer response.Body.Close()
-	return lists.Read(&body{Fetcher: f, response: response, silence: silence}, source.Name(), source.Select)
+	return lists.Read(&body{Fetcher: f, response: response, silence: silence}, feed.Name(), feed.Select)
 }
 
 func get(ctx context.Context, address string) (*http.Response, error) {

@@ -75,7 +75,7 @@ func TestFetch(t *testing.T) {
 			routes.HandleFunc("/good", func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, r.Referer()+twoEntries) })
 			server := httptest.NewServer(routes)
 			defer server.Close()
-			got, err := c.fetcher.Read(t.Context(), policy.Source{URL: server.URL + "/drop?key=secret"})
+			got, err := c.fetcher.Read(t.Context(), policy.Feed{URL: server.URL + "/drop?key=secret"})
 			switch {
 			case c.complaint == "" && (err != nil || got.Count != 2):
 				t.Errorf("got %v, %v", got, err)
@@ -98,7 +98,7 @@ func TestTLSIsVerifiedAndKept(t *testing.T) {
 	server.StartTLS()
 	defer server.Close()
 	fetch := func(path string) string {
-		_, err := Default.Read(t.Context(), policy.Source{URL: server.URL + path})
+		_, err := Default.Read(t.Context(), policy.Feed{URL: server.URL + path})
 		return fmt.Sprint(err)
 	}
 	if got := fetch("/drop"); !strings.Contains(got, "unknown authority") {
@@ -114,18 +114,18 @@ func TestTLSIsVerifiedAndKept(t *testing.T) {
 
 func TestCopies(t *testing.T) {
 	copies := CopiesIn(t.TempDir())
-	used, unused := policy.Source{URL: "https://lists.example/a"}, policy.Source{URL: "https://lists.example/a", Select: "ZZ"}
+	used, unused := policy.Feed{URL: "https://lists.example/a"}, policy.Feed{URL: "https://lists.example/a", Select: "ZZ"}
 	p, err := policy.Parse([]byte("deny: [192.0.2.1, 192.0.2.4-192.0.2.9, '::1']"), "p", "")
 	if err != nil {
 		t.Fatal(err)
 	}
 	entries := p.Deny[0].Addresses
-	for _, source := range []policy.Source{used, unused} {
-		if err := copies.Save(source, entries); err != nil {
+	for _, feed := range []policy.Feed{used, unused} {
+		if err := copies.Save(feed, entries); err != nil {
 			t.Fatal(err)
 		}
 	}
-	copies.prune(time.Now().AddDate(0, 2, 0), []policy.Source{used})
+	copies.prune(time.Now().AddDate(0, 2, 0), []policy.Feed{used})
 	if kept := copies.Load(used); kept == nil || kept.Digest != entries.Digest || copies.Load(unused) != nil {
 		t.Errorf("got %v, and %v of a copy that is no longer used", kept, copies.Load(unused))
 	}

@@ -24,16 +24,16 @@ type Keeper struct {
 	Change func(edit func(*policy.Policy) error) error
 
 	mu      sync.Mutex
-	feeds   map[policy.Source]*feed
+	feeds   map[policy.Feed]*tracked
 	named   []string // the locations that this host's own settings name
-	expired []policy.Source
+	expired []policy.Feed
 	pruned  time.Time
 	running sync.WaitGroup
 	reading chan struct{} // bounds the memory of many long lists
 }
 
-// feed is what the keeper knows of one source.
-type feed struct {
+// tracked is what the keeper knows of one feed.
+type tracked struct {
 	busy    bool
 	entries string // names the entries in force at the last look
 	seen    stamp  // of a file, at the last look
@@ -52,11 +52,11 @@ func (k *Keeper) Name(locations []string) {
 	k.named = locations
 }
 
-// Expire has sources read again at the next look, whether or not they seem to have changed.
-func (k *Keeper) Expire(sources []policy.Source) {
+// Expire has feeds read again at the next look, whether or not they seem to have changed.
+func (k *Keeper) Expire(feeds []policy.Feed) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	k.expired = sources
+	k.expired = feeds
 }
 
 // Wait returns once nothing is being read. End the context of the looks to hurry it.
@@ -68,10 +68,10 @@ func (k *Keeper) Look(ctx context.Context, now time.Time, status *control.Status
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	if k.feeds == nil {
-		k.feeds, k.reading = map[policy.Source]*feed{}, make(chan struct{}, mostAtOnce)
+		k.feeds, k.reading = map[policy.Feed]*tracked{}, make(chan struct{}, mostAtOnce)
 	}
 	attempts := k.attempts(now, status)
-	maps.DeleteFunc(k.feeds, func(source policy.Source, f *feed) bool { return attempts[source] == nil && !f.busy })
+	maps.DeleteFunc(k.feeds, func(feed policy.Feed, f *tracked) bool { return attempts[feed] == nil && !f.busy })
 	if now.Sub(k.pruned) > 24*time.Hour {
 		k.pruned = now
 		k.Copies.prune(now, slices.Collect(maps.Keys(attempts)))
@@ -79,46 +79,46 @@ func (k *Keeper) Look(ctx context.Context, now time.Time, status *control.Status
 	if !status.ConfirmBy.IsZero() { // no change can be made until then
 		return
 	}
-	for source, a := range attempts {
-		if k.feeds[source] == nil {
-			k.feeds[source] = &feed{since: now}
-			if kept := k.Copies.Time(source); !kept.IsZero() {
-				k.feeds[source].since = kept
+	for feed, a := range attempts {
+		if k.feeds[feed] == nil {
+			k.feeds[feed] = &tracked{since: now}
+			if kept := k.Copies.Time(feed); !kept.IsZero() {
+				k.feeds[feed].since = kept
 			}
 		}
-		if f := k.feeds[source]; !f.busy && k.isDue(f, a) {
+		if f := k.feeds[feed]; !f.busy && k.isDue(f, a) {
 			f.busy = true
 			k.running.Go(func() { k.finish(ctx, f, a, a.run(ctx)) })
 		}
 	}
 }
 
-// attempts returns what reading each source of the live policy would take.
-func (k *Keeper) attempts(now time.Time, status *control.Status) map[policy.Source]*attempt {
-	attempts := map[policy.Source]*attempt{}
-	for _, part := range status.Policy.Feeds() {
-		source := part.Source()
-		named := slices.Contains(k.named, source.Location())
+// attempts returns what reading each feed of the live policy would take.
+func (k *Keeper) attempts(now time.Time, status *control.Status) map[policy.Feed]*attempt {
+	attempts := map[policy.Feed]*attempt{}
+	for _, part := range status.Policy.FeedParts() {
+		feed := part.Feed()
+		named := slices.Contains(k.named, feed.Location())
 		if !named && status.Origin.ListsAreForeign() {
 			continue
 		}
-		if attempts[source] == nil {
-			attempts[source] = &attempt{Keeper: k, source: source, now: now, every: part.Every, named: named, origin: status.Origin}
+		if attempts[feed] == nil {
+			attempts[feed] = &attempt{Keeper: k, feed: feed, now: now, every: part.Every, named: named, origin: status.Origin}
 		}
-		a := attempts[source]
+		a := attempts[feed]
 		a.every, a.entries = min(a.every, part.Every), a.entries+part.Addresses.Digest+part.Every.String()
 	}
 	return attempts
 }
 
 // isDue decides whether to make an attempt, and completes it if so.
-func (k *Keeper) isDue(f *feed, a *attempt) bool {
+func (k *Keeper) isDue(f *tracked, a *attempt) bool {
 	settled := true
-	if a.source.File != "" {
-		a.stamp = stampOf(a.source.File)
+	if a.feed.File != "" {
+		a.stamp = stampOf(a.feed.File)
 		settled, f.seen = a.stamp == f.seen || f.entries == "", a.stamp // it may still be being written
 	}
-	expired := slices.Index(k.expired, a.source)
+	expired := slices.Index(k.expired, a.feed)
 	switch {
 	case !settled:
 		return false
@@ -135,7 +135,7 @@ func (k *Keeper) isDue(f *feed, a *attempt) bool {
 	return true
 }
 
-func (k *Keeper) finish(ctx context.Context, f *feed, a *attempt, r result) {
+func (k *Keeper) finish(ctx context.Context, f *tracked, a *attempt, r result) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	before := f.problem
@@ -144,10 +144,10 @@ func (k *Keeper) finish(ctx context.Context, f *feed, a *attempt, r result) {
 	case ctx.Err() != nil:
 	case r.problem != nil:
 		if f.problem = r.problem.Error(); f.problem != before {
-			k.Log.Error("a list is not refreshed", "list", a.source.String(), "error", f.problem)
+			k.Log.Error("a list is not refreshed", "list", a.feed.String(), "error", f.problem)
 		}
 	case r.changed || before != "":
-		k.Log.Info("refreshed a list", "list", a.source.String(), "entries", r.entries)
+		k.Log.Info("refreshed a list", "list", a.feed.String(), "entries", r.entries)
 	}
 	if !r.since.IsZero() {
 		f.since = r.since
@@ -171,13 +171,13 @@ func (k *Keeper) States() map[string]State {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	states := map[string]State{}
-	for source, f := range k.feeds {
-		state, ok := states[source.String()]
+	for feed, f := range k.feeds {
+		state, ok := states[feed.String()]
 		if !ok || f.since.Before(state.Since) {
 			state.Since = f.since
 		}
 		state.Stale = state.Stale || f.problem != ""
-		states[source.String()] = state
+		states[feed.String()] = state
 	}
 	return states
 }

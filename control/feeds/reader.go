@@ -17,45 +17,45 @@ type Reader struct {
 	Live    *policy.Policy // its entries serve where there is no copy; may be nil
 	Warn    func(error)
 
-	fresh map[policy.Source]*policy.Addresses
+	fresh map[policy.Feed]*policy.Addresses
 }
 
-// Fresh returns what a source holds now.
-func (r *Reader) Fresh(ctx context.Context, source policy.Source) (*policy.Addresses, error) {
-	read, err := r.Fetcher.Read(ctx, source)
+// Fresh returns what a feed holds now.
+func (r *Reader) Fresh(ctx context.Context, feed policy.Feed) (*policy.Addresses, error) {
+	read, err := r.Fetcher.Read(ctx, feed)
 	if err == nil {
-		r.Accept(source, read)
+		r.Accept(feed, read)
 	}
 	return read, err
 }
 
-// Best returns what a source holds now, or its last good entries if that cannot
+// Best returns what a feed holds now, or its last good entries if that cannot
 // be read or looks like an accident. It fails only if there is neither.
-func (r *Reader) Best(ctx context.Context, source policy.Source) (*policy.Addresses, error) {
-	kept := r.Kept(source)
+func (r *Reader) Best(ctx context.Context, feed policy.Feed) (*policy.Addresses, error) {
+	kept := r.Kept(feed)
 	if kept == nil {
-		return r.Fresh(ctx, source)
+		return r.Fresh(ctx, feed)
 	}
-	read, err := r.Fetcher.Read(ctx, source)
+	read, err := r.Fetcher.Read(ctx, feed)
 	if err != nil {
 		r.Warn(fmt.Errorf("%w; the last good copy is used", err))
 		return kept, nil
 	}
 	if why := lists.CheckChange(kept, read); why != nil {
-		r.Warn(HeldBack(fmt.Errorf("%s looks wrong: %w", source, why)))
+		r.Warn(HeldBack(fmt.Errorf("%s looks wrong: %w", feed, why)))
 		return kept, nil
 	}
-	r.Accept(source, read)
+	r.Accept(feed, read)
 	return read, nil
 }
 
-// Kept returns a source's last good entries, or nil.
-func (r *Reader) Kept(source policy.Source) *policy.Addresses {
-	if kept := r.Copies.Load(source); kept != nil || r.Live == nil {
+// Kept returns a feed's last good entries, or nil.
+func (r *Reader) Kept(feed policy.Feed) *policy.Addresses {
+	if kept := r.Copies.Load(feed); kept != nil || r.Live == nil {
 		return kept
 	}
-	for _, part := range r.Live.Feeds() {
-		if part.Source() == source && part.Addresses.Count > 0 {
+	for _, part := range r.Live.FeedParts() {
+		if part.Feed() == feed && part.Addresses.Count > 0 {
 			return part.Addresses
 		}
 	}
@@ -63,18 +63,18 @@ func (r *Reader) Kept(source policy.Source) *policy.Addresses {
 }
 
 // Accept notes entries for Keep to save.
-func (r *Reader) Accept(source policy.Source, read *policy.Addresses) {
+func (r *Reader) Accept(feed policy.Feed, read *policy.Addresses) {
 	if r.fresh == nil {
-		r.fresh = map[policy.Source]*policy.Addresses{}
+		r.fresh = map[policy.Feed]*policy.Addresses{}
 	}
-	r.fresh[source] = read
+	r.fresh[feed] = read
 }
 
 // Keep makes what was read the last good copies. Call it once that is in force.
 func (r *Reader) Keep() {
 	var err error
-	for source, read := range r.fresh {
-		err = errors.Join(err, r.Copies.Save(source, read))
+	for feed, read := range r.fresh {
+		err = errors.Join(err, r.Copies.Save(feed, read))
 	}
 	if err != nil {
 		r.Warn(fmt.Errorf("cannot keep a copy of a list for the next boot: %w", err))

@@ -8,12 +8,12 @@ import (
 	"github.com/xdplimit/xdplimit/policy/lists"
 )
 
-// Refresh gives every part that has a source what was read from it, and reports
+// Refresh gives every part that has a feed what was read from it, and reports
 // whether that changes any. doubt says why the change looks like an accident,
 // and is nil if it does not. Nothing else in the policy is touched.
-func Refresh(p *policy.Policy, source policy.Source, read *policy.Addresses) (changed bool, doubt, err error) {
-	for _, part := range p.Feeds() {
-		if part.Source() != source {
+func Refresh(p *policy.Policy, feed policy.Feed, read *policy.Addresses) (changed bool, doubt, err error) {
+	for _, part := range p.FeedParts() {
+		if part.Feed() != feed {
 			continue
 		}
 		before := part.Addresses
@@ -22,7 +22,7 @@ func Refresh(p *policy.Policy, source policy.Source, read *policy.Addresses) (ch
 		}
 		changed = changed || part.Addresses.Digest != before.Digest
 		if why := lists.CheckChange(before, part.Addresses); why != nil {
-			doubt = fmt.Errorf("%s looks wrong: %w", source, why)
+			doubt = fmt.Errorf("%s looks wrong: %w", feed, why)
 		}
 	}
 	return changed, doubt, nil
@@ -33,12 +33,12 @@ func HeldBack(doubt error) error {
 	return fmt.Errorf(`%w: its old entries stay, and "xdplimit refresh --accept" takes the new ones`, doubt)
 }
 
-// Sources returns the files and URLs that a policy names, each once.
-func Sources(p *policy.Policy) (sources []policy.Source) {
-	for _, part := range p.Feeds() {
-		if !slices.Contains(sources, part.Source()) {
-			sources = append(sources, part.Source())
+// Of returns the files and URLs that a policy names, each once.
+func Of(p *policy.Policy) (feeds []policy.Feed) {
+	for _, part := range p.FeedParts() {
+		if !slices.Contains(feeds, part.Feed()) {
+			feeds = append(feeds, part.Feed())
 		}
 	}
-	return sources
+	return feeds
 }

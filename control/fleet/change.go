@@ -65,10 +65,10 @@ func (f *Fleet) Apply(ctx context.Context, p *policy.Policy, o Options) (*Change
 	return f.policyChange(stampOf(fields[0]), within > 0), nil
 }
 
-func (f *Fleet) policyChange(at stamp, trial bool) *Change {
+func (f *Fleet) policyChange(at stamp, unconfirmed bool) *Change {
 	return &Change{fleet: f, handled: func(p progress) (bool, string) {
-		if trial && p.Survived >= at {
-			return true, p.Trial.Refusal
+		if unconfirmed && p.Survived >= at {
+			return true, p.Unconfirmed.Refusal
 		}
 		return p.Policy.Stamp >= at, p.Policy.Refusal
 	}}
@@ -79,34 +79,34 @@ func (f *Fleet) policyChange(at stamp, trial bool) *Change {
 // policy may be what cut it off, and would do so again for good.
 func (f *Fleet) Confirm(ctx context.Context, force bool) (*Change, error) {
 	errNone := errors.New("no change awaits confirmation: if its time ran out, the hosts have undone it")
-	trial, err := f.readPolicy(ctx, trialSlot)
+	unconfirmed, err := f.readPolicy(ctx, unconfirmedSlot)
 	if err != nil {
 		return nil, err
 	}
-	if trial == nil {
+	if unconfirmed == nil {
 		return nil, errNone
 	}
 	if !force {
-		if err := f.checkTrial(ctx, trial); err != nil {
+		if err := f.checkHosts(ctx, unconfirmed); err != nil {
 			return nil, err
 		}
 	}
-	fields, err := f.run(ctx, policyScript, "confirm", trial.head)
+	fields, err := f.run(ctx, policyScript, "confirm", unconfirmed.head)
 	if err != nil {
 		return nil, err
 	}
 	if len(fields) == 0 {
 		return nil, errNone
 	}
-	return f.policyChange(stampOf(trial.head), false), nil
+	return f.policyChange(stampOf(unconfirmed.head), false), nil
 }
 
-func (f *Fleet) checkTrial(ctx context.Context, trial *storedPolicy) error {
+func (f *Fleet) checkHosts(ctx context.Context, unconfirmed *storedPolicy) error {
 	hosts, err := f.hosts(ctx)
 	if err != nil {
 		return err
 	}
-	at := stampOf(trial.head)
+	at := stampOf(unconfirmed.head)
 	for _, h := range hosts {
 		wasInTouch := at.since(h.heardAt) < lease
 		if wasInTouch && (h.Silent || h.progress.Survived < at) {

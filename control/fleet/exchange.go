@@ -53,7 +53,7 @@ type request struct {
 
 // heads say, in a few bytes, which policy and bans Redis holds.
 type heads struct {
-	policy, trial, bans string
+	policy, unconfirmed, bans string
 }
 
 // answer is what a host hears in an exchange.
@@ -90,7 +90,7 @@ func parseAnswer(fields []string, claims int) (*answer, error) {
 		now:     stampOf(fields[0]),
 		live:    int(integer(fields[1])),
 		counted: int(integer(fields[2])),
-		heads:   heads{policy: fields[3], trial: fields[4], bans: fields[5]},
+		heads:   heads{policy: fields[3], unconfirmed: fields[4], bans: fields[5]},
 		grants:  make([]grant, claims),
 	}
 	if _, err := binary.Decode([]byte(fields[6]), binary.LittleEndian, a.grants); err != nil || a.counted < 1 {

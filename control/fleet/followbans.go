@@ -9,7 +9,7 @@ import (
 	"slices"
 
 	"github.com/xdplimit/xdplimit/control"
-	"github.com/xdplimit/xdplimit/control/lifeline"
+	"github.com/xdplimit/xdplimit/control/guard"
 )
 
 // banState is how far a host has followed the fleet's bans.
@@ -196,8 +196,8 @@ func (fo *follower) impose(bans map[banKey]ban, forced bool) error {
 
 // refusedBy picks the bans that an error is about, which is always at least one.
 func refusedBy(err error, bans []control.NewBan) func(control.NewBan) bool {
-	if refusal, ok := errors.AsType[*lifeline.Refusal](err); ok {
-		peer := refusal.Lifeline.Peer.Addr().WithZone("")
+	if refusal, ok := errors.AsType[*guard.Refusal](err); ok {
+		peer := refusal.Contact.Peer.Addr().WithZone("")
 		cutsOff := func(b control.NewBan) bool { return b.Source.Contains(peer) }
 		if slices.ContainsFunc(bans, cutsOff) {
 			return cutsOff

@@ -11,7 +11,7 @@ import (
 	"sync"
 
 	"github.com/xdplimit/xdplimit/control"
-	"github.com/xdplimit/xdplimit/control/lifeline"
+	"github.com/xdplimit/xdplimit/control/guard"
 	"github.com/xdplimit/xdplimit/internal/backoff"
 	"github.com/xdplimit/xdplimit/policy"
 )
@@ -145,7 +145,7 @@ func (fo *follower) save() error {
 // isFinal reports whether a refused change must not be tried again. That holds for
 // the guard's refusals: a retry would pass once the operator logs off, and lock them out.
 func isFinal(err error) bool {
-	_, refused := errors.AsType[*lifeline.Refusal](err)
+	_, refused := errors.AsType[*guard.Refusal](err)
 	return refused || policy.IsInvalid(err)
 }
 

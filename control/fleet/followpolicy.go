@@ -10,8 +10,8 @@ import (
 	"github.com/xdplimit/xdplimit/policy"
 )
 
-// followPolicy takes the settled policy before a trial, so that a host that
-// joins during one has the same policy to fall back to as the others.
+// followPolicy takes the settled policy before an unconfirmed one, so that a host that
+// joins meanwhile has the same policy to fall back to as the others.
 func (fo *follower) followPolicy(ctx context.Context, h heads) error {
 	p := &fo.note.Progress
 	if stampOf(h.policy) < p.Policy.Stamp {
@@ -23,10 +23,10 @@ func (fo *follower) followPolicy(ctx context.Context, h heads) error {
 	} else if err := fo.copyPolicy(ctx); err != nil {
 		return err
 	}
-	if stampOf(h.trial) <= p.Policy.Stamp {
+	if stampOf(h.unconfirmed) <= p.Policy.Stamp {
 		return nil
 	}
-	return fo.followSlot(ctx, trialSlot, stampOf(h.trial), &p.Trial)
+	return fo.followSlot(ctx, unconfirmedSlot, stampOf(h.unconfirmed), &p.Unconfirmed)
 }
 
 func (fo *follower) followSlot(ctx context.Context, slot policySlot, latest stamp, done *policyProgress) error {
@@ -55,7 +55,7 @@ func (fo *follower) followSlot(ctx context.Context, slot policySlot, latest stam
 	}
 	switch {
 	case err == nil:
-		fo.log.Info("applied the fleet's policy", "policy", next.Hash, "awaits_confirmation", slot == trialSlot)
+		fo.log.Info("applied the fleet's policy", "policy", next.Hash, "awaits_confirmation", slot == unconfirmedSlot)
 	case !again:
 		fo.log.Error("refused the fleet's policy", "policy", next.Hash, "error", err, "will_retry", next.Retry)
 	}
@@ -74,11 +74,11 @@ func (fo *follower) fetchLists(ctx context.Context, stored *storedPolicy, p *pol
 func (fo *follower) apply(stored *storedPolicy, b *body) error {
 	o := control.Options{Force: b.Force, Origin: &control.Origin{Kind: control.FromFleet, Name: fo.fleet.name}}
 	switch {
-	case stored.slot == trialSlot:
+	case stored.slot == unconfirmedSlot:
 		if o.ConfirmWithin = time.Until(stored.ends); o.ConfirmWithin <= 0 {
 			return policy.Invalidf("the time to confirm it ran out before it was loaded: allow more")
 		}
-	case stampOf(stored.head) == fo.note.Progress.Trial.Stamp:
+	case stampOf(stored.head) == fo.note.Progress.Unconfirmed.Stamp:
 		if err := fo.confirm(b.Policy); err != nil {
 			return err
 		}
@@ -87,10 +87,10 @@ func (fo *follower) apply(stored *storedPolicy, b *body) error {
 	return err
 }
 
-// confirm keeps the fleet's trial, but no change that was made by hand on top of it.
-func (fo *follower) confirm(trial *policy.Policy) error {
+// confirm keeps the fleet's unconfirmed policy, but no change that was made by hand on top of it.
+func (fo *follower) confirm(unconfirmed *policy.Policy) error {
 	live, err := fo.limiter.Policy()
-	if err != nil || !live.Equal(trial) {
+	if err != nil || !live.Equal(unconfirmed) {
 		return err
 	}
 	if _, err := fo.limiter.Confirm(); !errors.Is(err, control.ErrUndone) {

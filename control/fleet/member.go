@@ -95,7 +95,7 @@ func (m *Member) exchange(ctx context.Context, follower *follower) error {
 	if news != nil {
 		m.reported, m.reportedAt = p, time.Now()
 	}
-	m.survived = p.Trial.Stamp
+	m.survived = p.Unconfirmed.Stamp
 	follower.tell(a)
 
 	m.mu.Lock()
@@ -157,7 +157,7 @@ func (m *Member) report(p progress) []byte {
 	}
 	r := report{Name: m.name, Progress: p, Shares: m.traffic.budget.shares()}
 	if origin, live, err := m.limiter.Origin(); err == nil {
-		if r.Hash = m.hashes.of(live); len(live.Feeds()) > 0 && live.WrittenHash() == origin.Written {
+		if r.Hash = m.hashes.of(live); len(live.FeedParts()) > 0 && live.WrittenHash() == origin.Written {
 			r.Hash = origin.Hash // a refresh of its lists is no drift
 		}
 	}

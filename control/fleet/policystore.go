@@ -28,8 +28,8 @@ var (
 type policySlot string
 
 const (
-	settledSlot policySlot = "policy"
-	trialSlot   policySlot = "trial" // until it is confirmed, or expires
+	settledSlot     policySlot = "policy"
+	unconfirmedSlot policySlot = "trial" // until it is confirmed, or expires
 )
 
 // body is the stored form of a fleet's policy. Its lists are stored beside it.
@@ -44,7 +44,7 @@ type storedPolicy struct {
 	slot policySlot
 	head string
 	body []byte
-	ends time.Time // of a trial
+	ends time.Time // of an unconfirmed one
 }
 
 var errSuperseded = errors.New("the fleet's policy changed while it was being read")

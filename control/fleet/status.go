@@ -27,9 +27,9 @@ type report struct {
 
 // progress says how far a host has got with the fleet's changes.
 type progress struct {
-	Policy policyProgress `json:"policy"`
-	Trial  policyProgress `json:"trial"`
-	Bans   banProgress    `json:"bans"`
+	Policy      policyProgress `json:"policy"`
+	Unconfirmed policyProgress `json:"trial"`
+	Bans        banProgress    `json:"bans"`
 
 	// Survived is the last unconfirmed policy under which the host got an answer
 	// from Redis. A report alone would not show that the policy is harmless,
@@ -102,7 +102,7 @@ func (f *Fleet) Status(ctx context.Context) (*Status, error) {
 	if err != nil {
 		return nil, err
 	}
-	trial, err := f.readPolicy(ctx, trialSlot)
+	unconfirmed, err := f.readPolicy(ctx, unconfirmedSlot)
 	if err != nil {
 		return nil, err
 	}
@@ -114,15 +114,15 @@ func (f *Fleet) Status(ctx context.Context) (*Status, error) {
 		return nil, err
 	}
 	want := s.Policy
-	if trial != nil {
-		want = trial.hash()
-		s.Pending = &Pending{Policy: want, SecondsLeft: time.Until(trial.ends).Round(time.Millisecond).Seconds()}
+	if unconfirmed != nil {
+		want = unconfirmed.hash()
+		s.Pending = &Pending{Policy: want, SecondsLeft: time.Until(unconfirmed.ends).Round(time.Millisecond).Seconds()}
 	}
 	for i := range s.Hosts {
 		h := &s.Hosts[i]
 		h.Drifted = want != "" && h.Policy != want
-		if h.Drifted && trial != nil {
-			h.Refusal = h.progress.Trial.Refusal
+		if h.Drifted && unconfirmed != nil {
+			h.Refusal = h.progress.Unconfirmed.Refusal
 		} else if h.Drifted {
 			h.Refusal = h.progress.Policy.Refusal
 		}
@@ -179,7 +179,7 @@ func tellApart(hosts []Host) {
 // Policy returns the policy that hosts should be running, or nil if there is
 // none that this release can read. Its lists are named, but cannot be read.
 func (f *Fleet) Policy(ctx context.Context) (*policy.Policy, error) {
-	for _, slot := range []policySlot{trialSlot, settledSlot} {
+	for _, slot := range []policySlot{unconfirmedSlot, settledSlot} {
 		stored, err := f.readPolicy(ctx, slot)
 		if err != nil {
 			return nil, err

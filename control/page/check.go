@@ -40,7 +40,7 @@ func CheckLists(p *policy.Policy) ([]CheckedList, error) {
 			if err != nil {
 				return nil, err
 			}
-			checked = append(checked, CheckedList{names[i], part.Source().String(), part.Addresses.Count, coverage})
+			checked = append(checked, CheckedList{names[i], part.Feed().String(), part.Addresses.Count, coverage})
 		}
 	}
 	return checked, nil

@@ -1,4 +1,4 @@
-// Package suggest drafts a policy from a host's listening sockets and its traffic.
+// Package suggest works out a policy from a host's listening sockets and its traffic.
 package suggest
 
 import (

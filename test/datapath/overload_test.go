@@ -145,7 +145,7 @@ func TestOverloadMakesSourcesReturningButNeverKnown(t *testing.T) {
 	b.expectRank(udp(client6, 1), "known")
 }
 
-func TestKnownSourcesOutlastTenMinutesAndAnyNumberOfOthers(t *testing.T) {
+func TestKnownFeedsOutlastTenMinutesAndAnyNumberOfOthers(t *testing.T) {
 	b := newBox(t)
 	sources := sized(5000, 300)
 	b.start(fmt.Sprintf("capacity: [{rate: 1M/s, sources: %d}]", sources))
@@ -247,7 +247,7 @@ func TestKnownClientsGetThroughAFullTable(t *testing.T) {
 }
 
 // Raising sources is what status advises in the midst of a flood.
-func TestKnownSourcesOutlastAChangeOfSources(t *testing.T) {
+func TestKnownFeedsOutlastAChangeOfSources(t *testing.T) {
 	b := newBox(t)
 	const count = 200
 	sizedFor := func(sources int) string { return fmt.Sprintf("capacity: [{rate: 1M/s, sources: %d}]", sources) }

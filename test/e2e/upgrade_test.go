@@ -167,7 +167,7 @@ func TestUpgradeFromTheReleaseKeepsEverythingUnderTraffic(t *testing.T) {
 	}
 }
 
-func TestUpgradeKeepsKnownSourcesAndOpenConnections(t *testing.T) {
+func TestUpgradeKeepsKnownFeedsAndOpenConnections(t *testing.T) {
 	r := newRig(t)
 	r.write("p.yaml", "rules: [{name: dns, ports: [53], limits: [{per: rule, rate: 1k/s}]}, {name: closed, action: drop}]")
 	r.released("attach eth0 --policy p.yaml")

@@ -1,5 +1,5 @@
 -- A stored policy is a hash: its body, the pieces of its lists, and a head made
--- of its stamp and a checksum. One that awaits confirmation is the trial, and
+-- of its stamp and a checksum. One that is unconfirmed is under the key "trial", and
 -- expires. ARGV[1] names the operation.
 
 local policy, trial = KEYS[1], KEYS[2]

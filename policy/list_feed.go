@@ -13,28 +13,28 @@ import (
 // DefaultEvery is the time between fetches of a URL that gives none.
 const DefaultEvery = time.Hour
 
-// Source is where the entries of a part can be read again. It is zero for inline entries.
-type Source struct{ File, URL, Select string }
+// Feed is the file or URL from which the entries of a part can be read again. It is zero for inline entries.
+type Feed struct{ File, URL, Select string }
 
-// Source returns where the part's entries came from.
-func (p Part) Source() Source { return Source{p.File, p.URL, p.Select} }
+// Feed returns where the part's entries came from.
+func (p Part) Feed() Feed { return Feed{p.File, p.URL, p.Select} }
 
-// IsZero reports whether the source names no file and no URL.
-func (s Source) IsZero() bool { return s.File == "" && s.URL == "" }
+// IsZero reports whether the feed names no file and no URL.
+func (f Feed) IsZero() bool { return f.File == "" && f.URL == "" }
 
 // Location is the file's path or the URL, which may hold a secret.
-func (s Source) Location() string { return s.File + s.URL }
+func (f Feed) Location() string { return f.File + f.URL }
 
 // Name is the location without a URL's password and query, so that it is fit for a log.
-func (s Source) Name() string {
-	if u, err := url.Parse(s.URL); err == nil && s.URL != "" {
+func (f Feed) Name() string {
+	if u, err := url.Parse(f.URL); err == nil && f.URL != "" {
 		return u.Scheme + "://" + u.Host + u.EscapedPath()
 	}
-	return s.File
+	return f.File
 }
 
 // String is the name, and what is selected.
-func (s Source) String() string { return s.Name() + when(s.Select != "", " ("+s.Select+")") }
+func (f Feed) String() string { return f.Name() + when(f.Select != "", " ("+f.Select+")") }
 
 // CheckURL refuses what cannot be fetched. It does not repeat the URL, which may hold a password.
 func CheckURL(text string) error {
@@ -44,19 +44,19 @@ func CheckURL(text string) error {
 	return nil
 }
 
-// ReadFile reads a source that is a regular file.
-func (s Source) ReadFile() (*Addresses, error) {
-	if s.File == "" {
-		return nil, Invalidf("%s is a URL, which is not fetched here: name a file", s)
+// ReadFile reads a feed that is a regular file.
+func (f Feed) ReadFile() (*Addresses, error) {
+	if f.File == "" {
+		return nil, Invalidf("%s is a URL, which is not fetched here: name a file", f)
 	}
-	info, err := os.Stat(s.File)
+	info, err := os.Stat(f.File)
 	if err != nil {
-		return nil, fileError(s.File, err)
+		return nil, fileError(f.File, err)
 	}
 	if !info.Mode().IsRegular() { // opening a pipe may never return
-		return nil, Invalidf("%s is not a regular file: name a file that holds a list", s.File)
+		return nil, Invalidf("%s is not a regular file: name a file that holds a list", f.File)
 	}
-	return readList(s.File, s.Select)
+	return readList(f.File, f.Select)
 }
 
 func readList(path, selected string) (*Addresses, error) {
@@ -84,19 +84,19 @@ func LoadSelected(path, selected string) (part Part, err error) {
 	return part, err
 }
 
-// Feeds returns the parts that came from a file or a URL, to read or to change.
-func (p *Policy) Feeds() (feeds []*Part) {
+// FeedParts returns the parts that came from a file or a URL, to read or to change.
+func (p *Policy) FeedParts() (parts []*Part) {
 	for _, list := range p.Lists() {
 		for i := range list {
-			if !list[i].Source().IsZero() {
-				feeds = append(feeds, &list[i])
+			if !list[i].Feed().IsZero() {
+				parts = append(parts, &list[i])
 			}
 		}
 	}
-	return feeds
+	return parts
 }
 
-// Fill gives the part what was read from its source, less its exceptions.
+// Fill gives the part what was read from its feed, less its exceptions.
 func (p *Part) Fill(read *Addresses) error {
 	if read == nil {
 		return errors.New("a list was not read")
@@ -112,7 +112,7 @@ func (p *Part) Fill(read *Addresses) error {
 // refresh of those leaves it as it is.
 func (p *Policy) WrittenHash() string {
 	written := p.Clone()
-	for _, part := range written.Feeds() {
+	for _, part := range written.FeedParts() {
 		part.Addresses = nil
 	}
 	return written.Hash()

@@ -1,4 +1,4 @@
-package lifeline
+package guard
 
 import (
 	"errors"
@@ -17,7 +17,7 @@ type host struct {
 	links     []netlink.Link
 	addresses map[netip.Addr][]int // the indexes of the interfaces that hold each
 	listeners func() []socket
-	sessions  func() []Lifeline
+	sessions  func() []Contact
 }
 
 // Look reads the host when it is first asked something, and answers every later

@@ -1,4 +1,4 @@
-package lifeline
+package guard
 
 import (
 	"fmt"
@@ -8,9 +8,9 @@ import (
 	"github.com/xdplimit/xdplimit/policy"
 )
 
-// Refusal is the error for a change that would cut a lifeline off.
+// Refusal is the error for a change that would cut a contact off.
 type Refusal struct {
-	Lifeline  Lifeline
+	Contact   Contact
 	Cause     string // the entry, rule or limit
 	NewLogin  bool   // the session would live on, but nobody could log in from its address again
 	Uncertain bool   // a rule looks at what the guard cannot know, such as the TTL
@@ -29,35 +29,35 @@ func (r *Refusal) Harm() string {
 	}
 	if r.NewLogin {
 		return fmt.Sprintf("%s %s cut off new SSH logins from %s address %s",
-			r.Cause, verb, r.Lifeline.whose(), r.Lifeline.Peer.Addr())
+			r.Cause, verb, r.Contact.whose(), r.Contact.Peer.Addr())
 	}
-	return fmt.Sprintf("%s %s cut off %s", r.Cause, verb, r.Lifeline)
+	return fmt.Sprintf("%s %s cut off %s", r.Cause, verb, r.Contact)
 }
 
-// Check returns a *Refusal if the state after a change cuts off a lifeline that
+// Check returns a *Refusal if the state after a change cuts off a contact that
 // the state before it did not. What was already cut off, by force, stands in the
 // way of no later change. Before the first attach, before.Policy is nil.
-func Check(lifelines []Lifeline, before, after State) error {
-	for _, l := range lifelines {
+func Check(contacts []Contact, before, after State) error {
+	for _, l := range contacts {
 		for _, t := range l.streams() {
 			cause, err := newCut(t, before, after)
 			if err != nil {
 				return fmt.Errorf("lock-out guard: %w", err)
 			}
 			if cause != nil {
-				return &Refusal{Lifeline: l, Cause: cause.what, NewLogin: t.isLogin, Uncertain: cause.uncertain, Remedy: remedy(l, cause, before)}
+				return &Refusal{Contact: l, Cause: cause.what, NewLogin: t.isLogin, Uncertain: cause.uncertain, Remedy: remedy(l, cause, before)}
 			}
 		}
 	}
 	return nil
 }
 
-// CheckBan returns a *Refusal if banning the sources would cut off a lifeline.
-func CheckBan(lifelines []Lifeline, state State, sources []netip.Prefix) error {
+// CheckBan returns a *Refusal if banning the sources would cut off a contact.
+func CheckBan(contacts []Contact, state State, sources []netip.Prefix) error {
 	if state.Policy == nil || state.Policy.Mode == policy.Observe {
 		return nil
 	}
-	for _, l := range lifelines {
+	for _, l := range contacts {
 		peer := l.Peer.Addr()
 		i := slices.IndexFunc(sources, func(source netip.Prefix) bool { return source.Contains(peer) })
 		if i < 0 {
@@ -68,7 +68,7 @@ func CheckBan(lifelines []Lifeline, state State, sources []netip.Prefix) error {
 			return fmt.Errorf("lock-out guard: %w", err)
 		case allowed == nil:
 			return &Refusal{
-				Lifeline: l, Cause: "a ban of " + sourceText(sources[i]),
+				Contact: l, Cause: "a ban of " + sourceText(sources[i]),
 				Remedy: fmt.Sprintf(`leave it out, run "xdplimit allow %s" first, or add --force`, peer),
 			}
 		}
@@ -105,7 +105,7 @@ func newCut(t stream, before, after State) (*cut, error) {
 	return nil, nil
 }
 
-func remedy(l Lifeline, cause *cut, before State) string {
+func remedy(l Contact, cause *cut, before State) string {
 	text := fmt.Sprintf("put %s on the allow list", l.Peer.Addr())
 	if cause.mend != "" {
 		text = cause.mend + ", " + text

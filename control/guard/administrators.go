@@ -1,4 +1,4 @@
-package lifeline
+package guard
 
 import (
 	"maps"
@@ -11,7 +11,7 @@ var administratorGroups = []string{"sudo", "wheel", "admin", "google-sudoers"}
 
 // administratorSessions returns the open SSH sessions of root and of those who
 // may become root. Other users must not be able to hold a policy up by logging in.
-func (h *host) administratorSessions() (found []Lifeline) {
+func (h *host) administratorSessions() (found []Contact) {
 	groups := groupIDs(administratorGroups)
 	for _, id := range slices.Sorted(maps.Keys(h.processes)) {
 		shell := h.processes[id]
@@ -38,9 +38,9 @@ func (p *process) runsAsRoot() bool {
 
 // sessionsOf returns the session of a child of sshd. If the shell has cleared its
 // environment, or that may not be read, it returns every connection that may be it.
-func (h *host) sessionsOf(shell *process) (found []Lifeline) {
+func (h *host) sessionsOf(shell *process) (found []Contact) {
 	if session, ok := parseSession(shell.getenv(sshVariable)); ok {
-		return slices.DeleteFunc([]Lifeline{session}, h.hasEnded)
+		return slices.DeleteFunc([]Contact{session}, h.hasEnded)
 	}
 	if !shell.isLeader { // a helper of sshd, which runs before anybody has logged in
 		return nil
@@ -49,7 +49,7 @@ func (h *host) sessionsOf(shell *process) (found []Lifeline) {
 	for _, port := range h.sshPorts() {
 		for _, s := range connectionsAt(port) {
 			if holds(s) {
-				found = append(found, Lifeline{Kind: SSH, Peer: s.peer, Local: s.local})
+				found = append(found, Contact{Kind: SSH, Peer: s.peer, Local: s.local})
 			}
 		}
 	}

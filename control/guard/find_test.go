@@ -1,4 +1,4 @@
-package lifeline
+package guard
 
 import (
 	"net"
@@ -149,7 +149,7 @@ func TestHasEnded(t *testing.T) {
 		ended := func(peer netip.AddrPort) (ended bool) {
 			server.In(t, func() error {
 				h, err := readHost()
-				ended = h.hasEnded(Lifeline{Peer: peer, Local: local})
+				ended = h.hasEnded(Contact{Peer: peer, Local: local})
 				return err
 			})
 			return ended

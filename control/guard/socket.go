@@ -1,4 +1,4 @@
-package lifeline
+package guard
 
 import (
 	"encoding/binary"
@@ -99,7 +99,7 @@ func listeners() (reachable []socket) {
 // hasEnded reports whether the kernel is sure that a TCP connection is not
 // established. A socket that is bound to an interface or a VRF, as a link-local
 // one is, is found only under that index.
-func (h *host) hasEnded(l Lifeline) bool {
+func (h *host) hasEnded(l Contact) bool {
 	q := socketQuery{Family: familyOf(l.Peer.Addr()), ID: socketID{LocalPort: wirePort(l.Local.Port()), PeerPort: wirePort(l.Peer.Port())}}
 	copy(q.ID.Local[:], l.Local.Addr().AsSlice())
 	copy(q.ID.Peer[:], l.Peer.Addr().AsSlice())

@@ -1,4 +1,4 @@
-package lifeline
+package guard
 
 import (
 	"encoding/binary"

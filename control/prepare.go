@@ -4,31 +4,31 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/xdplimit/xdplimit/control/lifeline"
+	"github.com/xdplimit/xdplimit/control/guard"
 	"github.com/xdplimit/xdplimit/maps"
 	"github.com/xdplimit/xdplimit/policy"
 )
 
-// proposal is a change that is valid and fits in memory.
-type proposal struct {
+// change is what a user asked for, once it is known to be valid and to fit in memory.
+type change struct {
 	Options
 	live    *maps.Live // nil at the first attach
 	after   maps.Setting
 	changed bool
-	draft   *maps.Draft // nil if there is nothing to commit
+	plan    *maps.Plan // nil if there is nothing to commit
 
-	look     lifeline.Look // finds the admin ports and the lifelines
+	look     guard.Look // finds the admin ports and the contacts
 	warnings []error
 }
 
-func (c *proposal) before() maps.Setting {
+func (c *change) before() maps.Setting {
 	if c.live == nil {
 		return maps.Setting{}
 	}
 	return c.live.Setting
 }
 
-func (c *proposal) outcome() *Outcome {
+func (c *change) outcome() *Outcome {
 	before := c.before()
 	o := &Outcome{
 		Before: before.Policy, After: c.after.Policy,
@@ -43,8 +43,8 @@ func (c *proposal) outcome() *Outcome {
 }
 
 // prepare edits a copy of the live setting, checks it and plans its tables. It changes nothing.
-func (l *Limiter) prepare(live *maps.Live, edit func(*maps.Setting) error, o Options) (*proposal, error) {
-	c := &proposal{Options: o, live: live, after: maps.Setting{Policy: policy.New()}}
+func (l *Limiter) prepare(live *maps.Live, edit func(*maps.Setting) error, o Options) (*change, error) {
+	c := &change{Options: o, live: live, after: maps.Setting{Policy: policy.New()}}
 	before := c.before()
 	if live != nil {
 		c.after = maps.Setting{Policy: before.Policy.Clone(), Shed: before.Shed, Origin: l.originOf(live)}
@@ -73,7 +73,7 @@ func (l *Limiter) prepare(live *maps.Live, edit func(*maps.Setting) error, o Opt
 			ErrPending, live.Pending.Round(time.Second))
 	}
 	var err error
-	c.draft, err = l.maps.Draft(c.after)
+	c.plan, err = l.maps.Plan(c.after)
 	return c, err
 }
 

@@ -22,8 +22,8 @@ func entriesOf(t *testing.T, list List) string {
 }
 
 func TestFeedKeys(t *testing.T) {
-	var asked []Source
-	loader := Loader{Read: func(source Source) (*Addresses, error) {
+	var asked []Feed
+	loader := Loader{Read: func(source Feed) (*Addresses, error) {
 		asked = append(asked, source)
 		return inline(t, "192.0.2.0/30").Addresses, nil
 	}}
@@ -32,7 +32,7 @@ func TestFeedKeys(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if len(asked) != 1 || asked[0] != (Source{URL: url, Select: "ZZ"}) || p.Deny[0].Every != 6*time.Hour || p.Allow[0].Every != time.Hour {
+	if len(asked) != 1 || asked[0] != (Feed{URL: url, Select: "ZZ"}) || p.Deny[0].Every != 6*time.Hour || p.Allow[0].Every != time.Hour {
 		t.Errorf("asked for %q, and got %+v", asked, p)
 	}
 	if got := entriesOf(t, p.Deny) + " / " + p.Deny.String(); got != "192.0.2.0/31 / 1 entry in https://lists.example/drop (ZZ)" {
@@ -132,7 +132,7 @@ func TestPrintedPolicyLoadsWhateverItsSize(t *testing.T) {
 
 func TestNoRefreshHidesARule(t *testing.T) {
 	p := mustParse(t, "rules: [{name: a, from: [{file: /a, entries: 192.0.2.1}]}, {name: b, from: [{file: /b, entries: 192.0.2.2}]}]")
-	for _, part := range p.Feeds() {
+	for _, part := range p.FeedParts() {
 		part.Addresses = NewAddresses(nil)
 	}
 	if err := p.Validate(); err != nil {

@@ -1,0 +1,83 @@
+// Package guard is the lock-out guard. It finds the host's contacts, the peers that
+// it must keep hearing from, and refuses a change that would cut one of them off.
+package guard
+
+import (
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"github.com/vishvananda/netlink"
+)
+
+// Kind says what a contact is for.
+type Kind int
+
+// The kinds of contact.
+const (
+	SSH Kind = iota + 1
+	Gateway
+	Redis
+)
+
+// Contact is traffic from Peer to Local, as it is on the wire. A gateway has no ports.
+type Contact struct {
+	Kind  Kind
+	Peer  netip.AddrPort
+	Local netip.AddrPort
+	User  string // of an SSH session that is not the caller's own
+}
+
+// String names the contact as a message does.
+func (c Contact) String() string {
+	switch c.Kind {
+	case SSH:
+		return fmt.Sprintf("%s SSH session from %s", c.whose(), c.Peer.Addr())
+	case Gateway:
+		return fmt.Sprintf("the default gateway %s", c.Peer.Addr())
+	default:
+		return fmt.Sprintf("the agent's Redis at %s", c.Peer)
+	}
+}
+
+func (c Contact) whose() string {
+	if c.User == "" {
+		return "your"
+	}
+	return c.User + "'s"
+}
+
+// Find returns the contacts that may arrive through the interfaces with the given
+// indexes, in the calling thread's network namespace. It asks the kernel for
+// single routes and connections, because their tables can be huge, and a flood is
+// when the guard is needed.
+func (look *Look) Find(interfaces []int, redis []netip.AddrPort) ([]Contact, error) {
+	h, err := look.read()
+	if err != nil {
+		return nil, fmt.Errorf("lock-out guard: %w", err)
+	}
+	filtered := h.filtered(interfaces)
+	found := slices.DeleteFunc(slices.Clone(h.sessions()), func(c Contact) bool { return !h.mayArrive(c, filtered) })
+	found = append(found, filtered.gateways()...)
+	for _, server := range redis {
+		if server = onTheWire(server); !h.isOwn(server.Addr()) && filtered.leadsTo(server.Addr(), netlink.RouteGetOptions{}) {
+			found = append(found, Contact{Kind: Redis, Peer: server})
+		}
+	}
+	return distinct(found), nil
+}
+
+// onTheWire returns an address as packets carry it: with no zone, and IPv4 as IPv4.
+func onTheWire(a netip.AddrPort) netip.AddrPort {
+	return netip.AddrPortFrom(a.Addr().Unmap().WithZone(""), a.Port())
+}
+
+func distinct(all []Contact) []Contact {
+	var kept []Contact
+	for _, c := range all {
+		if !slices.Contains(kept, c) {
+			kept = append(kept, c)
+		}
+	}
+	return kept
+}
