@@ -70,6 +70,7 @@ func flock(dir *os.File, waiting func(holder string)) error {
 }
 
 // holderOf returns nothing if the holder cannot be seen, as from a container.
+// procfs has no reader of /proc/locks.
 func holderOf(dir *os.File) (holder procfs.ProcStat) {
 	var file unix.Stat_t
 	locks, err := os.ReadFile("/proc/locks")

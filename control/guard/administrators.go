@@ -4,6 +4,8 @@ import (
 	"maps"
 	"os/user"
 	"slices"
+
+	"github.com/xdplimit/xdplimit/control/sockets"
 )
 
 // administratorGroups are those that distributions and clouds give sudo to.
@@ -47,9 +49,10 @@ func (h *host) sessionsOf(shell *process) (found []Contact) {
 	}
 	holds, _ := shell.parent.holds()
 	for _, port := range h.sshPorts() {
-		for _, s := range connectionsAt(port) {
+		connections, _ := sockets.ConnectionsAt(port) // a kernel that cannot list them has none
+		for _, s := range connections {
 			if holds(s) {
-				found = append(found, Contact{Kind: SSH, Peer: s.peer, Local: s.local})
+				found = append(found, Contact{Kind: SSH, Peer: s.Peer, Local: s.Local})
 			}
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
+	"github.com/xdplimit/xdplimit/control/sockets"
 	"github.com/xdplimit/xdplimit/loader/probe"
 )
 
@@ -16,7 +17,7 @@ type host struct {
 	processes processTable
 	links     []netlink.Link
 	addresses map[netip.Addr][]int // the indexes of the interfaces that hold each
-	listeners func() []socket
+	listeners func() []sockets.Socket
 	sessions  func() []Contact
 }
 
@@ -73,6 +74,24 @@ func (h *host) holders(address netip.Addr) []int {
 }
 
 func (h *host) isOwn(address netip.Addr) bool { return len(h.holders(address)) > 0 }
+
+// listeners returns none if the kernel cannot list them.
+func listeners() []sockets.Socket {
+	found, _ := sockets.TCPListeners()
+	return found
+}
+
+// hasEnded reports whether the kernel is sure that a TCP connection is not established.
+func (h *host) hasEnded(l Contact) bool {
+	for _, holder := range h.holders(l.Local.Addr()) {
+		for _, index := range []int{holder, h.vrfOf(holder)} {
+			if open, err := sockets.IsEstablished(l.Local, l.Peer, index); open || err != nil {
+				return false
+			}
+		}
+	}
+	return true
+}
 
 // vrfOf returns the index of the VRF that an interface is in, or 0.
 func (h *host) vrfOf(index int) int {

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/xdplimit/xdplimit/control/sockets"
 	"github.com/xdplimit/xdplimit/policy"
 )
 
@@ -46,8 +47,8 @@ func (h *host) sshPorts() []uint16 {
 		}
 		holds, known := p.holds()
 		for _, s := range h.listeners() {
-			if known && holds(s) && !slices.Contains(ports, s.local.Port()) {
-				ports = append(ports, s.local.Port())
+			if known && holds(s) && !slices.Contains(ports, s.Local.Port()) {
+				ports = append(ports, s.Local.Port())
 			}
 		}
 	}
@@ -57,7 +58,7 @@ func (h *host) sshPorts() []uint16 {
 // servesOtherwise reports whether a port's listener is surely not for SSH. Init
 // listens for an sshd that it starts on demand.
 func (h *host) servesOtherwise(port uint16) bool {
-	i := slices.IndexFunc(h.listeners(), func(s socket) bool { return s.local.Port() == port })
+	i := slices.IndexFunc(h.listeners(), func(s sockets.Socket) bool { return s.Local.Port() == port })
 	if i < 0 {
 		return false
 	}

@@ -6,6 +6,8 @@ import (
 	"strings"
 
 	"github.com/prometheus/procfs"
+
+	"github.com/xdplimit/xdplimit/control/sockets"
 )
 
 // process is what /proc says of a process. What this user may not inspect, and
@@ -46,8 +48,8 @@ func readProcesses() (processTable, error) {
 	return table, nil
 }
 
-// kernelThreads returns the IDs of kthreadd's children. On a host with many CPUs
-// they are most of the processes, and not worth reading one by one.
+// kernelThreads returns the IDs of kthreadd's children, which procfs cannot list. On a
+// host with many CPUs they are most of the processes, and not worth reading one by one.
 func kernelThreads() map[int]bool {
 	const kthreadd, isKernelThread = 2, 0x200000 // PF_KTHREAD
 	threads := map[int]bool{}
@@ -101,12 +103,12 @@ func (p *process) groups() []string {
 
 // holds returns a test of whether a socket is the process's. If its descriptors
 // may not be read, any socket may be.
-func (p *process) holds() (test func(socket) bool, known bool) {
+func (p *process) holds() (test func(sockets.Socket) bool, known bool) {
 	targets, err := p.FileDescriptorTargets()
 	held := map[string]bool{}
 	for _, target := range targets {
 		held[target] = true
 	}
 	known = !os.IsPermission(err) && (len(targets) == 0 || len(held) > 1 || !held[""])
-	return func(s socket) bool { return !known || held["socket:["+strconv.Itoa(int(s.inode))+"]"] }, known
+	return func(s sockets.Socket) bool { return !known || held[s.Link()] }, known
 }

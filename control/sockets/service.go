@@ -14,7 +14,7 @@ type Service struct {
 }
 
 // Service returns the service that the socket is part of.
-func (s Socket) Service() Service { return Service{s.Protocol, s.Port} }
+func (s Socket) Service() Service { return Service{s.Protocol, s.Local.Port()} }
 
 // String gives udp/53, or the protocol alone if there is no port.
 func (s Service) String() string {

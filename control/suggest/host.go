@@ -3,7 +3,6 @@ package suggest
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"time"
 
 	"github.com/prometheus/procfs"
@@ -56,7 +55,7 @@ func (s *Survey) addSample(sample control.Sample) {
 func programsOf(listening []sockets.Socket) map[sockets.Service]string {
 	programs, byLink := map[sockets.Service]string{}, map[string]sockets.Service{}
 	for _, socket := range listening {
-		programs[socket.Service()], byLink[fmt.Sprintf("socket:[%d]", socket.Inode)] = "", socket.Service()
+		programs[socket.Service()], byLink[socket.Link()] = "", socket.Service()
 		if socket.Inode == 0 {
 			programs[socket.Service()] = kernel
 		}

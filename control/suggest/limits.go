@@ -16,7 +16,6 @@ const (
 
 // Limit returns the rate to suggest, rounded up to 1, 2 or 5 and zeros, and whether the peak decided it.
 func (p Peak) Limit(least int) (rate int, byPeak bool) {
-
 	for decade := 10; ; decade *= 10 {
 		for _, digit := range []int{1, 2, 5} {
 			if rate = digit * decade; rate >= min(max(Headroom*p.Rate, least), policy.MaxPacketRate) {

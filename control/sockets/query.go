@@ -1,0 +1,107 @@
+package sockets
+
+import (
+	"cmp"
+	"encoding/binary"
+	"errors"
+	"net/netip"
+
+	"github.com/vishvananda/netlink"
+	"github.com/vishvananda/netlink/nl"
+	"golang.org/x/sys/unix"
+
+	"github.com/xdplimit/xdplimit/policy"
+)
+
+// query is a struct inet_diag_req_v2. The netlink package's own calls cannot ask
+// for drops, and can only list all sockets, of which a flood makes very many.
+type query struct {
+	Family, Protocol, Extensions, _ uint8
+	States                          uint32 // a bit for each
+	ID                              socketID
+}
+
+// answer is a struct inet_diag_msg.
+type answer struct {
+	Family, State uint8
+	_             [2]byte
+	ID            socketID
+	_             uint32
+	Waiting       uint32
+	_             [2]uint32
+	Inode         uint32
+}
+
+// socketID is a struct inet_diag_sockid.
+type socketID struct {
+	LocalPort, PeerPort [2]byte // big-endian
+	Local, Peer         [16]byte
+	Interface           uint32
+	Cookie              uint64
+}
+
+const anyCookie = 1<<64 - 1
+
+func wirePort(port uint16) [2]byte { return [2]byte{byte(port >> 8), byte(port)} }
+
+// list returns the sockets in a state, at a local port unless that is 0.
+func list(protocol uint8, state int, port uint16) ([]Socket, error) {
+	q := query{Protocol: protocol, Extensions: 1 << (netlink.INET_DIAG_SKMEMINFO - 1), States: 1 << state}
+	q.Family, q.ID.LocalPort = unix.AF_INET, wirePort(port)
+	ipv4, err4 := q.ask(unix.NLM_F_DUMP)
+	q.Family = unix.AF_INET6
+	ipv6, err6 := q.ask(unix.NLM_F_DUMP)
+	return append(ipv4, ipv6...), cmp.Or(err4, err6)
+}
+
+// lookUp returns the socket that a TCP connection's packets would go to.
+func lookUp(local, peer netip.AddrPort, ifindex int) ([]Socket, error) {
+	q := query{Family: unix.AF_INET6, Protocol: policy.TCP, ID: socketID{
+		LocalPort: wirePort(local.Port()), PeerPort: wirePort(peer.Port()), Interface: uint32(ifindex), Cookie: anyCookie,
+	}}
+	if peer.Addr().Is4() {
+		q.Family = unix.AF_INET
+	}
+	copy(q.ID.Local[:], local.Addr().AsSlice())
+	copy(q.ID.Peer[:], peer.Addr().AsSlice())
+	return q.ask(0)
+}
+
+func (q query) ask(flags int) (found []Socket, err error) {
+	packed, _ := binary.Append(nil, binary.NativeEndian, q) // fails only for a type of no fixed size
+	request := nl.NewNetlinkRequest(nl.SOCK_DIAG_BY_FAMILY, flags)
+	request.AddRawData(packed)
+	messages, err := request.Execute(unix.NETLINK_SOCK_DIAG, nl.SOCK_DIAG_BY_FAMILY)
+	if err != nil && !errors.Is(err, nl.ErrDumpInterrupted) {
+		return nil, err
+	}
+	for _, message := range messages {
+		var a answer
+		size, err := binary.Decode(message, binary.NativeEndian, &a)
+		if err != nil {
+			return nil, err
+		}
+		found = append(found, Socket{
+			Cookie: a.ID.Cookie, Protocol: int(q.Protocol), Local: a.end(a.ID.Local, a.ID.LocalPort), Peer: a.end(a.ID.Peer, a.ID.PeerPort),
+			Inode: a.Inode, Waiting: a.Waiting, Drops: dropsIn(message[size:]), state: a.State,
+		})
+	}
+	return found, nil
+}
+
+func (a *answer) end(bytes [16]byte, port [2]byte) netip.AddrPort {
+	address := netip.AddrFrom16(bytes).Unmap()
+	if a.Family == unix.AF_INET {
+		address = netip.AddrFrom4([4]byte(bytes[:]))
+	}
+	return netip.AddrPortFrom(address, binary.BigEndian.Uint16(port[:]))
+}
+
+func dropsIn(attributes []byte) uint32 {
+	const at = 4 * unix.SK_MEMINFO_DROPS
+	parsed, _ := nl.ParseRouteAttrAsMap(attributes) // the kernel wrote them
+	if memory := parsed[netlink.INET_DIAG_SKMEMINFO].Value; len(memory) >= at+4 {
+		return binary.NativeEndian.Uint32(memory[at:])
+	}
+	return 0
+}
