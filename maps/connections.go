@@ -42,7 +42,7 @@ func (m *Maps) Adopt(connections []Connection) error {
 	}
 	now := uint32(m.clock.Now() / uint64(time.Second))
 	return withValue(m.DirectDatagrams, func(datagrams *bpf.Datagrams) error {
-		return withBytes(m.DirectConnectionSets, func(value []byte) error {
+		return WithBytes(m.DirectConnectionSets, func(value []byte) error {
 			sets := bpf.View[bpf.ConnectionSet](value)
 			for _, c := range connections {
 				if c.Protocol == policy.UDP && !c.OpenedHere {

@@ -27,10 +27,11 @@ const (
 
 func chunkName(number uint32) string { return fmt.Sprint(chunkPrefix, number) }
 
-// withBytes maps a direct map's value into memory for the length of a call. The
-// program may be using it, so a word that it writes takes atomic operations.
-func withBytes(m *ebpf.Map, use func(value []byte) error) error {
-	memory, err := unix.Mmap(m.FD(), 0, int(m.ValueSize()), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
+// WithBytes maps an array into memory for the length of a call. The program may be
+// using it, so a word that it writes takes atomic operations. ebpf.Memory cannot
+// serve: it only copies bytes in and out, and cannot put two maps side by side.
+func WithBytes(m *ebpf.Map, use func(values []byte) error) error {
+	memory, err := unix.Mmap(m.FD(), 0, int(m.MaxEntries()*m.ValueSize()), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
 	if err != nil {
 		return fmt.Errorf("map %s into memory: %w", m, err)
 	}
@@ -38,10 +39,10 @@ func withBytes(m *ebpf.Map, use func(value []byte) error) error {
 }
 
 func withValue[T any](m *ebpf.Map, use func(*T) error) error {
-	return withBytes(m, func(value []byte) error { return use(&bpf.View[T](value)[0]) })
+	return WithBytes(m, func(value []byte) error { return use(&bpf.View[T](value)[0]) })
 }
 
-// withTable is withBytes for a table. Its chunks are mapped side by side.
+// withTable is WithBytes for a table. Its chunks are mapped side by side.
 func (m *Maps) withTable(t compiler.Table, use func(words []uint64) error) (err error) {
 	if t.Lines == 0 {
 		return use(nil)

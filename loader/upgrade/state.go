@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/cilium/ebpf"
-	"golang.org/x/sys/unix"
 
 	"github.com/xdplimit/xdplimit/bpf"
 	"github.com/xdplimit/xdplimit/maps"
@@ -57,12 +56,9 @@ func (c carrier) withTables(key string, use func(to, from []uint64) error) error
 	}
 	c.copied[to.First] = true
 	return c.withMap(fmt.Sprint("table_", from.Slot), func(table *ebpf.Map) error {
-		memory, err := unix.Mmap(table.FD(), 0, int(table.MaxEntries()*table.ValueSize()), unix.PROT_READ, unix.MAP_SHARED)
-		if err != nil {
-			return fmt.Errorf("map %s into memory: %w", key, err)
-		}
-		err = c.maps.EditTable(to, func(words []uint64) error { return use(words, bpf.View[uint64](memory)) })
-		return errors.Join(err, unix.Munmap(memory))
+		return maps.WithBytes(table, func(old []byte) error {
+			return c.maps.EditTable(to, func(words []uint64) error { return use(words, bpf.View[uint64](old)) })
+		})
 	})
 }
 
