@@ -14,10 +14,15 @@ var sharedNetworks = []netip.Prefix{
 
 // SourceOf returns the source that an address belongs to. That is the /64 of
 // most IPv6 addresses, and otherwise the address itself.
-func SourceOf(addr netip.Addr) netip.Prefix {
-	addr = addr.WithZone("")
+func SourceOf(addr netip.Addr) netip.Prefix { return PrefixOf(addr, 32, 64) }
+
+// PrefixOf returns the sources that share a bucket with an address, under a limit
+// with these prefix lengths. An address in a shared network mostly ends in an IPv4
+// address, so the IPv4 length applies to its last 32 bits.
+func PrefixOf(addr netip.Addr, ipv4Bits, ipv6Bits int) netip.Prefix {
+	addr, bits := addr.WithZone(""), ipv6Bits
 	if addr.Is4() || slices.ContainsFunc(sharedNetworks, func(n netip.Prefix) bool { return n.Contains(addr) }) {
-		return netip.PrefixFrom(addr, addr.BitLen())
+		bits = addr.BitLen() - 32 + ipv4Bits
 	}
-	return netip.PrefixFrom(addr, 64).Masked()
+	return netip.PrefixFrom(addr, bits).Masked()
 }

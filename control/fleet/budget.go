@@ -28,6 +28,7 @@ type flow struct {
 	rule           string     // empty if none matched
 	admitted       bool       // by every limit
 	refusedBy      policy.Per // empty unless a limit refused them
+	cookie         bool       // a shared bucket refused these SYNs, and their reason does not say which
 	observed       bool       // they passed all the same
 	packets, bytes uint64
 }
@@ -48,17 +49,13 @@ func (l *limit) isCommon() bool { return !l.id.Per.Scope().HasTable() }
 
 // bucketOf returns the prefix whose bucket a packet is charged to.
 func (l *limit) bucketOf(from, to netip.Addr) netip.Prefix {
-	addr, bits := from, l.ipv6
-	if l.byDestination {
-		addr = to
-	}
 	switch {
-	case addr.Is4():
-		bits = l.ipv4
-	case !l.byDestination && maps.SourceOf(addr).IsSingleIP():
-		bits = 96 + l.ipv4 // as behind NAT64, where the address ends in an IPv4 one
+	case !l.byDestination:
+		return maps.PrefixOf(from, l.ipv4, l.ipv6)
+	case to.Is4():
+		return netip.PrefixFrom(to, l.ipv4).Masked()
 	}
-	return netip.PrefixFrom(addr, bits).Masked()
+	return netip.PrefixFrom(to, l.ipv6).Masked()
 }
 
 // weigh returns a flow's amount in seconds of the limit's rate, and whether it
@@ -70,7 +67,7 @@ func (l *limit) weigh(f flow) (amount float64, offered, admitted bool) {
 		units = f.bytes
 	}
 	admitted = f.admitted || f.observed && l.enforced
-	return float64(units) / l.perSecond, admitted || f.refusedBy == l.id.Per, admitted
+	return float64(units) / l.perSecond, admitted || f.refusedBy == l.id.Per || f.cookie && l.id.Per.Scope().Shared, admitted
 }
 
 func fleetLimits(p *policy.Policy) (limits []limit) {
@@ -104,6 +101,7 @@ type bucket struct {
 	name   string       // the same on every host
 
 	offered, admitted meter
+	cookies           meter // the part of offered that was answered with a cookie
 	grant             grant
 
 	// These are for sources only.
@@ -130,22 +128,29 @@ func (b *bucket) add(f flow, seen uint64) {
 	if admitted {
 		b.admitted.add(amount, seen)
 	}
+	if offered && f.cookie {
+		b.cookies.add(amount, seen)
+	}
 }
 
 func (b *bucket) endRound(seconds, equalShare float64) {
 	b.offered.endRound(seconds, equalShare)
 	b.admitted.endRound(seconds, equalShare)
+	b.cookies.endRound(seconds, equalShare)
 }
 
 // demand is what the host could use. Two limits of one scope drop under the same
-// reason. If much of this one's share is unused, the drops were the other's, and a
-// larger share would be wasted.
+// reason, and all shared buckets do when they send a cookie. If much of this one's
+// share is unused, those drops were another's, and a larger share would be wasted.
 func (b *bucket) demand() float64 {
 	const mostly = 0.8
-	if b.limit.hasSibling && b.admitted.rate < mostly*b.grant.Share {
+	switch {
+	case b.admitted.rate >= mostly*b.grant.Share:
+		return min(b.offered.rate, maxDemand)
+	case b.limit.hasSibling:
 		return b.admitted.rate
 	}
-	return min(b.offered.rate, maxDemand)
+	return min(max(b.offered.rate-b.cookies.rate, b.admitted.rate), maxDemand)
 }
 
 // fallback is the share that holds once the lease is over.

@@ -6,7 +6,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/xdplimit/xdplimit/control"
 	"github.com/xdplimit/xdplimit/internal/testbed"
+	"github.com/xdplimit/xdplimit/maps"
 	"github.com/xdplimit/xdplimit/policy"
 )
 
@@ -66,6 +68,24 @@ func TestAHostHeldBackByALimitOfItsOwnClaimsOnlyWhatItUses(t *testing.T) {
 	c.count(flow{rule: "r", refusedBy: policy.PerRule, packets: 5000})
 	c.tick()
 	near(t, "the demand", c.common[0].demand(), 0.1, 1e-9)
+}
+
+func TestSYNsThatGotACookieAreDemandWhereTheShareIsUsed(t *testing.T) {
+	c := newClocked(t, 3, `
+capacity: [{rate: 10k/s, fleet: true}]
+rules: [{name: r, limits: [{rate: 1000/s, fleet: true}, {per: rule, rate: 1000/s, fleet: true}]}]`)
+	cookies := flowOf(control.Cell{Rule: "r", Reason: maps.Cookie, Packets: 1000})
+	c.count(flow{rule: "r", admitted: true, packets: 250})
+	c.count(cookies)
+	for range 100 {
+		c.sources.sample(address(1), netip.Addr{}, cookies)
+	}
+	c.tick()
+	near(t, "the demand for capacity, which had room", c.common[0].demand(), 0.1, 1e-9)
+	near(t, "the demand for the rule", c.common[1].demand(), 5, 1e-9)
+	if len(c.sources.heavy) > 0 {
+		t.Error("a limit per source sends no cookie, yet it is claimed")
+	}
 }
 
 func TestAMeterIsSteadyOnFewPacketsAndQuickOnMany(t *testing.T) {

@@ -14,8 +14,8 @@ const sampleRate = 8000
 
 func flowOf(c control.Cell) flow {
 	return flow{
-		rule: c.Rule, admitted: c.Reason == maps.Within, refusedBy: c.Reason.Per(), observed: c.Observed,
-		packets: c.Packets, bytes: c.Bytes,
+		rule: c.Rule, admitted: c.Reason == maps.Within, refusedBy: c.Reason.Per(), cookie: c.Reason == maps.Cookie,
+		observed: c.Observed, packets: c.Packets, bytes: c.Bytes,
 	}
 }
 

@@ -28,6 +28,17 @@ func TestTalkersAreExactWhenEveryPacketIsSeen(t *testing.T) {
 	}
 }
 
+func TestClientsBehindNAT64AreSourcesOfTheirOwn(t *testing.T) {
+	seen := NewTally()
+	for _, source := range []string{"64:ff9b::192.0.2.1", "64:ff9b::192.0.2.2"} {
+		seen.Add(&Packet{Source: netip.MustParseAddr(source), Weight: 1})
+	}
+	got := seen.Talkers(time.Second, 9)
+	if len(got.Sources) != 2 || got.Sources[0].Name != "64:ff9b::c000:201" || got.Subnets[0].Name != "64:ff9b::c000:200/120" {
+		t.Errorf("got %+v", got)
+	}
+}
+
 // Sources that start late must win their places from those that are there.
 func TestOnlyTheHeavyStandOutAmongForgedSources(t *testing.T) {
 	const samples, weight, heavy = 400_000, 64, 10
