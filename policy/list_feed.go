@@ -2,6 +2,7 @@ package policy
 
 import (
 	"errors"
+	"fmt"
 	"net/url"
 	"os"
 	"path/filepath"
@@ -25,10 +26,11 @@ func (f Feed) IsZero() bool { return f.File == "" && f.URL == "" }
 // Location is the file's path or the URL, which may hold a secret.
 func (f Feed) Location() string { return f.File + f.URL }
 
-// Name is the location without a URL's password and query, so that it is fit for a log.
+// Name is fit for a log. A URL's user, path and query may each hold a secret, so
+// it gives only the host, and a short digest that tells that host's feeds apart.
 func (f Feed) Name() string {
 	if u, err := url.Parse(f.URL); err == nil && f.URL != "" {
-		return u.Scheme + "://" + u.Host + u.EscapedPath()
+		return fmt.Sprintf("%s://%s/...%.6s", u.Scheme, u.Host, lists.Digest([]byte(u.RequestURI())))
 	}
 	return f.File
 }

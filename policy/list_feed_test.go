@@ -27,7 +27,7 @@ func TestFeedKeys(t *testing.T) {
 		asked = append(asked, source)
 		return inline(t, "192.0.2.0/30").Addresses, nil
 	}}
-	const url = "https://me:secret@lists.example/drop?key=secret"
+	const url = "https://me:secret@lists.example/secret/drop?key=secret"
 	p, err := loader.parse([]byte("deny: [{url: "+url+", every: 6h, select: ZZ, except: [192.0.2.3, 192.0.2.2]}]\nallow: [{url: "+url+", select: ZZ}]"), "p.yaml")
 	if err != nil {
 		t.Fatal(err)
@@ -35,7 +35,7 @@ func TestFeedKeys(t *testing.T) {
 	if len(asked) != 1 || asked[0] != (Feed{URL: url, Select: "ZZ"}) || p.Deny[0].Every != 6*time.Hour || p.Allow[0].Every != time.Hour {
 		t.Errorf("asked for %q, and got %+v", asked, p)
 	}
-	if got := entriesOf(t, p.Deny) + " / " + p.Deny.String(); got != "192.0.2.0/31 / 1 entry in https://lists.example/drop (ZZ)" {
+	if got := entriesOf(t, p.Deny) + " / " + p.Deny.String(); got != "192.0.2.0/31 / 1 entry in https://lists.example/...ad2167 (ZZ)" {
 		t.Errorf("got %s", got)
 	}
 	printed, _ := p.Format()
@@ -60,6 +60,9 @@ func TestMistakenFeeds(t *testing.T) {
 		"{file: lists/scores.txt, every: 1h}":        "every belongs to a url",
 		"{file: lists/scores.txt, except: [1.2.3]}":  `except "1.2.3"`,
 		"{file: lists/scores.txt, select: anything}": "remove \"select\"",
+		"url https://me:secret@example.com/secret":   `"url https://..."`,
+		"url: https://example.com/secret: a":         "not valid YAML",
+		"{url:https://example.com?secret}":           "https://...",
 		"{except: [192.0.2.1]}":                      "need a file or a url",
 		"{}":                                         "names no list",
 	} {

@@ -57,9 +57,7 @@ type result struct {
 	due     time.Time // zero to wait for a change of the file
 }
 
-var (
-	errDiffers = errors.New(`the entries in force were put there after the file was last changed, and differ from it: "xdplimit refresh" reads it`)
-)
+var errDiffers = errors.New(`the entries in force were put there after the file was last changed, and differ from it: "xdplimit refresh" reads it`)
 
 func (a *attempt) run(ctx context.Context) result {
 	select {
@@ -93,7 +91,7 @@ func (a *attempt) fetch(ctx context.Context) result {
 
 func (a *attempt) reread() result {
 	path := a.feed.File
-	if !a.named && a.mayBePlanted() {
+	if !a.named && mayBePlanted(path) {
 		return result{problem: fmt.Errorf("%s is in a folder where any user could have made it: move it, or give it to root", path)}
 	}
 	read, err := a.feed.ReadFile()
@@ -110,11 +108,19 @@ func (a *attempt) reread() result {
 	return a.applyAndKeep(read, mayChange, time.Unix(a.stamp.written.Unix()))
 }
 
-// mayBePlanted reports whether another user could have made the file after one of that name was removed, as in /tmp.
-func (a *attempt) mayBePlanted() bool {
-	const anyoneWrites = 0o002
-	folder, err := os.Stat(filepath.Dir(a.feed.File))
-	return err == nil && folder.Mode()&anyoneWrites != 0 && a.stamp != (stamp{}) && int(a.stamp.owner) != os.Geteuid()
+// mayBePlanted reports whether another user could have made the file, a link in its
+// place or a folder above it, after one of that name was removed, as in /tmp.
+func mayBePlanted(path string) bool {
+	for ; path != filepath.Dir(path); path = filepath.Dir(path) {
+		var own, folder unix.Stat_t
+		if unix.Lstat(path, &own) != nil || unix.Stat(filepath.Dir(path), &folder) != nil {
+			continue // reading it will tell why
+		}
+		if folder.Mode&unix.S_IWOTH != 0 && own.Uid != 0 && int(own.Uid) != os.Geteuid() {
+			return true
+		}
+	}
+	return false
 }
 
 func (a *attempt) applyAndKeep(read *policy.Addresses, mayChange bool, since time.Time) result {

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/google/renameio/v2"
 	"go4.org/netipx"
 
 	"github.com/xdplimit/xdplimit/policy"
@@ -28,9 +29,7 @@ func (c Copies) path(feed policy.Feed) string {
 	return filepath.Join(string(c), lists.Digest(fmt.Appendf(nil, "%q %q", feed.Location(), feed.Select))+".txt")
 }
 
-func heading(feed policy.Feed, entries *policy.Addresses) string {
-	return fmt.Sprintf("# %s, from %q\n", entries.Digest, feed.String())
-}
+func heading(entries *policy.Addresses) string { return "# " + entries.Digest + "," }
 
 func startsWith(path, heading string) bool {
 	file, err := os.Open(path)
@@ -39,7 +38,7 @@ func startsWith(path, heading string) bool {
 	}
 	defer file.Close()
 	line, _ := bufio.NewReader(file).ReadString('\n')
-	return line == heading
+	return strings.HasPrefix(line, heading)
 }
 
 // Time returns when a feed was last found good, or zero.
@@ -54,7 +53,7 @@ func (c Copies) Time(feed policy.Feed) time.Time {
 func (c Copies) Load(feed policy.Feed) *policy.Addresses {
 	path := c.path(feed)
 	entries, err := policy.Feed{File: path}.ReadFile()
-	if err != nil || !startsWith(path, heading(feed, entries)) {
+	if err != nil || !startsWith(path, heading(entries)) {
 		return nil
 	}
 	return entries
@@ -69,28 +68,28 @@ func (c Copies) Save(feed policy.Feed, entries *policy.Addresses) error {
 	if err := os.MkdirAll(string(c), 0o700); err != nil {
 		return err
 	}
-	file, err := os.CreateTemp(string(c), "unfinished-*.txt")
+	file, err := renameio.TempFile(string(c), path)
 	if err != nil {
 		return err
 	}
-	defer os.Remove(file.Name())
+	defer file.Cleanup() //nolint:errcheck // prune removes what is left
 	out := bufio.NewWriter(file)
-	fmt.Fprint(out, heading(feed, entries))
+	fmt.Fprintf(out, "%s from %q\n", heading(entries), feed.String())
 	err = entries.Each(func(entry netipx.IPRange) { fmt.Fprintln(out, lists.FormatRange(entry)) })
-	if err := errors.Join(err, out.Flush(), file.Sync(), file.Close()); err != nil {
+	if err := errors.Join(err, out.Flush()); err != nil {
 		return err
 	}
-	return os.Rename(file.Name(), path)
+	return file.CloseAtomicallyReplace()
 }
 
-// prune removes the copies that are not in use and have not been for a month.
+// prune removes the copies that have not been in use for a month, and those that a crash left half written.
 func (c Copies) prune(now time.Time, used []policy.Feed) {
 	const month = 30 * 24 * time.Hour
 	files, _ := os.ReadDir(string(c)) // there may be no folder yet
 	for _, file := range files {
 		path := filepath.Join(string(c), file.Name())
 		info, err := file.Info()
-		if err == nil && strings.HasSuffix(path, ".txt") && now.Sub(info.ModTime()) > month &&
+		if err == nil && strings.Contains(file.Name(), ".txt") && now.Sub(info.ModTime()) > month &&
 			!slices.ContainsFunc(used, func(feed policy.Feed) bool { return c.path(feed) == path }) {
 			os.Remove(path)
 		}

@@ -71,16 +71,25 @@ func get(ctx context.Context, address string) (*http.Response, error) {
 	}
 	request.Header.Set("User-Agent", "xdplimit")
 	response, err := client.Do(request)
-	if named, ok := errors.AsType[*url.Error](err); ok {
-		return nil, named.Err // without the URL, which may hold a key
-	} else if err != nil {
-		return nil, err
+	if err != nil {
+		return nil, withoutURL(err)
 	}
 	if response.StatusCode != http.StatusOK {
 		response.Body.Close()
 		return nil, fmt.Errorf("the server answers %d %s", response.StatusCode, http.StatusText(response.StatusCode))
 	}
 	return response, nil
+}
+
+// withoutURL rewords the HTTP client's errors, which quote URLs that may hold a key.
+func withoutURL(err error) error {
+	if named, ok := errors.AsType[*url.Error](err); ok {
+		err = named.Err
+	}
+	if strings.Contains(err.Error(), "Location header") { // the client has no type for this one
+		return errors.New("it redirects to something that is not a URL")
+	}
+	return err
 }
 
 // body holds a download to its limits.

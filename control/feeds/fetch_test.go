@@ -2,12 +2,14 @@ package feeds
 
 import (
 	"compress/gzip"
+	"errors"
 	"fmt"
 	"io"
 	"log"
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -60,7 +62,8 @@ func TestFetch(t *testing.T) {
 		"not found":         {patient, http.NotFound, "404 Not Found"},
 		"partial":           {patient, sendRaw("HTTP/1.0 206 Partial Content\r\n\r\n" + twoEntries), "206"},
 		"empty":             {patient, func(http.ResponseWriter, *http.Request) {}, "no entries"},
-		"redirect for ever": {patient, http.RedirectHandler("/drop", http.StatusFound).ServeHTTP, "more than 5 times"},
+		"redirect for ever": {patient, http.RedirectHandler("/secret/drop", http.StatusFound).ServeHTTP, "more than 5 times"},
+		"bad redirect":      {patient, sendRaw("HTTP/1.0 302 Found\r\nLocation: /secret/%zz\r\n\r\n"), "redirects to something"},
 		"cut in a line":     {patient, sendRaw("HTTP/1.0 200 OK\r\n\r\n192.0.2.0/2"), "unexpected EOF"},
 		"cut in a chunk":    {patient, sendRaw("HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\nd\r\n192.0.2.0/24\n\r\n"), "unexpected EOF"},
 		"too large":         {patient, endless(strings.Repeat(twoEntries, 10_000), 0), "larger than 1 MiB"},
@@ -71,11 +74,11 @@ func TestFetch(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			routes := http.NewServeMux()
-			routes.Handle("/drop", c.answer)
+			routes.Handle("/secret/drop", c.answer)
 			routes.HandleFunc("/good", func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, r.Referer()+twoEntries) })
 			server := httptest.NewServer(routes)
 			defer server.Close()
-			got, err := c.fetcher.Read(t.Context(), policy.Feed{URL: server.URL + "/drop?key=secret"})
+			got, err := c.fetcher.Read(t.Context(), policy.Feed{URL: server.URL + "/secret/drop?key=secret"})
 			switch {
 			case c.complaint == "" && (err != nil || got.Count != 2):
 				t.Errorf("got %v, %v", got, err)
@@ -109,6 +112,24 @@ func TestTLSIsVerifiedAndKept(t *testing.T) {
 	client.Transport = server.Client().Transport
 	if good, moved := fetch("/drop"), fetch("/moved"); good != "<nil>" || !strings.Contains(moved, "to plain http") {
 		t.Errorf("a trusted server gave %s, and its redirect %s", good, moved)
+	}
+}
+
+func TestWhatAnotherUserMayHavePlanted(t *testing.T) {
+	const nobody = 65534
+	shared := t.TempDir()
+	in := func(name string) string { return filepath.Join(shared, name) }
+	if err := errors.Join(
+		os.Chmod(shared, 0o777|os.ModeSticky), os.WriteFile(in("ours"), nil, 0o600),
+		os.Symlink("ours", in("link")), os.Lchown(in("link"), nobody, nobody),
+		os.Mkdir(in("folder"), 0o755), os.Link(in("ours"), in("folder/list")), os.Chown(in("folder"), nobody, nobody),
+	); err != nil {
+		t.Fatal(err)
+	}
+	for name, want := range map[string]bool{"ours": false, "missing": false, "link": true, "folder/list": true} {
+		if got := mayBePlanted(in(name)); got != want {
+			t.Errorf("%s: got %v", name, got)
+		}
 	}
 }
 

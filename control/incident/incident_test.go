@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/google/go-cmp/cmp"
+	"github.com/google/renameio/v2"
 
 	"github.com/xdplimit/xdplimit/control"
 	"github.com/xdplimit/xdplimit/control/sockets"
@@ -162,6 +163,9 @@ func TestTheStoreKeepsTheNewest(t *testing.T) {
 		if err := store.Save(i, []byte("frames")); err != nil {
 			t.Fatal(err)
 		}
+	}
+	if _, err := renameio.TempFile(store.dir, i.ID+recordSuffix); err != nil || store.Save(i, nil) != nil { // as a crash leaves it
+		t.Fatal(err)
 	}
 	files, _ := os.ReadDir(store.dir)
 	all, unread, err := store.List()

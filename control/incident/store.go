@@ -11,6 +11,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/google/renameio/v2"
+
 	"github.com/xdplimit/xdplimit/policy"
 )
 
@@ -51,18 +53,7 @@ func (s Store) Save(i *Incident, capture []byte) error {
 
 // write replaces a file whole, or not at all.
 func (s Store) write(name string, data []byte) error {
-	file, err := os.CreateTemp(s.dir, name+".*")
-	if err != nil {
-		return err
-	}
-	defer os.Remove(file.Name())
-	if _, err = file.Write(data); err == nil {
-		err = file.Sync()
-	}
-	if err := errors.Join(err, file.Close()); err != nil {
-		return err
-	}
-	return os.Rename(file.Name(), filepath.Join(s.dir, name))
+	return renameio.WriteFile(filepath.Join(s.dir, name), data, 0o600, renameio.WithTempDir(s.dir))
 }
 
 // prune makes room for one incident. It also removes what a crash left half written.
@@ -75,8 +66,8 @@ func (s Store) prune(saving string) error {
 	ids = append(ids[:min(len(ids), Kept-1)], saving)
 	entries, err := os.ReadDir(s.dir)
 	for _, entry := range entries {
-		id, suffix, _ := strings.Cut(entry.Name(), ".")
-		if isID(id) && (!slices.Contains(ids, id) || strings.Contains(suffix, ".")) {
+		name, unfinished := strings.CutPrefix(entry.Name(), ".")
+		if id, _, _ := strings.Cut(name, "."); isID(id) && (unfinished || !slices.Contains(ids, id)) {
 			err = errors.Join(err, os.Remove(filepath.Join(s.dir, entry.Name())))
 		}
 	}

@@ -13,9 +13,12 @@ import (
 	"time"
 
 	"github.com/xdplimit/xdplimit/internal/testbed"
+	"github.com/xdplimit/xdplimit/policy"
 )
 
-const feedURL = "http://127.0.0.1:8080/drop"
+const feedURL = "http://127.0.0.1:8080/hunter2/drop?key=hunter2"
+
+var feedName = policy.Feed{URL: feedURL}.Name()
 
 // publisher is a web server on a host's own loopback.
 type publisher struct {
@@ -98,9 +101,9 @@ func TestFeedStaysWholeWhateverItsServerDoes(t *testing.T) {
 	host, client := testbed.Pair(t)
 	whole := addresses(100) + client.IPv4.String() + "\n"
 	server := startPublisher(t, host, serving(whole))
-	file := policyFile(t, withDenied("{url: "+feedURL+"?key=hunter2, every: 1s}"))
+	file := policyFile(t, withDenied("{url: "+feedURL+", every: 1s}"))
 	agent := startAgent(t, host, "eth0", "--policy", file)
-	want, stale := liveHash(t, host), `xdplimit_list_stale{list="`+feedURL+`"}`
+	want, stale := liveHash(t, host), `xdplimit_list_stale{list="`+feedName+`"}`
 
 	for complaint, answer := range map[string]http.HandlerFunc{
 		"503 Service Unavailable": failing,
@@ -132,7 +135,7 @@ func TestFeedStaysWholeWhateverItsServerDoes(t *testing.T) {
 		}
 	}
 	agent.awaitMetric(stale, 1)
-	if age := agent.metric(`xdplimit_list_age_seconds{list="` + feedURL + `"}`); age < 5 {
+	if age := agent.metric(`xdplimit_list_age_seconds{list="` + feedName + `"}`); age < 5 {
 		t.Errorf("the list's age of %v s started again", age)
 	}
 
@@ -283,12 +286,12 @@ func TestCommandsFetchOnce(t *testing.T) {
 	host, _ := testbed.Pair(t)
 	server := startPublisher(t, host, serving("ripencc|ZZ|ipv4|198.51.100.0|192|20110414|allocated\nripencc|ZZ|ipv6|2001:db8::|32|20110414|allocated\n"))
 	file := policyFile(t, withDenied("{url: "+feedURL+"}"))
-	if got := host.Run(t, "check", file); !strings.Contains(got, "deny: 2 entries in "+feedURL+", covering 192 IPv4 addresses and as many IPv6 addresses as a /32") {
+	if got := host.Run(t, "check", file); !strings.Contains(got, "deny: 2 entries in "+feedName+", covering 192 IPv4 addresses and as many IPv6 addresses as a /32") {
 		t.Errorf("check says %s", got)
 	}
 	host.Run(t, "attach", "eth0", "--policy", file)
 	agent := startAgent(t, host, "eth0", "--policy", file)
-	agent.awaitMetric(`xdplimit_list_stale{list="`+feedURL+`"}`, 0)
+	agent.awaitMetric(`xdplimit_list_stale{list="`+feedName+`"}`, 0)
 	if agent.stop(syscall.SIGTERM); server.requests.Load() != 2 {
 		t.Errorf("check, attach and the agent's start made %d requests", server.requests.Load())
 	}

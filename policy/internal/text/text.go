@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"regexp"
 	"strconv"
 	"strings"
 
@@ -20,9 +21,15 @@ func Decode(r io.Reader) io.Reader {
 	return transform.NewReader(r, unicode.BOMOverride(transform.Nop))
 }
 
+// afterScheme is the part of a URL that may hold a secret.
+var afterScheme = regexp.MustCompile(`://\S+`)
+
 // Quote makes a user's text safe to print, and short enough to read.
 func Quote(text string) string {
 	const longest = 64
+	if strings.Contains(text, "://") {
+		text = afterScheme.ReplaceAllString(text, "://...")
+	}
 	if len(text) > longest {
 		return strconv.Quote(strings.ToValidUTF8(text[:longest], "")) + "…"
 	}
