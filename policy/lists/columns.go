@@ -17,8 +17,10 @@ type role uint
 const (
 	roleStart role = 1 << iota
 	roleEnd
+	roleOnlyEnd // with no start beside it
 	roleLength
 	roleCount
+	roleNoSize
 	roleSource
 	roleSourceAddress
 	roleAddress
@@ -32,6 +34,8 @@ const (
 var rolePatterns = map[role]*regexp.Regexp{
 	roleStart:         regexp.MustCompile(`start|first|begin|from|low|min`),
 	roleEnd:           regexp.MustCompile(`end|last|stop|^to|to$|high|max`),
+	roleOnlyEnd:       regexp.MustCompile(`^(ip|addr(ess)?|range)?(end|last|stop|to|until)(ip|addr(ess)?)?$`),
+	roleNoSize:        regexp.MustCompile(`score|confidence|port|hits|attempts|ttl|age$|days?$|hours?$|id$|^asn?$|^(dst|dest)`),
 	roleLength:        regexp.MustCompile(`mask|prefix|cidr|^bits$|^plen$|^slash$`),
 	roleCount:         regexp.MustCompile(`count$|size|^len(gth)?$|hosts|addresses|ips$|^num|value|subnet|block`),
 	roleSource:        regexp.MustCompile(`src|source|attacker|client|remote`),
@@ -119,16 +123,24 @@ func (r *reader) entryOf(c *columns, cells []string) (netipx.IPRange, error) {
 	for i, cell := range cells {
 		switch {
 		case i == c.entry || c.joiner != "" && i == c.second:
-		case c.has(i, roleException) && (isEntry(firstWord(cell)) || slices.Contains([]string{"true", "yes"}, strings.ToLower(cell))):
+		case c.has(i, roleException) && (isEntry(firstWord(cell)) || slices.Contains([]string{"true", "yes", "1"}, strings.ToLower(cell))):
 			return entry, fmt.Errorf("%s comes with the exception %s: put that under \"except\" in the policy", FormatRange(entry), text.Quote(cell))
 		case c.has(i, roleTrust) && slices.Contains([]string{"true", "false", "yes", "no"}, strings.ToLower(cell)):
 			r.sets.add(strings.ToLower(cell))
 		case isNetmask(cell) && isSingle(entry) && c.joiner == "":
 			return ParseRange(written + "/" + cell)
-		case c.has(i, roleCount|roleLength) || i > c.entry && c.has(i, roleUnnamed):
+		case c.has(i, roleOnlyEnd) && mayEnd(entry, cell):
+			return entry, fmt.Errorf("%s and %s could be a range: head them \"start\" and \"end\"", FormatRange(entry), text.Quote(cell))
+		case c.has(i, roleCount|roleLength), !c.has(i, roleNoSize) && (i > c.entry || !c.has(i, roleUnnamed)): // a row may start with its number
 			sizes = append(sizes, cell)
 		}
 	}
-	r.noteNumbers(entry, sizes)
+	r.noteSizes(entry, sizes)
+	r.noteSide(cells)
 	return entry, nil
+}
+
+func mayEnd(entry netipx.IPRange, cell string) bool {
+	last, err := parseAddr(cell)
+	return err == nil && isSingle(entry) && isShortlyAfter(entry.From(), last)
 }

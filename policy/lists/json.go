@@ -71,6 +71,9 @@ func (j *jsonReader) document() error {
 		return fmt.Errorf("%s has no cidr, network, ip, address or prefix: check that this is a list", text.Quote(start))
 	}
 	for _, e := range j.found {
+		if e.selected && j.wanted != "" && j.roleOf(e.set)&roleException != 0 && !strings.EqualFold(e.set, j.wanted) {
+			return fmt.Errorf("%s is an exception to what is selected: put it under \"except\" in the policy, and take it out here", FormatRange(e.IPRange))
+		}
 		if j.inSet(e.set) || e.selected {
 			j.entries.add(e.IPRange)
 		}

@@ -39,8 +39,9 @@ func (r *reader) plainLine(line string) error {
 		word, score = content[:i], strings.TrimSpace(content[i+1:])
 	}
 	if entry, err := parseRange(word); err == nil && (score == "" || isNumber(score)) { // the usual line, quickly
-		r.noteNumbers(entry, []string{score})
+		r.noteSizes(entry, []string{score})
 		r.addRow(entry, []string{score})
+		r.noteSide(nil)
 		return nil
 	}
 	entries, remark, err := leadingEntries(strings.FieldsFunc(dashes.Replace(content), isSeparator))
@@ -52,10 +53,12 @@ func (r *reader) plainLine(line string) error {
 	case len(entries) == 2 && isSingle(entries[0]) && isSingle(entries[1]):
 		entries[0], err = joinPair(line, entries[0], entries[1])
 		entries = entries[:1]
+	case len(entries) > 2 && isSingle(entries[1]):
+		r.noteSizes(entries[0], []string{FormatRange(entries[1])})
 	}
 	if last := &entries[len(entries)-1]; err == nil && len(remark) > 0 {
 		*last, err = withRemark(line, *last, remark)
-		r.noteNumbers(*last, remark)
+		r.noteSizes(*last, remark)
 	}
 	if err != nil {
 		return err
@@ -63,6 +66,7 @@ func (r *reader) plainLine(line string) error {
 	for _, entry := range entries {
 		r.addRow(entry, remark)
 	}
+	r.noteSide(remark[:min(len(remark), 1)])
 	return nil
 }
 
@@ -112,7 +116,7 @@ func joinPair(line string, a, b netipx.IPRange) (netipx.IPRange, error) {
 
 var (
 	maskWord      = regexp.MustCompile(`(?i)^(((sub)?net)?_?mask|prefix_?(len(gth)?)?|cidr)[:=]?$`)
-	exceptionWord = regexp.MustCompile(`(?i)^(!|not$|but$|minus$|without$|except|exclu|exempt|nomatch|ignore|allow|white|trust)`)
+	exceptionWord = regexp.MustCompile(`(?i)^[(\[]?(!|not$|but$|minus$|without$|apart$|except|exclu|exempt|nomatch|ignore|allow|white|trust)`)
 	rangeWord     = regexp.MustCompile(`(?i)^(through|thru|until|till|upto|bis|\.\.+|…|~|--+)$`)
 	hostName      = regexp.MustCompile(`(?i)^[\w-]+(\.[\w-]+)*\.[a-z][\w-]*\.?$`)
 )
@@ -129,13 +133,13 @@ func withRemark(line string, entry netipx.IPRange, remark []string) (netipx.IPRa
 	}
 	for i, word := range remark {
 		excepting = excepting || exceptionWord.MatchString(word)
-		bare := strings.Trim(word[strings.LastIndexByte(word, '=')+1:], "()[]!")
-		isMask := isNetmask(bare) || strings.HasPrefix(bare, "/") && isNumber(bare[1:]) ||
-			i == 1 && maskWord.MatchString(remark[i-1]) && (isNumber(bare) || isMistyped(bare) || strings.HasPrefix(bare, "0x"))
-		other, err := parseRange(bare)
+		value := bare(word)
+		isMask := isNetmask(value) || strings.HasPrefix(value, "/") && isNumber(value[1:]) ||
+			i == 1 && maskWord.MatchString(remark[i-1]) && (isNumber(value) || isMistyped(value) || strings.HasPrefix(value, "0x"))
+		other, err := parseRange(value)
 		switch {
 		case isMask && isSingle(entry):
-			return ParseRange(addr.String() + "/" + strings.TrimPrefix(bare, "/"))
+			return ParseRange(addr.String() + "/" + strings.TrimPrefix(value, "/"))
 		case strings.EqualFold(word, "nomatch"), err == nil && excepting && entry.Overlaps(other):
 			return entry, fmt.Errorf("%s seems to make an exception: put that under \"except\", or put # before a remark", text.Quote(line))
 		case isSingle(entry) && i == 1 && mayEndRange(addr, remark):
@@ -151,6 +155,10 @@ func mayEndRange(first netip.Addr, remark []string) bool {
 	if err != nil {
 		return remark[0] == "-" && len(remark) == 2 && isNumber(remark[1])
 	}
+	return isShortlyAfter(first, last) || first.Less(last) && rangeWord.MatchString(remark[0])
+}
+
+func isShortlyAfter(first, last netip.Addr) bool {
 	nearby, _ := first.Prefix(first.BitLen() / 2)
-	return first.Less(last) && (nearby.Contains(last) || rangeWord.MatchString(remark[0]))
+	return first.Less(last) && nearby.Contains(last)
 }

@@ -29,7 +29,7 @@ var ErrTooManyEntries = errors.New("there are more than 4 million list entries: 
 type reader struct {
 	*input
 	selection
-	numbers numbers
+	sizes sizes
 
 	rows   int      // lines that were neither titles nor comments
 	titles []string // the lines before the first row
@@ -76,7 +76,7 @@ func Read(from io.Reader, name, selected string) (*Addresses, error) {
 
 func (r *reader) finish(name string) (*Addresses, error) {
 	r.ipsets.addTo(&r.entries)
-	if line, err := r.numbers.doubt(); err != nil {
+	if line, err := r.sizes.doubt(); err != nil {
 		return nil, fmt.Errorf("%s: %w", text.Place(name, line), err)
 	}
 	switch err := r.check(); {
@@ -139,7 +139,7 @@ func (r *reader) firstRow(line string) (err error) {
 		return err
 	}
 	if r.table != nil || !isTitle(line) {
-		r.numbers.scores = r.table == nil && strings.Contains(strings.ToLower(header), "score")
+		r.sizes.scores = r.table == nil && strings.Contains(strings.ToLower(header), "score")
 		return r.row(line)
 	}
 	if r.titles = append(r.titles, r.line); len(r.titles) > mostTitles {

@@ -94,6 +94,8 @@ func listShapes(t testing.TB) map[string]string {
 		"IP Address\n192.0.2.1 host\n192.0.2.4 - 192.0.2.9\n":                                                                              "192.0.2.1 192.0.2.4-192.0.2.9",
 		"network prefix_length\n192.0.2.0 24\n":                                                                                            "192.0.2.0/24",
 		"\"arin\", \"ZZ\", \"ipv4\", \"192.0.2.0\", \"256\", \"20110414\"\n":                                                               "192.0.2.0/24",
+		"ip,port,gateway\n192.0.2.0,80,192.0.2.254\n":                                                                                      "192.0.2.0",
+		"192.0.2.1 allow\n192.0.2.9 ok\n":                                                                                                  two,
 		"ip,score\n192.0.2.0,24\n":                                                                                                         "192.0.2.0",
 		"ip score\n192.0.2.0 24\n":                                                                                                         "192.0.2.0",
 		"192.0.2.1,32\n192.0.2.9,32\n":                                                                                                     two,
@@ -209,6 +211,27 @@ func TestBadLists(t *testing.T) {
 	}
 }
 
+func TestWhatMayChangeAnEntryIsNeverSkipped(t *testing.T) {
+	for want, texts := range map[string][]string{
+		"could be a mask": {
+			"network,wildcard\n192.0.2.0,0.0.0.255", "192.0.2.0 wildcard 0.0.0.255", `{"ip": "192.0.2.0", "hostmask": "0.0.0.255"}`,
+			"192.0.2.0 255.255.255.0 10.0.0.1", "192.0.2.0,192.0.2.255,10.0.0.1", "ip,broadcast\n192.0.2.0,192.0.2.255", "192.0.2.0 0xffffff00",
+		},
+		"could be a length": {
+			"ip,pfx\n192.0.2.0,24", "start,amount\n192.0.2.0,256", `{"address": "192.0.2.0", "width": 24}`, "192.0.2.0 (256)", "192.0.2.0 mask=24",
+		},
+		"could be a range": {"ip,ip_end\n192.0.2.1,192.0.2.9", `{"ip": "192.0.2.1", "end": "192.0.2.9"}`},
+		"exception":        {"192.0.2.0/24 (except 192.0.2.5)", "192.0.2.0/24 apart from 192.0.2.5", "ip,exclude\n192.0.2.0/24,0\n192.0.2.5,1"},
+		"separate lists":   {"192.0.2.0/24 block\n192.0.2.5 pass", "ip,action\n192.0.2.0/24,ban\n192.0.2.5,allow"},
+		"marks some rows":  {"192.0.2.0/24\n192.0.2.5 whitelisted", "ip,note\n192.0.2.0/24,\n192.0.2.5,exempt"},
+	} {
+		for _, text := range texts {
+			_, err := readList(text, "")
+			wantError(t, text, err, want)
+		}
+	}
+}
+
 func TestSelect(t *testing.T) {
 	const cloud = `{"values": [{"properties": {"addressPrefixes": ["192.0.2.1"]}, "name": "Front"},
 		{"tags": ["Store"], "properties": {"addressPrefixes": ["192.0.2.9"]}}]}`
@@ -225,6 +248,7 @@ func TestSelect(t *testing.T) {
 		{"192.0.2.1,allowed\n192.0.2.9,blocked", "deny", "192.0.2.9", ""},
 		{"allow 192.0.2.0/25;\ndeny 192.0.2.0/24;\nallow 192.0.2.200;", "deny", "192.0.2.128/25", ""},
 		{"allow 192.0.2.1;\ndeny all;", "allow", "192.0.2.1", ""},
+		{`[{"name": "a", "cidr": "192.0.2.0/24", "except": ["192.0.2.5"]}]`, "a", "", "an exception"},
 		{sample(t, "registry.txt"), "XX", "", `select one of "YY", "ZZ"`},
 		{sample(t, "provider.json"), "CND", "", `"CDN", "COMPUTE"`},
 		{sample(t, "example.netset"), "bad", "", "nothing to select by"},

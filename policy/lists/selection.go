@@ -1,6 +1,7 @@
 package lists
 
 import (
+	"errors"
 	"fmt"
 	"maps"
 	"regexp"
@@ -21,6 +22,8 @@ type selection struct {
 	entries builder
 	sets    names
 	labels  names
+
+	spared, unspared bool // whether a row has a word of sparing, and whether one has none
 }
 
 // names keeps the first few hundred names that it is given, for messages.
@@ -78,8 +81,20 @@ func (s *selection) addRow(entry netipx.IPRange, labels []string) {
 var verdicts = map[string]string{
 	"allow": "allow", "allowed": "allow", "accept": "allow", "permit": "allow", "whitelist": "allow", "allowlist": "allow", "ok": "allow",
 	"deny": "deny", "denied": "deny", "drop": "deny", "reject": "deny", "block": "deny", "blocked": "deny",
-	"blacklist": "deny", "blocklist": "deny",
+	"blacklist": "deny", "blocklist": "deny", "blacklisted": "deny", "ban": "deny", "banned": "deny",
+	"whitelisted": "allow", "pass": "allow", "unban": "allow", "dunno": "allow",
 }
+
+// sparing are the verdicts that set a row apart even from rows that have none.
+var sparing = []string{"allow", "permit", "whitelist", "whitelisted", "allowlist", "except", "exception", "exempt", "exclude"}
+
+// noteSide takes the cells of a row, or the first word of its remark.
+func (s *selection) noteSide(words []string) {
+	spared := slices.ContainsFunc(words, func(word string) bool { return slices.Contains(sparing, strings.ToLower(word)) })
+	s.spared, s.unspared = s.spared || spared, s.unspared || !spared && !slices.ContainsFunc(words, isAllowing)
+}
+
+func isAllowing(word string) bool { return verdicts[strings.ToLower(word)] == "allow" }
 
 // noteVerdict makes two sets of a file that has rows of both sides.
 func (s *selection) noteVerdict(labels []string) string {
@@ -105,6 +120,8 @@ func (s *selection) check() error {
 	switch {
 	case s.wanted == "" && len(distinct) > 1:
 		return fmt.Errorf("holds separate lists (%s): name one with \"select\"", s.sets)
+	case s.wanted == "" && s.spared && s.unspared:
+		return errors.New("marks some rows as allowed or excepted, and not others: put those under \"except\", or put # before a remark")
 	case s.wanted == "" || s.entries.count() > 0:
 		return nil
 	}
