@@ -86,6 +86,12 @@ func TestFail2banWithTwoJailsKeepsTheLongerBan(t *testing.T) {
 	f.wantBans(week, "198.51.100.8/32 short", "198.51.100.9/32")
 	f.wantHeard("198.51.100.7", false)
 
+	// Two addresses of one /64: lifting one leaves the other banned.
+	f.tell("set", "short", "banip", "3fff::1", "3fff::2")
+	testbed.Eventually(t, "both addresses", func() bool { return len(f.bans()) == 6 })
+	f.tell("set", "short", "unbanip", "3fff::1")
+	f.wantBans(week, "198.51.100.8/32 short", "198.51.100.9/32", "3fff::2/128 short/128")
+
 	f.tell("stop", "short")
 	f.wantBans(week, "198.51.100.9/32")
 	f.tell("unban", "198.51.100.7")
