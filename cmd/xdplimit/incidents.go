@@ -35,7 +35,7 @@ an ID, or "last", tell one: what was hit, by whom, and what the limiter did.`,
 		case err != nil:
 			return err
 		case *asJSON:
-			return printJSON(cmd, incidentList{[]*incident.Incident{found}})
+			return printJSON(cmd, incidentList{[]*incident.Incident{page.Told(found)}})
 		}
 		page.Incident(cmd.OutOrStdout(), found)
 		return nil
@@ -52,6 +52,9 @@ func listIncidents(cmd *cobra.Command, store incident.Store, asJSON bool) error 
 	case err != nil:
 		return err
 	case asJSON:
+		for n, i := range incidents {
+			incidents[n] = page.Told(i)
+		}
 		return printJSON(cmd, incidentList{incidents})
 	case len(incidents) == 0:
 		say(cmd, "No flood is on record. The agent records them while it runs.")

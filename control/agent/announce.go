@@ -46,9 +46,9 @@ func (a *announcer) flood(change incident.Change, i *incident.Incident, saved <-
 	if unrecorded {
 		advice = "It could not be recorded: the agent's log says why."
 	}
-	brief := *i
+	brief := page.Told(i)
 	brief.Timeline = incident.Timeline{}
-	a.Send(notify.Event{Event: event, Host: a.host, Time: time.Now(), Ready: saved, Incident: &brief, Text: fmt.Sprintf(
+	a.Send(notify.Event{Event: event, Host: a.host, Time: time.Now(), Ready: saved, Incident: brief, Text: fmt.Sprintf(
 		"%s: a flood of %s %s. Peak %s. %s. Sources: %s. %s",
 		a.host, page.Victim(i), phase, page.Peak(i), page.Outcome(i), page.Sources(i, 3), advice)})
 }

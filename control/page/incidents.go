@@ -56,10 +56,17 @@ func Outcome(i *incident.Incident) string {
 	return Plural(all, "packet") + ", " + cmp.Or(strings.Join(parts, ", "), "none dropped")
 }
 
+// Told returns an incident as JSON tells it, with only the sources that stand out. Under a forged
+// flood the heaviest of the rest are the real clients, whom a script must not take for culprits.
+func Told(i *incident.Incident) *incident.Incident {
+	told, least := *i, float64(i.Offered())/100
+	told.Sources = slices.DeleteFunc(append([]incident.Source{}, i.Sources...), func(s incident.Source) bool { return float64(s.Packets) < least })
+	return &told
+}
+
 // Sources names the sources that stand out in an incident, if any do.
 func Sources(i *incident.Incident, most int) string {
-	offered := float64(i.Offered())
-	heavy := slices.DeleteFunc(slices.Clone(i.Sources), func(s incident.Source) bool { return float64(s.Packets) < offered/100 })
+	offered, heavy := float64(i.Offered()), Told(i).Sources
 	heavy = heavy[:min(len(heavy), most)]
 	rest := offered
 	names := Join(heavy, func(s incident.Source) string {

@@ -71,9 +71,10 @@ func floodIsTold(t *testing.T) {
 	r := newRig(t)
 	url, next := r.startWebhook()
 	r.startAgent(policy, "--notify", url+"/hang/SECRET", "--notify", "http://192.0.2.2:1/SECRET", "--notify", url+"/SECRET")
+	r.startClients(2, 10) // they are the heaviest sources, and must not be named
 	flood := r.forge(4000, 40*time.Second)
 	began := next()
-	if took := began.Time.Sub(began.Incident.Start); took > 5*time.Second || began.Event != "flood_began" {
+	if took := began.Time.Sub(began.Incident.Start); took > 5*time.Second || began.Event != "flood_began" || len(began.Incident.Sources) > 0 {
 		t.Errorf("after %s came %+v", took, began)
 	}
 	wantAll(t, began.Text, "udp/53 at 192.0.2.1", "packets/s", "none dropped", "many or forged", began.Incident.ID)
