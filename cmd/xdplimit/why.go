@@ -21,7 +21,7 @@ func newWhyCommand() *cobra.Command {
 		Long: `Ask the running program what it would do with a packet from ADDR now, and say
 which list entry, ban, rule or limit decides. Nothing is charged or counted.
 
-With no --port, it also names every other rule that refuses the source.`,
+With no --port, it also names every other rule or hold that refuses the source.`,
 		Example: `  xdplimit why 203.0.113.7
   xdplimit why 2001:db8::7 --port 53 --protocol udp`,
 		Args:              takes(1, 1),
@@ -53,7 +53,7 @@ With no --port, it also names every other rule that refuses the source.`,
 
 // questionWords gives each condition's flag the name and usage that suit one packet.
 var questionWords = map[string][2]string{
-	"protocol":     {"protocol", "`P` is tcp, udp, icmp, another name or a number (default what the port's rule names, or udp)"},
+	"protocol":     {"protocol", "`P` is tcp, udp, icmp, another name or a number (default what the port's rule names or the host serves there, or udp)"},
 	"syn":          {"syn", "ask about a TCP connection attempt (the default for tcp, unless --source-port or --payload is given)"},
 	"source-ports": {"source-port", "ask about source port `N`, as for a packet of an open connection"},
 	"ports":        {"port", "ask about destination port `N` (default one that no rule names)"},

@@ -3,12 +3,19 @@ package page
 import (
 	"fmt"
 
+	"github.com/xdplimit/xdplimit/control"
 	"github.com/xdplimit/xdplimit/control/capacity"
+	"github.com/xdplimit/xdplimit/control/sockets"
 )
 
 // Evidence says why a hold has its rate.
 func Evidence(h capacity.Hold) string {
 	return fmt.Sprintf("it serves about %s/s, and %s was lost when %s", Count(h.Serves), Share(h.Lost, 1), h.Sign)
+}
+
+func describeHold(h *control.Hold) string {
+	held := capacity.Hold{Service: sockets.Service{Protocol: h.Protocol, Port: h.Port}}
+	return fmt.Sprintf("the automatic capacity, which holds %s to %s packets/s", held.Name(), Count(h.Rate))
 }
 
 // printAutoCapacity says what "capacity: auto" is doing.

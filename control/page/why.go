@@ -26,7 +26,11 @@ func Why(out io.Writer, a *why.Answer) {
 		fmt.Fprintln(out, "  "+strings.ReplaceAll(Wrap(Safe(sentence), 78), "\n", "\n  "))
 	}
 	for _, other := range a.Elsewhere {
-		fmt.Fprintln(out, "\nUnder rule "+other.Rule+":")
+		if other.Rule == "" {
+			fmt.Fprintln(out, "\nUnder the automatic capacity:")
+		} else {
+			fmt.Fprintln(out, "\nUnder rule "+other.Rule+":")
+		}
 		Why(out, other)
 	}
 }
@@ -57,14 +61,12 @@ func explainAnswer(a *why.Answer) (sentences []string) {
 		}
 	}
 	add(true, "%s", cause)
-	if a.Reason.Drops() && len(a.Limits) > 0 {
-		limit := a.Limits[0].Limit
+	if a.Reason.Drops() && (len(a.Limits) > 0 || a.Hold != nil) {
 		add(a.Offered > 0, "The source is sending about %s a second, and %s of them find no room.",
 			Plural(a.Offered, "packet"), Share(a.Refused, 1))
 		add(a.Offered == 0 && a.Refused < 1, "That comes and goes: it was so for %s of the last tenth of a second.",
 			Share(a.Refused, 1))
-		add(limit.Per.Scope().Shared && limit.Algorithm == policy.TokenBucket && rankWords[a.Rank] != "", "%s",
-			rankWords[a.Rank])
+		add(goesByRank(a) && rankWords[a.Rank] != "", "%s", rankWords[a.Rank])
 	}
 	add(a.Reason == maps.Cookie, "So the SYN is answered with a cookie, and counts as dropped. "+
 		"A real client sends the cookie back, and its next SYN is let in. A forged address cannot do that.")
@@ -72,6 +74,11 @@ func explainAnswer(a *why.Answer) (sentences []string) {
 	add(a.Observed, "Observe mode only counts this drop, so the packet passes.")
 	add(remedy != "", "%s", remedy)
 	return sentences
+}
+
+// goesByRank reports whether a shared bucket refused the packet. With no limit to blame, a hold did.
+func goesByRank(a *why.Answer) bool {
+	return len(a.Limits) == 0 || a.Limits[0].Limit.Per.Scope().Shared && a.Limits[0].Limit.Algorithm == policy.TokenBucket
 }
 
 var rankWords = map[maps.Rank]string{
@@ -111,9 +118,9 @@ func causeAndRemedy(a *why.Answer) (cause, remedy string) {
 	case maps.Within:
 		return describeMatch(a) + describeRoom(a), ""
 	}
-	if len(a.Limits) == 0 && a.Reason != maps.Source && a.Status.Policy.AutoCapacity {
-		return describeMatch(a) + ", and the automatic capacity has no room.",
-			fmt.Sprintf(`To see what it holds back, run "xdplimit status". To exempt the source, run "xdplimit allow %s".`, source)
+	if len(a.Limits) == 0 && a.Hold != nil {
+		return describeMatch(a) + ", and there is no room in " + describeHold(a.Hold) + ".",
+			fmt.Sprintf(`To see why it is held, run "xdplimit status". To exempt the source, run "xdplimit allow %s".`, source)
 	}
 	if len(a.Limits) == 0 {
 		return "The policy changed while it was being asked.", "Ask again."
@@ -157,6 +164,9 @@ func describeBan(a *why.Answer) string {
 		return fmt.Sprintf("Rule %s has banned %s %s. It bans a source %s.",
 			a.Rule, Source(a.Ban.Source), until, rule.Ban)
 	}
+	if a.Ban.Tag != "" {
+		until += ", with the tag " + a.Ban.Tag
+	}
 	return fmt.Sprintf("%s is banned from the whole host %s.", Source(a.Ban.Source), until)
 }
 
@@ -175,8 +185,13 @@ func describeEnd(a *why.Answer) string {
 }
 
 func describeRoom(a *why.Answer) string {
-	if len(a.Limits) == 0 {
+	switch {
+	case len(a.Limits) == 0 && a.Hold == nil:
 		return ", and no limit applies."
+	case len(a.Limits) == 0:
+		return ", and there is room in " + describeHold(a.Hold) + "."
+	case a.Hold != nil:
+		return ", and every limit has room: " + describeLimits(a.Limits, "; ") + "; " + describeHold(a.Hold) + "."
 	}
 	return ", and every limit has room: " + describeLimits(a.Limits, "; ") + "."
 }

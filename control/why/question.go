@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/xdplimit/xdplimit/control/sockets"
 	"github.com/xdplimit/xdplimit/policy"
 )
 
@@ -13,6 +14,8 @@ type Question struct {
 	Source, Destination netip.Addr
 	Given               policy.Conditions // one value of each, and no addresses
 	LaterFragment       bool              // a fragment other than the first, which has no ports
+
+	listening []sockets.Socket
 }
 
 const (
@@ -107,20 +110,30 @@ func span(usual, first uint16) []uint16 {
 	return types
 }
 
-// likelyProtocol is the one that the policy has in mind for the question's ports.
+// likelyProtocol picks, of those that the policy has in mind, one that the host serves at the question's port.
 func (q *Question) likelyProtocol(p *policy.Policy, adminPorts []policy.PortRange) uint16 {
+	protocols := q.protocolsInMind(p, adminPorts)
+	served := slices.IndexFunc(protocols, func(protocol int) bool {
+		return slices.ContainsFunc(q.listening, func(s sockets.Socket) bool {
+			return s.Protocol == protocol && policy.HasPort(q.Given.Ports, s.Local.Port())
+		})
+	})
+	return uint16(protocols[max(served, 0)])
+}
+
+func (q *Question) protocolsInMind(p *policy.Policy, adminPorts []policy.PortRange) []int {
 	names := func(ranges, given []policy.PortRange) bool {
 		return len(given) > 0 && policy.HasPort(ranges, given[0].First)
 	}
 	for _, rule := range p.Rules {
 		if names(rule.Ports, q.Given.Ports) || names(rule.SourcePorts, q.Given.SourcePorts) {
-			return uint16(rule.MatchedProtocols()[0])
+			return rule.MatchedProtocols()
 		}
 	}
 	if names(adminPorts, q.Given.Ports) {
-		return policy.TCP
+		return []int{policy.TCP}
 	}
-	return policy.UDP
+	return []int{policy.UDP, policy.TCP}
 }
 
 func unnamed(first uint16, p *policy.Policy, adminPorts []policy.PortRange) uint16 {

@@ -3,10 +3,12 @@
 package why
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
 	"github.com/xdplimit/xdplimit/control"
+	"github.com/xdplimit/xdplimit/control/sockets"
 	"github.com/xdplimit/xdplimit/maps"
 	"github.com/xdplimit/xdplimit/policy"
 )
@@ -40,8 +42,10 @@ type Answer struct {
 	// Limits is all that have room or, for a drop, the one that has none. It is
 	// several if only real packets were refused, since samples name just the reason.
 	Limits []Limit `json:"limits,omitempty"`
+	// Hold is the one that the packet meets. It is what refuses, if a drop has no Limits.
+	Hold *control.Hold `json:"hold,omitempty"`
 
-	// Elsewhere is the other rules that refuse the source, if the question named no port.
+	// Elsewhere is the other rules and holds that refuse the source, if the question named no port.
 	Elsewhere []*Answer `json:"elsewhere,omitempty"`
 
 	Status *control.Status `json:"-"`
@@ -68,14 +72,14 @@ func Ask(limiter *control.Limiter, q Question) (*Answer, error) {
 	if !q.Destination.IsValid() {
 		q.Destination = ownAddress(q.Source, status.Interfaces)
 	}
+	q.listening, _ = sockets.Listening() // they only help to guess the protocol
 	answers := []*Answer{{Packet: q.packet(status.Policy, status.AdminPorts, &policy.Conditions{}), Status: status}}
 	if err := q.checkPacket(answers[0].Packet); err != nil {
 		return nil, err
 	}
-	for _, rule := range status.Policy.Rules {
-		dropsAnybody := rule.Drop && len(rule.From) == 0 // which says nothing about this source
-		if len(q.Given.Ports) == 0 && !dropsAnybody && rule.Matcher().Overlaps(q.Given.Matcher()) {
-			answers = append(answers, &Answer{Packet: q.packet(status.Policy, status.AdminPorts, &rule.Conditions), Status: status})
+	for _, aim := range otherAims(status) {
+		if len(q.Given.Ports) == 0 && aim.Matcher().Overlaps(q.Given.Matcher()) {
+			answers = append(answers, &Answer{Packet: q.packet(status.Policy, status.AdminPorts, aim), Status: status})
 		}
 	}
 	if err := judge(limiter, answers); err != nil {
@@ -84,6 +88,16 @@ func Ask(limiter *control.Limiter, q Question) (*Answer, error) {
 	answer := answers[0]
 	answer.Elsewhere = otherRefusals(answer, answers[1:])
 	return answer, findCauses(limiter, append([]*Answer{answer}, answer.Elsewhere...))
+}
+
+// otherAims returns the kinds of traffic that may be refused to one source and not to another.
+func otherAims(status *control.Status) (aims []*policy.Conditions) {
+	for _, rule := range status.Policy.Rules {
+		if !rule.Drop || len(rule.From) > 0 {
+			aims = append(aims, &rule.Conditions)
+		}
+	}
+	return append(aims, heldServices(status.Holds)...)
 }
 
 func judge(limiter *control.Limiter, answers []*Answer) error {
@@ -130,6 +144,9 @@ func (a *Answer) take(v control.Verdict) {
 	a.Limits = limitsWhere(a.Status.Policy, a.Rule, func(id policy.LimitID) bool {
 		return v.Reason == maps.Within || v.Limit != nil && id == *v.Limit
 	})
+	if a.Hold = nil; meetsLimits(v.Reason) {
+		a.Hold = holdOn(&a.Packet, a.Status.Holds)
+	}
 }
 
 // limitsWhere picks among a rule's limits and the host's capacity.
@@ -148,12 +165,17 @@ func limitsWhere(p *policy.Policy, rule string, wanted func(policy.LimitID) bool
 	return picked
 }
 
-// otherRefusals keeps one refusal for each rule but the answer's own.
+// otherRefusals keeps one refusal for each rule and hold but the answer's own.
 func otherRefusals(answer *Answer, others []*Answer) (refusals []*Answer) {
-	seen := map[string]bool{"": true, answer.Rule: true}
+	type place struct {
+		rule string
+		hold control.Hold
+	}
+	placeOf := func(a *Answer) place { return place{a.Rule, *cmp.Or(a.Hold, &control.Hold{})} }
+	seen := map[place]bool{{}: true, placeOf(answer): true}
 	for _, other := range others {
-		if other.Reason.Drops() && !seen[other.Rule] {
-			seen[other.Rule] = true
+		if other.Reason.Drops() && !seen[placeOf(other)] {
+			seen[placeOf(other)] = true
 			refusals = append(refusals, other)
 		}
 	}

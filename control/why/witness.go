@@ -3,6 +3,7 @@ package why
 import (
 	"math"
 	"net/netip"
+	"slices"
 	"time"
 
 	"github.com/xdplimit/xdplimit/control"
@@ -61,6 +62,9 @@ func (w *witness) correct(a *Answer) {
 		s := t.refusal
 		a.take(control.Verdict{Drop: s.Drop, Observed: s.Observed, Reason: s.Reason, Rule: s.Rule, Rank: a.Rank})
 		a.Limits = limitsWhere(a.Status.Policy, a.Rule, func(id policy.LimitID) bool {
+			if id.Per.Scope().Shared && a.Hold != nil && !slices.Contains(a.Status.Overloaded, id) {
+				return false // samples do not tell a hold from the fixed limits beside it
+			}
 			return string(id.Per) == string(s.Reason) || s.Reason == maps.Cookie && id.Per.Scope().Shared
 		})
 	}

@@ -1,6 +1,7 @@
 package floods
 
 import (
+	"fmt"
 	"net"
 	"strings"
 	"syscall"
@@ -52,6 +53,12 @@ func floodedServer(t *testing.T) {
 	}
 	if page := r.server.Run(t, "status"); !strings.Contains(page, "holding udp/53 to") || !strings.Contains(page, "receive buffer overflowed") {
 		t.Errorf("status lacks the hold or its evidence:\n%s", page)
+	}
+	likeTheFlood := fmt.Sprintf("why 10.1.2.3 --source-port 40000 --length %d --payload %x", 28+len(query), query[:16])
+	for _, question := range []string{"why 10.1.2.3 --port 53", likeTheFlood} {
+		testbed.Eventually(t, question+" to name the hold", func() bool {
+			return strings.Contains(strings.Join(strings.Fields(r.server.Run(t, strings.Fields(question)...)), " "), "which holds udp/53 to")
+		})
 	}
 
 	r.stopAgent(syscall.SIGKILL)
