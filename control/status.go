@@ -20,7 +20,7 @@ type Status struct {
 
 	AdminPorts []policy.PortRange `json:"admin_ports"` // those in force
 
-	// DiffersFrom is the agent's file, if that last gave another policy than the live one.
+	// DiffersFrom is the agent's file, if the live policy is not what was last applied from it.
 	DiffersFrom string `json:"differs_from,omitempty"`
 
 	ConfirmBy time.Time `json:"confirm_by,omitzero"` // when a pending change will be undone

@@ -2,6 +2,7 @@ package agent
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -42,11 +43,19 @@ func (a *agent) nameLists(named []policy.Feed) {
 func (a *agent) tendLists(ctx context.Context, status *control.Status) {
 	a.claimFile(status)
 	a.keeper.Look(ctx, time.Now(), status)
+	a.noteStaleFeeds()
 	if a.incomplete == nil || status.Drifted || status.Origin.Name != a.PolicyFile || lacksAdmitting(status.Policy, a.incomplete) {
 		return
 	}
 	a.incomplete = nil
 	a.noteFile(a.applyFile(ctx, ifChanged))
+}
+
+// noteStaleFeeds lets status tell of them, for those who have no alerts.
+func (a *agent) noteStaleFeeds() {
+	states := a.keeper.States()
+	stale := slices.DeleteFunc(slices.Sorted(maps.Keys(states)), func(name string) bool { return !states[name].Stale })
+	_ = a.limiter.NoteStaleFeeds(stale) // the log has told of each, and the next look tries again
 }
 
 // choice says which entries the lists of the policy file get.

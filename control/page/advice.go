@@ -15,7 +15,7 @@ import (
 const thinFlood = 2000
 
 // advise says what in a status needs attention, and what to do, the most urgent last.
-func advise(s *control.Status) []string {
+func advise(s *control.Status, staleFeeds []string) []string {
 	advice := []string{}
 	add := func(applies bool, format string, args ...any) {
 		if applies {
@@ -27,12 +27,16 @@ func advise(s *control.Status) []string {
 		add(i.Gone, `%s was deleted or moved: when it is back, run "xdplimit attach %s".`, i.Name, probe.Word(i.Name))
 	}
 	advice = append(advice, adviseOnTraffic(&s.Counters, s.Policy, len(s.Overloaded) > 0)...)
+	for _, feed := range staleFeeds {
+		add(true, `The agent could not refresh %s, so it keeps its old entries: "xdplimit refresh" tries again, and says why.`, feed)
+	}
 	add(s.Queue.Leaks(), `%s that should have waited in the queue passed at once: "xdplimit doctor" says why.`,
 		Plural(s.Queue.Skipped, "packet"))
 	add(slices.ContainsFunc(s.Shares, func(share control.LiveShare) bool { return share.Lapsed }),
 		"The fleet is giving this host no share, so its limits have fallen back. See that the agent runs with --redis, and read its log.")
 	add(s.DiffersFrom != "" && s.ConfirmBy.IsZero(),
-		`This is not the policy that %s last gave, and a reboot applies that file, as a reload may. To keep this one, save what "xdplimit policy" prints there, and reload.`,
+		`The live policy differs from the agent's file, %s, so a reboot or a reload can undo the difference. `+
+			`To keep it, save the output of "xdplimit policy" in that file, and reload the agent.`,
 		s.DiffersFrom)
 	add(s.Shed != "", `Shedding has switched off %s: "xdplimit shed off" ends that.`, Shed(s.Policy, s.Shed))
 	add(!s.UndoneAt.IsZero(), "The last change was not confirmed, and was undone %s ago.", Span(time.Since(s.UndoneAt)))

@@ -34,7 +34,8 @@ func ReadStatus(l *control.Limiter) (*StatusReport, error) {
 	if err != nil {
 		return nil, err
 	}
-	r := &StatusReport{Status: status, Limits: []LimitReport{}, Signatures: status.Signatures, Advice: advise(status)}
+	r := &StatusReport{Status: status, Limits: []LimitReport{}, Signatures: status.Signatures}
+	r.Advice = advise(status, l.StaleFeeds(status.Policy))
 	r.AutoCapacity = capacity.LiveReport(l, status)
 	r.addLimits("", status.Policy.Capacity)
 	for _, rule := range status.Policy.Rules {

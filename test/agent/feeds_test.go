@@ -122,6 +122,8 @@ func TestFeedStaysWholeWhateverItsServerDoes(t *testing.T) {
 			t.Errorf("%s: the policy is %s for %s, and stale is %v", complaint, got, want, agent.metric(stale))
 		}
 	}
+	warns := func() bool { return strings.Contains(host.Run(t, "status", "--json"), "could not refresh "+feedURL) }
+	testbed.Eventually(t, "status to warn of the feed", warns)
 	if strings.Contains(agent.log()+agent.metrics()+host.Run(t, "status", "--json"), "hunter2") {
 		t.Error("the URL's key is shown")
 	}
@@ -141,6 +143,7 @@ func TestFeedStaysWholeWhateverItsServerDoes(t *testing.T) {
 
 	server.now(serving(addresses(100)))
 	agent.awaitMetric(stale, 0)
+	testbed.Eventually(t, "the warning to end", func() bool { return !warns() })
 	if got := delivered(t, host, client); got != 11 || agent.metric("xdplimit_policy_drifted") != 0 {
 		t.Errorf("after a refresh %d packets arrived, or the policy has drifted", got)
 	}
