@@ -35,7 +35,7 @@ const (
 )
 
 // ErrNotAttached means that this network namespace has no limiter.
-var ErrNotAttached = errors.New(`nothing is attached: start with "xdplimit attach IFACE --rate 1000/s"`)
+var ErrNotAttached = errors.New(`nothing is attached: start with "xdplimit attach IFACE --capacity auto"`)
 
 // ErrOtherVersion means that the limiter must be upgraded before this binary can read it.
 var ErrOtherVersion = errors.New("the running limiter is from another version of xdplimit")

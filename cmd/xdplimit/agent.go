@@ -42,11 +42,13 @@ again when one is recreated. With none, it looks after what is attached by hand.
 
 It applies its policy file when nothing is attached, when the file has changed
 since it was last applied, and on SIGHUP. So a plain restart keeps changes made
-by hand. It refreshes list files and URLs by itself. With no file, a new limiter only counts packets.
+by hand. With no file, a new limiter only counts packets.
 
-It finds the number for "capacity: auto", records floods for "xdplimit
-incidents" and serves metrics. When it stops, the policy goes on working.`,
+It finds the number for "capacity: auto", refreshes feeds, records floods for
+"xdplimit incidents" and serves metrics.
+When it stops, the policy goes on working.`,
 		Example: `  xdplimit agent eth0 --policy /etc/xdplimit/policy.yaml
+  xdplimit agent --notify https://chat.example.com/hooks/KEY
   xdplimit agent eth0 --redis redis://10.0.0.5:6379 --fleet edge`,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			config.BPFFS, config.Interfaces, config.Log = bpffsDir(cmd), agentInterfaces(args), agentLog(cmd.ErrOrStderr())
@@ -76,7 +78,7 @@ func runAgent(cmd *cobra.Command, config agent.Config, f agentFlags) (err error)
 	ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 
-	if slices.ContainsFunc(config.Interfaces, func(name string) bool { return strings.Contains(name, "://") }) {
+	if slices.ContainsFunc(config.Interfaces, isURL) {
 		return policy.Invalidf("a URL is given as an interface, and is not shown since it may hold a secret: put --notify or --redis before it")
 	}
 	if f.policy == policy.Stdin {

@@ -1,6 +1,8 @@
 package main
 
 import (
+	"errors"
+	"fmt"
 	"net"
 	"slices"
 	"strings"
@@ -24,7 +26,7 @@ command exits, until "detach" or a reboot.
 It is safe to repeat: buckets, bans and counters stay, and a newer binary
 upgrades the program in place. Limit flags that would discard live rules are
 refused.`,
-		Example: `  xdplimit attach eth0 --rate 1000/s
+		Example: `  xdplimit attach eth0 --capacity auto
   xdplimit attach eth0 --rate 1000/s --capacity 100k/s --mode observe
   xdplimit attach eth0 eth1 --policy policy.yaml`,
 		Args:              takes(1, -1),
@@ -41,7 +43,9 @@ refused.`,
 		}
 		a.Edit = c.recording(a.Edit)
 		limiter, outcome, err := control.Attach(bpffsDir(cmd), a)
-		if err != nil {
+		if errors.Is(err, control.ErrNotAttached) {
+			return fmt.Errorf("a first attach needs --capacity, --rate or --policy, and %w", err)
+		} else if err != nil {
 			return err
 		}
 		defer limiter.Close()

@@ -137,7 +137,7 @@ func (c *change) remind(o *control.Outcome) {
 		noteObserving(c.cmd, o.After)
 	}
 	if !c.DryRun && o.After.AutoCapacity && (o.Before == nil || !o.Before.AutoCapacity) {
-		say(c.cmd, `Automatic capacity works only while the agent runs: "systemctl start xdplimit", or "xdplimit agent".`)
+		say(c.cmd, `Automatic capacity works only while the agent runs. If it does not, start "xdplimit agent" or its service.`)
 	}
 }
 

@@ -15,7 +15,7 @@ func init() { register(groupBlock, newDropCommand) }
 
 func newDropCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "drop CONDITIONS…",
+		Use:   "drop CONDITIONS...",
 		Short: "Drop the packets that meet some conditions, ahead of every rule",
 		Long: `Put a drop rule first in the live policy. Its conditions are flags, named as the
 keys of a rule are, and a packet must meet them all. Allowed sources and replies
@@ -33,6 +33,9 @@ still pass. With --for, the rule ends by itself, with no process running.`,
 			return err
 		}
 		outcome, err := c.edit(d.edit)
+		if sets := d.rule.TCPFlags; err == nil && len(sets) > 1 && slices.Contains(sets, policy.FlagACK) {
+			say(cmd, "Warning: this drops every bare ACK, since a comma means \"or\". For flags that are set together, write syn+ack.")
+		}
 		if err == nil && d.remove == "" && outcome.Changed && !c.DryRun {
 			say(cmd, "To undo it, run \"xdplimit drop --remove %s\".", d.rule.Name)
 		}
@@ -75,7 +78,8 @@ func conditionFlag(flags *pflag.FlagSet, flag policy.Flag) {
 	if flag.IsSwitch {
 		flags.BoolFunc(flag.Name, flag.Usage, flag.Set)
 	} else {
-		flags.Func(flag.Name, flag.Usage, flag.Set)
+		// Errors show lists as a file has them, in brackets.
+		flags.Func(flag.Name, flag.Usage, func(text string) error { return flag.Set(strings.Trim(text, "[]")) })
 	}
 }
 
@@ -97,7 +101,7 @@ func (d *dropRequest) check() error {
 	case d.remove != "" && (adds || d.length != 0 || d.rule.Name != "" || d.rule.Mode != ""):
 		return policy.Invalidf("--remove takes only the rule's name: leave out the other flags")
 	case d.remove == "" && !adds:
-		return policy.Invalidf("with no conditions that would drop everything: give some, as in --protocol udp --source-ports 123")
+		return policy.Invalidf("that would drop everything: give some conditions, as in --protocol udp --source-ports 123")
 	}
 	return d.rule.Validate()
 }

@@ -54,7 +54,23 @@ func flagError(cmd *cobra.Command, err error) error {
 	if bad, ok := errors.AsType[*pflag.InvalidValueError](err); ok && policy.IsInvalid(bad.Unwrap()) {
 		return policy.Invalidf("--%s %w", bad.GetFlag().Name, bad.Unwrap())
 	}
+	if unknown, ok := errors.AsType[*pflag.NotExistError](err); ok && unknown.GetSpecifiedShortnames() == "" {
+		if nearest := nearestFlag(cmd, unknown.GetSpecifiedName()); nearest != "" {
+			return policy.Invalidf("%w: the nearest is --%s", err, nearest)
+		}
+	}
 	return err
+}
+
+// nearestFlag borrows cobra's search for mistyped commands. Two edits would turn one short name into any other.
+func nearestFlag(cmd *cobra.Command, typed string) string {
+	names := &cobra.Command{SuggestionsMinimumDistance: min(len(typed)/3, 2)}
+	cmd.Flags().VisitAll(func(flag *pflag.Flag) {
+		if flag.Name != "force" { // which must never be typed by mistake, as it would for --for
+			names.AddCommand(&cobra.Command{Use: flag.Name, Run: func(*cobra.Command, []string) {}})
+		}
+	})
+	return nearestCommand(names, typed)
 }
 
 const environmentAnnotation = "environment"

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 
@@ -31,7 +32,10 @@ func limitFlags(cmd *cobra.Command, e *policy.Edit) {
 			return nil, policy.Invalidf("%q is not a rate: to have no capacity, run \"xdplimit set --per capacity --remove\"", text)
 		}
 		rate, err := policy.ParseRate(text)
-		return append(e.Capacity, rate), err
+		if err != nil {
+			return nil, fmt.Errorf("%w; auto leaves the number to the agent", err)
+		}
+		return append(e.Capacity, rate), nil
 	}
 	flags := cmd.Flags()
 	flags.SortFlags = false

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -81,6 +82,8 @@ func (e *listEdit) read(args []string) (err error) {
 		return policy.Invalidf("name an address, or a list with --file; \"xdplimit policy\" prints the live lists")
 	case e.selected != "" && lists == 0:
 		return policy.Invalidf("--select picks from a list: add --file or --url")
+	case slices.ContainsFunc(slices.Concat(args, e.files), isURL):
+		return policy.Invalidf("a URL is given as an address or a file: put --url before it")
 	}
 	if e.entries, err = parseEntries(args); err != nil {
 		return err
@@ -164,6 +167,8 @@ func parseEntries(args []string) ([]netipx.IPRange, error) {
 	}
 	return entries, nil
 }
+
+func isURL(text string) bool { return strings.Contains(text, "://") }
 
 // suggestFile rewords the error for an argument that is no address but a file.
 func suggestFile(arg string, err error) error {

@@ -15,13 +15,13 @@ func init() { register(groupBlock, newRefreshCommand) }
 func newRefreshCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "refresh",
-		Short: "Read the live policy's list files and URLs again",
+		Short: "Read the live policy's feeds again: its list files and URLs",
 		Long: `Read every list file and URL of the live policy again, as the agent does by
-itself, and change nothing else. A list that cannot be read keeps its entries.
+itself, and change nothing else. A feed that cannot be read keeps its entries.
 So does one that has shrunk by half or gained a /8, unless you give --accept.`,
 		Args: takes(0, 0),
 	}
-	accept := cmd.Flags().Bool("accept", false, "take a list even if it has shrunk by half or gained a /8")
+	accept := cmd.Flags().Bool("accept", false, "take a feed even if it has shrunk by half or gained a /8")
 	c := changeFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		named, err := ownFeeds(cmd)

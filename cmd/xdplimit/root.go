@@ -58,7 +58,7 @@ Exit status: 0 done, 1 failed, 2 wrong usage or invalid input, 3 nothing attache
 	}
 	root.SetFlagErrorFunc(flagError)
 	root.PersistentFlags().String("bpffs", "", "pin state in `DIR`, a BPF file system (default /sys/fs/bpf)")
-	root.PersistentFlags().String("state-dir", "/var/lib/xdplimit", "keep incidents and copies of lists in `DIR`")
+	root.PersistentFlags().String("state-dir", "/var/lib/xdplimit", "keep incidents and copies of feeds in `DIR`")
 	fromEnvironment(root.PersistentFlags(), "bpffs", "state-dir")
 	showStatus(root)
 	root.AddGroup(groups...)
@@ -84,9 +84,8 @@ func refuseUnknownCommands(parent *cobra.Command) {
 			return nil
 		}
 		remedy := "see \"" + cmd.CommandPath() + " --help\""
-		if similar := cmd.SuggestionsFor(args[0]); len(similar) > 0 {
-			shortest := slices.MinFunc(similar, func(a, b string) int { return cmp.Compare(len(a), len(b)) })
-			remedy = "the nearest is \"" + shortest + "\""
+		if nearest := nearestCommand(cmd, args[0]); nearest != "" {
+			remedy = "the nearest is \"" + nearest + "\""
 		}
 		return policy.Invalidf("unknown command %q: %s", args[0], remedy)
 	}
@@ -96,6 +95,15 @@ func refuseUnknownCommands(parent *cobra.Command) {
 	for _, sub := range parent.Commands() {
 		refuseUnknownCommands(sub)
 	}
+}
+
+// nearestCommand is empty if none is near.
+func nearestCommand(parent *cobra.Command, typed string) string {
+	similar := parent.SuggestionsFor(typed)
+	if len(similar) == 0 {
+		return ""
+	}
+	return slices.MinFunc(similar, func(a, b string) int { return cmp.Compare(len(a), len(b)) })
 }
 
 // refuseUnknownTopics does the same for "help COMMAND".

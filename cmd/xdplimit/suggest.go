@@ -30,9 +30,9 @@ func newSuggestCommand() *cobra.Command {
 		Long: `Print a policy with a rule for each service, and the reason for each number. It
 is in observe mode, and nothing is applied.
 
-With no CAPTURE it watches this host, through a limiter that is attached with
-any policy or none. Choose a busy time with no flood. Ctrl-C ends the watch
-early. CAPTURE is a pcap or pcapng file, or - for the standard input.`,
+With no CAPTURE it watches this host, through the attached limiter, whatever its
+policy. Choose a busy time with no flood. Ctrl-C ends the watch early.
+CAPTURE is a pcap or pcapng file, or - for the standard input.`,
 		Example: `  xdplimit suggest --for 10m > policy.yaml
   xdplimit suggest monday.pcap > policy.yaml`,
 		Args: takes(0, 1),

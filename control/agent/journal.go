@@ -75,7 +75,7 @@ func (j *journal) recordSettings(last, status *control.Status) {
 		j.log.Warn("a change was not confirmed in time, and is undone")
 	}
 	if status.Hash != last.Hash {
-		origin := strings.TrimSpace(status.Origin.Kind + " " + status.Origin.Name)
+		origin := strings.TrimSpace(cmp.Or(status.Origin.Kind, control.FromFlags) + " " + status.Origin.Name)
 		j.log.Info("policy in force", "hash", status.Hash, "mode", status.Mode, "origin", origin, "drifted", status.Drifted)
 	}
 	if status.Shed != last.Shed && status.Shed != "" {

@@ -143,5 +143,8 @@ func Oddities(r *replay.Report) (notes []string) {
 		say(`The capture cut off the ports of %s, so rules on ports cannot match them. "tcpdump -s 128" keeps enough.`,
 			Plural(lost, "packet"))
 	}
+	if r.Policy.AutoCapacity {
+		say(`Automatic capacity holds nothing here, since a capture does not show what the host could serve. Try a fixed capacity.`)
+	}
 	return notes
 }

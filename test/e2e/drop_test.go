@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"fmt"
+	"net"
 	"strings"
 	"testing"
 
@@ -113,6 +114,11 @@ func TestMistakesInDropAndWhy(t *testing.T) {
 		"drop --protocol udp --tcp-flags syn":  "udp has no tcp_flags",
 		"drop --protocol udp":                  `all the traffic of rule "dns"`,
 		"drop --fragment --name a/b":           "will not do",
+		"drop --proto udp":                     "the nearest is --protocol",
+		"set --capacty auto":                   "the nearest is --capacity",
+		"set --for 1h":                         "set --help",
+		"set --capacity atuo":                  "auto leaves",
+		"deny https://example.com/drop.txt":    "put --url before it",
 		"drop --remove dns":                    "not a drop rule",
 		"why 192.0.2.9 --ttl 1-9":              "give one number",
 		"why 192.0.2.9 --length 20":            "give at least 28",
@@ -122,6 +128,30 @@ func TestMistakesInDropAndWhy(t *testing.T) {
 		if result := server.Try(t, strings.Fields(command)...); result.Status != 2 || !strings.Contains(result.Stderr, want) {
 			t.Errorf("%s: want status 2 and %q, got %+v", command, want, result)
 		}
+	}
+}
+
+func TestWhyAsksAboutTheProtocolThatIsServed(t *testing.T) {
+	t.Parallel()
+	server, _ := testbed.Pair(t)
+	server.Run(t, "attach", "eth0", "--rate", "1000/s")
+	var listener net.Listener
+	server.In(t, func() (err error) { listener, err = net.Listen("tcp", ":443"); return err })
+	defer listener.Close()
+	for port, want := range map[string]string{"443": "tcp syn from", "444": "udp from"} {
+		if output := server.Run(t, "why", "198.51.100.7", "--port", port); !strings.Contains(output, want) {
+			t.Errorf("at port %s, want %q in: %s", port, want, output)
+		}
+	}
+}
+
+func TestDropTakesListsAsFilesAndIptablesHaveThem(t *testing.T) {
+	t.Parallel()
+	server, _ := testbed.Pair(t)
+	server.Run(t, "attach", "eth0", "--rate", "1000/s")
+	got := server.Try(t, "drop", "--length", "[60, 1400-1500]", "--tcp-flags", "SYN,ACK", "--dry-run")
+	if !strings.Contains(got.Stdout, "length 60, 1400-1500") || !strings.Contains(got.Stderr, "write syn+ack") {
+		t.Errorf("got %+v", got)
 	}
 }
 
