@@ -50,7 +50,8 @@ INLINE void count_verdict(const struct packet *p, __u32 row_index, __u64 reason,
 INLINE void count(struct cpu *cpu, const struct packet *p, const struct verdict *v, enum fate fate)
 {
 	count_verdict(p, v->row, v->reason, fate == FATE_OBSERVE);
-	if (p->flags & HAS_RANK) {
+	/* A source's own limit refuses it whatever its rank. */
+	if (p->flags & HAS_RANK && v->reason != REASON_SOURCE) {
 		struct outcomes *of_rank = &cpu->ranks[p->rank % RANK_PLACES];
 
 		++*(fate == FATE_PASS ? &of_rank->admitted : &of_rank->refused);

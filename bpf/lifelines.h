@@ -152,6 +152,9 @@ GLOBAL int is_lifeline(const struct generation *gen, const struct packet *p, __u
 	origin = origin_of(gen, p);
 	if (origin == FROM_AFAR && kind < LIFELINE_DHCP)
 		return false;
+	/* Its later fragments would follow it, outside any budget. Only routers send so much. */
+	if (p->flags & IS_FIRST_FRAGMENT && origin != FROM_LINK)
+		return false;
 	budget = (kind * ORIGINS + origin) * 2 + !!denied;
 	per_second = denied ? DENIED_LIFELINE_PER_SECOND : LIFELINE_PER_SECOND;
 	if (kind == LIFELINE_BFD)

@@ -137,6 +137,13 @@ GLOBAL int make_room(struct memory_set *set, __u64 hash, const struct packet *p,
 	return way;
 }
 
+/* A fast source's span is halved before it reaches a second, so its standing tells the time. */
+INLINE bool becomes_known(const struct memory *m, const struct packet *p, __u32 span, __u32 weight)
+{
+	return !(p->flags & MET_STRAIN) &&
+	       (span >= KNOWN_AFTER_MS || (weight > 0xffff && m->standing >= 2));
+}
+
 INLINE void learn_usual_rate(struct memory *m, const struct packet *p, __u32 now_ms)
 {
 	__u32 idle = idle_ms(m, now_ms);
@@ -152,7 +159,7 @@ INLINE void learn_usual_rate(struct memory *m, const struct packet *p, __u32 now
 		m->standing++;
 	}
 	/* A slow source's rate is a rough guess, so each pause fills its bucket anew. */
-	if (m->flags & KNOWN ? idle >= KNOWN_AFTER_MS : span >= KNOWN_AFTER_MS || weight > 0xffff) {
+	if (m->flags & KNOWN ? idle >= KNOWN_AFTER_MS : becomes_known(m, p, span, weight)) {
 		m->flags |= KNOWN;
 		m->ready_us = microseconds(p->now - 10 * 60 * SECOND);
 	}

@@ -7,6 +7,7 @@
 #include "shared_bucket.h"
 #include "shares.h"
 #include "sliding_window.h"
+#include "strain.h"
 
 #define MAX_ATTEMPTS 4
 
@@ -47,6 +48,8 @@ INLINE bool shared_has_room(struct xdp_md *ctx, const struct generation *gen,
 		return true;
 	if (!(how & IN_LINE) && is_overloaded(refused_at, p))
 		p->flags |= MET_OVERLOAD;
+	if (!(how & IN_LINE))
+		note_strain(limit, b, p);
 	if (UNLIKELY(fits(b->debt, t->cost, limit->floor)))
 		return true;
 	if (how & IN_LINE)
@@ -56,6 +59,12 @@ INLINE bool shared_has_room(struct xdp_md *ctx, const struct generation *gen,
 		t->allowance += limit->overdraft;
 	if (UNLIKELY(b->debt + t->cost <= t->allowance))
 		return true;
+	if (may_use_reserve(limit, b, p)) {
+		t->allowance = mark_of(limit, p->tier + 1);
+		if (how & IN_LINE || (b->debt + t->cost <= t->allowance &&
+				      reserve_has_room(limit, b, t->cost, how & CHARGE)))
+			return true;
+	}
 	if (!(how & IN_LINE) && !(p->flags & IS_DRY))
 		forgive_excess(limit, b);
 	note_refusal(refused_at, p);

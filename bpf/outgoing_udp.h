@@ -71,12 +71,24 @@ INLINE bool may_have_asked_earlier(struct __sk_buff *skb, const struct packet *p
 	       (speaker != SOME_GUEST || !is_translated(skb, p));
 }
 
+/*
+ * A guest's server that has answered nobody yet is told only by its port. NAT may
+ * give a client such a port too, so a question to a well-known one still counts.
+ */
+INLINE bool speaks_as_server(const struct packet *p, enum speaker speaker)
+{
+	return speaker == CHOSEN_PORT || is_served_port(p) ||
+	       (speaker == SOME_GUEST && p->port < FIRST_CLIENT_PORT &&
+		p->source_port >= FIRST_UNPRIVILEGED_PORT);
+}
+
 /* Sets the state and flags that a datagram gives its flow, whose entry may be NULL. */
 INLINE void judge_datagram(struct __sk_buff *skb, const struct packet *p, __u64 hash,
 			   const struct connection *found, struct connection *c)
 {
 	enum speaker speaker = p->port < FIRST_UNPRIVILEGED_PORT ? CHOSEN_PORT : speaker_of(skb, p);
-	bool asked = found && found->state == ASKING && speaker != CHOSEN_PORT;
+	bool asked =
+		found && found->state == ASKING && speaker != CHOSEN_PORT && !is_named_by_rule(p);
 
 	if (speaker == CONNECTED_CLIENT || (asked && !(found->flags & OPENER_GUESSED))) {
 		c->state = ASKING;
@@ -84,7 +96,7 @@ INLINE void judge_datagram(struct __sk_buff *skb, const struct packet *p, __u64 
 		c->state = ASKING;
 		c->flags |= OPENER_GUESSED;
 	} else if (!heard_within_a_second(hash, p->now)) {
-		c->state = speaker == CHOSEN_PORT || is_served_port(p) ? SPOKE_FIRST : ASKING;
+		c->state = speaks_as_server(p, speaker) ? SPOKE_FIRST : ASKING;
 	} else if (speaker != CHOSEN_PORT && may_have_asked_earlier(skb, p, speaker)) {
 		c->state = ASKING;
 		c->flags |= OPENER_GUESSED;

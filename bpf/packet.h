@@ -41,6 +41,7 @@ enum packet_flag {
 	MUST_QUEUE = 1 << 21,
 	IS_SAMPLED = 1 << 22,
 	WANTS_COOKIE = 1 << 23,
+	MET_STRAIN = 1 << 24, /* see strain.h */
 };
 
 enum address_kind {

@@ -34,13 +34,18 @@ GLOBAL int note_served_port(const struct packet *p)
 	return 0;
 }
 
+INLINE bool is_named_by_rule(const struct packet *p)
+{
+	return service_flags(generation_at(p->now), p) & IS_SERVED_PORT;
+}
+
 GLOBAL int is_served_port(const struct packet *p)
 {
 	struct connection *note;
 
 	if (!p || p->port < FIRST_UNPRIVILEGED_PORT)
 		return true;
-	if (p->protocol == IPPROTO_UDP && service_flags(generation_at(p->now), p) & IS_SERVED_PORT)
+	if (p->protocol == IPPROTO_UDP && is_named_by_rule(p))
 		return true;
 	note = find_connection(served_port_hash(p));
 	return note && note->expiry > seconds(p);

@@ -2,7 +2,7 @@
  * A token bucket that many sources share. Each tier may run the debt up only
  * to its own allowance, which leaves the rest of the burst to those above it.
  *
- * A single bucket's line also holds the time of its last refusal. The lines of a
+ * A single bucket's line also holds its strain and the time of its last refusal. The lines of a
  * hashed table are full, so a word for each line follows them with that time.
  */
 #pragma once
@@ -11,6 +11,7 @@
 
 enum shared_layout {
 	REFUSED_AT_WORD = 1,
+	STRAIN_WORD = 2,
 };
 
 INLINE __u64 *last_refusal(const struct limit *limit, const struct bucket *b)
@@ -36,6 +37,14 @@ INLINE bool is_overloaded(const __u64 *refused_at, const struct packet *p)
 	__u64 time = SHARED(*refused_at);
 
 	return LIKELY(p->now < time + SECOND) && LIKELY(time);
+}
+
+/* The most that a tier may owe. */
+INLINE __u64 mark_of(const struct limit *limit, __u64 tier)
+{
+	OPAQUE(tier);
+	return tier < TIERS ? limit->allowances[tier] * (limit->burst >> ALLOWANCE_BITS)
+			    : limit->burst;
 }
 
 /* Depth counts only under overload. Until then a tier's packets all have the same room. */

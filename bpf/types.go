@@ -653,6 +653,7 @@ const (
 	MustQueue       = 2097152
 	IsSampled       = 4194304
 	WantsCookie     = 8388608
+	MetStrain       = 16777216
 )
 
 // enum queue_layout
@@ -718,6 +719,7 @@ const (
 // enum shared_layout
 const (
 	RefusedAtWord = 1
+	StrainWord    = 2
 )
 
 // enum signature_layout

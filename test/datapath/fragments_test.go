@@ -104,3 +104,18 @@ func TestDatagramPassesWholeAndIsPaidInFull(t *testing.T) {
 		}
 	}
 }
+
+// Later fragments follow their first, so one that was control traffic would bring a hundred more.
+func TestControlTrafficFromAfarBringsNoFragmentsIn(t *testing.T) {
+	b := newBox(t)
+	for _, text := range []string{dropEverything, `deny: [0.0.0.0/0, "::/0"]`} {
+		b.start(text)
+		for _, p := range []frame.Packet{udp(client4, 68), udp(client6, 546), tooBig, icmp(client6, 2, 0)} {
+			b.wait(time.Second)
+			p.Fragment, p.Length = frame.Fragment{ID: 1, More: true}, 1000
+			b.send(p)
+			p.Fragment.Offset = 1480
+			b.expectPassed(p, 200, 0)
+		}
+	}
+}

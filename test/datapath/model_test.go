@@ -130,13 +130,15 @@ func (m *model) check(f facts, now time.Time, v control.Verdict) error {
 		users    []*policy.Rule
 	}{{m.Capacity, enforced, m.usersOfCapacity()}, {rule.Limits, m.ModeOf(rule) == policy.Enforce, []*policy.Rule{rule}}} {
 		for i := range group.limits {
-			a := m.account(&group.limits[i], f)
-			if may, must := a.refuses(f, now, m.shareOf(rule.Priority, v.Rank, group.users)); may {
-				objections = append(objections, objection{maps.Reason(a.Per), group.enforced, must})
+			a, s := m.account(&group.limits[i], f), m.shareOf(rule.Priority, v.Rank, group.users)
+			may, must := a.refuses(f, now, s)
+			reserved := must && a.Algorithm == policy.TokenBucket && a.mayUseReserve(f, now, s)
+			if may {
+				objections = append(objections, objection{maps.Reason(a.Per), group.enforced, must && !reserved})
 			}
 			// A packet that only passes because it is observed still uses up what is enforced.
 			if !v.Drop && (group.enforced || !v.Observed) {
-				a.charge(f, now)
+				a.charge(f, now, reserved)
 			}
 		}
 	}
@@ -178,6 +180,7 @@ func (m *model) account(l *policy.Limit, f facts) *account {
 type account struct {
 	*policy.Limit
 	spent   float64 // of a bucket
+	reserve float64 // what its reserve owed at that time
 	at      time.Time
 	bySlice map[int64]float64 // of a window
 }
@@ -193,8 +196,10 @@ func (a *account) cost(f facts) float64 {
 }
 
 // debt is negative for a bucket that has been full for a while.
-func (a *account) debt(now time.Time) float64 {
-	return a.spent - now.Sub(a.at).Seconds()*float64(a.Rate.Count)/a.Rate.Period.Seconds()
+func (a *account) debt(now time.Time) float64 { return a.spent - a.refilled(now) }
+
+func (a *account) refilled(now time.Time) float64 {
+	return now.Sub(a.at).Seconds() * float64(a.Rate.Count) / a.Rate.Period.Seconds()
 }
 
 // slice returns the current slice of a window, and how many make it up.
@@ -231,7 +236,10 @@ func (a *account) refuses(f facts, now time.Time, s share) (may, must bool) {
 	}
 }
 
-func (a *account) charge(f facts, now time.Time) {
+func (a *account) charge(f facts, now time.Time, reserved bool) {
+	if a.reserve = max(a.reserve-a.refilled(now), 0); reserved {
+		a.reserve += reserveParts * a.cost(f)
+	}
 	current, _ := a.slice(now)
 	a.bySlice[current] += a.cost(f)
 	a.spent, a.at = max(a.debt(now), 0)+a.cost(f), now

@@ -2,13 +2,20 @@ package datapath
 
 import (
 	"slices"
+	"time"
 
 	"github.com/xdplimit/xdplimit/maps"
 	"github.com/xdplimit/xdplimit/policy"
 )
 
 // share is how much of a shared bucket's burst the last and the first packet of a rank may use.
-type share struct{ least, most float64 }
+type share struct {
+	least, most float64
+	reserved    float64 // how much with the reserve, for a rank that has one
+}
+
+// reserveParts says that the reserve has a sixteenth of the rate, and of half the burst.
+const reserveParts = 16
 
 // shareRounding covers the program's keeping shares in whole 32,768ths.
 const shareRounding = 0.001
@@ -55,7 +62,7 @@ func (m *model) places(users []*policy.Rule) map[place]bool {
 // shareOf follows docs/ranks.md. A packet without a rank has no excuse for being refused below the brim.
 func (m *model) shareOf(priority policy.Priority, rank maps.Rank, users []*policy.Rule) share {
 	if rank == "" {
-		return share{1, 1}
+		return share{least: 1, most: 1}
 	}
 	places := m.places(users)
 	step := 0.5 / float64(max(len(places)-2, 2))
@@ -69,8 +76,20 @@ func (m *model) shareOf(priority policy.Priority, rank maps.Rank, users []*polic
 		return share
 	}
 	if rank == maps.Admin {
-		return share{top(place{adminPriority, slices.Index(ranksUpwards, maps.Stranger)}) - step*3/4, 1}
+		return share{least: top(place{adminPriority, slices.Index(ranksUpwards, maps.Stranger)}) - step*3/4, most: 1}
 	}
 	most := top(place{priority.Level(), slices.Index(ranksUpwards, rank)})
-	return share{most - step*3/4, most}
+	s := share{least: most - step*3/4, most: most}
+	if rank == maps.Returning {
+		s.reserved = most + step
+	}
+	return s
+}
+
+// mayUseReserve reports whether a packet that is beyond its share may pass all the same.
+func (a *account) mayUseReserve(f facts, now time.Time, s share) bool {
+	burst, cost := float64(a.EffectiveBurst()), a.cost(f)
+	owed := a.reserve - a.refilled(now)
+	return a.debt(now)+cost <= burst*(s.reserved+shareRounding)+rounding &&
+		(owed <= rounding || owed+reserveParts*cost <= burst/2+rounding)
 }

@@ -135,6 +135,36 @@ func TestSpeakingFirstFromAServedPortLiftsNoBan(t *testing.T) {
 	}
 }
 
+// This server ignores junk, so nothing has shown that its port is served.
+func TestSilentGuestSpeakingFirstLiftsNoBan(t *testing.T) {
+	const sip = 5060
+	eachSite(t, []place{container, bridged}, func(t *testing.T, s *site) {
+		server := listenUDP(t, s.inner, sip)
+		listenUDP(t, s.peer, sip)
+		s.attachPolicy("rules: [{name: default, limits: [{rate: 1/day}], ban: {after: 5, within: 1m, for: 1h}}]")
+		for _, r := range s.routes() {
+			s.blast(r.udp(sip+1, sip), 50)
+			sendTo(t, server, r.atPeer(sip))
+			s.wantNoFavour(r.udp(sip, sip), "drop ban")
+		}
+	})
+}
+
+func TestNamingAGuestsPortEndsItsReplies(t *testing.T) {
+	const port = 40000
+	t.Parallel()
+	s := newSite(t, bridged)
+	server := listenUDP(t, s.inner, port)
+	listenUDP(t, s.peer, 5060)
+	s.attach("--rate 1/day")
+	r := s.routes()[0]
+	sendTo(t, server, r.atPeer(5060))
+	s.run("apply " + writeFile(t, "rules: [{name: game, ports: [40000], limits: [1/day]}]"))
+	time.Sleep(1100 * time.Millisecond) // a flow is judged once a second
+	sendTo(t, server, r.atPeer(5060))
+	s.wantNoFavour(r.udp(5060, port), "drop source")
+}
+
 // By its ports, this flow looks like a download that began before the limiter was attached.
 func TestGuestsServerAtAHighPortIsLimited(t *testing.T) {
 	const port = 61000
