@@ -46,9 +46,13 @@ func (s *search) ranges(g *group, rest packets) (keys []term) {
 		clear(gains)
 		s.histogram(rest, f, func(value int32, count int) { gains[value] += float32(count) / float32(len(rest)) })
 		s.histogram(calm, f, func(value int32, count int) { gains[value] -= calmWeight * float32(count) / float32(len(calm)) })
-		if f == policy.FieldTTL {
+		switch f {
+		case policy.FieldTTL:
 			// Clients' systems start at 64 or 128, and a crowd from a new place has new TTLs below that.
 			clear(gains[:129])
+		case policy.FieldSourcePort:
+			// The next client may pick any port from here up, whichever the earlier ones did.
+			clear(gains[1024:])
 		}
 		if key, gain := bestStretch(gains); gain >= 0.1 {
 			key.field = f

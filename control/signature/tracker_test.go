@@ -73,6 +73,26 @@ func TestAFloodThatHasRoomIsOnlyReported(t *testing.T) {
 	expect(t, "due", f.Due(policy.New()), "[]")
 }
 
+func TestTheGapsBetweenClientsPortsAreNoSignature(t *testing.T) {
+	f := newFeed()
+	send := func(source, port int, reason control.Reason) {
+		address := netip.AddrFrom4([4]byte{10, byte(source >> 16), byte(source >> 8), byte(source)})
+		flow := policy.Flow{Source: address, Protocol: policy.UDP, SourcePort: uint16(port), Port: 53, Length: uint16(40 + f.random.IntN(400))}
+		f.Add(&control.Sample{Flow: flow, Weight: 1, Reason: reason})
+	}
+	for step := range 16 {
+		for n := range 100 {
+			send(n%20, 33_000+1000*(n%20), maps.Within)
+		}
+		for range 1000 * (step / 10) {
+			send(f.random.IntN(1<<24), 1024+f.random.IntN(64_000), maps.Capacity)
+		}
+		f.now = f.now.Add(Period)
+		f.Step(f.now)
+	}
+	expect(t, "random ports", f.Signatures(), "[]")
+}
+
 func TestAFewBusyClientsAreNoFlood(t *testing.T) {
 	f := newFeed()
 	f.run(3*time.Second, 0, "")
