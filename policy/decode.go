@@ -53,7 +53,11 @@ func capacity(p *Policy) field {
 			p.AutoCapacity = true
 			return nil
 		}
-		return limits(&p.Capacity, PerHost)(key, n)
+		err := limits(&p.Capacity, PerHost)(key, n)
+		if errors.Is(err, errNoRate) {
+			return fmt.Errorf(`%w; or write "capacity: auto", or remove the key for no capacity`, err)
+		}
+		return err
 	})
 }
 

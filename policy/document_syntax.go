@@ -80,6 +80,9 @@ func parseDocument(source string) (*node, error) {
 var (
 	libraryError  = regexp.MustCompile(`(?s)^yaml: (?:line (\d+): )?(.*)$`)
 	unknownAnchor = regexp.MustCompile(`^unknown anchor '(.*)' referenced$`)
+	// countsFromZero matches the problems for which the library gives the line before.
+	countsFromZero = regexp.MustCompile(`^did not find expected (key|node|'-'|','|<)`)
+	comparison     = regexp.MustCompile(`[:\[,]\s*>=?\s*\d`)
 )
 
 // syntaxError adds the line's text and a remedy to the library's message.
@@ -93,16 +96,33 @@ func syntaxError(source string, err error) error {
 		return noAnchor(strings.Count(before, "\n")+1, name[1])
 	}
 	number, _ := strconv.Atoi(parts[1])
-	if number == 0 || strings.HasPrefix(parts[2], "did not find expected") { // for these it counts from zero
+	if number == 0 || countsFromZero.MatchString(parts[2]) {
 		number++
+	}
+	if strings.Contains(parts[2], "tab") { // the library names the value that the tab follows
+		number = nextWithTab(source, number)
 	}
 	lines := strings.SplitN(source, "\n", number+1)
 	line := lines[min(number, len(lines))-1]
 	remedy := "check the indentation, brackets and quotes from here on"
-	if strings.Contains(line, "\t") || strings.Contains(parts[2], "tab") {
+	switch {
+	case comparison.MatchString(line):
+		remedy = "write a range, like 1001-65535"
+	case strings.Contains(line, "\t"):
 		remedy = "indent with spaces, not tabs"
 	}
 	return lineErrorf(number, "%s is not valid YAML (%s): %s", quote(strings.Trim(line, " ")), strings.Trim(quote(parts[2]), `"`), remedy)
+}
+
+// nextWithTab returns the first line from this one on that is indented with a tab, or else this one.
+func nextWithTab(source string, from int) int {
+	number := 0
+	for line := range strings.Lines(source) {
+		if number++; number >= from && strings.HasPrefix(strings.TrimLeft(line, " "), "\t") {
+			return number
+		}
+	}
+	return from
 }
 
 func noAnchor(line int, name string) error {

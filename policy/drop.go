@@ -59,7 +59,7 @@ func (p *Policy) RemoveDrop(name string) error {
 	case rule == nil:
 		return Invalidf("no rule is named %s, or it has ended: \"xdplimit status\" lists the rules", quote(name))
 	case !rule.Drop:
-		return Invalidf("rule %q is not a drop rule: remove it from the policy file, and apply that", rule.Name)
+		return Invalidf("rule %q is not a drop rule: apply a policy without it; \"xdplimit policy\" prints the live one", rule.Name)
 	}
 	p.Rules = slices.DeleteFunc(p.Rules, func(r Rule) bool { return strings.EqualFold(r.Name, name) })
 	return nil

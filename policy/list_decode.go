@@ -6,7 +6,10 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
+	"strconv"
 	"strings"
+	"time"
 
 	"go4.org/netipx"
 
@@ -45,10 +48,14 @@ func (d *decoder) address(text string) (netipx.IPRange, error) {
 	entry, err := ParseRange(text)
 	if err != nil && CheckURL(text) == nil {
 		err = errors.New("has a URL in place of an address: put \"url:\" before it")
-	} else if err != nil && (isRegular(text) || isRegular(filepath.Join(d.BaseDir, text))) {
+	} else if err != nil && d.seemsFile(text) {
 		err = fmt.Errorf("%s is a file, not an address: write %s", quote(text), quote("- file: "+text))
 	}
 	return entry, err
+}
+
+func (d *decoder) seemsFile(text string) bool {
+	return isRegular(text) || isRegular(filepath.Join(d.BaseDir, text)) || slices.Contains([]string{".txt", ".csv", ".json", ".gz"}, filepath.Ext(text))
 }
 
 // part reads an item that names a file or a URL, or holds a block of entries.
@@ -58,7 +65,7 @@ func (d *decoder) part(n *node, list *List) error {
 	err := partSection.decode(n, map[string]field{
 		"file":    value(&part.File, d.absolute),
 		"url":     value(&part.URL, verbatim),
-		"every":   value(&part.Every, ParseDuration),
+		"every":   value(&part.Every, parseEvery),
 		"select":  value(&part.Select, verbatim),
 		"except":  values(&part.Except, ParseRange),
 		"entries": value(&entries, optional(verbatim)),
@@ -80,6 +87,14 @@ func (d *decoder) part(n *node, list *List) error {
 		return err
 	}
 	return cmp.Or(d.count(part.Addresses.Count), list.Put(part))
+}
+
+// parseEvery refuses a bare number. Hours that were taken for seconds would have a publisher ban the host.
+func parseEvery(text string) (time.Duration, error) {
+	if _, err := strconv.ParseFloat(text, 64); err == nil {
+		return 0, fmt.Errorf("%s has no unit: write it like 30m or 6h", quote(text))
+	}
+	return ParseDuration(text)
 }
 
 func (d *decoder) absolute(path string) (string, error) {

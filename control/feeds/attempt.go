@@ -130,7 +130,7 @@ func (a *attempt) applyAndKeep(read *policy.Addresses, mayChange bool, since tim
 	}
 	r.since = since
 	if err := a.Copies.Save(a.feed, read); err != nil {
-		a.Log.Error("cannot keep a copy of a list for the next boot", "list", a.feed.String(), "error", err)
+		a.Log.Error("cannot keep a copy of a feed for the next boot", "feed", a.feed.String(), "error", err)
 	}
 	return r
 }

@@ -144,10 +144,10 @@ func (k *Keeper) finish(ctx context.Context, f *tracked, a *attempt, r result) {
 	case ctx.Err() != nil:
 	case r.problem != nil:
 		if f.problem = r.problem.Error(); f.problem != before {
-			k.Log.Error("a list is not refreshed", "list", a.feed.String(), "error", f.problem)
+			k.Log.Error("a feed is not refreshed", "feed", a.feed.String(), "error", f.problem)
 		}
 	case r.changed || before != "":
-		k.Log.Info("refreshed a list", "list", a.feed.String(), "entries", r.entries)
+		k.Log.Info("refreshed a feed", "feed", a.feed.String(), "entries", r.entries)
 	}
 	if !r.since.IsZero() {
 		f.since = r.since

@@ -77,6 +77,6 @@ func (r *Reader) Keep() {
 		err = errors.Join(err, r.Copies.Save(feed, read))
 	}
 	if err != nil {
-		r.Warn(fmt.Errorf("cannot keep a copy of a list for the next boot: %w", err))
+		r.Warn(fmt.Errorf("cannot keep a copy of a feed for the next boot: %w", err))
 	}
 }

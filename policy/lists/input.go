@@ -6,6 +6,7 @@ import (
 	"compress/gzip"
 	"errors"
 	"io"
+	"strings"
 
 	"github.com/xdplimit/xdplimit/policy/internal/text"
 )
@@ -80,7 +81,7 @@ func (in *input) next() bool {
 		in.number--
 		return false
 	}
-	in.line = in.lines.Text()
+	in.line = strings.ReplaceAll(in.lines.Text(), "\u00a0", " ") // a web page's spaces
 	in.unread, in.newline = in.line, !in.cut
 	switch in.size += len(in.line); {
 	case bytes.IndexByte(in.lines.Bytes(), 0) >= 0:

@@ -153,9 +153,10 @@ var (
 	hostLike    = regexp.MustCompile(`^\S+\.\S+$`)
 )
 
-// isTitle is false for what may be a mistyped entry, which must not be skipped.
+// isTitle is false for what may be a mistyped entry, or a line of some format in a
+// terminal's colours. Neither may be skipped.
 func isTitle(line string) bool {
-	return !isEntry(firstWord(line)) && !addressLike.MatchString(line) && !hostLike.MatchString(line)
+	return !strings.Contains(line, "\x1b") && !isEntry(firstWord(line)) && !addressLike.MatchString(line) && !hostLike.MatchString(line)
 }
 
 func (r *reader) row(line string) error {

@@ -30,7 +30,8 @@ func asSaved(text string) map[string]string {
 	utf16, _ := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(crlf)
 	return map[string]string{
 		"BOM": "\ufeff" + text, "CRLF": crlf, "CR": strings.ReplaceAll(text, "\n", "\r"), "UTF-16": utf16, "gzip": gzipped(text),
-		"no last newline": strings.TrimSuffix(text, "\n"), "trailing blanks": strings.ReplaceAll(text, "\n", " \t\n"),
+		"no last newline": strings.TrimSuffix(text, "\n"), "hard spaces": strings.ReplaceAll(text, " ", "\u00a0"),
+		"trailing blanks": strings.ReplaceAll(text, "\n", " \t\n"),
 	}
 }
 
@@ -223,6 +224,7 @@ func TestWhatMayChangeAnEntryIsNeverSkipped(t *testing.T) {
 		"could be a range": {"ip,ip_end\n192.0.2.1,192.0.2.9", `{"ip": "192.0.2.1", "end": "192.0.2.9"}`},
 		"exception":        {"192.0.2.0/24 (except 192.0.2.5)", "192.0.2.0/24 apart from 192.0.2.5", "ip,exclude\n192.0.2.0/24,0\n192.0.2.5,1"},
 		"separate lists":   {"192.0.2.0/24 block\n192.0.2.5 pass", "ip,action\n192.0.2.0/24,ban\n192.0.2.5,allow"},
+		"list:1: ":         {"\x1b[32mcreate a hash:ip netmask 24\x1b[0m\nadd a 192.0.2.0"},
 		"marks some rows":  {"192.0.2.0/24\n192.0.2.5 whitelisted", "ip,note\n192.0.2.0/24,\n192.0.2.5,exempt"},
 	} {
 		for _, text := range texts {

@@ -93,7 +93,7 @@ func TestListThatChangedWhileTheAgentWasDownIsRead(t *testing.T) {
 	startAgent(t, host, "eth0", "--policy", file).stop(syscall.SIGKILL)
 
 	writeFile(t, list, client.IPv4.String())
-	startAgent(t, host, "eth0", "--policy", file).awaitLog("refreshed a list")
+	startAgent(t, host, "eth0", "--policy", file).awaitLog("refreshed a feed")
 	if got := delivered(t, host, client); got != 0 {
 		t.Errorf("%d of 100 arrived", got)
 	}
