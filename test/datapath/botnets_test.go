@@ -74,14 +74,22 @@ func (a attack) prepare(b *box, capacity int, steady *stream, standing time.Dura
 	return bots
 }
 
-// strike plays the flood, and returns what the steady clients kept.
-func (a attack) strike(b *box, capacity int, bots, steady *stream, others ...*stream) (kept outcome) {
+// strike plays the flood, and returns what the steady clients kept at its worst
+// strength for them. An average would hide the pulses among their pauses.
+func (a attack) strike(b *box, capacity int, bots, steady *stream, others ...*stream) outcome {
+	byStrength := map[int]outcome{}
 	for _, p := range a.flood {
 		bots.rate = capacity * p.percent / 100
 		b.play(p.length, append(others, bots, steady)...)
-		kept.add(steady.outcome)
+		byStrength[p.percent] = byStrength[p.percent].plus(steady.outcome)
 	}
-	return kept
+	worst := byStrength[a.flood[0].percent]
+	for _, kept := range byStrength {
+		if kept.percent() < worst.percent() {
+			worst = kept
+		}
+	}
+	return worst
 }
 
 // against returns what steady clients at 40% of capacity keep, and how many new ones get in by their third try.
@@ -106,15 +114,18 @@ func TestCrowdKeepsItsPacketsAgainstBotnets(t *testing.T) {
 	}
 }
 
-// These clients have hardly more standing than the bots.
+// againstYoung returns what clients keep that each send at a rate, and have hardly more standing than the bots.
+func (a attack) againstYoung(b *box, capacity, each int) outcome {
+	steady := from(capacity*2/5/each, capacity*2/5, 53)
+	return a.strike(b, capacity, a.prepare(b, capacity, steady, 2*time.Second), steady)
+}
+
 func TestYoungClientsKeepTheirPacketsAgainstBotnets(t *testing.T) {
 	b := newBox(t)
 	capacity := sized(1000, 250)
 	for _, a := range attacks[:sized(3, 1)] {
 		for _, each := range sized([]int{2, 50}, []int{10}) {
-			steady := from(capacity*2/5/each, capacity*2/5, 53)
-			kept := a.strike(b, capacity, a.prepare(b, capacity, steady, 2*time.Second), steady)
-			kept.expectKept(t, fmt.Sprintf("against %s, clients at %d/s", a.name, each))
+			a.againstYoung(b, capacity, each).expectKept(t, fmt.Sprintf("against %s, clients at %d/s", a.name, each))
 		}
 	}
 }
@@ -124,10 +135,22 @@ func BenchmarkBotnets(bench *testing.B) {
 		bench.Run(a.name, func(bench *testing.B) {
 			for b := openBox(bench); bench.Loop(); {
 				kept, served := a.against(b, fullCapacity, crowd(fullCapacity*2/5), 2*time.Minute)
-				bench.ReportMetric(kept.percent(), "%kept")
-				bench.ReportMetric(served.percent(), "%new-served")
+				kept.report(bench, 99, "kept")
+				served.report(bench, 95, "new-served")
 			}
 		})
+	}
+}
+
+func BenchmarkBotnetsAgainstYoungClients(bench *testing.B) {
+	for _, a := range attacks[:3] {
+		for _, each := range []int{2, 50} {
+			bench.Run(fmt.Sprintf("%s/%d a second", a.name, each), func(bench *testing.B) {
+				for b := openBox(bench); bench.Loop(); {
+					a.againstYoung(b, fullCapacity, each).report(bench, 99, "kept")
+				}
+			})
+		}
 	}
 }
 
@@ -145,7 +168,7 @@ func TestCrowdKeepsItsPacketsUnderAThousandTimesCapacity(t *testing.T) {
 
 func BenchmarkThousandTimesCapacity(bench *testing.B) {
 	for b := openBox(bench); bench.Loop(); {
-		bench.ReportMetric(b.crowdUnderForgedSources(2000, 4*time.Second).percent(), "%kept")
+		b.crowdUnderForgedSources(2000, 4*time.Second).report(bench, 99.9, "kept")
 	}
 }
 

@@ -89,24 +89,28 @@ func writeRetries(out io.Writer, rate, every int, length, wait time.Duration) er
 func BenchmarkRetriesAtAMillionPacketsASecond(b *testing.B) {
 	const rate, capacity, every, length = 1_000_000, 10_000, 500, 8 * time.Second
 	p := testbed.Policy(b, fmt.Sprintf("capacity: [{rate: %d/s}]\n%s", capacity, limited("{rate: 1000/s}")))
-	for _, wait := range []time.Duration{time.Second, 2 * time.Second, 5 * time.Second} {
-		b.Run(fmt.Sprint("after ", wait), func(b *testing.B) {
+	// After five seconds half of the first tries are forgotten.
+	for _, c := range []struct {
+		wait  time.Duration
+		least float64
+	}{{time.Second, 98}, {2 * time.Second, 90}, {5 * time.Second, 40}} {
+		b.Run(fmt.Sprint("after ", c.wait), func(b *testing.B) {
 			for b.Loop() {
 				capture, feed := io.Pipe()
 				go func() {
 					out := bufio.NewWriterSize(feed, 1<<16)
-					feed.CloseWithError(errors.Join(writeRetries(out, rate, every, length, wait), out.Flush()))
+					feed.CloseWithError(errors.Join(writeRetries(out, rate, every, length, c.wait), out.Flush()))
 				}()
 				var all, second outcome
 				_, err := replay.Run(b.Context(), capture, replay.Options{Policy: p, Each: func(number uint64, v control.Verdict) error {
-					if all.count(!v.Drop); (number-1)%every == 1 && float64(number) > wait.Seconds()*rate {
+					if all.count(!v.Drop); (number-1)%every == 1 && float64(number) > c.wait.Seconds()*rate {
 						second.count(!v.Drop)
 					}
 					return nil
 				}})
 				testbed.Check(b, err)
 				expectHeld(b, all.passed, capacity, capacity, length)
-				b.ReportMetric(second.percent(), "%second-tries")
+				second.report(b, c.least, "second-tries")
 			}
 		})
 	}
@@ -118,14 +122,36 @@ func TestForgedFloodCannotTurnASlowLimitAgainstClients(t *testing.T) {
 	for _, capacity := range []string{"capacity: [{rate: 100k/s, sources: 200}]\n", ""} {
 		for _, algorithm := range algorithms {
 			b.start(capacity + limited("{rate: 10/min, sources: 200, algorithm: "+algorithm+"}"))
-			flood, first := spoofed(sized(500, 100), udp(client4, 53)), b.visitors(2, 1, 0)
-			// Each of these sends three packets at once, twice a minute.
-			steady := &stream{rate: 3, packet: func(n int) frame.Packet { return udp(nth(clients, n/3%30), 53) }}
-			b.play(15*time.Second, flood)
-			b.play(45*time.Second, flood, first.stream, steady)
-			first.served[0].expectKept(t, capacity+algorithm+": first packets")
+			first, steady := b.clientsOfASlowLimit(sized(500, 100), 1)
+			first.expectKept(t, capacity+algorithm+": first packets")
 			steady.expectKept(t, capacity+algorithm+": clients under the limit")
 		}
+	}
+}
+
+// clientsOfASlowLimit returns what passes under a forged flood: of new clients' first
+// packets, and of clients that send three packets within a second, twice a minute.
+func (b *box) clientsOfASlowLimit(floodRate, scale int) (first, steady outcome) {
+	flood, visitors := spoofed(floodRate, udp(client4, 53)), b.visitors(2*scale, 1, 0)
+	regulars := &stream{rate: 3 * scale, packet: func(n int) frame.Packet {
+		return udp(nth(clients, n/(3*scale)%30*scale+n%scale), 53)
+	}}
+	b.play(15*time.Second, flood)
+	b.play(45*time.Second, flood, visitors.stream, regulars)
+	return visitors.served[0], regulars.outcome
+}
+
+// The tables here have their default sizes.
+func BenchmarkSlowLimit(bench *testing.B) {
+	for _, c := range []struct{ name, capacity string }{{"with a capacity", "capacity: [{rate: 100k/s}]\n"}, {"alone", ""}} {
+		bench.Run(c.name, func(bench *testing.B) {
+			for b := openBox(bench); bench.Loop(); {
+				b.start(c.capacity + limited("{rate: 10/min}"))
+				first, steady := b.clientsOfASlowLimit(80_000, 30)
+				first.report(bench, 95, "first-packets")
+				steady.report(bench, 95, "kept")
+			}
+		})
 	}
 }
 

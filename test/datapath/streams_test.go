@@ -20,7 +20,9 @@ func (o *outcome) count(passed bool) {
 	}
 }
 
-func (o *outcome) add(other outcome) { o.sent, o.passed = o.sent+other.sent, o.passed+other.passed }
+func (o outcome) plus(other outcome) outcome {
+	return outcome{o.sent + other.sent, o.passed + other.passed}
+}
 
 func (o outcome) percent() float64 { return 100 * float64(o.passed) / float64(o.sent) }
 
@@ -34,6 +36,13 @@ func (o outcome) expectAtLeast(t testing.TB, percent float64, who string) {
 func (o outcome) expectKept(t testing.TB, who string) {
 	t.Helper()
 	o.expectAtLeast(t, 99, who)
+}
+
+// report gives a benchmark's figure, and fails it below the least that is promised.
+func (o outcome) report(b *testing.B, least float64, unit string) {
+	b.Helper()
+	b.ReportMetric(o.percent(), "%"+unit)
+	o.expectAtLeast(b, least, unit+":")
 }
 
 // stream is traffic at a rate, with what became of it in the last play.

@@ -4,8 +4,12 @@ import (
 	"context"
 	"fmt"
 	"net"
+	"os"
+	"regexp"
 	"runtime"
 	"slices"
+	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -22,38 +26,58 @@ import (
 // BenchmarkVisitors is how long 100 visitors from new addresses wait for their
 // page under a flood of 50 times capacity, with examples/web.yaml and with no limiter.
 func BenchmarkVisitors(b *testing.B) {
-	const visitors, capacity = 100, 1000
+	const capacity = 1000
+	policy := exampleWithCapacity(b, "web.yaml", fmt.Sprint(capacity))
 	for _, g := range sieges {
 		for family, name := range families {
-			for _, limiter := range []string{"xdplimit", "none"} {
-				if limiter == "none" && (g.deaf || g.place.name == generic.name) {
-					continue // those differ only in what the limiter does
-				}
-				b.Run(g.name+"-"+name+"/"+limiter, func(b *testing.B) {
-					s, c := g.build(b, family)
-					if limiter != "none" {
-						s.attachPolicy(exampleWithCapacity(b, "web.yaml", fmt.Sprint(capacity)))
-					}
-					flood, start := g.flood(s, family, 50*capacity), time.Now()
-					time.Sleep(time.Second)
-					times := c.visit(b, visitors, 100*time.Millisecond, 3*time.Second)
-					b.ReportMetric(float64(flood.Stop())/time.Since(start).Seconds(), "flood/s")
-					reportWaits(b, times, visitors)
-				})
+			b.Run(g.name+"-"+name+"/xdplimit", func(b *testing.B) { g.measure(b, family, policy, 50*capacity) })
+			if !g.deaf && g.place.name != generic.name { // those differ only in what the limiter does
+				b.Run(g.name+"-"+name+"/none", func(b *testing.B) { g.measure(b, family, "", 50*capacity) })
 			}
 		}
 	}
 }
 
-func reportWaits(b *testing.B, times []time.Duration, visitors int) {
-	slices.Sort(times)
-	b.ReportMetric(0, "ns/op")
-	for _, limit := range []time.Duration{900 * time.Millisecond, 2500 * time.Millisecond} {
-		within, _ := slices.BinarySearch(times, limit)
-		b.ReportMetric(100*float64(within)/float64(visitors), fmt.Sprintf("%%-in-%.1fs", limit.Seconds()))
+// BenchmarkWebExample is the same where the example's own rules refuse the flood: as
+// they are shipped, and with every rate a twentieth.
+func BenchmarkWebExample(b *testing.B) {
+	text, err := os.ReadFile("../../examples/web.yaml")
+	testbed.Check(b, err)
+	twentieth := regexp.MustCompile(`rate: \w+/s`).ReplaceAllStringFunc(string(text), func(rate string) string {
+		count, err := strconv.Atoi(strings.NewReplacer("rate: ", "", "k", "000", "/s", "").Replace(rate))
+		testbed.Check(b, err)
+		return fmt.Sprintf("rate: %d/s", max(count/20, 1))
+	})
+	for _, g := range sieges[:2] {
+		b.Run(g.name+"/shipped", func(b *testing.B) { g.measure(b, 0, string(text), 90_000) })
+		b.Run(g.name+"/twentieth", func(b *testing.B) { g.measure(b, 0, twentieth, 50_000) })
+		b.Run(g.name+"/none", func(b *testing.B) { g.measure(b, 0, "", 90_000) })
 	}
+}
+
+// measure reports the visitors' waits. With an empty policy there is no limiter.
+func (g siege) measure(b *testing.B, family int, policy string, rate int) {
+	const visitors, atOnce, byRetry = 100, 900 * time.Millisecond, 2500 * time.Millisecond
+	s, c := g.build(b, family)
+	if policy != "" {
+		s.attachPolicy(policy)
+	}
+	flood, start := g.flood(s, family, rate), time.Now()
+	time.Sleep(time.Second)
+	times := c.visit(b, visitors, 100*time.Millisecond, 3*time.Second)
+	b.ReportMetric(float64(flood.Stop())/time.Since(start).Seconds(), "flood/s")
+	b.ReportMetric(0, "ns/op")
+
+	slices.Sort(times)
 	if len(times) > visitors/2 {
 		b.ReportMetric(times[visitors/2].Seconds()*1000, "median-ms")
+	}
+	for _, limit := range []time.Duration{atOnce, byRetry} {
+		within, _ := slices.BinarySearch(times, limit)
+		b.ReportMetric(100*float64(within)/visitors, fmt.Sprintf("%%-in-%.1fs", limit.Seconds()))
+		if promised := policy != "" && (limit == byRetry || !g.deaf); promised && within < visitors*99/100 {
+			b.Errorf("%d of %d visitors had their page within %s", within, visitors, limit)
+		}
 	}
 }
 

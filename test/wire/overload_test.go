@@ -19,8 +19,8 @@ const (
 	floodRate = 50 * capacity
 )
 
-// echoThroughAFlood opens connections, starts a flood and then limits it. It
-// returns the most packets that one of them had to send again.
+// echoThroughAFlood opens connections, starts a flood of datagrams, SYNs and ACKs, and then
+// limits it. It returns the most packets that one of them had to send again.
 func echoThroughAFlood(s *site, limit func()) (resent uint32) {
 	serve(listenTCP(s.t, s.inner, 80, nil), sendAsked)
 	var conns []net.Conn
@@ -28,7 +28,10 @@ func echoThroughAFlood(s *site, limit func()) (resent uint32) {
 		conns = append(conns, dialWith(s.t, s.peer, net.Dialer{}, "tcp", r.atInner(80)))
 		fetch(s.t, conns[len(conns)-1], 1)
 	}
-	s.forge(s.routes()[0].udp(4000, 9000), floodRate)
+	r := s.routes()[0]
+	s.forge(r.udp(4000, 9000), floodRate/2)
+	s.forge(frame.TCP(r.peer, r.inner, 80, frame.SYN), floodRate/4)
+	s.forge(r.junkACK(4000, 80), floodRate/4)
 	limit()
 	s.awaitDrops()
 	for range 50 {
