@@ -31,6 +31,8 @@ func TestCapacityAuto(t *testing.T) {
 // protection is what a flooded server's users get, each as a share of the best.
 type protection struct{ answered, busy, download float64 }
 
+func (p protection) isEnough() bool { return p.answered >= 0.99 && p.busy >= 0.7 && p.download >= 0.95 }
+
 // protectionUnder floods a server at 15 times its speed, and measures from 9 s in.
 func (r *rig) protectionUnder(speed int, served func() int64, length time.Duration) protection {
 	const settling, downloadRate = 9 * time.Second, 5_000_000
@@ -48,7 +50,7 @@ func floodedServer(t *testing.T) {
 	server := r.startEcho(1000, roomy)
 	r.startAgent(auto)
 	got := r.protectionUnder(1000, server.answered.Load, 4*time.Second)
-	if t.Logf("%+v", got); got.answered < 0.99 || got.busy < 0.7 || got.download < 0.95 {
+	if t.Logf("%+v", got); !got.isEnough() {
 		t.Fail()
 	}
 	if page := r.server.Run(t, "status"); !strings.Contains(page, "holding udp/53 to") || !strings.Contains(page, "receive buffer overflowed") {

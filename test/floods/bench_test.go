@@ -36,8 +36,66 @@ func BenchmarkAuto(b *testing.B) {
 				b.ReportMetric(100*got.answered, "%answered")
 				b.ReportMetric(100*got.busy, "%busy")
 				b.ReportMetric(100*got.download, "%download")
+				if limiter == "auto" && !got.isEnough() {
+					b.Errorf("%+v", got)
+				}
 			})
 		}
+	}
+}
+
+// BenchmarkRecovery has a server stand still for ten seconds while it is held under a
+// flood, and reports what its known clients get from five seconds after it goes on.
+func BenchmarkRecovery(b *testing.B) {
+	const speed, pause = 1000, 10 * time.Second
+	r := newRig(b)
+	server := r.startEcho(speed, 0)
+	r.startAgent(auto)
+	known := r.startClients(20, 200)
+	time.Sleep(warmUp)
+	r.forge(15*speed, time.Minute)
+	r.awaitLog("msg=holding")
+	time.Sleep(5 * time.Second)
+	server.speed.Store(0)
+	time.Sleep(pause)
+	server.speed.Store(speed)
+	time.Sleep(5 * time.Second)
+	serving := rateOf(server.answered.Load)
+	answered := known.answeredIn(5 * time.Second)
+	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(100*answered, "%answered")
+	b.ReportMetric(100*serving()/speed, "%busy")
+	if answered < 0.99 {
+		b.Errorf("%.3f answered", answered)
+	}
+}
+
+// BenchmarkIncident reports how long after a flood's first packet a webhook hears of
+// it. The flood must be one incident, whether it is steady or in pulses.
+func BenchmarkIncident(b *testing.B) {
+	for _, c := range []struct {
+		name          string
+		pulses        int
+		length, pause time.Duration
+	}{{"steady", 1, 30 * time.Second, 0}, {"pulses", 4, 5 * time.Second, 10 * time.Second}} {
+		b.Run(c.name, func(b *testing.B) {
+			r := newRig(b)
+			url, next := r.startWebhook()
+			r.startAgent("rules: [{name: default, limits: [{rate: 1000/s}]}]", "--notify", url)
+			time.Sleep(warmUp)
+			start, flood := time.Now(), r.forge(20_000, c.length)
+			began, took := next(), time.Since(start)
+			for flood.Wait(); c.pulses > 1; c.pulses-- {
+				time.Sleep(c.pause)
+				r.forge(20_000, c.length).Wait()
+			}
+			r.stopAgent(syscall.SIGTERM)
+			b.ReportMetric(0, "ns/op")
+			b.ReportMetric(took.Seconds(), "s-to-message")
+			if all := r.incidents(); len(all) != 1 || began.Event != "flood_began" || took > 5*time.Second {
+				b.Errorf("%s came after %s, and the incidents are %+v", began.Event, took, all)
+			}
+		})
 	}
 }
 

@@ -137,6 +137,9 @@ func BenchmarkSignatures(b *testing.B) {
 			b.ReportMetric(100*worst, "%served")
 			b.ReportMetric(100*(cpu()-before)/time.Since(start).Seconds(), "%core")
 			b.ReportMetric(0, "ns/op")
+			if floods[name] != nil && worst < 0.99 {
+				b.Errorf("%.1f%% of the visitors got in", 100*worst)
+			}
 		})
 	}
 }

@@ -4,7 +4,9 @@ import (
 	"bytes"
 	"flag"
 	"fmt"
+	"maps"
 	"net/netip"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -51,7 +53,7 @@ func flooded(senders []sender, from, to time.Duration) []stream {
 	return streams
 }
 
-func captureOf(t *testing.T, events []event) *bytes.Buffer {
+func captureOf(t testing.TB, events []event) *bytes.Buffer {
 	var file bytes.Buffer
 	w := pcapgo.NewWriterNanos(&file)
 	testbed.Check(t, w.WriteFileHeader(128, layers.LinkTypeEthernet))
@@ -70,7 +72,7 @@ func captureOf(t *testing.T, events []event) *bytes.Buffer {
 var victim4, victim6 = netip.MustParseAddr("192.0.2.1"), netip.MustParseAddr("2001:db8::1")
 
 // replayed returns the report, and the share of real clients' packets that passed from a time on.
-func replayed(t *testing.T, policy string, events []event, from time.Duration) (*replay.Report, float64) {
+func replayed(t testing.TB, policy string, events []event, from time.Duration) (*replay.Report, float64) {
 	t.Helper()
 	var sent, passed float64
 	report, err := replay.Run(t.Context(), captureOf(t, events), replay.Options{
@@ -105,6 +107,36 @@ func TestNewClientsGetInOnceAFloodHasItsSignatures(t *testing.T) {
 			expectServed(t, guarded, script(*seed, flooded(senders, onset, onset+reaction+measured)...), onset+reaction)
 		})
 	}
+}
+
+// BenchmarkSignaturesInReplay has ten times the tests' rates. It reports the share
+// of first packets that pass, with signatures and without.
+func BenchmarkSignaturesInReplay(b *testing.B) {
+	const times, end = 10, onset + reaction + measured
+	policy := fmt.Sprintf("capacity: [%d/s]\n", times*capacity)
+	run := func(name string, streams []stream, least func(without float64) float64) {
+		b.Run(name, func(b *testing.B) {
+			for i := range streams {
+				streams[i].rate *= times
+			}
+			events := script(*seed, streams...)
+			_, with := replayed(b, policy, events, onset+reaction)
+			_, without := replayed(b, policy+"signatures: off", events, onset+reaction)
+			b.ReportMetric(0, "ns/op")
+			b.ReportMetric(100*with, "%served")
+			b.ReportMetric(100*without, "%without")
+			if !(with >= least(without)) {
+				b.Errorf("%.1f%% passed, and %.1f%% without signatures", 100*with, 100*without)
+			}
+		})
+	}
+	for _, name := range slices.Sorted(maps.Keys(floods)) {
+		run(name, flooded(floods[name], onset, end), func(float64) float64 { return 0.99 })
+	}
+	noWorse := func(without float64) float64 { return 0.99 * without }
+	run("look-alikes", flooded([]sender{lookAlikes}, onset, end), noWorse)
+	run("a crowd of players", flooded([]sender{players}, onset, end), noWorse)
+	run("a crowd of browsers", flooded([]sender{browsers}, onset, end), noWorse)
 }
 
 func TestSignaturesAreFoundInTheMidstOfAFlood(t *testing.T) {
