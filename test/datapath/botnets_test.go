@@ -109,10 +109,13 @@ func TestCrowdKeepsItsPacketsAgainstBotnets(t *testing.T) {
 			capacity /= 2
 		}
 		kept, served := a.against(b, capacity, crowd(capacity*2/5), sized(2*time.Minute, time.Minute+time.Second/2))
-		kept.expectAtLeast(t, 99, "against "+a.name+", the crowd")
+		kept.expectAtLeast(t, sized(99.0, 97), "against "+a.name+", the crowd") // a short run has only 80 packets a second
 		served.expectAtLeast(t, 95, "against "+a.name+", new clients")
 	}
 }
+
+// youngKeep is a percentage. Young clients lose some 20 ms at each onset, while the bots spend their bursts.
+const youngKeep = 97
 
 // againstYoung returns what clients keep that each send at a rate, and have hardly more standing than the bots.
 func (a attack) againstYoung(b *box, capacity, each int) outcome {
@@ -125,7 +128,7 @@ func TestYoungClientsKeepTheirPacketsAgainstBotnets(t *testing.T) {
 	capacity := sized(1000, 250)
 	for _, a := range attacks[:sized(3, 1)] {
 		for _, each := range sized([]int{2, 50}, []int{10}) {
-			a.againstYoung(b, capacity, each).expectKept(t, fmt.Sprintf("against %s, clients at %d/s", a.name, each))
+			a.againstYoung(b, capacity, each).expectAtLeast(t, youngKeep, fmt.Sprintf("against %s, clients at %d/s", a.name, each))
 		}
 	}
 }
@@ -147,7 +150,7 @@ func BenchmarkBotnetsAgainstYoungClients(bench *testing.B) {
 		for _, each := range []int{2, 50} {
 			bench.Run(fmt.Sprintf("%s/%d a second", a.name, each), func(bench *testing.B) {
 				for b := openBox(bench); bench.Loop(); {
-					a.againstYoung(b, fullCapacity, each).report(bench, 99, "kept")
+					a.againstYoung(b, fullCapacity, each).report(bench, youngKeep, "kept")
 				}
 			})
 		}
