@@ -65,7 +65,11 @@ func (g siege) measure(b *testing.B, family int, policy string, rate int) {
 	flood, start := g.flood(s, family, rate), time.Now()
 	time.Sleep(time.Second)
 	times := c.visit(b, visitors, 100*time.Millisecond, 3*time.Second)
-	b.ReportMetric(float64(flood.Stop())/time.Since(start).Seconds(), "flood/s")
+	reached := float64(flood.Stop()) / time.Since(start).Seconds()
+	if reached < 0.95*float64(rate) {
+		b.Errorf("the flood reached only %.0f of %d packets a second: use a quieter machine", reached, rate)
+	}
+	b.ReportMetric(reached, "flood/s")
 	b.ReportMetric(0, "ns/op")
 
 	slices.Sort(times)
