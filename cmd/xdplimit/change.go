@@ -133,7 +133,7 @@ func (c *change) remind(o *control.Outcome) {
 		say(c.cmd, "This was a dry run: nothing has changed.")
 	case o.Pending > 0:
 		say(c.cmd, "Run \"xdplimit confirm\" within %s, or the change is undone.", page.Span(o.Pending))
-	case o.Changed:
+	case o.Changed || len(o.Interfaces) > 0: // whoever attaches expects protection
 		noteObserving(c.cmd, o.After)
 	}
 	if !c.DryRun && o.After.AutoCapacity && (o.Before == nil || !o.Before.AutoCapacity) {

@@ -83,12 +83,12 @@ func conditionFlag(flags *pflag.FlagSet, flag policy.Flag) {
 	}
 }
 
-// acceptSpellings lets the flags so far be written with underscores, as keys are, and in singular or plural.
+// acceptSpellings lets the flags so far be written with underscores, as keys are, in singular or plural, and as nftables has ports.
 func acceptSpellings(flags *pflag.FlagSet) {
 	var names []string
 	flags.VisitAll(func(flag *pflag.Flag) { names = append(names, flag.Name) })
 	flags.SetNormalizeFunc(func(_ *pflag.FlagSet, written string) pflag.NormalizedName {
-		stem := strings.TrimSuffix(strings.ReplaceAll(written, "_", "-"), "s")
+		stem := strings.TrimSuffix(strings.NewReplacer("_", "-", "sport", "source-port", "dport", "port").Replace(written), "s")
 		if i := slices.IndexFunc(names, func(name string) bool { return strings.TrimSuffix(name, "s") == stem }); i >= 0 {
 			written = names[i]
 		}

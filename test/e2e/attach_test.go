@@ -219,3 +219,12 @@ func TestConcurrentCommandsLoseNoChange(t *testing.T) {
 		t.Errorf("detach left %v, %v", left, err)
 	}
 }
+
+func TestAttachSaysThatTheLimiterOnlyObserves(t *testing.T) {
+	t.Parallel()
+	server, _ := testbed.Pair(t)
+	server.Run(t, "attach", "eth0", "--capacity", "auto", "--mode", "observe")
+	if got := server.Try(t, "attach", "eth0", "--capacity", "auto"); !strings.Contains(got.Stderr, "The mode is observe") {
+		t.Errorf("got %+v", got)
+	}
+}

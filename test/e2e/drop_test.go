@@ -149,8 +149,8 @@ func TestDropTakesListsAsFilesAndIptablesHaveThem(t *testing.T) {
 	t.Parallel()
 	server, _ := testbed.Pair(t)
 	server.Run(t, "attach", "eth0", "--rate", "1000/s")
-	got := server.Try(t, "drop", "--length", "[60, 1400-1500]", "--tcp-flags", "SYN,ACK", "--dry-run")
-	if !strings.Contains(got.Stdout, "length 60, 1400-1500") || !strings.Contains(got.Stderr, "write syn+ack") {
+	got := server.Try(t, "drop", "--length", "[60, 1400-1500]", "--tcp-flags", "SYN,ACK", "--sport", "80", "--dry-run")
+	if !strings.Contains(got.Stdout, "source port 80 length 60, 1400-1500") || !strings.Contains(got.Stderr, "write syn+ack") {
 		t.Errorf("got %+v", got)
 	}
 }
