@@ -122,7 +122,7 @@ func TestFeedStaysWholeWhateverItsServerDoes(t *testing.T) {
 			t.Errorf("%s: the policy is %s for %s, and stale is %v", complaint, got, want, agent.metric(stale))
 		}
 	}
-	warns := func() bool { return strings.Contains(host.Run(t, "status", "--json"), "could not refresh "+feedURL) }
+	warns := func() bool { return strings.Contains(host.Run(t, "status", "--json"), "could not refresh "+feedName) }
 	testbed.Eventually(t, "status to warn of the feed", warns)
 	if strings.Contains(agent.log()+agent.metrics()+host.Run(t, "status", "--json"), "hunter2") {
 		t.Error("the URL's key is shown")
