@@ -103,7 +103,7 @@ func (g *group) collateral(matches func(*packet) bool) (worst float64) {
 func (e *evidence) isNew(c *cluster, rest packets) bool {
 	// Chance gives so high a G less than once in ten million tries.
 	const leastLift, leastG = 4, 30
-	share, collateral := float64(len(c.members))/float64(len(rest)), c.group.collateral(c.matches)
+	share, collateral := float64(len(c.members))/float64(len(rest)), c.group.collateral(c.resembles)
 	if len(c.members) < e.smallest() || collateral > mostCollateral || share < leastLift*collateral {
 		return false
 	}

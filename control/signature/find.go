@@ -35,6 +35,22 @@ type cluster struct {
 	guessed bool
 }
 
+// resembles is matches, but blind to a packet's family. Otherwise the IPv6 part of a crowd
+// would seem rare in calm, since its longer header and its address set it apart from the rest.
+func (c *cluster) resembles(p *packet) bool {
+	const longerHeader = 20
+	if matches := c.matches(p); matches || p.source.Is4() == c.members[0].source.Is4() {
+		return matches
+	}
+	twin := *p
+	if twin.destination = c.to; p.source.Is4() {
+		twin.header[policy.FieldLength] += longerHeader
+	} else {
+		twin.header[policy.FieldLength] -= longerHeader
+	}
+	return c.matches(&twin)
+}
+
 // find returns the signatures of a flood, the largest first, or none if nothing
 // tells it from real clients. It takes clusters until the rest has room.
 // The work is how many samples it went through, each as often as it did.

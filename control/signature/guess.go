@@ -111,5 +111,5 @@ func (e *evidence) hitsClients(c *cluster, remainder packets) bool {
 		}
 	}
 	trusted := slices.Concat(e.others, e.calm).where(c.group.holds)
-	return both >= max(fewest, len(talkers)/3) || trusted.count(c.matches) >= fewest && trusted.share(c.matches) > mostCollateral
+	return both >= max(fewest, len(talkers)/3) || trusted.count(c.resembles) >= fewest && trusted.share(c.resembles) > mostCollateral
 }

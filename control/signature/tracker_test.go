@@ -93,6 +93,28 @@ func TestTheGapsBetweenClientsPortsAreNoSignature(t *testing.T) {
 	expect(t, "random ports", f.Signatures(), "[]")
 }
 
+func TestAGreetingIsNoSignatureInEitherFamily(t *testing.T) {
+	f := newFeed()
+	greet := func(count int, ipv6 bool, reason control.Reason) {
+		for range count {
+			n := f.random.Uint32()
+			flow := policy.Flow{Source: netip.AddrFrom4([4]byte{10, byte(n >> 16), byte(n >> 8), byte(n)}), Protocol: policy.UDP, Port: 53, Length: 42}
+			if flow.SourcePort, flow.TTL = uint16(f.random.Uint32()), uint8(f.random.Uint32()); ipv6 {
+				flow.Source, flow.Length = netip.AddrFrom16(flow.Source.As16()), 62
+			}
+			f.Add(&control.Sample{Flow: flow, Weight: 1, Reason: reason})
+		}
+	}
+	for step := range 10 {
+		if greet(50, false, maps.Within); step >= 6 {
+			greet(800, false, maps.Capacity)
+			greet(200, true, maps.Capacity)
+		}
+		f.run(Period, 0, "")
+	}
+	expect(t, "a crowd", f.Signatures(), "[]")
+}
+
 func TestAFewBusyClientsAreNoFlood(t *testing.T) {
 	f := newFeed()
 	f.run(3*time.Second, 0, "")
