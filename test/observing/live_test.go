@@ -3,6 +3,9 @@ package observing
 import (
 	"fmt"
 	"maps"
+	"net/http"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -24,10 +27,11 @@ type stage struct {
 	wire           *lab.Wire
 	sink           *lab.Sink
 	seed           uint64
+	logFile        string // the agent's
 }
 
 func newStage(t testing.TB) *stage {
-	s := &stage{TB: t, seed: *seed << 32}
+	s := &stage{TB: t, seed: *seed << 32, logFile: filepath.Join(t.TempDir(), "log")}
 	s.server, s.client = testbed.Pair(t)
 	s.server.Run(t, "attach", "eth0", "--capacity", fmt.Sprint(capacity, "/s"))
 	var err error
@@ -39,7 +43,11 @@ func newStage(t testing.TB) *stage {
 }
 
 func (s *stage) startAgent() *lab.Cmd {
+	log, err := os.Create(s.logFile)
+	testbed.Check(s, err)
+	defer log.Close()
 	agent := s.server.Xdplimit(s, "agent")
+	agent.Stderr = log
 	testbed.Check(s, agent.Start())
 	s.Cleanup(func() { _, _ = agent.Process.Kill(), agent.Wait() })
 	return agent
@@ -77,6 +85,18 @@ func (s *stage) signatures() signature.List {
 	return status.Signatures
 }
 
+// expectOnlyAsHex looks for a signature's payload in all that the agent shows.
+func (s *stage) expectOnlyAsHex(payload string) {
+	s.Helper()
+	log, err := os.ReadFile(s.logFile)
+	testbed.Check(s, err)
+	_, metrics := s.server.Request(s, http.MethodGet, "http://127.0.0.1:9842/metrics")
+	shown := s.server.Run(s, "status") + string(log) + metrics
+	if strings.Contains(shown, payload) || !strings.Contains(shown, fmt.Sprintf("%x", payload)) || !strings.Contains(metrics, "signatures") {
+		s.Errorf("want %q only as hex in:\n%s", payload, shown)
+	}
+}
+
 func TestTheAgentsSignaturesLetVisitorsInAndLapseWithIt(t *testing.T) {
 	t.Parallel()
 	s, flood := newStage(t), floods["three at once"]
@@ -86,6 +106,7 @@ func TestTheAgentsSignaturesLetVisitorsInAndLapseWithIt(t *testing.T) {
 	agent := s.startAgent()
 	testbed.Eventually(t, "99% of the visitors to get in", func() bool { return s.play(flood, 2*time.Second) >= 0.99 })
 	expectWords(t, s.server.Run(t, "status"), "--source-ports 53,123,389", "--length 512", "suspect:")
+	s.expectOnlyAsHex("BOT!")
 
 	testbed.Check(t, agent.Process.Kill())
 	testbed.Eventually(t, "the signatures to lapse", func() bool {
