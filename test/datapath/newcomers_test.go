@@ -20,27 +20,51 @@ import (
 	"github.com/xdplimit/xdplimit/maps"
 )
 
+// retrying is a forged flood of so many times capacity, and new clients that wait before their second try.
+type retrying struct {
+	flood frame.Packet
+	wait  time.Duration
+	times int
+}
+
+var retryings = []retrying{
+	{udp(client4, 53), time.Second, 100},
+	{udp(client6, 53), 100 * time.Millisecond, 100},
+	{udp(client4, 53), 5 * time.Second, 18}, // a stub resolver
+}
+
+func (r retrying) String() string {
+	return fmt.Sprintf("%d times capacity, a retry after %s", r.times, r.wait)
+}
+
+// served returns how many get in by their first try, and by their second.
+func (r retrying) served(b *box, capacity int) []outcome {
+	b.startWithCapacity(capacity)
+	flood, visitors := spoofed(r.times*capacity, r.flood), b.visitors(capacity/4, 2, r.wait)
+	before := b.counters().Passed.Packets
+	b.play(time.Second, flood)
+	b.play(3*time.Second, flood, visitors.stream)
+	b.play(r.wait, flood)
+	expectHeld(b.t, int(b.counters().Passed.Packets-before), capacity, capacity, 4*time.Second+r.wait)
+	return visitors.served
+}
+
 func TestNewClientsGetInByTheirSecondTry(t *testing.T) {
 	b := newBox(t)
-	cases := []struct {
-		flood frame.Packet
-		wait  time.Duration
-		times int
-	}{
-		{udp(client4, 53), time.Second, 100},
-		{udp(client6, 53), 100 * time.Millisecond, 100},
-		{udp(client4, 53), 5 * time.Second, 18}, // a stub resolver
+	for _, r := range retryings[:sized(len(retryings), 1)] {
+		r.served(b, sized(200, 50))[1].expectAtLeast(t, 98, fmt.Sprintf("with %s, new clients", r))
 	}
-	capacity := sized(200, 50)
-	for _, c := range cases[:sized(len(cases), 1)] {
-		b.startWithCapacity(capacity)
-		flood, visitors := spoofed(c.times*capacity, c.flood), b.visitors(capacity/4, 2, c.wait)
-		before := b.counters().Passed.Packets
-		b.play(time.Second, flood)
-		b.play(3*time.Second, flood, visitors.stream)
-		b.play(c.wait, flood)
-		visitors.served[1].expectAtLeast(t, 98, fmt.Sprintf("under %d times capacity, clients that retry after %s", c.times, c.wait))
-		expectHeld(t, int(b.counters().Passed.Packets-before), capacity, capacity, 4*time.Second+c.wait)
+}
+
+func BenchmarkSecondTry(bench *testing.B) {
+	for _, r := range retryings {
+		bench.Run(r.String(), func(bench *testing.B) {
+			for b := openBox(bench); bench.Loop(); {
+				served := r.served(b, 2000)
+				bench.ReportMetric(served[0].percent(), "%by-first")
+				served[1].report(bench, 98, "by-second")
+			}
+		})
 	}
 }
 
