@@ -51,13 +51,17 @@ struct connection {
 };
 
 struct connection_set {
-	struct tags tags;
 	struct connection entries[SET_WAYS];
 };
 
+struct connection_block {
+	struct tags tags[BLOCK_SETS];
+	struct connection_set sets[BLOCK_SETS];
+};
+
 /* The loader makes the map as large as the host's memory warrants, and sets the mask to match. */
-DIRECT_MAP(connection_sets, struct connection_set)
-const volatile __u32 connection_set_mask;
+DIRECT_MAP(connections, struct connection_block)
+const volatile __u32 connection_block_mask;
 
 struct datagrams {
 	/* Whether the host ever began an exchange from a UDP port. If not, nothing is looked up. */
@@ -84,9 +88,19 @@ INLINE __u64 flow_hash(const struct packet *p)
 	return mix((ends ^ secret) + ports * GOLDEN_RATIO);
 }
 
+INLINE struct connection_block *connection_block_of(__u64 hash)
+{
+	return connections() + (hash >> 52 & connection_block_mask);
+}
+
+INLINE struct tags *connection_tags_of(__u64 hash)
+{
+	return &connection_block_of(hash)->tags[(hash >> 44) % BLOCK_SETS];
+}
+
 INLINE struct connection_set *connection_set_of(__u64 hash)
 {
-	return connection_sets() + (hash >> 44 & connection_set_mask);
+	return &connection_block_of(hash)->sets[(hash >> 44) % BLOCK_SETS];
 }
 
 INLINE __u16 connection_tag(__u64 hash)
@@ -98,7 +112,7 @@ INLINE __u16 connection_tag(__u64 hash)
 INLINE struct connection *find_connection(__u64 hash)
 {
 	struct connection_set *set = connection_set_of(hash);
-	__u64 way = way_of(&set->tags, connection_tag(hash));
+	__u64 way = way_of(connection_tags_of(hash), connection_tag(hash));
 
 	OPAQUE(way);
 	if (way >= SET_WAYS || set->entries[way].check != (__u32)hash)
@@ -110,7 +124,7 @@ INLINE struct connection *find_connection(__u64 hash)
 GLOBAL int put_connection(__u64 hash, const struct connection *c)
 {
 	struct connection_set *set = connection_set_of(hash);
-	__u64 way = way_of(&set->tags, connection_tag(hash)), first = -1ULL;
+	__u64 way = way_of(connection_tags_of(hash), connection_tag(hash)), first = -1ULL;
 
 	if (!c)
 		return 0;
@@ -125,7 +139,7 @@ GLOBAL int put_connection(__u64 hash, const struct connection *c)
 		return 0;
 	set->entries[way] = *c;
 	set->entries[way].check = hash;
-	SHARED(set->tags.of[way]) = connection_tag(hash);
+	SHARED(connection_tags_of(hash)->of[way]) = connection_tag(hash);
 	return 0;
 }
 
@@ -167,7 +181,9 @@ INLINE void note_passed(const struct packet *p)
 	if (p->protocol == IPPROTO_UDP && p->flags & HAS_PORTS) {
 		__u64 hash = flow_hash(p);
 
-		SHARED(*heard_slot(hash)) = heard_word(hash, p->now);
+		if (SHARED(*heard_slot(hash)) !=
+		    heard_word(hash, p->now)) /* or CPUs would fight over it */
+			SHARED(*heard_slot(hash)) = heard_word(hash, p->now);
 	} else if (UNLIKELY(p->flags & IS_REPLAYED) && p->flags & IS_SYN) {
 		presume_accepted(p);
 	}
@@ -320,7 +336,7 @@ INLINE bool may_belong(const struct packet *p)
 /* A flood's packet matches no tag, so it is settled without reading any entry. */
 INLINE enum belonging belonging_of(struct xdp_md *ctx, const struct packet *p, __u64 hash)
 {
-	if (LIKELY(!has_tag(&connection_set_of(hash)->tags, connection_tag(hash))))
+	if (LIKELY(!has_tag(connection_tags_of(hash), connection_tag(hash))))
 		return BELONGS_NOWHERE;
 	return follow_connection(ctx, p, hash);
 }

@@ -22,6 +22,13 @@ struct known_clock {
 
 #define KNOWN_CLOCKS 8
 
+/* See haste.h. */
+struct haste {
+	__u64 since;
+	__u32 strangers;   /* light ones, that were noted since then */
+	__u32 passed_over; /* turns */
+};
+
 struct cpu {
 	__u64 jiffies;
 	__u64 now;	 /* as last read, which was in that jiffy */
@@ -29,6 +36,8 @@ struct cpu {
 	__u32 readings;	 /* in this jiffy */
 
 	struct known_clock clocks[KNOWN_CLOCKS];
+	struct haste haste;
+	__u8 last_rule; /* see rules.h */
 
 	/* One packet in stride is sampled; none if it is 0. */
 	__u32 stride;

@@ -14,14 +14,14 @@ struct exports {
 	struct ban_entry ban_entry;
 	struct ban_filter ban_filter;
 	struct ban_key ban_key;
-	struct connection_set connection_set;
+	struct connection_block connection_block;
 	struct cpu cpu;
 	struct datagrams datagrams;
 	struct generations generations;
 	struct holds holds;
 	struct lease lease;
 	struct listing listing;
-	struct memory_set memory_set;
+	struct memory_block memory_block;
 	struct offender offender;
 	struct root root;
 	struct row row;

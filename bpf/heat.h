@@ -30,19 +30,27 @@ INLINE __u32 warmer(__u32 heat)
 	return heat + (HEAT_LEVEL >> (heat / HEAT_LEVEL));
 }
 
+INLINE __u32 *heat_word(const struct generation *gen, const struct packet *p, __u64 hash)
+{
+	if ((p->flags & (IS_IPV6 | IS_OWN_SOURCE)) == IS_IPV6)
+		hash = mix(p->from.hi >> 16 ^ gen->memories.seed);
+	return &heats()->cool_at[hash >> (64 - HEAT_BITS)];
+}
+
+INLINE __u32 heat_in(const __u32 *cool_at, const struct packet *p)
+{
+	__u32 heat = SHARED(*cool_at) - (p->now >> HEAT_TIME_SHIFT);
+
+	return heat > HOTTEST + HEAT_LEVEL ? 0 : heat; /* more is a time in the past */
+}
+
 /* Returns the sender's heat before this packet, which adds to it unless it has reached most. */
 INLINE __u32 warm(const struct generation *gen, const struct packet *p, __u64 hash, __u32 most)
 {
-	__u32 now = p->now >> HEAT_TIME_SHIFT, heat, *cool_at;
+	__u32 *cool_at = heat_word(gen, p, hash), heat = heat_in(cool_at, p);
 
-	if ((p->flags & (IS_IPV6 | IS_OWN_SOURCE)) == IS_IPV6)
-		hash = mix(p->from.hi >> 16 ^ gen->memories.seed);
-	cool_at = &heats()->cool_at[hash >> (64 - HEAT_BITS)];
-	heat = SHARED(*cool_at) - now;
-	if (heat > HOTTEST + HEAT_LEVEL) /* a time in the past */
-		heat = 0;
 	if (heat < most && !(p->flags & IS_DRY))
-		SHARED(*cool_at) = now + warmer(heat);
+		SHARED(*cool_at) = (p->now >> HEAT_TIME_SHIFT) + warmer(heat);
 	return heat;
 }
 

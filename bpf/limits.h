@@ -108,11 +108,11 @@ INLINE bool ask_holds(const struct generation *gen, struct packet *p, struct ver
 }
 
 /* The long way. Its steps follow each other rather than nest, which spares the stack. */
-INLINE void admit(struct xdp_md *ctx, struct generation *gen, const struct rule *rule,
-		  struct packet *p, struct verdict *v)
+INLINE void admit(struct xdp_md *ctx, struct cpu *cpu, struct generation *gen,
+		  const struct rule *rule, struct packet *p, struct verdict *v)
 {
 	if (rule->flags & RULE_RANKED && !(p->flags & HAS_RANK))
-		find_tier(ctx, gen, p);
+		find_tier(ctx, cpu, gen, p);
 	if (holds_hold(gen, p) && !ask_holds(gen, p, v, false))
 		return;
 	if (rule->limit_count)

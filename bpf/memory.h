@@ -38,8 +38,12 @@ struct memory {
 };
 
 struct memory_set {
-	struct tags tags;
 	struct memory entries[SET_WAYS];
+};
+
+struct memory_block {
+	struct tags tags[BLOCK_SETS];
+	struct memory_set sets[BLOCK_SETS];
 };
 
 /* A microsecond of 1024 nanoseconds spares a division. */
@@ -72,22 +76,62 @@ INLINE bool is_forgotten(const struct memory *m, __u32 now_ms)
 	return idle_ms(m, now_ms) > (m->flags & SEEN_IN_CALM ? CALM_MEMORY_MS : OVERLOAD_MEMORY_MS);
 }
 
-INLINE struct memory *recall(struct memory_set *set, __u64 hash, __u32 now_ms)
+/* Where a source's memory would be. */
+struct memory_place {
+	struct tags *tags;
+	struct memory_set *set;
+};
+
+INLINE bool find_place(const struct generation *gen, __u64 hash, struct memory_place *at)
+{
+	__u64 index = place_of(&gen->memories, hash);
+	struct memory_block *block =
+		lines_at(gen->memories.first + index / BLOCK_SETS * BLOCK_LINES, BLOCK_LINES);
+
+	if (UNLIKELY(!block))
+		return false;
+	OPAQUE(index);
+	at->tags = &block->tags[index % BLOCK_SETS];
+	at->set = &block->sets[index % BLOCK_SETS];
+	return true;
+}
+
+INLINE struct memory *recall(const struct memory_place *at, __u64 hash, __u32 now_ms)
 {
 	__u16 tag = hash >> MEMORY_TAG_SHIFT;
-	struct memory *m = &set->entries[0];
+	struct memory *m;
 	__u64 way;
 
-	if (SHARED(set->tags.of[0]) != tag) {
-		if (LIKELY(!has_tag(&set->tags, tag)))
-			return NULL;
-		way = way_of(&set->tags, tag);
-		OPAQUE(way);
-		if (way >= SET_WAYS)
-			return NULL;
-		m = &set->entries[way];
-	}
+	if (LIKELY(!has_tag(at->tags, tag)))
+		return NULL;
+	way = way_of(at->tags, tag);
+	OPAQUE(way);
+	if (way >= SET_WAYS)
+		return NULL;
+	m = &at->set->entries[way];
+
 	return m->check == (hash & MEMORY_CHECK_MASK) && !is_forgotten(m, now_ms) ? m : NULL;
+}
+
+/*
+ * Most of a botnet's sources have only retried. A note beside the tag says so, which
+ * spares their ranking the cache miss of reading the memory.
+ */
+INLINE bool has_only_retried(const struct memory_place *at, __u64 hash)
+{
+	__u16 tag = hash >> MEMORY_TAG_SHIFT;
+
+	return has_tag(at->tags, tag) && SHARED(at->tags->notes) >> way_of(at->tags, tag) & 1;
+}
+
+/* A note that loses a race with another CPU is put right at the source's next admission. */
+INLINE void note_flags(const struct memory_place *at, __u64 hash, __u8 flags)
+{
+	__u16 bit = 1 << way_of(at->tags, hash >> MEMORY_TAG_SHIFT),
+	      notes = SHARED(at->tags->notes);
+
+	if (!!(notes & bit) != ((flags & (KNOWN | RETRIED | PROVEN)) == RETRIED))
+		SHARED(at->tags->notes) = notes ^ bit;
 }
 
 #define SEEN_ONCE_WORTH (1ULL << 24)
@@ -109,15 +153,16 @@ GLOBAL int worth_of(const struct memory *m, __u32 now_ms)
  * source that has come twice can push out any, so a full table never shuts out later
  * clients.
  */
-GLOBAL int make_room(struct memory_set *set, __u64 hash, const struct packet *p, __u32 came_twice)
+GLOBAL int make_room(struct tags *tags, struct memory_set *set, __u64 hash, const struct packet *p,
+		     __u32 came_twice)
 {
 	__u64 least = -1ULL, way;
 	__u32 now_ms;
 
-	if (!set || !p)
+	if (!tags || !set || !p)
 		return NO_WAY;
 	now_ms = p->now / MILLISECOND;
-	if ((way = way_of(&set->tags, hash >> MEMORY_TAG_SHIFT)) == NO_WAY) {
+	if ((way = way_of(tags, hash >> MEMORY_TAG_SHIFT)) == NO_WAY) {
 		for (int i = 0; i < SET_WAYS && least >> 3; i++) {
 			__u64 ranked = (__u64)(__u32)worth_of(&set->entries[i], now_ms) << 3 | i;
 
@@ -133,7 +178,7 @@ GLOBAL int make_room(struct memory_set *set, __u64 hash, const struct packet *p,
 	set->entries[way] = (struct memory){ .check = hash & MEMORY_CHECK_MASK,
 					     .standing = !!came_twice,
 					     .seen_ms = now_ms };
-	SHARED(set->tags.of[way]) = hash >> MEMORY_TAG_SHIFT;
+	SHARED(tags->of[way]) = hash >> MEMORY_TAG_SHIFT;
 	return way;
 }
 
@@ -178,23 +223,23 @@ INLINE void learn_usual_rate(struct memory *m, const struct packet *p, __u32 now
  */
 GLOBAL int remember(const struct generation *gen, const struct packet *p, __u32 calm)
 {
-	struct memory_set *set;
+	struct memory_place at;
 	struct memory *m;
 	__u32 now_ms, proof;
 	__u64 hash, way;
 
-	if (!gen || !p || !(set = hashed_set(&gen->memories, hash = memory_hash(gen, p))))
+	if (!gen || !p || !find_place(gen, hash = memory_hash(gen, p), &at))
 		return 0;
 	now_ms = p->now / MILLISECOND;
 	proof = (p->flags & IS_PROVEN ? PROVEN : 0) | (p->flags & HAS_RETRIED ? RETRIED : 0);
-	if (!(m = recall(set, hash, now_ms))) {
+	if (!(m = recall(&at, hash, now_ms))) {
 		if (!calm && !proof)
 			return 0;
-		way = (__u32)make_room(set, hash, p, proof);
+		way = (__u32)make_room(at.tags, at.set, hash, p, proof);
 		OPAQUE(way);
 		if (way >= SET_WAYS)
 			return 0;
-		m = &set->entries[way];
+		m = &at.set->entries[way];
 	}
 	/* A known source's first packet in an overload ends a pause, which must count. */
 	if (calm || (m->flags & (KNOWN | FROZEN)) == KNOWN)
@@ -207,6 +252,7 @@ GLOBAL int remember(const struct generation *gen, const struct packet *p, __u32 
 		m->flags &= ~SEEN_IN_CALM;
 	m->flags |= proof;
 	m->seen_ms = now_ms;
+	note_flags(&at, hash, m->flags);
 	return 0;
 }
 

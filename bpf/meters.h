@@ -35,7 +35,7 @@ INLINE enum answer own_refusal(const struct limit *limit, struct bucket *b, cons
 }
 
 /* In line, a packet is ranked only once the bucket is too full for the lowest tier. */
-INLINE bool shared_has_room(struct xdp_md *ctx, const struct generation *gen,
+INLINE bool shared_has_room(struct xdp_md *ctx, struct cpu *cpu, const struct generation *gen,
 			    const struct limit *limit, struct packet *p, const struct bucket *b,
 			    struct terms *t, enum metering how)
 {
@@ -53,7 +53,7 @@ INLINE bool shared_has_room(struct xdp_md *ctx, const struct generation *gen,
 	if (UNLIKELY(fits(b->debt, t->cost, limit->floor)))
 		return true;
 	if (how & IN_LINE)
-		assign_tier(ctx, gen, p);
+		assign_tier(ctx, cpu, gen, p);
 	t->allowance = allowance_of(limit, p, refused_at);
 	if (!(how & IN_LINE) && p->flags & IS_OWED)
 		t->allowance += limit->overdraft;
@@ -107,7 +107,7 @@ INLINE enum answer meter_bucket(struct xdp_md *ctx, struct cpu *cpu, const struc
 		plan_wait(limit, &b, p, &t);
 
 	if (limit->flags & IS_RANKED) {
-		if (LIKELY(!shared_has_room(ctx, gen, limit, p, &b, &t, how)))
+		if (LIKELY(!shared_has_room(ctx, cpu, gen, limit, p, &b, &t, how)))
 			return ANSWER_REFUSED;
 		if (how & IN_LINE)
 			return ANSWER_UNSURE;

@@ -18,7 +18,7 @@ enum heir {
 GLOBAL int kind_of_heir(const struct generation *gen, const struct packet *p, __u64 hash,
 			__u32 charge)
 {
-	struct memory_set *set;
+	struct memory_place at;
 	struct memory *m;
 
 	if (!gen || !p || sight(hash, p->now, charge) == NOT_SEEN)
@@ -26,8 +26,7 @@ GLOBAL int kind_of_heir(const struct generation *gen, const struct packet *p, __
 	if (gen->memories.first == NO_TABLE)
 		return KNOWN_HEIR; /* for all that can be told */
 	hash = memory_hash(gen, p);
-	set = hashed_set(&gen->memories, hash);
-	m = set ? recall(set, hash, p->now / MILLISECOND) : NULL;
+	m = find_place(gen, hash, &at) ? recall(&at, hash, p->now / MILLISECOND) : NULL;
 	return m && m->flags & KNOWN ? KNOWN_HEIR : OTHER_HEIR;
 }
 

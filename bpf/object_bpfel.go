@@ -23,7 +23,7 @@ const (
 	objectMapCpus                  = "cpus"
 	objectMapDirectBanFilter       = "direct_ban_filter"
 	objectMapDirectBudgets         = "direct_budgets"
-	objectMapDirectConnectionSets  = "direct_connection_sets"
+	objectMapDirectConnections     = "direct_connections"
 	objectMapDirectDatagrams       = "direct_datagrams"
 	objectMapDirectExcesses        = "direct_excesses"
 	objectMapDirectFirstChunk      = "direct_first_chunk"
@@ -44,7 +44,7 @@ const (
 	objectProgXdplimitEntry        = "xdplimit_entry"
 	objectVarChosenPortMask        = "chosen_port_mask"
 	objectVarChosenPortOffset      = "chosen_port_offset"
-	objectVarConnectionSetMask     = "connection_set_mask"
+	objectVarConnectionBlockMask   = "connection_block_mask"
 	objectVarExports               = "exports"
 )
 
@@ -107,7 +107,7 @@ type objectMapSpecs struct {
 	Cpus                  *ebpf.MapSpec `ebpf:"cpus"`
 	DirectBanFilter       *ebpf.MapSpec `ebpf:"direct_ban_filter"`
 	DirectBudgets         *ebpf.MapSpec `ebpf:"direct_budgets"`
-	DirectConnectionSets  *ebpf.MapSpec `ebpf:"direct_connection_sets"`
+	DirectConnections     *ebpf.MapSpec `ebpf:"direct_connections"`
 	DirectDatagrams       *ebpf.MapSpec `ebpf:"direct_datagrams"`
 	DirectExcesses        *ebpf.MapSpec `ebpf:"direct_excesses"`
 	DirectFirstChunk      *ebpf.MapSpec `ebpf:"direct_first_chunk"`
@@ -128,10 +128,10 @@ type objectMapSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type objectVariableSpecs struct {
-	ChosenPortMask    *ebpf.VariableSpec `ebpf:"chosen_port_mask"`
-	ChosenPortOffset  *ebpf.VariableSpec `ebpf:"chosen_port_offset"`
-	ConnectionSetMask *ebpf.VariableSpec `ebpf:"connection_set_mask"`
-	Exports           *ebpf.VariableSpec `ebpf:"exports"`
+	ChosenPortMask      *ebpf.VariableSpec `ebpf:"chosen_port_mask"`
+	ChosenPortOffset    *ebpf.VariableSpec `ebpf:"chosen_port_offset"`
+	ConnectionBlockMask *ebpf.VariableSpec `ebpf:"connection_block_mask"`
+	Exports             *ebpf.VariableSpec `ebpf:"exports"`
 }
 
 // objectObjects contains all objects after they have been loaded into the kernel.
@@ -161,7 +161,7 @@ type objectMaps struct {
 	Cpus                  *ebpf.Map `ebpf:"cpus"`
 	DirectBanFilter       *ebpf.Map `ebpf:"direct_ban_filter"`
 	DirectBudgets         *ebpf.Map `ebpf:"direct_budgets"`
-	DirectConnectionSets  *ebpf.Map `ebpf:"direct_connection_sets"`
+	DirectConnections     *ebpf.Map `ebpf:"direct_connections"`
 	DirectDatagrams       *ebpf.Map `ebpf:"direct_datagrams"`
 	DirectExcesses        *ebpf.Map `ebpf:"direct_excesses"`
 	DirectFirstChunk      *ebpf.Map `ebpf:"direct_first_chunk"`
@@ -187,7 +187,7 @@ func (m *objectMaps) Close() error {
 		m.Cpus,
 		m.DirectBanFilter,
 		m.DirectBudgets,
-		m.DirectConnectionSets,
+		m.DirectConnections,
 		m.DirectDatagrams,
 		m.DirectExcesses,
 		m.DirectFirstChunk,
@@ -209,10 +209,10 @@ func (m *objectMaps) Close() error {
 //
 // It can be passed to loadObjectObjects or ebpf.CollectionSpec.LoadAndAssign.
 type objectVariables struct {
-	ChosenPortMask    *ebpf.Variable `ebpf:"chosen_port_mask"`
-	ChosenPortOffset  *ebpf.Variable `ebpf:"chosen_port_offset"`
-	ConnectionSetMask *ebpf.Variable `ebpf:"connection_set_mask"`
-	Exports           *ebpf.Variable `ebpf:"exports"`
+	ChosenPortMask      *ebpf.Variable `ebpf:"chosen_port_mask"`
+	ChosenPortOffset    *ebpf.Variable `ebpf:"chosen_port_offset"`
+	ConnectionBlockMask *ebpf.Variable `ebpf:"connection_block_mask"`
+	Exports             *ebpf.Variable `ebpf:"exports"`
 }
 
 // objectPrograms contains all programs after they have been loaded into the kernel.

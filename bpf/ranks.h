@@ -6,6 +6,7 @@
 
 #include "budget.h"
 #include "excess.h"
+#include "haste.h"
 #include "heat.h"
 #include "memory.h"
 #include "signatures.h"
@@ -75,29 +76,54 @@ INLINE void rank_by_heat(const struct generation *gen, struct packet *p, __u64 h
 	note_excess(gen, p, m ? MIN(for_us, m->ready_us - microseconds(p->now)) : for_us);
 }
 
-INLINE void rank_by_source(const struct generation *gen, struct packet *p)
+/* Notes a stranger's try, and returns whether it made an earlier one. */
+INLINE bool is_retry(struct cpu *cpu, const struct packet *p, __u64 hash)
+{
+	enum sighting sighting;
+
+	if (is_passed_over(&cpu->haste, p, hash))
+		return false;
+	sighting = sight(hash, p->now, !(p->flags & IS_DRY));
+	cpu->haste.strangers += sighting == NOT_SEEN;
+	return sighting == SEEN_BEFORE;
+}
+
+/* Returns the flags of the source's memory, and sets m if it had to be read. */
+INLINE __u32 recall_flags(const struct generation *gen, const struct packet *p, __u64 hash,
+			  struct memory **m)
+{
+	struct memory_place at;
+
+	if (UNLIKELY(!find_place(gen, hash, &at)))
+		return 0;
+	/* A sender that is still warm is not due to be forgotten. */
+	if (has_only_retried(&at, hash) && heat_in(heat_word(gen, p, hash), p) >= LIGHT / 2)
+		return RETRIED;
+	return (*m = recall(&at, hash, p->now / MILLISECOND)) ? (*m)->flags : 0;
+}
+
+INLINE void rank_by_source(struct cpu *cpu, const struct generation *gen, struct packet *p)
 {
 	__u64 hash = memory_hash(gen, p);
-	struct memory_set *set;
 	struct memory *m = NULL;
-	__u32 flags = 0;
+	__u32 flags;
 
 	if (p->flags & IS_ESTABLISHED)
 		return set_rank(p, RANK_ESTABLISHED, depth_of_heat(warm(gen, p, hash, HOTTEST)));
-	set = hashed_set(&gen->memories, hash);
-	if (LIKELY(set) && (m = recall(set, hash, p->now / MILLISECOND))) {
-		flags = m->flags;
-		if (flags & KNOWN && is_within_usual_rate(m, p))
-			return rank_as_known(m, p);
-	}
+	flags = recall_flags(gen, p, hash, &m);
+	if (m && flags & KNOWN && is_within_usual_rate(m, p))
+		return rank_as_known(m, p);
 	if (flags & PROVEN)
 		p->flags |= IS_PROVEN;
 	if (!(flags & (KNOWN | RETRIED | PROVEN))) {
-		if (sight(hash, p->now, !(p->flags & IS_DRY)) != SEEN_BEFORE)
+		if (!is_retry(cpu, p, hash))
 			return rank_as_stranger(p, hash);
 		p->flags |= HAS_RETRIED;
 	}
 	rank_by_heat(gen, p, hash, flags & KNOWN ? m : NULL);
+	/* Heavier senders cause no haste, since light clients can be told from them. */
+	if (p->flags & HAS_RETRIED && p->depth < RETRY_DEPTH + depth_of_heat(LIGHT))
+		cpu->haste.strangers++;
 }
 
 /* Suspects keep their order, so a real client that looks like the flood still gains by a retry. */
@@ -130,11 +156,12 @@ INLINE void set_tier(struct packet *p)
 	p->flags |= HAS_RANK;
 }
 
-GLOBAL int find_tier(struct xdp_md *ctx, const struct generation *gen, struct packet *p)
+GLOBAL int find_tier(struct xdp_md *ctx, struct cpu *cpu, const struct generation *gen,
+		     struct packet *p)
 {
-	if (!gen || !p)
+	if (!cpu || !gen || !p)
 		return 0;
-	rank_by_source(gen, p);
+	rank_by_source(cpu, gen, p);
 	if ((p->rank == RANK_STRANGER && is_stray(p)) ||
 	    (UNLIKELY(signatures_hold(p->now)) && p->rank < RANK_KNOWN &&
 	     matches_signature(ctx, p)))
@@ -145,13 +172,14 @@ GLOBAL int find_tier(struct xdp_md *ctx, const struct generation *gen, struct pa
 	return 0;
 }
 
-INLINE void assign_tier(struct xdp_md *ctx, const struct generation *gen, struct packet *p)
+INLINE void assign_tier(struct xdp_md *ctx, struct cpu *cpu, const struct generation *gen,
+			struct packet *p)
 {
 	if (LIKELY(is_in_excess(gen, p))) {
 		rank_as_excess(p);
 		set_tier(p);
 	} else {
-		find_tier(ctx, gen, p);
+		find_tier(ctx, cpu, gen, p);
 	}
 }
 

@@ -18,6 +18,8 @@ enum table_layout {
 
 	SET_LINES = 2,
 	SET_WAYS = 7,
+	BLOCK_SETS = 256,
+	BLOCK_LINES = BLOCK_SETS * SET_LINES,
 };
 
 struct line {
@@ -99,12 +101,13 @@ INLINE void *hashed_set(const struct hashed_table *t, __u64 hash)
 }
 
 /*
- * A set is two lines: these tags, and then an entry of 16 bytes for each. A tag
- * is part of its entry's hash, so a search for an absent key reads only the tags.
+ * A set of memories or connections is these tags, and an entry of 16 bytes for each. A tag
+ * is part of its entry's hash, so a search for an absent key reads only the tags. A block
+ * of sets keeps all its tags in its first page, so that a forged flood finds them cached.
  */
 struct tags {
 	__u16 of[SET_WAYS];
-	__u16 unused;
+	__u16 notes; /* a bit for each entry, which its table may use */
 };
 
 #define NO_WAY SET_WAYS

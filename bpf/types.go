@@ -40,9 +40,9 @@ type BanKey struct {
 
 // struct tags
 type Tags struct {
-	_      structs.HostLayout
-	Of     [7]uint16
-	Unused uint16
+	_     structs.HostLayout
+	Of    [7]uint16
+	Notes uint16
 }
 
 // struct connection
@@ -60,8 +60,14 @@ type Connection struct {
 // struct connection_set
 type ConnectionSet struct {
 	_       structs.HostLayout
-	Tags    Tags
 	Entries [7]Connection
+}
+
+// struct connection_block
+type ConnectionBlock struct {
+	_    structs.HostLayout
+	Tags [256]Tags
+	Sets [256]ConnectionSet
 }
 
 // struct known_clock
@@ -69,6 +75,14 @@ type KnownClock struct {
 	_     structs.HostLayout
 	Key   uint64
 	Clock uint64
+}
+
+// struct haste
+type Haste struct {
+	_          structs.HostLayout
+	Since      uint64
+	Strangers  uint32
+	PassedOver uint32
 }
 
 // struct outcomes
@@ -86,8 +100,10 @@ type CPU struct {
 	Countdown        int32
 	Readings         uint32
 	Clocks           [8]KnownClock
+	Haste            Haste
+	LastRule         uint8
+	_                [3]byte
 	Stride           uint32
-	_                [4]byte
 	Random           uint64
 	Newcomers        uint64
 	EarlierNewcomers uint64
@@ -324,8 +340,14 @@ type Memory struct {
 // struct memory_set
 type MemorySet struct {
 	_       structs.HostLayout
-	Tags    Tags
 	Entries [7]Memory
+}
+
+// struct memory_block
+type MemoryBlock struct {
+	_    structs.HostLayout
+	Tags [256]Tags
+	Sets [256]MemorySet
 }
 
 // struct offender
@@ -742,6 +764,8 @@ const (
 	TicketTable = 8192
 	SetLines    = 2
 	SetWays     = 7
+	BlockSets   = 256
+	BlockLines  = 512
 )
 
 // enum tier

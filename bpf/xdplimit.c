@@ -38,7 +38,7 @@ INLINE enum next_step decide_by_rule(struct xdp_md *ctx, struct cpu *cpu, struct
 				     struct packet *p, struct verdict *v)
 {
 	const __u32 unusual = RULE_DROPS | RULE_SHED | RULE_NEEDS_EXACT_TIME;
-	const struct rule *rule = match_rule(ctx, gen, p);
+	const struct rule *rule = match_rule(ctx, cpu, gen, p);
 
 	if (LIKELY(v->fate == FATE_PASS)) {
 		*v = rule->within;
@@ -150,7 +150,7 @@ int xdplimit(struct xdp_md *ctx)
 	gen = generation_at(p.now);
 
 	if (UNLIKELY(decide(ctx, cpu, gen, &p, &v, flags ^ gen->zero) == ASK_LIMITS))
-		admit(ctx, gen, rule_at(gen, v.rule), &p, &v);
+		admit(ctx, cpu, gen, rule_at(gen, v.rule), &p, &v);
 	if (LIKELY(v.fate == FATE_DROP && !(p.flags & needs_finishing))) {
 		count(cpu, &p, &v, FATE_DROP);
 		return XDP_DROP;

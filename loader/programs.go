@@ -42,8 +42,8 @@ func Spec(m *maps.Maps) (*ebpf.CollectionSpec, error) {
 		return nil, err
 	}
 	bpf.Finish(spec)
-	spec.Maps["direct_connection_sets"].ValueSize = m.DirectConnectionSets.ValueSize()
-	return spec, spec.Variables["connection_set_mask"].Set(m.ConnectionSets() - 1)
+	spec.Maps["direct_connections"].ValueSize = m.DirectConnections.ValueSize()
+	return spec, spec.Variables["connection_block_mask"].Set(m.ConnectionBlocks() - 1)
 }
 
 func load(m *maps.Maps, to any, settings map[string]any) error {

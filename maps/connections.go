@@ -28,9 +28,9 @@ func connectionBytes(clock Clock) uint32 {
 	return 1 << (bits.Len64(min(max(totalMemory()/4000, least), most)) - 1)
 }
 
-// ConnectionSets returns the size of the table of connections, which the programs are loaded for.
-func (m *Maps) ConnectionSets() uint32 {
-	return m.DirectConnectionSets.ValueSize() / (bpf.SetLines * lineBytes)
+// ConnectionBlocks returns the size of the table of connections, which the programs are loaded for.
+func (m *Maps) ConnectionBlocks() uint32 {
+	return m.DirectConnections.ValueSize() / (bpf.BlockLines * lineBytes)
 }
 
 // Adopt notes connections that were opened before the limiter saw the host's
@@ -42,8 +42,8 @@ func (m *Maps) Adopt(connections []Connection) error {
 	}
 	now := uint32(m.clock.Now() / uint64(time.Second))
 	return withValue(m.DirectDatagrams, func(datagrams *bpf.Datagrams) error {
-		return WithBytes(m.DirectConnectionSets, func(value []byte) error {
-			sets := bpf.View[bpf.ConnectionSet](value)
+		return WithBytes(m.DirectConnections, func(value []byte) error {
+			blocks := bpf.View[bpf.ConnectionBlock](value)
 			for _, c := range connections {
 				if c.Protocol == policy.UDP && !c.OpenedHere {
 					continue
@@ -52,7 +52,7 @@ func (m *Maps) Adopt(connections []Connection) error {
 					datagrams.SpokenFrom[c.Local.Port()] = 1
 				}
 				hash := c.hash(root.Secret)
-				putConnection(&sets[hash>>44&uint64(len(sets)-1)], hash, c.entry(now), now)
+				putConnection(&blocks[hash>>52&uint64(len(blocks)-1)], hash, c.entry(now), now)
 			}
 			return nil
 		})
@@ -83,17 +83,18 @@ func (c Connection) hash(secret uint64) uint64 {
 }
 
 // putConnection leaves an entry that the program has made, but corrects its guess of who opened the connection.
-func putConnection(set *bpf.ConnectionSet, hash uint64, entry bpf.Connection, now uint32) {
-	tag := uint16(hash >> 28)
+func putConnection(block *bpf.ConnectionBlock, hash uint64, entry bpf.Connection, now uint32) {
+	place, tag := hash>>44%bpf.BlockSets, uint16(hash>>28)
+	tags, set := &block.Tags[place], &block.Sets[place]
 	entry.Check = uint32(hash)
-	way := slices.Index(set.Tags.Of[:], tag)
+	way := slices.Index(tags.Of[:], tag)
 	if way < 0 {
 		entries := set.Entries // a copy, since the program may change them
 		way = slices.Index(entries[:], slices.MinFunc(entries[:], func(a, b bpf.Connection) int { return cmp.Compare(a.Expiry, b.Expiry) }))
 	}
 	switch there := &set.Entries[way]; {
 	case there.Check != entry.Check || !isLive(there, now):
-		*there, set.Tags.Of[way] = entry, tag
+		*there, tags.Of[way] = entry, tag
 	case there.Flags&bpf.OpenerGuessed != 0:
 		there.Flags = there.Flags&^(bpf.OpenerGuessed|bpf.OpenedHere) | entry.Flags
 	}

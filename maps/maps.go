@@ -39,7 +39,7 @@ func Create(store Store, clock Clock) (*Maps, error) {
 	if err != nil {
 		return nil, err
 	}
-	spec.Maps["direct_connection_sets"].ValueSize = connectionBytes(clock)
+	spec.Maps["direct_connections"].ValueSize = connectionBytes(clock)
 	if err := spec.LoadAndAssign(&m.Maps, nil); err != nil {
 		return nil, fmt.Errorf("create maps: %w", err)
 	}

@@ -16,7 +16,7 @@ import (
 // Lasting names the maps that one build of the program hands on to the next.
 // The others are derived: they are compiled from the manifest, or soon fill again.
 var Lasting = []string{
-	"bans", "chunks", "counters", "direct_ban_filter", "direct_connection_sets", "direct_datagrams",
+	"bans", "chunks", "counters", "direct_ban_filter", "direct_connections", "direct_datagrams",
 	"direct_first_chunk", "direct_root", "programs", "shares",
 }
 
@@ -35,7 +35,7 @@ func Renew(store Store, clock Clock) (*Maps, error) {
 		}
 		defer lasting[name].Close()
 	}
-	spec.Maps["direct_connection_sets"].ValueSize = lasting["direct_connection_sets"].ValueSize()
+	spec.Maps["direct_connections"].ValueSize = lasting["direct_connections"].ValueSize()
 	if err := spec.LoadAndAssign(&m.Maps, &ebpf.CollectionOptions{MapReplacements: lasting}); err != nil {
 		return nil, fmt.Errorf("create maps: %w", err)
 	}

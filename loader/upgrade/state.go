@@ -89,10 +89,11 @@ const (
 func (c carrier) copyMemories() error {
 	places, now := int(c.from.Tables[ranksKey].Hashed), maps.SystemClock{}.Now()
 	return c.withTables(compiler.MemoriesKey, func(to, from []uint64) error {
+		memories := compiler.MemoriesIn(to, c.to.Tables[compiler.MemoriesKey].Hashed)
 		for i := range places * bpf.LineWords {
 			word := atomic.LoadUint64(&from[i])
 			if memory, ok := convertMemory(word, now); ok {
-				compiler.AddMemory(bpf.View[bpf.MemorySet](to), i/bpf.LineWords, places, uint16(word>>48), memory)
+				memories.Add(i/bpf.LineWords, places, uint16(word>>48), memory)
 			}
 		}
 		return nil

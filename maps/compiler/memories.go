@@ -33,39 +33,59 @@ func remembered(p *policy.Policy) int {
 // happen under a flood, when no source could become known again.
 func (p *planner) planMemories() {
 	sets := uint32(float64(remembered(p.planned.Policy))/sourcesPerSet) + 1
-	t := NewTable{Table: Table{Shape: fmt.Sprint(sets), Lines: sets * bpf.SetLines, Hashed: sets, Seed: p.seed(MemoriesKey)}}
+	blocks := (sets + bpf.BlockSets - 1) / bpf.BlockSets
+	t := NewTable{Table: Table{Shape: fmt.Sprint(sets), Lines: blocks * bpf.BlockLines, Hashed: sets, Seed: p.seed(MemoriesKey)}}
 	if p.reuse(MemoriesKey, t.Shape) {
 		return
 	}
 	for _, g := range slices.Backward(p.earlier) {
 		if old, ok := g.Tables[MemoriesKey]; ok {
-			t.From, t.Seed, t.Fill = old, old.Seed, copyMemories
+			t.From, t.Seed = old, old.Seed
+			t.Fill = func(words, from []uint64, now uint64) {
+				MemoriesIn(words, sets).copy(MemoriesIn(from, old.Hashed), now)
+			}
 		}
 	}
 	p.create(MemoriesKey, t)
 }
 
-func copyMemories(words, from []uint64, now uint64) {
-	sets, oldSets := bpf.View[bpf.MemorySet](words), bpf.View[bpf.MemorySet](from)
+// Memories is a table of the sources that the host remembers. See memory.h.
+type Memories struct {
+	blocks []bpf.MemoryBlock
+	sets   int
+}
+
+// MemoriesIn returns the table that has so many sets in these words.
+func MemoriesIn(words []uint64, sets uint32) Memories {
+	return Memories{bpf.View[bpf.MemoryBlock](words), int(sets)}
+}
+
+func (m Memories) set(place int) (*bpf.Tags, *bpf.MemorySet) {
+	block := &m.blocks[place/bpf.BlockSets]
+	return &block.Tags[place%bpf.BlockSets], &block.Sets[place%bpf.BlockSets]
+}
+
+func (m Memories) copy(from Memories, now uint64) {
 	nowMs := uint32(now / uint64(time.Millisecond))
-	for i := range oldSets {
-		for way, memory := range oldSets[i].Entries {
+	for place := range from.sets {
+		tags, set := from.set(place)
+		for way, memory := range set.Entries {
 			if memory.Flags&^bpf.SeenInCalm != 0 && int32(nowMs-memory.SeenMs) <= bpf.CalmMemoryMs {
-				AddMemory(sets, i, len(oldSets), oldSets[i].Tags.Of[way], memory)
+				m.Add(place, from.sets, tags.Of[way], memory)
 			}
 		}
 	}
 }
 
-// AddMemory takes over a memory that had one of so many places in another table
-// with the same seed. A memory does not hold its whole hash, so it goes into each
-// set that the hash may pick. The spare copies expire, or are pushed out.
-func AddMemory(sets []bpf.MemorySet, place, places int, tag uint16, memory bpf.Memory) {
-	for i := place * len(sets) / places; i <= ((place+1)*len(sets)-1)/places; i++ {
-		set := &sets[i]
+// Add takes over a memory that had one of so many places in another table with
+// the same seed. A memory does not hold its whole hash, so it goes into each set
+// that the hash may pick. The spare copies expire, or are pushed out.
+func (m Memories) Add(place, places int, tag uint16, memory bpf.Memory) {
+	for i := place * m.sets / places; i <= ((place+1)*m.sets-1)/places; i++ {
+		tags, set := m.set(i)
 		way := slices.IndexFunc(set.Entries[:], func(m bpf.Memory) bool { return m.Flags == 0 })
-		if way >= 0 && !slices.Contains(set.Tags.Of[:way], tag) {
-			set.Tags.Of[way], set.Entries[way] = tag, memory
+		if way >= 0 && !slices.Contains(tags.Of[:way], tag) {
+			tags.Of[way], set.Entries[way] = tag, memory
 		}
 	}
 }

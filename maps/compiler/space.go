@@ -36,11 +36,13 @@ func newSpace(generations []*Generation) (s space) {
 
 // take returns the first gap that is long enough. A table of one line goes into
 // the first chunk, which the program reaches without a lookup. Others begin
-// where a set can.
+// where a set can or, if they are whole blocks, where a block can.
 func (s *space) take(lines uint32) uint32 {
 	first, align := uint64(firstFreeLine), uint64(bpf.SetLines)
 	if lines == 1 {
 		first, align = firstSingleLine, 1
+	} else if lines%bpf.BlockLines == 0 {
+		align = bpf.BlockLines
 	}
 	i := 0
 	for ; i < len(s.taken) && s.taken[i].first < first+uint64(lines); i++ {

@@ -28,9 +28,12 @@ const (
 	maxAttempts = 50
 	rounds      = 15
 	roundTime   = 30 * time.Millisecond
-	warmUp      = 1_000_000 // packets: enough to fill the LRU baseline
-	spoofed     = 1 << 24
-	perSource   = "rules: [{name: default, limits: [{rate: 1000/s}]}]"
+	lruEntries  = 1 << 20
+	// So many packets come before those that are timed, to bring caches and buckets
+	// to where a lasting flood keeps them.
+	leadIn    = 1 << 19
+	spoofed   = 1 << 24
+	perSource = "rules: [{name: default, limits: [{rate: 1000/s}]}]"
 )
 
 // load is the traffic of a measurement: by default, UDP over IPv4 to port 53.
@@ -151,15 +154,14 @@ func (r *rig) run(s subject, packets int) float64 {
 func (r *rig) attempt(s subject, packets int) []rigRun {
 	runs := make([]rigRun, ebpf.MustPossibleCPU())
 	for cpu := range runs {
-		runs[cpu] = rigRun{Random: rand.Uint64(), SourceMask: uint64(s.load.sources - 1), Packets: uint64(packets), Left: uint64(2 * packets)}
+		runs[cpu] = rigRun{Random: rand.Uint64(), SourceMask: uint64(s.load.sources - 1), Packets: uint64(packets), Left: uint64(leadIn + packets)}
 		runs[cpu].SourceAt, runs[cpu].Length = s.load.sourceAt(), uint64(copy(runs[cpu].Frame[:], s.load.frame()))
 	}
 	testbed.Check(r.tb, r.Runs.Put(uint32(0), runs))
 	testbed.Check(r.tb, r.Subject.Put(uint32(0), s.program))
 
-	// As many lead in, to bring caches and buckets to where a flood keeps them. The
-	// kernel starts the CPUs some 10 ms apart, so each also goes on after its timed part.
-	repeat := 2*packets + 1 + (s.load.cpus-1)*packets/2
+	// The kernel starts the CPUs some 10 ms apart, so each also goes on after its timed part.
+	repeat := leadIn + packets + 1 + (s.load.cpus-1)*packets
 	var group errgroup.Group
 	for cpu := range s.load.cpus {
 		group.Go(func() error { return r.drive(cpu, s.load.frame(), repeat) })
@@ -203,7 +205,10 @@ func ownCPU(cpu int) error {
 func (r *rig) measure(subjects ...subject) []float64 {
 	packets, samples := make([]int, len(subjects)), make([][]float64, len(subjects))
 	for i, s := range subjects {
-		packets[i] = int(float64(roundTime) / r.run(s, warmUp))
+		if s.load.sources > lruEntries {
+			r.run(s, lruEntries) // fills the baseline
+		}
+		packets[i] = int(float64(roundTime) / r.run(s, leadIn))
 	}
 	for range rounds {
 		for _, i := range rand.Perm(len(subjects)) { // so that none always follows the same other
@@ -263,8 +268,8 @@ func TestRigDrivesTheLimiterAndTheBaseline(t *testing.T) {
 	r.run(subject{program: l.program, load: load{sources: 16, cpus: 1}}, 4999)
 	counters, err := l.Counters()
 	testbed.Check(t, err)
-	if within := counters.Reasons["within"].Packets; within != 16*5 || counters.Dropped.Packets != 9999-within {
-		t.Errorf("16 sources at 5 a day: %d passed and %d were dropped of 9999", within, counters.Dropped.Packets)
+	if within := counters.Reasons["within"].Packets; within != 16*5 || counters.Dropped.Packets != leadIn+5000-within {
+		t.Errorf("16 sources at 5 a day: %d passed and %d were dropped of %d", within, counters.Dropped.Packets, leadIn+5000)
 	}
 
 	const drop = 1

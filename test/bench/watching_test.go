@@ -25,7 +25,7 @@ func withoutSampling(b *testing.B, m *maps.Maps) *ebpf.Program {
 	spec, err := ebpf.LoadCollectionSpec(object)
 	testbed.Check(b, err)
 	bpf.Finish(spec)
-	spec.Maps["direct_connection_sets"].ValueSize = m.DirectConnectionSets.ValueSize()
+	spec.Maps["direct_connections"].ValueSize = m.DirectConnections.ValueSize()
 	var loaded struct {
 		Program *ebpf.Program `ebpf:"xdplimit"`
 	}

@@ -62,7 +62,7 @@ func TestKernelMemory(t *testing.T) {
 	host := newLive(t, "")
 	entries := sized(1_000_000, 10_000)
 	// The table of connections is larger on a host with 32 GB or more.
-	connections, err := host.folder.Get("direct_connection_sets")
+	connections, err := host.folder.Get("direct_connections")
 	testbed.Check(t, err)
 	defer connections.Close()
 	moreConnections := uint64(connections.ValueSize()) - 4*mebibyte
