@@ -16,6 +16,7 @@
 #include "budget.h"
 #include "connections.h"
 #include "cpu.h"
+#include "macs.h"
 #include "memory.h"
 #include "parse.h"
 
@@ -55,13 +56,13 @@ INLINE bool is_plain_syn(const struct packet *p)
 	       is_unicast(&p->from, ipv6) && is_unicast(&p->to, ipv6);
 }
 
-INLINE bool grant_cookie(const struct packet *p)
+INLINE bool grant_cookie(const struct xdp_md *ctx, const struct packet *p)
 {
 	__u64 victim = mix(p->from.hi >> (p->flags & IS_IPV6 ? 16 : 40) ^ root()->secret);
 
 	if (p->flags & IS_OWN_SOURCE)
 		victim = mix(victim ^ p->from.lo >> 8);
-	if (!is_plain_syn(p) ||
+	if (!is_plain_syn(p) || !is_answerable(ctx, p->flags & IS_TRIAL) ||
 	    !spend_budget(&budgets()->cookies_by_victim[victim >> (64 - HASHED_BUDGET_BITS)],
 			  COOKIES_PER_VICTIM, p))
 		return false;
@@ -144,7 +145,7 @@ GLOBAL int send_cookie(struct xdp_md *ctx, const struct packet *p)
 	struct ethhdr *eth = data;
 	__u8 own[ETH_ALEN];
 
-	if (!p || (void *)(eth + 1) > end || (eth->h_dest[0] | eth->h_source[0]) & 1)
+	if (!p || (void *)(eth + 1) > end)
 		return XDP_DROP;
 	ip = data + p->ip_at % 64;
 	if (!(p->flags & IS_IPV6) && ip + sizeof(struct iphdr) + sizeof(struct tcphdr) <= end)

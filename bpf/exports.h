@@ -23,6 +23,7 @@ struct exports {
 	struct listing listing;
 	struct memory_block memory_block;
 	struct offender offender;
+	struct own_macs own_macs;
 	struct root root;
 	struct row row;
 	struct sample sample;
@@ -51,6 +52,7 @@ struct exports {
 	enum lifeline_protocol lifeline_protocol;
 	enum limit_flag limit_flag;
 	enum list_layout list_layout;
+	enum mac_layout mac_layout;
 	enum memory_flag memory_flag;
 	enum memory_layout memory_layout;
 	enum multiplier multiplier;

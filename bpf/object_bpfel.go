@@ -31,6 +31,7 @@ const (
 	objectMapDirectGenerationPairs = "direct_generation_pairs"
 	objectMapDirectHeats           = "direct_heats"
 	objectMapDirectHolds           = "direct_holds"
+	objectMapDirectOwnMacs         = "direct_own_macs"
 	objectMapDirectRetries         = "direct_retries"
 	objectMapDirectRoot            = "direct_root"
 	objectMapDirectSignatures      = "direct_signatures"
@@ -115,6 +116,7 @@ type objectMapSpecs struct {
 	DirectGenerationPairs *ebpf.MapSpec `ebpf:"direct_generation_pairs"`
 	DirectHeats           *ebpf.MapSpec `ebpf:"direct_heats"`
 	DirectHolds           *ebpf.MapSpec `ebpf:"direct_holds"`
+	DirectOwnMacs         *ebpf.MapSpec `ebpf:"direct_own_macs"`
 	DirectRetries         *ebpf.MapSpec `ebpf:"direct_retries"`
 	DirectRoot            *ebpf.MapSpec `ebpf:"direct_root"`
 	DirectSignatures      *ebpf.MapSpec `ebpf:"direct_signatures"`
@@ -169,6 +171,7 @@ type objectMaps struct {
 	DirectGenerationPairs *ebpf.Map `ebpf:"direct_generation_pairs"`
 	DirectHeats           *ebpf.Map `ebpf:"direct_heats"`
 	DirectHolds           *ebpf.Map `ebpf:"direct_holds"`
+	DirectOwnMacs         *ebpf.Map `ebpf:"direct_own_macs"`
 	DirectRetries         *ebpf.Map `ebpf:"direct_retries"`
 	DirectRoot            *ebpf.Map `ebpf:"direct_root"`
 	DirectSignatures      *ebpf.Map `ebpf:"direct_signatures"`
@@ -195,6 +198,7 @@ func (m *objectMaps) Close() error {
 		m.DirectGenerationPairs,
 		m.DirectHeats,
 		m.DirectHolds,
+		m.DirectOwnMacs,
 		m.DirectRetries,
 		m.DirectRoot,
 		m.DirectSignatures,

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <linux/pkt_cls.h>
+#include "macs.h"
 #include "outgoing_tcp.h"
 #include "outgoing_udp.h"
 #include "parse_copy.h"
@@ -54,6 +55,7 @@ int note_outgoing(struct __sk_buff *skb)
 	__be16 type = skb->protocol;
 	struct packet p = {};
 
+	note_own_mac(skb);
 	if (is_vlan_tag(type)) {
 		origin = BPF_HDR_START_MAC;
 		at = skip_tags((struct buffers){ .skb = skb, .outgoing = true, .origin = origin },

@@ -361,6 +361,12 @@ type Offender struct {
 	Unused   uint16
 }
 
+// struct own_macs
+type OwnMacs struct {
+	_     structs.HostLayout
+	Words [8192]uint64
+}
+
 // struct root
 type Root struct {
 	_       structs.HostLayout
@@ -622,6 +628,11 @@ const (
 	ListFilters    = 2
 	IPv6Levels     = 4
 	IPv6BoundWords = 4
+)
+
+// enum mac_layout
+const (
+	MacBits = 13
 )
 
 // enum memory_flag

@@ -99,7 +99,7 @@ GLOBAL int finish(struct xdp_md *ctx, struct cpu *cpu, const struct generation *
 	if (UNLIKELY(p->flags & MUST_QUEUE) && v->fate != FATE_DROP && !(p->flags & IS_TRIAL) &&
 	    !join_queue(ctx, gen->tickets, p->now, p->delay))
 		refuse(v, REASON_RULE, true);
-	if (p->flags & WANTS_COOKIE && grant_cookie(p))
+	if (p->flags & WANTS_COOKIE && grant_cookie(ctx, p))
 		v->reason = REASON_COOKIE;
 	if (UNLIKELY(p->flags & IS_FIRST_FRAGMENT) && !(p->flags & IS_DRY))
 		note_first_fragment(p, v);

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/xdplimit/xdplimit/loader/outgoing"
+	"github.com/xdplimit/xdplimit/loader/probe"
 	"github.com/xdplimit/xdplimit/maps"
 )
 
@@ -20,7 +21,17 @@ func (f Folder) WatchOutgoing(m *maps.Maps, p *Programs, filtered []int, joining
 		return err
 	}
 	open, errOpen := outgoing.OpenConnections(filtered)
-	return errors.Join(err, errOpen, m.Adopt(open))
+	return errors.Join(err, errOpen, m.Adopt(open), addOwnMACs(m, filtered))
+}
+
+func addOwnMACs(m *maps.Maps, filtered []int) error {
+	devices, err := probe.Links()
+	for _, device := range devices {
+		if slices.Contains(filtered, device.Attrs().Index) {
+			err = errors.Join(err, m.AddOwnMAC(device.Attrs().HardwareAddr))
+		}
+	}
+	return err
 }
 
 // RequireWatched turns WatchOutgoing's error into a refusal if it concerns one of

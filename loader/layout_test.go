@@ -24,7 +24,7 @@ import (
 var lastingTypes = []string{
 	"root", "row", "counter_layout", "reason", "table_layout", "memory_block", "memory_flag", "offender", "ban_layout",
 	"ban_entry", "ban_key", "ban_filter", "host_ban_layout", "bit_hash", "multiplier", "share", "share_key", "share_layout", "listing", "list_layout",
-	"connection_block", "connection_state", "connection_flag", "datagrams", "queue_layout", "sliding_layout",
+	"connection_block", "connection_state", "connection_flag", "datagrams", "own_macs", "queue_layout", "sliding_layout",
 }
 
 // addJSON describes where a value's fields stand in its JSON.

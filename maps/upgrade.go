@@ -17,7 +17,7 @@ import (
 // The others are derived: they are compiled from the manifest, or soon fill again.
 var Lasting = []string{
 	"bans", "chunks", "counters", "direct_ban_filter", "direct_connections", "direct_datagrams",
-	"direct_first_chunk", "direct_root", "programs", "shares",
+	"direct_first_chunk", "direct_own_macs", "direct_root", "programs", "shares",
 }
 
 // Renew opens the lasting maps, makes the derived ones anew, and compiles the

@@ -36,6 +36,8 @@ const (
 	perSource = "rules: [{name: default, limits: [{rate: 1000/s}]}]"
 )
 
+var serverMAC = frame.MAC{2}
+
 // load is the traffic of a measurement: by default, UDP over IPv4 to port 53.
 type load struct {
 	sources          int // a power of two
@@ -51,7 +53,7 @@ func (l load) frame() []byte {
 		from, to = netip.MustParseAddr("2001:db8::2"), netip.MustParseAddr("2001:db8::1")
 	}
 	packet := frame.UDP(from, to, cmp.Or(l.port, 53))
-	packet.DestinationMAC, packet.SourcePort, packet.Length = frame.MAC{2}, cmp.Or(l.sourcePort, packet.SourcePort), 60
+	packet.DestinationMAC, packet.SourcePort, packet.Length = serverMAC, cmp.Or(l.sourcePort, packet.SourcePort), 60
 	if l.tcpFlags != 0 {
 		packet.Protocol, packet.Flags = frame.ProtocolTCP, l.tcpFlags
 	}
@@ -125,7 +127,8 @@ func (r *rig) attach(p *policy.Policy) (a attached) {
 		a.program, a.inner = programs.XdplimitEntry, programs.Xdplimit
 		r.tb.Cleanup(func() { _, _, _ = programs.Close(), a.maps.Close(), a.Close() })
 		a.maps, err = folder.Open()
-		return err
+		testbed.Check(r.tb, err)
+		return a.maps.AddOwnMAC(serverMAC[:])
 	})
 	return a
 }

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/cilium/ebpf"
 	"go4.org/netipx"
 	"golang.org/x/sys/unix"
 
@@ -61,19 +62,19 @@ func denying(entries int, entry func(*rand.Rand) netipx.IPRange) *policy.Policy 
 func TestKernelMemory(t *testing.T) {
 	host := newLive(t, "")
 	entries := sized(1_000_000, 10_000)
-	// The table of connections is larger on a host with 32 GB or more.
+	// The figures are for two CPUs and under 32 GB. More of either makes some maps larger.
 	connections, err := host.folder.Get("direct_connections")
 	testbed.Check(t, err)
 	defer connections.Close()
-	moreConnections := uint64(connections.ValueSize()) - 4*mebibyte
+	larger := uint64(connections.ValueSize()) - 4*mebibyte + uint64(max(ebpf.MustPossibleCPU()-2, 0))*mebibyte/2
 	for _, c := range []struct {
 		name   string
 		policy *policy.Policy
 		most   uint64
 	}{
-		{"the default limiter", testbed.Policy(t, limited("{rate: 1000/s}")), 32*mebibyte + moreConnections},
+		{"the default limiter", testbed.Policy(t, limited("{rate: 1000/s}")), 32 * mebibyte},
 		{"the same with a capacity", testbed.Policy(t, "capacity: [{rate: 200k/s}]\n"+limited("{rate: 1000/s}")), 48 * mebibyte},
-		{"one rule for each destination", testbed.Policy(t, limited("{per: destination, rate: 10k/s}")), 32*mebibyte + moreConnections},
+		{"one rule for each destination", testbed.Policy(t, limited("{per: destination, rate: 10k/s}")), 32 * mebibyte},
 		{fmt.Sprint(entries, " IPv4 addresses"), denying(entries, func(r *rand.Rand) netipx.IPRange {
 			addr := ipv4(r.Uint32())
 			return netipx.IPRangeFrom(addr, addr)
@@ -83,13 +84,14 @@ func TestKernelMemory(t *testing.T) {
 			return netipx.IPRangeFrom(ipv6(network, 0), ipv6(network, 1<<64-1))
 		}), 150 * mebibyte},
 	} {
+		host.apply(policy.New()) // or the last policy's tables would leave gaps
 		host.apply(c.policy)
 		estimate, err := control.Memory(c.policy)
 		testbed.Check(t, err)
 		got := host.kernelMemory()
 		t.Logf("%s: %.1f MiB, estimated at %.1f", c.name, float64(got)/mebibyte, float64(estimate)/mebibyte)
-		if got > c.most || got > estimate+estimate/20 || got < estimate-estimate/20 {
-			t.Errorf("%s takes %d bytes, want about the estimate of %d and at most %d", c.name, got, estimate, c.most)
+		if got > c.most+larger || got > estimate+estimate/20 || got < estimate-estimate/20 {
+			t.Errorf("%s takes %d bytes, want about the estimate of %d and at most %d", c.name, got, estimate, c.most+larger)
 		}
 	}
 }

@@ -266,3 +266,30 @@ func TestCookiesDoNotFloodAForgedVictim(t *testing.T) {
 		}
 	}
 }
+
+// A switch sends a frame to every port when it does not know the address.
+func TestCookiesComeOnlyFromAddressesThatTheHostUses(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, onHost)
+	s.hearCookies()
+	s.attach("--capacity 1/day")
+	answers, r, other := newTap(t, s.peer), s.routes()[0], frame.MAC{2, 9, 9, 9, 9, 9}
+	syn := s.peer.Address(s.host.Host, frame.TCP(r.peer, r.inner, 80, frame.SYN))
+	syn.DestinationMAC = other
+	cookies := func() (count int) {
+		s.peer.Blast(t, lab.Flood{Packet: syn, Sources: lab.Forged4, Count: 100})
+		for _, data := range answers.take() {
+			if frame.MAC(data[6:12]) == other && frame.Parse(data, len(data)).TCPFlags == frame.SYN|frame.ACK {
+				count++
+			}
+		}
+		return count
+	}
+	if got := cookies(); got > 0 {
+		t.Errorf("%d cookies came from another machine's address", got)
+	}
+	guest := s.host.Address(s.peer.Host, frame.UDP(r.inner, r.peer, 9))
+	guest.SourceMAC = other
+	s.host.Blast(t, lab.Flood{Packet: guest, Count: 1})
+	testbed.Eventually(t, "cookies for an address that the host has sent from", func() bool { return cookies() > 0 })
+}
