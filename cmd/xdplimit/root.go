@@ -58,7 +58,7 @@ Exit status: 0 done, 1 failed, 2 wrong usage or invalid input, 3 nothing attache
 	}
 	root.SetFlagErrorFunc(flagError)
 	root.PersistentFlags().String("bpffs", "", "pin state in `DIR`, a BPF file system (default /sys/fs/bpf)")
-	root.PersistentFlags().String("state-dir", "/var/lib/xdplimit", "keep incidents and copies of feeds in `DIR`")
+	root.PersistentFlags().String("state-dir", "/var/lib/xdplimit", "keep incidents and last good copies in `DIR`")
 	fromEnvironment(root.PersistentFlags(), "bpffs", "state-dir")
 	showStatus(root)
 	root.AddGroup(groups...)

@@ -56,6 +56,8 @@ type agent struct {
 	hostCheck  hostCheck
 	keeper     *feeds.Keeper
 	incomplete []policy.Feed // missing lists, for want of which the file's drops are not in force
+	onCopy     bool          // the policy file failed, and its last good copy stands in
+	copied     string        // the hash of the last policy that was to be copied
 	sampler    sampler
 
 	// The HTTP server reads these.
@@ -131,6 +133,7 @@ func (a *agent) look(ctx context.Context) {
 		a.floods.watch(a.limiter, incident.Second{End: time.Now(), After: status, Holds: a.holder.holds()})
 		a.followCapacity(status)
 		a.membership.join(ctx)
+		a.keepCopy(status)
 		a.tendLists(ctx, status)
 		a.followHost(time.Now())
 	}

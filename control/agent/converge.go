@@ -27,47 +27,57 @@ const (
 func (a *agent) converge(ctx context.Context, when occasion) error {
 	defer debug.FreeOSMemory() // reading lists and loading programs take many times what the agent lives on
 	a.upgrade()
+	wasOnCopy := a.onCopy
+	a.onCopy, a.copied = false, ""
 	status, err := a.status()
 	switch {
 	case isDetached(err):
 		err = a.attachFirst(ctx)
-		a.fileApplied.Store(err == nil && a.incomplete == nil || a.PolicyFile == "")
+		a.fileApplied.Store(err == nil && a.incomplete == nil && !a.onCopy || a.PolicyFile == "")
 		return err
 	case err != nil:
 		return err
 	}
 	a.membership.recordRedis(ctx, a.limiter)
 	if a.PolicyFile != "" {
-		a.noteFile(a.followFile(ctx, status, when))
+		err := a.followFile(ctx, status, when)
+		a.onCopy = wasOnCopy && err != nil
+		a.noteFile(err)
 	}
 	a.await(a.Interfaces)
 	return nil
 }
 
 func (a *agent) noteFile(err error) {
-	a.fileApplied.Store(err == nil)
+	a.fileApplied.Store(err == nil && !a.onCopy)
 	if err != nil {
 		a.Log.Error("the policy file is not applied; the live policy stays", "error", err)
 	}
 }
 
 func (a *agent) attachFirst(ctx context.Context) error {
-	if a.PolicyFile != "" {
-		if _, err := a.readOutline(); err != nil {
-			return err
-		}
-	}
 	switch {
+	case a.PolicyFile != "":
+		err := a.attachWithFile(ctx)
+		if err != nil && len(a.Interfaces) > 0 {
+			return a.attachWithCopy(ctx, err)
+		}
+		return err
 	case len(a.Interfaces) == 0:
 		return nil
-	case a.PolicyFile != "":
-		return a.withLists(ctx, nil, ifChanged, func(p *policy.Policy) error { return a.attachWith(ctx, p, a.fileOptions()) })
 	}
 	err := a.attachWith(ctx, policy.New(), a.options())
 	if err == nil {
 		a.Log.Info("no policy is chosen, so packets are only counted")
 	}
 	return err
+}
+
+func (a *agent) attachWithFile(ctx context.Context) error {
+	if _, err := a.readOutline(); err != nil || len(a.Interfaces) == 0 {
+		return err
+	}
+	return a.withLists(ctx, nil, ifChanged, func(p *policy.Policy) error { return a.attachWith(ctx, p, a.fileOptions()) })
 }
 
 func (a *agent) attachWith(ctx context.Context, p *policy.Policy, options control.Options) error {

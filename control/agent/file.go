@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"time"
 
@@ -17,15 +18,23 @@ import (
 )
 
 func (a *agent) loadFile(read func(policy.Feed) (*policy.Addresses, error)) (*policy.Policy, error) {
-	if info, err := os.Stat(a.PolicyFile); err == nil && !info.Mode().IsRegular() {
-		return nil, policy.Invalidf("%s is not a regular file: the agent needs one that it can read again", a.PolicyFile)
+	if a.onCopy {
+		return a.load(a.copyPath(), read)
 	}
-	return policy.Loader{Read: read, Lenient: true}.Load(a.PolicyFile)
+	return a.load(a.PolicyFile, read)
+}
+
+// load reads the policy file or a copy, whose relative lists are still beside the file.
+func (a *agent) load(path string, read func(policy.Feed) (*policy.Addresses, error)) (*policy.Policy, error) {
+	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
+		return nil, policy.Invalidf("%s is not a regular file: the agent needs one that it can read again", path)
+	}
+	return policy.Loader{BaseDir: filepath.Dir(a.PolicyFile), Read: read, Lenient: true}.Load(path)
 }
 
 // readOutline loads the policy file with none of its lists, and tells the keeper what it names.
 func (a *agent) readOutline() (*policy.Policy, error) {
-	outline, err := a.loadFile(func(policy.Feed) (*policy.Addresses, error) { return policy.NewAddresses(nil), nil })
+	outline, err := a.loadFile(noEntries)
 	if err == nil {
 		a.nameLists(feeds.Of(outline))
 	}

@@ -60,7 +60,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: '{{ $labels.instance }} could not apply its policy file.'
-          description: The earlier policy is in force until a reboot, and none after it. The agent's log says why.
+          description: The last good policy is in force. The agent's log says why.
 
       - alert: XdplimitListStale
         expr: xdplimit_list_age_seconds and xdplimit_list_stale == 1

@@ -128,7 +128,7 @@ tests:
           - exp_labels: {job: xdplimit, instance: a, severity: warning}
             exp_annotations:
               summary: a could not apply its policy file.
-              description: The earlier policy is in force until a reboot, and none after it. The agent's log says why.
+              description: The last good policy is in force. The agent's log says why.
 
   - interval: 1m
     input_series:

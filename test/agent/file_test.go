@@ -131,6 +131,47 @@ func TestBadFileKeepsTheLivePolicy(t *testing.T) {
 	wantInPolicy(t, host, "a mended file", "22/day")
 }
 
+func TestBadFileAtBootLeavesTheLastGoodCopy(t *testing.T) {
+	t.Parallel()
+	host, router := testbed.Pair(t)
+	testbed.Check(t, host.SetGateway(router.IPv4))
+	file := policyFile(t, admitting(11))
+	agent := startAgent(t, host, "eth0", "--policy", file)
+
+	writeFile(t, filepath.Join(filepath.Dir(file), "drop.txt"), "203.0.113.7")
+	writeFile(t, file, withDenied("{file: drop.txt}"))
+	host.Run(t, "apply", file)
+	testbed.Eventually(t, "a copy of what was applied by hand", func() bool {
+		copies, _ := filepath.Glob(host.StateDir + "/policy-*")
+		text, _ := os.ReadFile(strings.Join(copies, ""))
+		return strings.Contains(string(text), "drop.txt")
+	})
+	writeFile(t, file, admitting(33))
+	host.Run(t, "apply", file, "--confirm-within", "1h") // and never confirmed
+	agent.reload()
+	agent.awaitLog("applied the policy file")
+
+	for text, complaint := range map[string]string{"rule: []": "policy.yaml:1", "deny: [192.0.2.0/24]": "default gateway"} {
+		agent.reboot()
+		writeFile(t, file, text)
+		agent = startAgent(t, host, "eth0", "--policy", file)
+		agent.awaitLog("its last good copy is in force")
+		agent.awaitLog(complaint)
+		agent.awaitMetric("xdplimit_agent_file_applied", 0)
+		wantInPolicy(t, host, complaint, "11/day")
+		awaitDenied(t, host, "203.0.113.7")
+	}
+	writeFile(t, file, admitting(22))
+	agent.reload()
+	agent.awaitMetric("xdplimit_agent_file_applied", 1)
+	wantInPolicy(t, host, "a mended file", "22/day")
+
+	agent.reboot()
+	if result := host.Try(t, "agent", "eth0", "--policy", policyFile(t, "rule: []")); result.Status != 2 {
+		t.Errorf("another bad file, which has no copy: %+v", result)
+	}
+}
+
 func TestBadStartChangesNothing(t *testing.T) {
 	t.Parallel()
 	host, _ := testbed.Pair(t)
