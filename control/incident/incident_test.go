@@ -122,6 +122,39 @@ func TestAFloodOfAnotherVictimIsAnotherIncident(t *testing.T) {
 	}
 }
 
+func TestAFarBiggerFloodEndsAnEndlessIncident(t *testing.T) {
+	for _, reason := range []control.Reason{maps.Within, maps.Source} {
+		n, steady := newNight(0), udp(53, maps.Source)
+		n.run(600, 1000, steady)
+		n.run(1, 50_000, steady) // one burst is no flood, and hides none
+		n.run(60, 1000, steady)
+		n.wantNews(t, Began)
+		n.run(5, 4000, udp(53, reason))
+		for range 5 {
+			n.run(3, 20_000, udp(53, reason))
+			n.run(200, 1000, steady)
+		}
+		n.wantNews(t, Began, Over, Began)
+		if i := n.Incident(); !i.Start.Equal(epoch.Add(666*time.Second)) || i.Peak.Packets != 20_000 {
+			t.Errorf("%s: it began at %s, and its peak is %+v", reason, i.Start, i.Peak)
+		}
+		n.run(200, 1000, steady)
+		n.run(2, 20_000, udp(53, reason))
+		n.calm(60)
+		n.wantNews(t, Began, Over, Began, Over, Began, Over)
+	}
+}
+
+func TestAFloodThatBuildsUpOrGetsDroppedIsOneIncident(t *testing.T) {
+	n := newNight(0)
+	for rate := 3000; rate < 1_000_000; rate *= 3 {
+		n.run(15, rate, udp(53, maps.Within))
+	}
+	n.run(200, 1_000_000, udp(53, maps.Within))
+	n.run(200, 1_000_000, udp(53, maps.Source))
+	n.wantNews(t, Began)
+}
+
 func TestWhatIsNoFlood(t *testing.T) {
 	upload, tunnel := udp(443, maps.Within), udp(51820, maps.Within)
 	upload.Source, upload.Protocol, upload.TCPFlags = netip.MustParseAddr("198.51.100.1"), policy.TCP, policy.FlagACK

@@ -36,6 +36,7 @@ type summary struct {
 	unasked    float64 // packets a second that are neither replies nor transfers
 	overloaded bool
 	flood      bool
+	size       float64 // of the flood, in packets a second
 	victims    []Victim
 	sources    []Source
 	frames     []control.Sample

@@ -46,6 +46,7 @@ type Tracker struct {
 	resumed bool
 	recent  []*summary // the seconds that are in no incident yet
 	victim  string
+	growth  growth
 
 	frames     []control.Sample
 	frameEvery int // the capture takes frames from one second in so many
@@ -92,8 +93,17 @@ func (t *Tracker) Add(second *Second) Change {
 		s.victims, s.sources, s.frames = nil, nil, nil
 	}
 	t.recent = append(slices.DeleteFunc(t.recent, func(old *summary) bool { return s.end.Sub(old.end) > longCalm }), s)
+	outgrowing := t.growth.streak > 0 // the last second was kept out of the incident
+	t.growth.add(s, t.Ongoing())
 	switch {
-	case s.flood && t.Ongoing():
+	case t.growth.streak == 1: // the next second shows whose this one is
+	case t.growth.streak > 1:
+		t.latest.State = Ended
+		return Over
+	case outgrowing && !t.Ongoing():
+		t.latest = nil // so that it does not resume
+		return t.begin(s)
+	case (s.flood || outgrowing) && t.Ongoing():
 		t.absorb()
 		return Grew
 	case s.flood:
@@ -109,7 +119,7 @@ func (t *Tracker) Add(second *Second) Change {
 
 // Interrupt ends an ongoing incident that can be watched no longer.
 func (t *Tracker) Interrupt() bool {
-	if !t.Ongoing() {
+	if t.growth.streak = 0; !t.Ongoing() {
 		return false
 	}
 	const overAfter = 10 // calm seconds
@@ -132,6 +142,9 @@ func (t *Tracker) judge(s *summary) bool {
 	refused := float64(s.Dropped+s.Observed) / s.seconds
 	surge := t.learned >= t.patient.Seconds() && s.unasked >= max(surgeTimes*t.usual, t.usual+leastSurge)
 	flood := surge || refused >= heavyDrops || s.overloaded && refused >= overloadDrops
+	if s.size = refused; surge {
+		s.size = max(refused, s.unasked)
+	}
 	t.learned += s.seconds
 	memory := min(t.learned, (10 * time.Minute).Seconds())
 	if flood {
@@ -144,9 +157,10 @@ func (t *Tracker) judge(s *summary) bool {
 // begin waits for a second second of flood, so that one burst is no incident.
 func (t *Tracker) begin(s *summary) Change {
 	at := slices.IndexFunc(t.recent, func(r *summary) bool { return r.flood && s.end.Sub(r.end) <= calm })
-	if at == len(t.recent)-1 {
+	if at < 0 || at == len(t.recent)-1 {
 		return None
 	}
+	t.growth.announced = s.end
 	start := t.recent[at].end.Add(-time.Duration(t.recent[at].seconds * float64(time.Second)))
 	if t.resumed = t.resumes(start, s); t.resumed {
 		t.latest.State = Ongoing
