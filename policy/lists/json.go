@@ -32,6 +32,7 @@ type jsonReader struct {
 
 	// An object may give its label after its entries, so they wait here until the document ends.
 	found []jsonEntry
+	loose []looseSize // under the object that is being read, and beside no entry yet
 
 	unclear       error // of an address that may be no entry
 	labelledArray bool  // the array just read holds the selected label, as a list of tags does
@@ -63,7 +64,7 @@ func (r *reader) json() error {
 
 func (j *jsonReader) document() error {
 	start := j.line
-	j.found, j.unclear = j.found[:0], nil
+	j.found, j.loose, j.unclear = j.found[:0], nil, nil
 	if _, err := j.value(place{}); err != nil || j.unclear != nil {
 		return cmp.Or(err, j.unclear)
 	}
@@ -141,6 +142,7 @@ func (j *jsonReader) array(at place) error {
 			j.found, addresses = append(j.found, jsonEntry{IPRange: entry, set: at.set, listed: true}), addresses+1
 		} else {
 			stray, labelled = cmp.Or(stray, err), j.isLabel(*scalar) || labelled
+			j.loose = j.withSize(j.loose, at.key, *scalar)
 		}
 	}
 	switch {
@@ -157,6 +159,8 @@ func (j *jsonReader) object(at place) error {
 	const mostMembers = 1000
 	var names, cells []string
 	first, line, labelled := len(j.found), j.number, false
+	outer := j.loose
+	j.loose = nil
 	for j.tokens.More() {
 		token, err := j.token()
 		if err != nil {
@@ -184,6 +188,7 @@ func (j *jsonReader) object(at place) error {
 		labelled = strings.EqualFold(j.noteVerdict(cells), j.wanted) || labelled
 		j.found = append(j.found, jsonEntry{IPRange: entry, set: at.set, listed: at.listed})
 	}
+	j.settleSizes(outer, first, ok, names, cells)
 	j.selectFrom(first, labelled)
 	return nil
 }

@@ -31,6 +31,9 @@ func withoutComment(line string) string {
 
 var dashes = strings.NewReplacer("–", " - ", "—", " - ", " to ", " - ", " / ", "/", " /", "/", "/ ", "/")
 
+// geoOff is a row of nginx's "geo" that turns its variable off.
+var geoOff = regexp.MustCompile(`^[^\s,;]+\s+(0|"0?"|'0?');`)
+
 // plainLine reads a line that starts with one or more entries. What follows them is a remark.
 func (r *reader) plainLine(line string) error {
 	content := withoutComment(line)
@@ -66,7 +69,11 @@ func (r *reader) plainLine(line string) error {
 	for _, entry := range entries {
 		r.addRow(entry, remark)
 	}
-	r.noteSide(remark[:min(len(remark), 1)])
+	if len(remark) == 1 && isAllowing(remark[0]) || len(remark) <= 1 && geoOff.MatchString(line) {
+		r.spared = true
+	} else {
+		r.noteSide(remark[:min(len(remark), 1)])
+	}
 	return nil
 }
 

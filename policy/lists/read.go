@@ -29,7 +29,8 @@ var ErrTooManyEntries = errors.New("there are more than 4 million list entries: 
 type reader struct {
 	*input
 	selection
-	sizes sizes
+	sizes       sizes
+	nestedSizes sizes // in JSON, those in another object than their address
 
 	rows   int      // lines that were neither titles nor comments
 	titles []string // the lines before the first row
@@ -76,8 +77,10 @@ func Read(from io.Reader, name, selected string) (*Addresses, error) {
 
 func (r *reader) finish(name string) (*Addresses, error) {
 	r.ipsets.addTo(&r.entries)
-	if line, err := r.sizes.doubt(); err != nil {
-		return nil, fmt.Errorf("%s: %w", text.Place(name, line), err)
+	for _, s := range []sizes{r.sizes, r.nestedSizes} {
+		if line, err := s.doubt(); err != nil {
+			return nil, fmt.Errorf("%s: %w", text.Place(name, line), err)
+		}
 	}
 	switch err := r.check(); {
 	case r.rows == 0 && len(r.titles) > 0:

@@ -81,6 +81,13 @@ func listShapes(t testing.TB) map[string]string {
 		sample(t, "nginx.conf"):             "198.51.100.0/24 203.0.113.7",
 		sample(t, "nft-set.txt"):            "198.51.100.0/24 203.0.113.4-203.0.113.9",
 
+		`{"ip": "192.0.2.1", "route": {"prefix_length": 24}}`: "192.0.2.1",
+		`{"count": 31, "data": ["192.0.2.2", "192.0.2.4"]}`:   "192.0.2.2 192.0.2.4",
+		"192.0.2.1 0;\n192.0.2.9 0;\n":                        two,
+		"192.0.2.1 1;\n192.0.2.9 2;\n":                        two,
+		"192.0.2.1 0\n192.0.2.9 1\n":                          two,
+		"ip,reply\n192.0.2.1,OK\n192.0.2.9,Not Found\n":       two,
+
 		`["192.0.2.1","192.0.2.9"]`: two,
 		`[{"ip": "192.0.2.1", "score": 9}, {"ip": "192.0.2.9", "via": "10.0.0.1"}]`:                                                        two,
 		`{"result": {"ipv4_cidrs": ["192.0.2.1"], "ipv6_cidrs": ["::1"]}, "errors": []}`:                                                   "192.0.2.1 ::1",
@@ -217,15 +224,23 @@ func TestWhatMayChangeAnEntryIsNeverSkipped(t *testing.T) {
 		"could be a mask": {
 			"network,wildcard\n192.0.2.0,0.0.0.255", "192.0.2.0 wildcard 0.0.0.255", `{"ip": "192.0.2.0", "hostmask": "0.0.0.255"}`,
 			"192.0.2.0 255.255.255.0 10.0.0.1", "192.0.2.0,192.0.2.255,10.0.0.1", "ip,broadcast\n192.0.2.0,192.0.2.255", "192.0.2.0 0xffffff00",
+			`{"ip": "192.0.2.0", "net": {"mask": "255.255.255.0"}}`,
 		},
 		"could be a length": {
 			"ip,pfx\n192.0.2.0,24", "start,amount\n192.0.2.0,256", `{"address": "192.0.2.0", "width": 24}`, "192.0.2.0 (256)", "192.0.2.0 mask=24",
+			`{"ip": "192.0.2.0", "net": {"prefix_length": 24}}`, `[{"meta": {"block": {"size": 256}}, "ip": "192.0.2.0"}]`,
+			`{"ip": "192.0.2.0", "mask": [24]}`, `{"prefix_length": 24, "addresses": ["192.0.2.0", "10.0.0.0"]}`,
+			`[{"network": {"address": "192.0.2.0"}, "length": 24}]`,
 		},
 		"could be a range": {"ip,ip_end\n192.0.2.1,192.0.2.9", `{"ip": "192.0.2.1", "end": "192.0.2.9"}`},
 		"exception":        {"192.0.2.0/24 (except 192.0.2.5)", "192.0.2.0/24 apart from 192.0.2.5", "ip,exclude\n192.0.2.0/24,0\n192.0.2.5,1"},
 		"separate lists":   {"192.0.2.0/24 block\n192.0.2.5 pass", "ip,action\n192.0.2.0/24,ban\n192.0.2.5,allow"},
 		"list:1: ":         {"\x1b[32mcreate a hash:ip netmask 24\x1b[0m\nadd a 192.0.2.0"},
-		"marks some rows":  {"192.0.2.0/24\n192.0.2.5 whitelisted", "ip,note\n192.0.2.0/24,\n192.0.2.5,exempt"},
+		"marks some rows": {
+			"192.0.2.0/24\n192.0.2.5 whitelisted", "ip,note\n192.0.2.0/24,\n192.0.2.5,exempt",
+			"192.0.2.0/24\n192.0.2.5 OK", "192.0.2.5 OK\n192.0.2.0/24 550 go away", "ip,note\n192.0.2.0/24,\n192.0.2.5,ok",
+			"192.0.2.0/24 1;\n192.0.2.5 0;", "192.0.2.0/24 bad;\n192.0.2.5 \"\"; # ours",
+		},
 	} {
 		for _, text := range texts {
 			_, err := readList(text, "")

@@ -24,6 +24,8 @@ type selection struct {
 	labels  names
 
 	spared, unspared bool // whether a row has a word of sparing, and whether one has none
+	// A bit for each column in which a row has a word such as "ok", and for each that a row leaves empty.
+	allowing, empty uint64
 }
 
 // names keeps the first few hundred names that it is given, for messages.
@@ -92,6 +94,13 @@ var sparing = []string{"allow", "permit", "whitelist", "whitelisted", "allowlist
 func (s *selection) noteSide(words []string) {
 	spared := slices.ContainsFunc(words, func(word string) bool { return slices.Contains(sparing, strings.ToLower(word)) })
 	s.spared, s.unspared = s.spared || spared, s.unspared || !spared && !slices.ContainsFunc(words, isAllowing)
+	for column, word := range words {
+		if word == "" {
+			s.empty |= 1 << column
+		} else if isAllowing(word) {
+			s.allowing |= 1 << column
+		}
+	}
 }
 
 func isAllowing(word string) bool { return verdicts[strings.ToLower(word)] == "allow" }
@@ -120,7 +129,7 @@ func (s *selection) check() error {
 	switch {
 	case s.wanted == "" && len(distinct) > 1:
 		return fmt.Errorf("holds separate lists (%s): name one with \"select\"", s.sets)
-	case s.wanted == "" && s.spared && s.unspared:
+	case s.wanted == "" && (s.spared && s.unspared || s.allowing&s.empty != 0):
 		return errors.New("marks some rows as allowed or excepted, and not others: put those under \"except\", or put # before a remark")
 	case s.wanted == "" || s.entries.count() > 0:
 		return nil

@@ -26,8 +26,10 @@ type sizes struct {
 	example, word string
 }
 
-func (r *reader) noteSizes(entry netipx.IPRange, words []string) {
-	if !isSingle(entry) || r.sizes.scores {
+func (r *reader) noteSizes(entry netipx.IPRange, words []string) { r.sizes.note(r.input, entry, words) }
+
+func (s *sizes) note(at *input, entry netipx.IPRange, words []string) {
+	if !isSingle(entry) || s.scores {
 		return
 	}
 	sized := false
@@ -35,19 +37,18 @@ func (r *reader) noteSizes(entry netipx.IPRange, words []string) {
 		word = bare(word)
 		isSize, fits := trySize(entry.From(), word)
 		if sized = sized || isSize; fits {
-			r.noteFit(word)
+			s.noteFit(at, word)
 			break
 		}
 	}
 	if sized {
-		r.sizes.rows++
+		s.rows++
 	}
 }
 
-func (r *reader) noteFit(word string) {
-	s := &r.sizes
+func (s *sizes) noteFit(at *input, word string) {
 	if s.fitting++; s.fitting == 1 {
-		s.line, s.example, s.word = r.number, r.line, word
+		s.line, s.example, s.word = at.number, at.line, word
 	}
 }
 
