@@ -19,11 +19,13 @@ type server struct {
 	known, flood  float64 // packets a second
 	wasted        float64 // the share that goes to a stuck worker
 	jitter        float64 // how much the speed varies from step to step
+	burst         float64 // how many packets of unused speed it saves up
 
 	controller Controller
 	random     *rand.Rand
 	rate       float64 // of the hold; 0 if there is none
 	waiting    float64
+	saved      float64
 }
 
 type outcome struct{ answered, busy, refused, longestWait float64 }
@@ -47,7 +49,8 @@ func (s *server) run(length time.Duration) (o outcome) {
 				passed = min(passed, s.rate)
 			}
 			s.waiting += passed * (1 - s.wasted) * dt
-			served := min(s.waiting, speed*dt)
+			served := min(s.waiting, speed*dt+s.saved)
+			s.saved = min(s.saved+speed*dt-served, s.burst)
 			overflow := max(s.waiting-served-s.buffer, 0)
 			s.waiting -= served + overflow
 			dropped := overflow + passed*s.wasted*dt
@@ -86,6 +89,16 @@ func TestAFloodedServerAnswersItsClientsAndStaysBusy(t *testing.T) {
 					t.Errorf("speed %v, %v s of buffer, flood of %v times: %+v", speed, buffered, times, o)
 				}
 			}
+		}
+	}
+}
+
+func TestAServersBurstIsNotTakenForItsSpeed(t *testing.T) {
+	s := &server{speed: 1000, buffer: 256, burst: 250, known: 200, flood: 15_000}
+	s.run(10 * time.Second)
+	for range 60 {
+		if o := s.run(2 * time.Second); o.answered < 0.99 {
+			t.Errorf("%+v", o)
 		}
 	}
 }

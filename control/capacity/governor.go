@@ -113,6 +113,7 @@ func (g *governor) begin(last step) {
 	}
 	g.serves, g.lost = served/float64(len(measured)), lost/(served+lost)
 	g.proven, g.best, g.streak, g.probe, g.sinceProbe = g.serves, g.serves, nil, 0, 0
+	g.probedFrom = 0
 	g.cruise(last)
 }
 
@@ -152,6 +153,9 @@ func (g *governor) estimate(s step) {
 		if s.calm(g.rate) && s.refused == 0 { // it took all that came, so leave room for that to vary
 			g.serves = max(g.serves, 1.5*s.served)
 		}
+	case g.overrated(s):
+		g.serves = max(g.probedFrom, s.served)
+		g.proven, g.probedFrom, g.sinceProbe = g.serves, 0, 0
 	case len(g.streak) >= futile: // the cuts did not help, so take them back
 		g.serves, g.streak = g.proven, g.streak[:patience]
 	case len(g.streak) > patience: // refusing has a cost too, where the CPUs are what is short
@@ -165,6 +169,13 @@ func (g *governor) estimate(s step) {
 		// A large buffer hides loss for a long time, while clients time out.
 		g.serves = min(g.serves, max(s.served, 0.8*g.serves))
 	}
+}
+
+// overrated reports that the last probe's gain does not last. A server that paces
+// itself saves up while it has time to spare, and spends that on the probe.
+func (g *governor) overrated(s step) bool {
+	gained := g.probedFrom > 0 && g.serves > recovering*g.probedFrom
+	return gained && !s.calm(g.rate) && !s.keptUp(g.rate) && !s.stuck()
 }
 
 func (g *governor) cruise(s step) {
