@@ -55,7 +55,7 @@ func TestRestartDoesNotBringBackAFileThatWasUndone(t *testing.T) {
 	writeFile(t, file, admitting(22))
 	host.Run(t, "apply", file, "--confirm-within", "1s")
 	testbed.Eventually(t, "status to say that the file holds what was undone", func() bool {
-		return strings.Contains(host.Run(t, "status", "--json"), "not the policy that "+file)
+		return strings.Contains(host.Run(t, "status", "--json"), "differs from the agent's file, "+file)
 	})
 	host.Run(t, "apply", policyFile(t, admitting(33)))
 	agent.stop(syscall.SIGTERM)
