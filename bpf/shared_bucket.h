@@ -47,7 +47,10 @@ INLINE __u64 mark_of(const struct limit *limit, __u64 tier)
 			    : limit->burst;
 }
 
-/* Depth counts only under overload. Until then a tier's packets all have the same room. */
+/*
+ * Until an overload, strangers all have the same room. Among known sources depth always
+ * counts, or bots' bursts would run the debt past every client's mark at a flood's onset.
+ */
 INLINE __u64 allowance_of(const struct limit *limit, const struct packet *p,
 			  const __u64 *refused_at)
 {
@@ -57,7 +60,7 @@ INLINE __u64 allowance_of(const struct limit *limit, const struct packet *p,
 	if (UNLIKELY(tier >= TIERS))
 		return limit->burst;
 	share = limit->allowances[tier];
-	if (is_overloaded(refused_at, p))
+	if (is_overloaded(refused_at, p) || p->rank == RANK_KNOWN)
 		share -= limit->span * p->depth >> 8;
 	share *= limit->burst >> ALLOWANCE_BITS;
 	return LIKELY(share > limit->least) ? share : limit->least;

@@ -114,9 +114,6 @@ func TestCrowdKeepsItsPacketsAgainstBotnets(t *testing.T) {
 	}
 }
 
-// youngKeep is a percentage. Young clients lose some 20 ms at each onset, while the bots spend their bursts.
-const youngKeep = 97
-
 // againstYoung returns what clients keep that each send at a rate, and have hardly more standing than the bots.
 func (a attack) againstYoung(b *box, capacity, each int) outcome {
 	steady := from(capacity*2/5/each, capacity*2/5, 53)
@@ -128,7 +125,7 @@ func TestYoungClientsKeepTheirPacketsAgainstBotnets(t *testing.T) {
 	capacity := sized(1000, 250)
 	for _, a := range attacks[:sized(3, 1)] {
 		for _, each := range sized([]int{2, 50}, []int{10}) {
-			a.againstYoung(b, capacity, each).expectAtLeast(t, youngKeep, fmt.Sprintf("against %s, clients at %d/s", a.name, each))
+			a.againstYoung(b, capacity, each).expectAtLeast(t, 99, fmt.Sprintf("against %s, clients at %d/s", a.name, each))
 		}
 	}
 }
@@ -150,7 +147,7 @@ func BenchmarkBotnetsAgainstYoungClients(bench *testing.B) {
 		for _, each := range []int{2, 50} {
 			bench.Run(fmt.Sprintf("%s/%d a second", a.name, each), func(bench *testing.B) {
 				for b := openBox(bench); bench.Loop(); {
-					a.againstYoung(b, fullCapacity, each).report(bench, youngKeep, "kept")
+					a.againstYoung(b, fullCapacity, each).report(bench, 99, "kept")
 				}
 			})
 		}
