@@ -4,8 +4,11 @@ import (
 	"fmt"
 	"net/netip"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
+
+	"github.com/cilium/ebpf"
 
 	"github.com/xdplimit/xdplimit/internal/frame"
 	"github.com/xdplimit/xdplimit/internal/testbed"
@@ -19,6 +22,8 @@ type flood struct {
 	bans    int
 	packets load
 }
+
+var sourceCounts = []int{1, 1 << 10, 1 << 16, spoofed}
 
 var floods = []flood{
 	{name: "rate", policy: perSource},
@@ -57,7 +62,7 @@ func (f flood) start(r *rig) attached {
 // plain IPv4 whatever the limiter does.
 func BenchmarkFloods(b *testing.B) {
 	for _, f := range floods {
-		for _, sources := range []int{1, 1 << 10, 1 << 16, spoofed} {
+		for _, sources := range sourceCounts {
 			b.Run(fmt.Sprintf("%s/sources=%d", f.name, sources), func(b *testing.B) {
 				r, ipv4 := newRig(b), f.packets
 				ipv4.sources, ipv4.cpus = sources, 1
@@ -70,5 +75,21 @@ func BenchmarkFloods(b *testing.B) {
 					ns[1]/ns[2], "x-lru", ns[1]/ns[3], "x-lru-ipv6", ns[1]/ns[4], "x-lru-vlan")
 			})
 		}
+	}
+}
+
+// BenchmarkLastRelease is "--rate 1000/s" against the last release, whose fastest policy it was.
+func BenchmarkLastRelease(b *testing.B) {
+	for _, sources := range sourceCounts {
+		b.Run(fmt.Sprint("sources=", sources), func(b *testing.B) {
+			r, l := newRig(b), load{sources: sources, cpus: 1}
+			r.host.RunReleased(b, "attach", "eth0", "--rate", "1000/s")
+			pins, _ := filepath.Glob(filepath.Join(r.host.BPFFS, "xdplimit/*/program_xdp"))
+			released, err := ebpf.LoadPinnedProgram(strings.Join(pins, ""), nil)
+			testbed.Check(b, err)
+			defer released.Close()
+			ns := r.measure(subject{program: released, load: l}, subject{program: r.limiter(parse(b, perSource)), load: l})
+			report(b, ns[0], "released-ns", ns[1], "xdplimit-ns", ns[0]/ns[1], "x-released")
+		})
 	}
 }
