@@ -181,9 +181,7 @@ INLINE void note_passed(const struct packet *p)
 	if (p->protocol == IPPROTO_UDP && p->flags & HAS_PORTS) {
 		__u64 hash = flow_hash(p);
 
-		if (SHARED(*heard_slot(hash)) !=
-		    heard_word(hash, p->now)) /* or CPUs would fight over it */
-			SHARED(*heard_slot(hash)) = heard_word(hash, p->now);
+		SHARED(*heard_slot(hash)) = heard_word(hash, p->now);
 	} else if (UNLIKELY(p->flags & IS_REPLAYED) && p->flags & IS_SYN) {
 		presume_accepted(p);
 	}
