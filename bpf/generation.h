@@ -233,19 +233,24 @@ struct root {
 DIRECT_MAP(root, struct root)
 DIRECT_MAP(generation_pairs, struct generation_pairs)
 
-INLINE struct generation *generation_at(__u64 now)
+/* The pairs make a row of four. */
+INLINE struct generation *nth_generation(__u64 n)
 {
-	struct generation *gen = &(&generation_pairs()->even + SHARED(root()->serial) % 2)->current;
+	struct generation *gen;
 
-	/* Keeps the compiler from working the address out anew at each use. */
-	OPAQUE(gen);
-	/*
-	 * Steps to the fallback once the deadline has passed. With a branch, the verifier
-	 * would check all that follows twice.
-	 */
-	gen += (gen->deadline - 1 - now) >> 63;
-	OPAQUE(gen);
+	OPAQUE(n);
+	gen = &generation_pairs()->even.current + n % 4;
+	OPAQUE(gen); /* or the compiler would work the address out anew at each use */
 	return gen;
+}
+
+/* Which is in force. With a branch for the deadline, the verifier would check all that follows
+ * twice. */
+INLINE __u64 generation_at(__u64 now)
+{
+	__u64 current = SHARED(root()->serial) % 2 * 2;
+
+	return current + ((nth_generation(current)->deadline - 1 - now) >> 63);
 }
 
 /* The array accessors clamp, for the verifier's sake; user space never stores a bad index. */

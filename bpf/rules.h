@@ -1,6 +1,6 @@
 /*
  * Finds the first rule that matches. Each fact about a packet gives the set of
- * rules that it can still match, so the cost does not grow with their number.
+ * rules that it can still match, so no rule is tried in turn.
  */
 #pragma once
 
@@ -111,20 +111,6 @@ INLINE __u64 likely_rules(const struct generation *gen, const struct packet *p)
 }
 
 /*
- * Returns found. A flood's packets all match one rule, so this answers with the last
- * packet's and only checks it. The CPU then runs ahead while the search is under way.
- */
-INLINE __u64 without_waiting(struct cpu *cpu, __u64 found)
-{
-	__u64 last = cpu->last_rule, difference = last ^ found;
-
-	OPAQUE(difference);
-	if (UNLIKELY(difference))
-		cpu->last_rule = last = found;
-	return last;
-}
-
-/*
  * Usually the first of the likely rules is the match. A picky rule needs the full search.
  * With no likely rule among the first 64, first_of gives rule 0, so a longer policy has
  * that rule marked picky.
@@ -135,7 +121,8 @@ INLINE struct rule *match_rule(struct xdp_md *ctx, struct cpu *cpu, struct gener
 	struct rule *rule = &gen->rules[0];
 
 	if (gen->features & USES_CONDITIONS)
-		rule = &gen->rules[without_waiting(cpu, first_of(gen, likely_rules(gen, p)))];
+		rule = &gen->rules[without_waiting(&cpu->last_rule,
+						   first_of(gen, likely_rules(gen, p)))];
 	OPAQUE(rule);
 	return UNLIKELY(rule->flags & RULE_IS_PICKY)
 		       ? rule_at(gen, (__u32)match_any_rule(ctx, gen, p))

@@ -36,7 +36,7 @@ GLOBAL int note_served_port(const struct packet *p)
 
 INLINE bool is_named_by_rule(const struct packet *p)
 {
-	return service_flags(generation_at(p->now), p) & IS_SERVED_PORT;
+	return service_flags(nth_generation(generation_at(p->now)), p) & IS_SERVED_PORT;
 }
 
 GLOBAL int is_served_port(const struct packet *p)

@@ -102,7 +102,8 @@ type CPU struct {
 	Clocks           [8]KnownClock
 	Haste            Haste
 	LastRule         uint8
-	_                [3]byte
+	LastGeneration   uint8
+	_                [2]byte
 	Stride           uint32
 	Random           uint64
 	Newcomers        uint64

@@ -147,7 +147,7 @@ int xdplimit(struct xdp_md *ctx)
 		flags = begin_trial(trial, &p);
 	if (UNLIKELY(is_sampled(cpu)))
 		flags |= IS_SAMPLED;
-	gen = generation_at(p.now);
+	gen = nth_generation(without_waiting(&cpu->last_generation, generation_at(p.now)));
 
 	if (UNLIKELY(decide(ctx, cpu, gen, &p, &v, flags ^ gen->zero) == ASK_LIMITS))
 		admit(ctx, cpu, gen, rule_at(gen, v.rule), &p, &v);
