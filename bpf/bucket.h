@@ -16,8 +16,7 @@ enum answer {
 	ANSWER_ROOM,
 	ANSWER_REFUSED,
 	ANSWER_CROWDED, /* refused, perhaps for the debts of other sources */
-	ANSWER_UNSURE,	/* ask again, and not in line: another source took the bucket meanwhile, say
-			 */
+	ANSWER_UNSURE,	/* ask again, and not in line; another source may have come first */
 };
 
 INLINE const struct address *mask_for(const struct limit *limit, const struct packet *p)
@@ -29,10 +28,13 @@ INLINE const struct address *mask_for(const struct limit *limit, const struct pa
 INLINE struct address bucket_key(const struct limit *limit, const struct packet *p)
 {
 	const struct address *mask = mask_for(limit, p);
+	struct address a = p->from;
 
-	if (UNLIKELY(limit->flags & BY_DESTINATION))
-		return (struct address){ p->to.hi & mask->hi, p->to.lo & mask->lo };
-	return (struct address){ p->from.hi & mask->hi, p->from.lo & mask->lo };
+	if (UNLIKELY(limit->flags & BY_DESTINATION)) {
+		a = p->to;
+		OPAQUE(a.lo); /* or the compiler would keep a pointer to it on the stack */
+	}
+	return (struct address){ a.hi & mask->hi, a.lo & mask->lo };
 }
 
 /* The top half picks the line, and the bottom half gives the tag and the favoured word. */
@@ -52,20 +54,6 @@ INLINE __u64 tag_of(__u64 hash)
 INLINE __u64 running_clock(const struct limit *limit, __u64 now)
 {
 	return (scale(now, &limit->ticks_per_ns) + limit->clock_offset) << TAG_BITS;
-}
-
-/* Under a flood hundreds of packets have the same time, and the arithmetic is done once for all. */
-INLINE __u64 known_running_clock(struct cpu *cpu, const struct limit *limit, const struct packet *p)
-{
-	struct known_clock *known = &cpu->clocks[limit->index % KNOWN_CLOCKS];
-	__u64 key = p->now ^ limit->stamp, clock;
-
-	if (LIKELY(known->key == key))
-		return known->clock;
-	clock = running_clock(limit, p->now);
-	if (!(p->flags & IS_TRIAL)) /* on Linux 6.1 a real packet can interrupt a trial */
-		*known = (struct known_clock){ key, clock };
-	return clock;
 }
 
 INLINE __u64 cost_of(const struct limit *limit, const struct packet *p)
@@ -93,7 +81,10 @@ INLINE __u64 debt_of(const struct limit *limit, __u64 word, __u64 clock)
 {
 	__u64 debt = (word & ~TAG_MASK) - clock;
 
-	return UNLIKELY(debt > limit->horizon || !word) ? 0 : debt;
+	__s64 is_past = (__s64)(debt | (limit->horizon - debt)) >> 63;
+
+	OPAQUE(is_past); /* or it becomes a branch, which the CPU cannot foresee */
+	return UNLIKELY(!word) ? 0 : debt & ~is_past;
 }
 
 /* Returns the index of the least indebted bucket. */
@@ -126,12 +117,19 @@ INLINE void read_bucket(const struct limit *limit, struct bucket *b, __u64 index
 	read_word_of(limit, b, &b->line->words[index % LINE_WORDS]);
 }
 
-INLINE __u64 index_of_tag(const struct line *line, __u16 tag)
+/* Left to itself, the compiler would prepare the tag and the index anew for each word. */
+INLINE __u64 index_of_tag(const struct line *line, __u64 tag)
 {
+	OPAQUE(tag);
 #pragma unroll
-	for (int i = 0; i < LINE_WORDS; i++)
-		if (UNLIKELY(SHARED(*(const __u16 *)&line->words[i]) == tag))
-			return i;
+	for (int i = 0; i < LINE_WORDS; i++) {
+		__u64 index = i;
+
+		if (UNLIKELY(SHARED(*(const __u16 *)&line->words[i]) == tag)) {
+			OPAQUE(index);
+			return index;
+		}
+	}
 	return LINE_WORDS;
 }
 
@@ -159,8 +157,8 @@ INLINE bool find_bucket(const struct limit *limit, const struct packet *p, struc
 	if (LIKELY((__u16)b->seen == tag_of(b->hash)))
 		return true;
 	index = index_of_tag(b->line, tag_of(b->hash));
-	if (index == LINE_WORDS && UNLIKELY(b->debt))
-		index = may_inherit ? least_indebted(limit, b->line, b->clock) : LINE_WORDS;
+	if (index == LINE_WORDS && UNLIKELY(b->debt)) /* in line, any word with no debt will do */
+		index = may_inherit ? least_indebted(limit, b->line, b->clock) : ~b->hash >> 13 & 7;
 	if (index != LINE_WORDS)
 		read_bucket(limit, b, index);
 	b->is_own = (__u16)b->seen == tag_of(b->hash);
@@ -175,7 +173,7 @@ INLINE __u64 own_allowance(const struct limit *limit, const struct packet *p)
 /* An unused bucket takes any packet, or one bigger than the burst could never pass. */
 INLINE bool fits(__u64 debt, __u64 cost, __u64 allowance)
 {
-	return !debt || debt + cost <= allowance;
+	return debt + cost <= allowance || UNLIKELY(!debt);
 }
 
 INLINE enum answer charge_bucket(const struct limit *limit, const struct bucket *b, __u64 cost,

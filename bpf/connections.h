@@ -9,6 +9,7 @@
 #pragma once
 
 #include "generation.h"
+#include "heard.h"
 
 enum connection_state {
 	NO_CONNECTION,
@@ -26,7 +27,6 @@ enum connection_layout {
 	OPEN_SECONDS = 24 * 60 * 60,
 	ASKING_SECONDS = 30,
 	ENDED_SECONDS = 5,
-	HEARD_BITS = 17,
 };
 
 enum connection_flag {
@@ -66,8 +66,6 @@ const volatile __u32 connection_block_mask;
 struct datagrams {
 	/* Whether the host ever began an exchange from a UDP port. If not, nothing is looked up. */
 	__u8 spoken_from[65536];
-	/* The flows that were lately let in: 16 bits of each one's hash, above a coarse time. */
-	__u32 heard[1 << HEARD_BITS];
 };
 
 DIRECT_MAP(datagrams, struct datagrams)
@@ -77,7 +75,7 @@ INLINE __u64 flow_hash(const struct packet *p)
 {
 	__u64 secret = root()->secret;
 	__u64 ends = p->from.hi ^ p->to.hi >> 32;
-	__u64 ports = (__u64)p->protocol << 32 | (__u64)p->port << 16 | p->source_port;
+	__u64 ports = (__u64)p->protocol << 32 | p->ports;
 
 	if (p->flags & IS_IPV6) {
 		ends = (p->from.hi ^ secret) * GOLDEN_RATIO + p->to.hi;
@@ -143,28 +141,6 @@ GLOBAL int put_connection(__u64 hash, const struct connection *c)
 	return 0;
 }
 
-/* The time is in units of 67 ms. */
-INLINE __u32 heard_word(__u64 hash, __u64 now)
-{
-	return (__u32)(hash >> 12 << 16) | (__u16)(now >> 26);
-}
-
-INLINE __u32 *heard_slot(__u64 hash)
-{
-	return &datagrams()->heard[hash >> (64 - HEARD_BITS)];
-}
-
-/*
- * Whether a datagram of this flow was just let in, so that what the host now sends is an
- * answer and not a question. A collision forgets a flow, which costs little.
- */
-INLINE bool heard_within_a_second(__u64 hash, __u64 now)
-{
-	__u32 seen = SHARED(*heard_slot(hash)), word = heard_word(hash, now);
-
-	return seen >> 16 == word >> 16 && (__u16)(word - seen + 1) <= 16;
-}
-
 /* A capture shows no answers, so there the host is taken to accept what is let in. */
 GLOBAL int presume_accepted(const struct packet *p)
 {
@@ -178,10 +154,8 @@ GLOBAL int presume_accepted(const struct packet *p)
 
 INLINE void note_passed(const struct packet *p)
 {
-	if (p->protocol == IPPROTO_UDP && p->flags & HAS_PORTS) {
-		__u64 hash = flow_hash(p);
-
-		SHARED(*heard_slot(hash)) = heard_word(hash, p->now);
+	if ((p->flags & (HAS_PORTS | IS_TCP)) == HAS_PORTS) {
+		note_heard(flow_hash(p), p->now);
 	} else if (UNLIKELY(p->flags & IS_REPLAYED) && p->flags & IS_SYN) {
 		presume_accepted(p);
 	}

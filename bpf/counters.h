@@ -50,14 +50,13 @@ INLINE void count_verdict(const struct packet *p, __u32 row_index, __u64 reason,
 INLINE void count(struct cpu *cpu, const struct packet *p, const struct verdict *v, enum fate fate)
 {
 	count_verdict(p, v->row, v->reason, fate == FATE_OBSERVE);
-	/* A source's own limit refuses it whatever its rank. */
-	if (p->flags & HAS_RANK && v->reason != REASON_SOURCE) {
+	if ((p->flags & (HAS_RANK | RANK_WAS_MOOT)) == HAS_RANK) {
 		struct outcomes *of_rank = &cpu->ranks[p->rank % RANK_PLACES];
 
 		++*(fate == FATE_PASS ? &of_rank->admitted : &of_rank->refused);
 	}
-	if (fate == FATE_PASS && p->flags & IS_NEWCOMER)
-		cpu->newcomers++;
+	if (fate == FATE_PASS)
+		cpu->newcomers += (p->flags & IS_NEWCOMER) / IS_NEWCOMER;
 	if (UNLIKELY(p->flags & MET_FULL_TABLE))
 		cpu->shared_buckets++;
 }

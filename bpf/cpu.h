@@ -14,19 +14,28 @@ struct outcomes {
 	__u64 refused;
 };
 
-/* A limit's running clock, as of the time and the limit that make up the key. */
-struct known_clock {
-	__u64 key;
+/* What a CPU has found out about a limit, as of one reading of the clock. See moments.h. */
+struct moment {
+	__u64 key; /* of the time and the limit */
 	__u64 clock;
+
+	/* The last packet that the limit refused, if it has ranks. */
+	struct address bucket;
+	__u64 cost;
+	__u32 ipv6;
+	__u32 precedence;
+	__u64 unused[2]; /* a power of two is quicker to index */
 };
 
-#define KNOWN_CLOCKS 8
+#define MOMENTS 8
 
 /* See haste.h. */
 struct haste {
 	__u64 since;
+	__u64 refused;	   /* by shared buckets, until then */
 	__u32 strangers;   /* light ones, that were noted since then */
-	__u32 passed_over; /* turns */
+	__u16 passed_over; /* turns */
+	bool sidelines;
 };
 
 struct cpu {
@@ -35,7 +44,7 @@ struct cpu {
 	__s32 countdown; /* of packets, to the next reading */
 	__u32 readings;	 /* in this jiffy */
 
-	struct known_clock clocks[KNOWN_CLOCKS];
+	struct moment moments[MOMENTS];
 	struct haste haste;
 	__u8 last_rule; /* see without_waiting */
 	__u8 last_generation;
@@ -86,6 +95,23 @@ INLINE __u64 without_waiting(__u8 *last, __u64 found)
 	if (UNLIKELY(difference))
 		*last = guess = found;
 	return guess;
+}
+
+/* Checking that the last packet's generation is still in force is quicker than finding it. */
+INLINE struct generation *generation_for(struct cpu *cpu, __u64 now)
+{
+	struct generation *gen = nth_generation(cpu->last_generation);
+
+	if (UNLIKELY(gen->serial != 2 * SHARED(root()->serial)) || UNLIKELY(now >= gen->deadline))
+		gen = nth_generation(cpu->last_generation = generation_at(now));
+	return gen;
+}
+
+/* Returns a random number below n. */
+INLINE __u32 draw(struct cpu *cpu, __u64 n)
+{
+	cpu->random = cpu->random * 6364136223846793005 + 1;
+	return (cpu->random >> 32) * n >> 32;
 }
 
 INLINE void begin_jiffy(struct cpu *cpu)

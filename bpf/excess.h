@@ -1,45 +1,70 @@
 /*
  * A botnet's flood is mostly what its sources send beyond their shares. Finding
  * that out takes several tables, so the answer is noted here for as long as it holds.
+ * This one is small enough to stay in a CPU's own cache, with 64k bots in it.
  */
 #pragma once
 
 #include "memory.h"
 
-#define EXCESS_BITS 14
-#define LONGEST_EXCESS_US 16384
+#define EXCESS_SET_BITS 15
+#define EXCESS_WAYS 4
+#define EXCESS_TICK_SHIFT 16
+#define LONGEST_EXCESS (4096ULL << EXCESS_TICK_SHIFT) /* 268 ms */
 
 /*
- * Each word adds up a source's hash, the kind of its packets, and the time until which
- * those are in excess. For any other source or kind, subtracting its own leaves no time
- * that is near.
+ * A note adds up a hash of a source and the kind of its packets, and the time until which
+ * those are in excess. For any other source or kind, subtracting its own hash leaves no
+ * time that is near. The newest note comes first, and pushes the oldest out.
  */
+struct excess_set {
+	__u32 notes[EXCESS_WAYS];
+};
+
 struct excesses {
-	__u64 words[1 << EXCESS_BITS];
+	struct excess_set sets[1 << EXCESS_SET_BITS];
 };
 
 DIRECT_MAP(excesses, struct excesses)
 
-/* Returns the source's word, and what it would hold if the excess ended now. */
-INLINE __u64 *excess_word(const struct generation *gen, const struct packet *p, __u64 *ending_now)
+/* Returns the source's set, and the note that would say that its excess ends now. */
+INLINE struct excess_set *excess_set_of(const struct generation *gen, const struct packet *p,
+					__u32 *ending_now)
 {
-	__u64 hash = (p->source ^ gen->memories.seed) * GOLDEN_RATIO;
-	__u64 kind = p->flags & (IS_TCP | IS_SYN | IS_ESTABLISHED | IS_ADMIN);
+	__u64 kind = (p->flags & (IS_TCP | IS_SYN | IS_ESTABLISHED | IS_ADMIN)) + p->priority + 1;
+	__u64 hash = (source_of(p) ^ gen->memories.seed * kind) * GOLDEN_RATIO;
 
-	*ending_now = hash + (kind << 32) + (p->now >> 10);
-	return &excesses()->words[hash >> (64 - EXCESS_BITS)];
+	*ending_now = (hash + p->now) >> EXCESS_TICK_SHIFT;
+	return &excesses()->sets[hash >> (64 - EXCESS_SET_BITS)];
 }
 
+/* It has no branch, since the CPU could not foresee which note matches. */
 INLINE bool is_in_excess(const struct generation *gen, const struct packet *p)
 {
-	__u64 ending_now, *word = excess_word(gen, p, &ending_now);
+	__u32 ending_now;
+	const struct excess_set *set = excess_set_of(gen, p, &ending_now);
+	__s64 near = 0;
 
-	return SHARED(*word) - ending_now - 1 < LONGEST_EXCESS_US;
+#pragma unroll
+	for (int i = 0; i < EXCESS_WAYS; i++) {
+		__u32 left = SHARED(set->notes[i]) + ~ending_now;
+
+		near |= (__s64)left - (LONGEST_EXCESS >> EXCESS_TICK_SHIFT);
+	}
+	return near < 0;
 }
 
-INLINE void note_excess(const struct generation *gen, const struct packet *p, __u32 for_us)
+/* If the source is known, m says when its usual rate has room again, which ends the excess. */
+INLINE void note_excess(const struct generation *gen, const struct packet *p,
+			const struct memory *m, __u64 length)
 {
-	__u64 ending_now, *word = excess_word(gen, p, &ending_now);
+	__u32 ending_now;
+	struct excess_set *set = excess_set_of(gen, p, &ending_now);
 
-	SHARED(*word) = ending_now + MIN(for_us, LONGEST_EXCESS_US);
+	if (m && m->flags & KNOWN)
+		length = MIN(length, wait_for_usual_rate(m, p));
+#pragma unroll
+	for (int i = EXCESS_WAYS - 1; i > 0; i--)
+		SHARED(set->notes[i]) = SHARED(set->notes[i - 1]);
+	SHARED(set->notes[0]) = ending_now + (MIN(length, LONGEST_EXCESS) >> EXCESS_TICK_SHIFT);
 }

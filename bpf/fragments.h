@@ -102,7 +102,7 @@ GLOBAL int has_room_for_lone_fragment(const struct packet *p)
 
 	if (!p)
 		return false;
-	hash = mix(p->source ^ root()->secret);
+	hash = mix(source_of(p) ^ root()->secret);
 	return budget_has_room(&budgets()->lone_fragments, LONE_FRAGMENTS_PER_SECOND, SECOND,
 			       p->now) &&
 	       spend_budget(&budgets()->lone_fragments_by_source[hash >> (64 - HASHED_BUDGET_BITS)],

@@ -188,7 +188,7 @@ enum class_flag {
 
 struct generation {
 	__u64 deadline; /* from then on the fallback is in force; below 2^63 */
-	__u64 serial;	/* differs from one generation to the next */
+	__u64 serial;	/* twice the root's, and one more in a fallback */
 	__u32 features;
 	__u32 zero; /* the verifier does not know that it is: see parse.h */
 	__u16 rule_count;
@@ -244,8 +244,7 @@ INLINE struct generation *nth_generation(__u64 n)
 	return gen;
 }
 
-/* Which is in force. With a branch for the deadline, the verifier would check all that follows
- * twice. */
+/* Which is in force. A branch for the deadline would double the verifier's work. */
 INLINE __u64 generation_at(__u64 now)
 {
 	__u64 current = SHARED(root()->serial) % 2 * 2;

@@ -1,39 +1,75 @@
 /*
- * Noting a stranger's first try takes a cache miss. At millions of strangers a second that
- * would use up the CPU, and the NIC would then lose known clients' packets with the rest.
- * The table of retries would also forget each try before its retry came.
+ * Ranking a packet takes cache misses. At millions of packets a second those would use up the
+ * CPU, and the NIC would then lose known clients' packets with the rest. So a CPU that meets so
+ * many is in haste, and saves in two ways. Neither touches a known source's usual rate.
  *
- * So a CPU that meets so many is in haste. It notes only a part of the sources, which take
- * turns of a second or more. Remembered sources are ranked as ever.
+ * Among light strangers it notes first tries from only a part, which take turns of a second or
+ * more. The table of retries would anyway forget each try before its retry came.
+ *
+ * And it sidelines a warm source whose packet a shared bucket has refused: for a moment, what
+ * that sends counts as excess. A few of those packets are still ranked, and each adds the heat
+ * of all that it stands for. So a client that is lighter than the bots stays ahead of them.
  */
 #pragma once
 
 #include "cpu.h"
 
-#define HASTE_FROM 2000 /* light strangers a millisecond, on one CPU */
+#define HASTE_FROM 2000 /* packets a millisecond, on one CPU */
 #define HASTE_PERIOD (8 * MILLISECOND)
 #define TURNS 256
 #define FEWEST_TURNS 8
 #define TURN_SHIFT 27 /* every 134 ms one turn ends and another begins */
+#define SIDELINED_PER_RANKED 32
 
 /* The part that is noted falls with the square of the flood, as each packet has its own cost. */
-INLINE void steer_haste(struct haste *h, __u64 now)
+INLINE __u64 turns_to_note(const struct haste *h, __u64 elapsed)
 {
-	__u64 noted = TURNS - h->passed_over, wanted = TURNS;
-	__u64 flood = (__u64)h->strangers * TURNS / noted * MILLISECOND / (now - h->since);
+	__u64 flood =
+		(__u64)h->strangers * TURNS / (TURNS - h->passed_over) * MILLISECOND / elapsed;
 
-	if (flood > HASTE_FROM)
-		wanted =
-			MAX((__u64)TURNS * HASTE_FROM * HASTE_FROM / (flood * flood), FEWEST_TURNS);
-	*h = (struct haste){ .since = now, .passed_over = TURNS - wanted };
+	if (flood <= HASTE_FROM)
+		return TURNS;
+	return MAX((__u64)TURNS * HASTE_FROM * HASTE_FROM / (flood * flood), FEWEST_TURNS);
 }
 
-/* A capture does not say how many CPUs shared its packets, so a replay is never in haste. */
-INLINE bool is_passed_over(struct haste *h, const struct packet *p, __u64 hash)
+INLINE void steer_haste(struct cpu *cpu, __u64 now)
+{
+	struct haste *h = &cpu->haste;
+	__u64 elapsed = now - h->since, refused = 0;
+
+#pragma unroll
+	for (int rank = 0; rank < RANKS; rank++)
+		refused += cpu->ranks[rank].refused;
+	*h = (struct haste){ .since = now,
+			     .refused = refused,
+			     .passed_over = TURNS - turns_to_note(h, elapsed),
+			     .sidelines =
+				     (refused - h->refused) * MILLISECOND / elapsed > HASTE_FROM };
+}
+
+/*
+ * Returns NULL if the packet is spared haste. A capture does not say how many CPUs
+ * shared its packets, so a replay always is.
+ */
+INLINE const struct haste *haste_for(struct cpu *cpu, const struct packet *p)
 {
 	if (UNLIKELY(p->flags & (IS_DRY | IS_REPLAYED | IS_ADMIN)))
-		return false;
-	if (UNLIKELY(p->now - h->since > HASTE_PERIOD))
-		steer_haste(h, p->now);
-	return ((hash >> 8) + (p->now >> TURN_SHIFT)) % TURNS < h->passed_over;
+		return NULL;
+	if (UNLIKELY(p->now - cpu->haste.since > HASTE_PERIOD))
+		steer_haste(cpu, p->now);
+	return &cpu->haste;
+}
+
+INLINE bool is_passed_over(struct cpu *cpu, const struct packet *p, __u64 hash)
+{
+	const struct haste *h = haste_for(cpu, p);
+
+	return h && ((hash >> 8) + (p->now >> TURN_SHIFT)) % TURNS < h->passed_over;
+}
+
+INLINE bool sidelines(struct cpu *cpu, const struct packet *p)
+{
+	const struct haste *h = haste_for(cpu, p);
+
+	return h && h->sidelines;
 }

@@ -34,16 +34,9 @@ INLINE bool is_fragment(const struct iphdr *ip)
 	return ip->frag_off & bpf_htons(IPV4_MORE_FRAGMENTS | IPV4_FRAGMENT_OFFSET);
 }
 
-/*
- * In p->source, an IPv4 address goes below 32 set bits. As IPv6 that would be multicast,
- * which is never a source, so the two families cannot collide.
- */
 INLINE void read_ipv4_addresses(struct packet *p, const struct iphdr *ip)
 {
-	__u64 from = __builtin_bswap64(ip->saddr);
-
-	p->from.hi = from;
-	p->source = 0xffffffff00000000 | from >> 32;
+	p->from.hi = __builtin_bswap64(ip->saddr);
 	p->to.hi = __builtin_bswap64(ip->daddr);
 	p->hop_limit = ip->ttl;
 }
@@ -81,11 +74,8 @@ INLINE __u32 read_ipv6_addresses(struct packet *p, const struct ipv6hdr *ip)
 	p->to.lo = bpf_be64_to_cpu(addresses[3]);
 	p->hop_limit = ip->hop_limit;
 	p->from.lo = bpf_be64_to_cpu(addresses[1]);
-	p->source = p->from.hi = bpf_be64_to_cpu(addresses[0]);
-	if (LIKELY(!is_own_source(&p->from)))
-		return 0;
-	p->source ^= mix(p->from.lo);
-	return IS_OWN_SOURCE;
+	p->from.hi = bpf_be64_to_cpu(addresses[0]);
+	return UNLIKELY(is_own_source(&p->from)) ? IS_OWN_SOURCE : 0;
 }
 
 INLINE long read_ipv6(struct packet *p, const struct ipv6hdr *ip, long room)
@@ -101,8 +91,10 @@ INLINE long read_ipv6(struct packet *p, const struct ipv6hdr *ip, long room)
 
 INLINE void read_ports(struct packet *p, const struct transport *t)
 {
-	p->source_port = bpf_ntohs(t->source_port);
-	p->port = bpf_ntohs(t->port);
+	const __be32 *ports = (const void *)t;
+
+	OPAQUE(ports); /* x86 and arm64 read them whole, however they lie */
+	p->ports = bpf_ntohl(*ports);
 }
 
 INLINE void read_icmp(struct packet *p, const struct transport *t)
@@ -116,7 +108,7 @@ INLINE __u32 read_tcp(struct packet *p, const struct transport *t, __u8 tcp_flag
 {
 	const __be32 *numbers = (const void *)t->numbers;
 
-	OPAQUE(numbers); /* x86 and arm64 read them whole, however they lie */
+	OPAQUE(numbers);
 	p->sequence = numbers[0];
 	p->acknowledged = numbers[1];
 	p->tcp_offset = t->tcp_offset;

@@ -16,6 +16,7 @@ enum heat_layout {
 	HOTTEST = 16 * HEAT_LEVEL - 1,
 };
 
+#define WARM (3 * HEAT_LEVEL)  /* over 4 packets a second */
 #define LIGHT (5 * HEAT_LEVEL) /* up to 16 packets a second */
 
 struct heats {
@@ -24,10 +25,10 @@ struct heats {
 
 DIRECT_MAP(heats, struct heats)
 
-/* What one packet makes of a heat. */
-INLINE __u32 warmer(__u32 heat)
+/* What so many packets make of a heat. */
+INLINE __u32 warmer(__u32 heat, __u32 packets)
 {
-	return heat + (HEAT_LEVEL >> (heat / HEAT_LEVEL));
+	return heat + MIN(packets * HEAT_LEVEL >> (heat / HEAT_LEVEL), HEAT_LEVEL);
 }
 
 INLINE __u32 *heat_word(const struct generation *gen, const struct packet *p, __u64 hash)
@@ -44,13 +45,14 @@ INLINE __u32 heat_in(const __u32 *cool_at, const struct packet *p)
 	return heat > HOTTEST + HEAT_LEVEL ? 0 : heat; /* more is a time in the past */
 }
 
-/* Returns the sender's heat before this packet, which adds to it unless it has reached most. */
-INLINE __u32 warm(const struct generation *gen, const struct packet *p, __u64 hash, __u32 most)
+/* Returns the sender's heat before these packets, which add to it unless it has reached most. */
+INLINE __u32 warm(const struct generation *gen, const struct packet *p, __u64 hash, __u32 most,
+		  __u32 packets)
 {
 	__u32 *cool_at = heat_word(gen, p, hash), heat = heat_in(cool_at, p);
 
 	if (heat < most && !(p->flags & IS_DRY))
-		SHARED(*cool_at) = (p->now >> HEAT_TIME_SHIFT) + warmer(heat);
+		SHARED(*cool_at) = (p->now >> HEAT_TIME_SHIFT) + warmer(heat, packets);
 	return heat;
 }
 

@@ -40,8 +40,8 @@ GLOBAL int holds_have_room(const struct generation *gen, struct packet *p, __u32
 	for (__u64 i = 0; i < MAX_HOLDS; i++) {
 		if (!is_held(&holds()->each[i], p))
 			continue;
-		p->flags |=
-			MET_STRAIN; /* even a hold that only measures means that packets are lost */
+		/* Even a hold that only measures means that packets are lost. */
+		p->flags |= MET_STRAIN;
 		if (meter_any_bucket(gen, &holds()->each[i].limit, p, charge) != ANSWER_ROOM) {
 			cpu->holds[i].refused += !(p->flags & IS_DRY);
 			return false;

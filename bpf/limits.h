@@ -48,6 +48,9 @@ INLINE bool ask(const struct generation *gen, struct rule *rule, __u64 n, struct
 	if (LIKELY(answer == ANSWER_ROOM))
 		return true;
 	record_refusal(limit, n < rule->enforced_count, p, v);
+	if (v->limit == limit->index + 1)
+		p->flags = limit->flags & IS_RANKED ? p->flags & ~RANK_WAS_MOOT
+						    : p->flags | RANK_WAS_MOOT;
 	if (n < rule->enforced_count)
 		note_likeliest(rule, limit, p);
 	if (limit->flags & FEEDS_BANS && answer == ANSWER_REFUSED && can_be_banned(rule, p) &&
@@ -112,7 +115,7 @@ INLINE void admit(struct xdp_md *ctx, struct cpu *cpu, struct generation *gen,
 		  const struct rule *rule, struct packet *p, struct verdict *v)
 {
 	if (rule->flags & RULE_RANKED && !(p->flags & HAS_RANK))
-		find_tier(ctx, cpu, gen, p);
+		find_tier(ctx, cpu, gen, p, 1);
 	if (holds_hold(gen, p) && !ask_holds(gen, p, v, false))
 		return;
 	if (rule->limit_count)
@@ -127,8 +130,7 @@ INLINE void admit(struct xdp_md *ctx, struct cpu *cpu, struct generation *gen,
 		note_admission(gen, p);
 }
 
-/* Returns whether the likeliest limit settled it: by refusing or, as the only one, by being
- * charged. */
+/* Returns whether that limit settled it: by refusing or, as the only one, by being charged. */
 INLINE bool ask_likeliest(struct xdp_md *ctx, struct cpu *cpu, struct generation *gen,
 			  const struct rule *rule, struct packet *p, struct verdict *v)
 {
@@ -141,7 +143,7 @@ INLINE bool ask_likeliest(struct xdp_md *ctx, struct cpu *cpu, struct generation
 		return false;
 	limit = &gen->limits[likeliest];
 	OPAQUE(limit);
-	answer = meter_bucket(ctx, cpu, gen, limit, p, IN_LINE | CHARGE);
+	answer = meter_in_line(ctx, cpu, gen, limit, p);
 	if (UNLIKELY(answer != ANSWER_REFUSED))
 		return answer == ANSWER_ROOM;
 	record_refusal(limit, true, p, v);

@@ -54,7 +54,7 @@ INLINE __u32 microseconds(__u64 ns)
 
 INLINE __u64 memory_hash(const struct generation *gen, const struct packet *p)
 {
-	return mix(p->source ^ gen->memories.seed);
+	return mix(source_of(p) ^ gen->memories.seed);
 }
 
 /* Large packets weigh more, or a bot could warm up with small ones and flood with large. */
@@ -80,6 +80,7 @@ INLINE bool is_forgotten(const struct memory *m, __u32 now_ms)
 struct memory_place {
 	struct tags *tags;
 	struct memory_set *set;
+	__u32 way_bit; /* of the entry that has its tag; 0 if none has */
 };
 
 INLINE bool find_place(const struct generation *gen, __u64 hash, struct memory_place *at)
@@ -93,18 +94,18 @@ INLINE bool find_place(const struct generation *gen, __u64 hash, struct memory_p
 	OPAQUE(index);
 	at->tags = &block->tags[index % BLOCK_SETS];
 	at->set = &block->sets[index % BLOCK_SETS];
+	at->way_bit = way_bit_of(at->tags, hash >> MEMORY_TAG_SHIFT);
 	return true;
 }
 
 INLINE struct memory *recall(const struct memory_place *at, __u64 hash, __u32 now_ms)
 {
-	__u16 tag = hash >> MEMORY_TAG_SHIFT;
 	struct memory *m;
 	__u64 way;
 
-	if (LIKELY(!has_tag(at->tags, tag)))
+	if (LIKELY(!at->way_bit))
 		return NULL;
-	way = way_of(at->tags, tag);
+	way = lowest_bit(at->way_bit);
 	OPAQUE(way);
 	if (way >= SET_WAYS)
 		return NULL;
@@ -113,25 +114,30 @@ INLINE struct memory *recall(const struct memory_place *at, __u64 hash, __u32 no
 	return m->check == (hash & MEMORY_CHECK_MASK) && !is_forgotten(m, now_ms) ? m : NULL;
 }
 
+INLINE struct memory *memory_of(const struct generation *gen, const struct packet *p)
+{
+	__u64 hash = memory_hash(gen, p);
+	struct memory_place at;
+
+	return find_place(gen, hash, &at) ? recall(&at, hash, p->now / MILLISECOND) : NULL;
+}
+
 /*
  * Most of a botnet's sources have only retried. A note beside the tag says so, which
  * spares their ranking the cache miss of reading the memory.
  */
-INLINE bool has_only_retried(const struct memory_place *at, __u64 hash)
+INLINE bool has_only_retried(const struct memory_place *at)
 {
-	__u16 tag = hash >> MEMORY_TAG_SHIFT;
-
-	return has_tag(at->tags, tag) && SHARED(at->tags->notes) >> way_of(at->tags, tag) & 1;
+	return SHARED(at->tags->notes) & at->way_bit;
 }
 
 /* A note that loses a race with another CPU is put right at the source's next admission. */
-INLINE void note_flags(const struct memory_place *at, __u64 hash, __u8 flags)
+INLINE void note_flags(const struct memory_place *at, __u8 flags)
 {
-	__u16 bit = 1 << way_of(at->tags, hash >> MEMORY_TAG_SHIFT),
-	      notes = SHARED(at->tags->notes);
+	__u16 notes = SHARED(at->tags->notes);
 
-	if (!!(notes & bit) != ((flags & (KNOWN | RETRIED | PROVEN)) == RETRIED))
-		SHARED(at->tags->notes) = notes ^ bit;
+	if (!!(notes & at->way_bit) != ((flags & (KNOWN | RETRIED | PROVEN)) == RETRIED))
+		SHARED(at->tags->notes) = notes ^ at->way_bit;
 }
 
 #define SEEN_ONCE_WORTH (1ULL << 24)
@@ -240,6 +246,7 @@ GLOBAL int remember(const struct generation *gen, const struct packet *p, __u32 
 		if (way >= SET_WAYS)
 			return 0;
 		m = &at.set->entries[way];
+		at.way_bit = 1 << way;
 	}
 	/* A known source's first packet in an overload ends a pause, which must count. */
 	if (calm || (m->flags & (KNOWN | FROZEN)) == KNOWN)
@@ -252,7 +259,7 @@ GLOBAL int remember(const struct generation *gen, const struct packet *p, __u32 
 		m->flags &= ~SEEN_IN_CALM;
 	m->flags |= proof;
 	m->seen_ms = now_ms;
-	note_flags(&at, hash, m->flags);
+	note_flags(&at, m->flags);
 	return 0;
 }
 
@@ -269,6 +276,12 @@ INLINE bool is_within_usual_rate(const struct memory *m, const struct packet *p)
 {
 	/* A time further ahead is an old one that has wrapped round. */
 	return m->ready_us - microseconds(p->now) - 1 >= LONGEST_GAP_US;
+}
+
+/* In nanoseconds. */
+INLINE __u64 wait_for_usual_rate(const struct memory *m, const struct packet *p)
+{
+	return is_within_usual_rate(m, p) ? 0 : (__u64)(m->ready_us - microseconds(p->now)) << 10;
 }
 
 /* Charges that bucket, and returns how empty it was, in 256ths. */

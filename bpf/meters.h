@@ -2,6 +2,7 @@
 #pragma once
 
 #include "fixed_window.h"
+#include "moments.h"
 #include "queue.h"
 #include "ranks.h"
 #include "shared_bucket.h"
@@ -14,7 +15,7 @@
 /* The compiler makes a version of the functions below for each of two uses. */
 enum metering {
 	CHARGE = 1 << 0,  /* or else only ask */
-	IN_LINE = 1 << 1, /* the limit is not intricate, and the packet has no rank yet */
+	IN_LINE = 1 << 1, /* the limit is not intricate, and the packet is ranked only if need be */
 };
 
 /* What a packet is charged, and how far it may run the debt up. */
@@ -52,7 +53,7 @@ INLINE bool shared_has_room(struct xdp_md *ctx, struct cpu *cpu, const struct ge
 		note_strain(limit, b, p);
 	if (UNLIKELY(fits(b->debt, t->cost, limit->floor)))
 		return true;
-	if (how & IN_LINE)
+	if (how & IN_LINE && !(p->flags & HAS_RANK))
 		assign_tier(ctx, cpu, gen, p);
 	t->allowance = allowance_of(limit, p, refused_at);
 	if (!(how & IN_LINE) && p->flags & IS_OWED)
@@ -68,6 +69,8 @@ INLINE bool shared_has_room(struct xdp_md *ctx, struct cpu *cpu, const struct ge
 	if (!(how & IN_LINE) && !(p->flags & IS_DRY))
 		forgive_excess(limit, b);
 	note_refusal(refused_at, p);
+	if (how & IN_LINE)
+		note_in_moment(moment_of(cpu, limit), limit, p);
 	return false;
 }
 
@@ -84,14 +87,11 @@ INLINE enum answer meter_bucket(struct xdp_md *ctx, struct cpu *cpu, const struc
 				const struct limit *limit, struct packet *p, enum metering how)
 {
 	bool intricate = !(how & IN_LINE) && limit->flags & IS_INTRICATE;
-	struct terms t = { cost_of(limit, p),
-			   how & IN_LINE ? limit->burst : own_allowance(limit, p) };
 	struct bucket b;
+	struct terms t;
 
-	if (intricate && limit->flags & IS_FLEET)
-		t.cost = cost_in_fleet(limit, p, t.cost);
 	if (how & IN_LINE)
-		b.clock = known_running_clock(cpu, limit, p);
+		b.clock = clock_of_moment(cpu, limit, p);
 	else
 		b.clock = intricate && limit->algorithm == FIXED_WINDOW
 				  ? window_clock(limit, p->now)
@@ -100,6 +100,11 @@ INLINE enum answer meter_bucket(struct xdp_md *ctx, struct cpu *cpu, const struc
 		return how & IN_LINE ? ANSWER_UNSURE : ANSWER_ROOM;
 	if (how & IN_LINE && UNLIKELY(b.debt > limit->ceiling))
 		return ANSWER_UNSURE;
+
+	t.cost = cost_of(limit, p);
+	t.allowance = how & IN_LINE ? limit->burst : own_allowance(limit, p);
+	if (intricate && limit->flags & IS_FLEET)
+		t.cost = cost_in_fleet(limit, p, t.cost);
 	if (UNLIKELY(!b.is_own))
 		t.allowance = inherit(gen, limit, p, b.hash, how & IN_LINE ? 0 : b.debt, &t.cost,
 				      t.allowance, how & CHARGE);
@@ -121,6 +126,17 @@ INLINE enum answer meter_bucket(struct xdp_md *ctx, struct cpu *cpu, const struc
 	if (!(how & IN_LINE) && limit->batch)
 		return charge_in_batches(gen, limit, &b, t.cost, t.allowance);
 	return charge_bucket(limit, &b, t.cost, t.allowance);
+}
+
+INLINE enum answer meter_in_line(struct xdp_md *ctx, struct cpu *cpu, const struct generation *gen,
+				 const struct limit *limit, struct packet *p)
+{
+	if (limit->flags & IS_RANKED && LIKELY(follows_refusal(moment_of(cpu, limit), limit, p))) {
+		assign_tier(ctx, cpu, gen, p);
+		if (LIKELY(stands_behind_refusal(moment_of(cpu, limit), p)))
+			return ANSWER_REFUSED;
+	}
+	return meter_bucket(ctx, cpu, gen, limit, p, IN_LINE | CHARGE);
 }
 
 GLOBAL int meter_any_bucket(const struct generation *gen, const struct limit *limit,

@@ -18,15 +18,13 @@ enum heir {
 GLOBAL int kind_of_heir(const struct generation *gen, const struct packet *p, __u64 hash,
 			__u32 charge)
 {
-	struct memory_place at;
 	struct memory *m;
 
 	if (!gen || !p || sight(hash, p->now, charge) == NOT_SEEN)
 		return FIRST_VISIT;
 	if (gen->memories.first == NO_TABLE)
 		return KNOWN_HEIR; /* for all that can be told */
-	hash = memory_hash(gen, p);
-	m = find_place(gen, hash, &at) ? recall(&at, hash, p->now / MILLISECOND) : NULL;
+	m = memory_of(gen, p);
 	return m && m->flags & KNOWN ? KNOWN_HEIR : OTHER_HEIR;
 }
 

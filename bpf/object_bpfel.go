@@ -29,6 +29,7 @@ const (
 	objectMapDirectFirstChunk      = "direct_first_chunk"
 	objectMapDirectFragmentNotes   = "direct_fragment_notes"
 	objectMapDirectGenerationPairs = "direct_generation_pairs"
+	objectMapDirectHeard           = "direct_heard"
 	objectMapDirectHeats           = "direct_heats"
 	objectMapDirectHolds           = "direct_holds"
 	objectMapDirectOwnMacs         = "direct_own_macs"
@@ -114,6 +115,7 @@ type objectMapSpecs struct {
 	DirectFirstChunk      *ebpf.MapSpec `ebpf:"direct_first_chunk"`
 	DirectFragmentNotes   *ebpf.MapSpec `ebpf:"direct_fragment_notes"`
 	DirectGenerationPairs *ebpf.MapSpec `ebpf:"direct_generation_pairs"`
+	DirectHeard           *ebpf.MapSpec `ebpf:"direct_heard"`
 	DirectHeats           *ebpf.MapSpec `ebpf:"direct_heats"`
 	DirectHolds           *ebpf.MapSpec `ebpf:"direct_holds"`
 	DirectOwnMacs         *ebpf.MapSpec `ebpf:"direct_own_macs"`
@@ -169,6 +171,7 @@ type objectMaps struct {
 	DirectFirstChunk      *ebpf.Map `ebpf:"direct_first_chunk"`
 	DirectFragmentNotes   *ebpf.Map `ebpf:"direct_fragment_notes"`
 	DirectGenerationPairs *ebpf.Map `ebpf:"direct_generation_pairs"`
+	DirectHeard           *ebpf.Map `ebpf:"direct_heard"`
 	DirectHeats           *ebpf.Map `ebpf:"direct_heats"`
 	DirectHolds           *ebpf.Map `ebpf:"direct_holds"`
 	DirectOwnMacs         *ebpf.Map `ebpf:"direct_own_macs"`
@@ -196,6 +199,7 @@ func (m *objectMaps) Close() error {
 		m.DirectFirstChunk,
 		m.DirectFragmentNotes,
 		m.DirectGenerationPairs,
+		m.DirectHeard,
 		m.DirectHeats,
 		m.DirectHolds,
 		m.DirectOwnMacs,

@@ -25,8 +25,7 @@ INLINE bool program_chose_port(struct bpf_sock *sk, const struct packet *p)
 	__u8 locks = 0;
 
 	if (!chosen_port_offset)
-		return !(service_flags(nth_generation(generation_at(p->now)), p) &
-			 IS_OUTGOING_PORT);
+		return !(port_flags(p) & IS_OUTGOING_PORT);
 	/* The verifier allows no arithmetic on a socket's pointer, but does on a copy. */
 	bpf_probe_read_kernel(&address, sizeof(address), &sk);
 	bpf_probe_read_kernel(&locks, sizeof(locks), (void *)(address + chosen_port_offset));

@@ -41,7 +41,10 @@ enum packet_flag {
 	MUST_QUEUE = 1 << 21,
 	IS_SAMPLED = 1 << 22,
 	WANTS_COOKIE = 1 << 23,
-	MET_STRAIN = 1 << 24, /* see strain.h */
+	MET_STRAIN = 1 << 24,	    /* see strain.h */
+	IS_KNOWN = 1 << 25,	    /* its source is, though it sends beyond its usual rate */
+	MAY_BE_SIDELINED = 1 << 26, /* see haste.h */
+	RANK_WAS_MOOT = 1 << 27,    /* the limit that refused it has no ranks */
 };
 
 enum address_kind {
@@ -59,13 +62,17 @@ enum tcp_flag {
 struct packet {
 	struct address from;
 	struct address to;
-	__u64 source; /* from, in one word: see parse.h */
 	__u64 now;
 	__u32 length; /* of the frame */
 	__u32 flags;
 
-	__u16 source_port; /* or the ICMP type */
-	__u16 port;	   /* or the ICMP code */
+	union {
+		struct {
+			__u16 port;	   /* or the ICMP code */
+			__u16 source_port; /* or the ICMP type */
+		};
+		__u32 ports;
+	};
 	__u8 protocol;
 	__u8 hop_limit;
 	__u8 tcp_offset; /* as in the header, in the top four bits */
@@ -87,6 +94,17 @@ struct packet {
 		__u64 delay;   /* nanoseconds in the queue */
 	};
 };
+
+/*
+ * The source in one word. An IPv4 address goes below 32 set bits. As IPv6 that would be
+ * multicast, which is never a source, so the two families cannot collide.
+ */
+INLINE __u64 source_of(const struct packet *p)
+{
+	if (!(p->flags & IS_IPV6))
+		return 0xffffffff00000000 | p->from.hi >> 32;
+	return UNLIKELY(p->flags & IS_OWN_SOURCE) ? p->from.hi ^ mix(p->from.lo) : p->from.hi;
+}
 
 /* The bytes from the transport header to the end of the IP packet, without Ethernet's padding. */
 INLINE long transport_size(const struct packet *p)

@@ -77,8 +77,7 @@ INLINE bool read_usual_ipv6(const struct usual_ipv6 *f, struct packet *p, __u64 
 				    flags ^ (HAS_SOURCE | IS_IPV6));
 }
 
-/* Asking for the length of all buffers costs a call, which the small frames of a flood are spared.
- */
+/* Asking for the length of all buffers costs a call, which a flood's small frames are spared. */
 INLINE void measure(struct xdp_md *ctx, struct packet *p, __u32 flags)
 {
 	if (UNLIKELY((p->length & -SMALL_FRAME) | (flags & IS_TRIAL)))
@@ -122,4 +121,16 @@ INLINE bool parse_in_place(struct xdp_md *ctx, struct packet *p, __u32 flags)
 	if (LIKELY(usual))
 		measure(ctx, p, flags);
 	return usual;
+}
+
+/* Returns whether the frame was usual. Of p only the time is set so far, and each field is stored
+ * once. */
+INLINE bool parse(struct xdp_md *ctx, struct packet *p, __u32 flags)
+{
+	__builtin_memset(&p->ports, 0, sizeof(*p) - __builtin_offsetof(struct packet, ports));
+	p->from.lo = p->to.lo = 0;
+	if (LIKELY(parse_in_place(ctx, p, flags)))
+		return true;
+	*p = (struct packet){ .now = p->now, .flags = flags };
+	return false;
 }

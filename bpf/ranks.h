@@ -57,23 +57,26 @@ INLINE void rank_as_excess(struct packet *p)
 	set_rank(p, is_stray(p) ? RANK_SUSPECT : RANK_STRANGER, DEEPEST);
 }
 
-/* For a source that is real. If it is known, m says when its usual rate has room again. */
-INLINE void rank_by_heat(const struct generation *gen, struct packet *p, __u64 hash,
-			 const struct memory *m)
+/* For a source that is real, and its memory if that was read. */
+INLINE void rank_by_heat(struct cpu *cpu, const struct generation *gen, struct packet *p,
+			 __u64 hash, const struct memory *m, __u32 packets)
 {
-	__u32 most = is_stray(p) ? LIGHT : gen->heat_limit, heat = warm(gen, p, hash, most), for_us;
+	__u32 most = is_stray(p) ? LIGHT : gen->heat_limit,
+	      heat = warm(gen, p, hash, most, packets);
 
 	if (heat < most) {
 		set_rank(p, RANK_RETURNING,
 			 depth_of_heat(heat) + (p->flags & IS_PROVEN ? 0 : RETRY_DEPTH));
-		heat = warmer(heat);
+		heat = warmer(heat, packets);
 	} else {
 		rank_as_excess(p);
 	}
-	if (heat < most || p->flags & (IS_DRY | IS_ADMIN) || signatures_hold(p->now))
+	if (packets > 1 || p->flags & (IS_DRY | IS_ADMIN))
 		return;
-	for_us = microseconds((__u64)(heat - most) << HEAT_TIME_SHIFT);
-	note_excess(gen, p, m ? MIN(for_us, m->ready_us - microseconds(p->now)) : for_us);
+	if (heat >= most)
+		note_excess(gen, p, m, (__u64)(heat - most) << HEAT_TIME_SHIFT);
+	else if (heat >= WARM && sidelines(cpu, p))
+		p->flags |= MAY_BE_SIDELINED;
 }
 
 /* Notes a stranger's try, and returns whether it made an earlier one. */
@@ -81,7 +84,7 @@ INLINE bool is_retry(struct cpu *cpu, const struct packet *p, __u64 hash)
 {
 	enum sighting sighting;
 
-	if (is_passed_over(&cpu->haste, p, hash))
+	if (is_passed_over(cpu, p, hash))
 		return false;
 	sighting = sight(hash, p->now, !(p->flags & IS_DRY));
 	cpu->haste.strangers += sighting == NOT_SEEN;
@@ -97,22 +100,25 @@ INLINE __u32 recall_flags(const struct generation *gen, const struct packet *p, 
 	if (UNLIKELY(!find_place(gen, hash, &at)))
 		return 0;
 	/* A sender that is still warm is not due to be forgotten. */
-	if (has_only_retried(&at, hash) && heat_in(heat_word(gen, p, hash), p) >= LIGHT / 2)
+	if (has_only_retried(&at) && heat_in(heat_word(gen, p, hash), p) >= LIGHT / 2)
 		return RETRIED;
 	return (*m = recall(&at, hash, p->now / MILLISECOND)) ? (*m)->flags : 0;
 }
 
-INLINE void rank_by_source(struct cpu *cpu, const struct generation *gen, struct packet *p)
+INLINE void rank_by_source(struct cpu *cpu, const struct generation *gen, struct packet *p,
+			   __u32 packets)
 {
 	__u64 hash = memory_hash(gen, p);
 	struct memory *m = NULL;
 	__u32 flags;
 
 	if (p->flags & IS_ESTABLISHED)
-		return set_rank(p, RANK_ESTABLISHED, depth_of_heat(warm(gen, p, hash, HOTTEST)));
+		return set_rank(p, RANK_ESTABLISHED, depth_of_heat(warm(gen, p, hash, HOTTEST, 1)));
 	flags = recall_flags(gen, p, hash, &m);
 	if (m && flags & KNOWN && is_within_usual_rate(m, p))
 		return rank_as_known(m, p);
+	if (flags & KNOWN)
+		p->flags |= IS_KNOWN;
 	if (flags & PROVEN)
 		p->flags |= IS_PROVEN;
 	if (!(flags & (KNOWN | RETRIED | PROVEN))) {
@@ -120,7 +126,7 @@ INLINE void rank_by_source(struct cpu *cpu, const struct generation *gen, struct
 			return rank_as_stranger(p, hash);
 		p->flags |= HAS_RETRIED;
 	}
-	rank_by_heat(gen, p, hash, flags & KNOWN ? m : NULL);
+	rank_by_heat(cpu, gen, p, hash, m, packets);
 	/* Heavier senders cause no haste, since light clients can be told from them. */
 	if (p->flags & HAS_RETRIED && p->depth < RETRY_DEPTH + depth_of_heat(LIGHT))
 		cpu->haste.strangers++;
@@ -156,12 +162,16 @@ INLINE void set_tier(struct packet *p)
 	p->flags |= HAS_RANK;
 }
 
+/* The packet stands for so many of its source's. For none, if they are noted as excess. */
 GLOBAL int find_tier(struct xdp_md *ctx, struct cpu *cpu, const struct generation *gen,
-		     struct packet *p)
+		     struct packet *p, __u32 packets)
 {
 	if (!cpu || !gen || !p)
 		return 0;
-	rank_by_source(cpu, gen, p);
+	if (packets)
+		rank_by_source(cpu, gen, p, packets);
+	else
+		rank_as_excess(p);
 	if ((p->rank == RANK_STRANGER && is_stray(p)) ||
 	    (UNLIKELY(signatures_hold(p->now)) && p->rank < RANK_KNOWN &&
 	     matches_signature(ctx, p)))
@@ -175,12 +185,23 @@ GLOBAL int find_tier(struct xdp_md *ctx, struct cpu *cpu, const struct generatio
 INLINE void assign_tier(struct xdp_md *ctx, struct cpu *cpu, const struct generation *gen,
 			struct packet *p)
 {
+	__u32 packets = 1;
+
 	if (LIKELY(is_in_excess(gen, p))) {
-		rank_as_excess(p);
-		set_tier(p);
-	} else {
-		find_tier(ctx, cpu, gen, p);
+		packets = LIKELY(draw(cpu, SIDELINED_PER_RANKED)) ? 0 : SIDELINED_PER_RANKED;
+		if (LIKELY(!packets && !signatures_hold(p->now))) {
+			rank_as_excess(p);
+			return set_tier(p);
+		}
 	}
+	find_tier(ctx, cpu, gen, p, packets);
+}
+
+GLOBAL int sideline(const struct generation *gen, const struct packet *p)
+{
+	if (gen && p)
+		note_excess(gen, p, p->flags & IS_KNOWN ? memory_of(gen, p) : NULL, LONGEST_EXCESS);
+	return 0;
 }
 
 /* For a packet that has used a shared bucket. */

@@ -43,8 +43,7 @@ GLOBAL int first_that_holds(struct xdp_md *ctx, struct generation *gen, const st
 	return -1;
 }
 
-/* What the tables say about a packet. The listings are sets too, which stay empty for an unlisted
- * address. */
+/* What the tables say about a packet. The sets stay empty for an unlisted address. */
 struct facts {
 	__u16 classes[FIELDS];
 	struct rule_set by_source;

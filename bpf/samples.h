@@ -94,13 +94,6 @@ GLOBAL int steer_sampling(struct cpu *cpu)
 	return 0;
 }
 
-/* Returns a random number below n. */
-INLINE __u32 draw(struct cpu *cpu, __u64 n)
-{
-	cpu->random = cpu->random * 6364136223846793005 + 1;
-	return (cpu->random >> 32) * n >> 32;
-}
-
 /* Picks by chance rather than by count, which traffic with a rhythm would fool. */
 INLINE bool is_sampled(struct cpu *cpu)
 {

@@ -34,9 +34,14 @@ GLOBAL int note_served_port(const struct packet *p)
 	return 0;
 }
 
+INLINE __u32 port_flags(const struct packet *p)
+{
+	return service_flags(nth_generation(generation_at(p->now)), p);
+}
+
 INLINE bool is_named_by_rule(const struct packet *p)
 {
-	return service_flags(nth_generation(generation_at(p->now)), p) & IS_SERVED_PORT;
+	return port_flags(p) & IS_SERVED_PORT;
 }
 
 GLOBAL int is_served_port(const struct packet *p)

@@ -16,8 +16,7 @@
 #define STRAIN_PARTS 16 /* of what the lowest tier may owe: about 2% of the burst */
 #define STRAIN_AFTER (SECOND / 2)
 #define RESERVE_PARTS 16
-#define RESERVE_DEPTH \
-	(RETRY_DEPTH + 32) /* a source that retried, with up to two packets a second */
+#define RESERVE_DEPTH (RETRY_DEPTH + 32) /* has retried, and sends up to two packets a second */
 
 /* The lines of a hashed table have no room for this, so their buckets share a small table. */
 INLINE struct strain *strain_of(const struct limit *limit, const struct bucket *b)
@@ -54,8 +53,7 @@ INLINE bool reserve_has_room(const struct limit *limit, const struct bucket *b, 
 	__u64 *full_at = &strain_of(limit, b)->reserve, debt = SHARED(*full_at) - b->clock;
 
 	cost *= RESERVE_PARTS;
-	/* More than the largest packet could leave is a time in the past, or on another limit's
-	 * clock. */
+	/* More than the largest packet could leave is a time past, or another limit's. */
 	if (debt > limit->ceiling + cost + RESERVE_PARTS * limit->least)
 		debt = 0;
 	if (!fits(debt, cost, limit->burst / 2))

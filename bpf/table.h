@@ -121,11 +121,32 @@ INLINE __u64 way_of(const struct tags *tags, __u16 tag)
 	return NO_WAY;
 }
 
-/* Tests all the tags at once: subtracting one from a zero lane sets its top bit. */
+#define TAG_LANES 0x0001000100010001ULL
+
+/*
+ * Tests four tags at once: subtracting one from a zero lane sets its top bit. The
+ * borrow may set some above that too.
+ */
+INLINE __u64 matching_lanes(const struct tags *tags, int half, __u16 tag)
+{
+	__u64 differences = ((const __u64 *)tags)[half] ^ tag * TAG_LANES;
+
+	return (differences - TAG_LANES) & ~differences & TAG_LANES << 15;
+}
+
 INLINE bool has_tag(const struct tags *tags, __u16 tag)
 {
-	const __u64 ones = 0x0001000100010001;
-	__u64 a = ((const __u64 *)tags)[0] ^ tag * ones, b = ((const __u64 *)tags)[1] ^ tag * ones;
+	return matching_lanes(tags, 0, tag) | matching_lanes(tags, 1, tag);
+}
 
-	return (((a - ones) & ~a) | ((b - ones) & ~b)) & ones << 15;
+/* Returns 1 << way, or 0. Unlike way_of, it has no branch that the CPU could not foresee. */
+INLINE __u32 way_bit_of(const struct tags *tags, __u16 tag)
+{
+	const __u64 gather = 1ULL << 48 | 1ULL << 33 | 1 << 18 | 1 << 3;
+	__u64 ways = matching_lanes(tags, 0, tag) >> 15 | matching_lanes(tags, 1, tag) >> 11;
+
+	if (!ways)
+		return 0;
+	ways = ways * gather >> 48;
+	return ways & -ways & ((1 << SET_WAYS) - 1);
 }

@@ -70,19 +70,27 @@ type ConnectionBlock struct {
 	Sets [256]ConnectionSet
 }
 
-// struct known_clock
-type KnownClock struct {
-	_     structs.HostLayout
-	Key   uint64
-	Clock uint64
+// struct moment
+type Moment struct {
+	_          structs.HostLayout
+	Key        uint64
+	Clock      uint64
+	Bucket     Address
+	Cost       uint64
+	IPv6       uint32
+	Precedence uint32
+	Unused     [2]uint64
 }
 
 // struct haste
 type Haste struct {
 	_          structs.HostLayout
 	Since      uint64
+	Refused    uint64
 	Strangers  uint32
-	PassedOver uint32
+	PassedOver uint16
+	Sidelines  bool
+	_          [1]byte
 }
 
 // struct outcomes
@@ -99,7 +107,7 @@ type CPU struct {
 	Now              uint64
 	Countdown        int32
 	Readings         uint32
-	Clocks           [8]KnownClock
+	Moments          [8]Moment
 	Haste            Haste
 	LastRule         uint8
 	LastGeneration   uint8
@@ -122,7 +130,6 @@ type CPU struct {
 type Datagrams struct {
 	_          structs.HostLayout
 	SpokenFrom [65536]uint8
-	Heard      [131072]uint32
 }
 
 // struct hashed_table
@@ -497,7 +504,6 @@ const (
 	OpenSeconds   = 86400
 	AskingSeconds = 30
 	EndedSeconds  = 5
-	HeardBits     = 17
 )
 
 // enum connection_state
@@ -688,6 +694,9 @@ const (
 	IsSampled       = 4194304
 	WantsCookie     = 8388608
 	MetStrain       = 16777216
+	IsKnown         = 33554432
+	MayBeSidelined  = 67108864
+	RankWasMoot     = 134217728
 )
 
 // enum queue_layout

@@ -81,8 +81,7 @@ INLINE enum next_step decide(struct xdp_md *ctx, struct cpu *cpu, struct generat
 {
 	enum next_step next;
 
-	p->flags = flags;
-	if ((UNLIKELY(!parse_in_place(ctx, p, flags)) || needs_screening(gen, p)) &&
+	if ((UNLIKELY(!parse(ctx, p, flags)) || needs_screening(gen, p)) &&
 	    (next = screen(ctx, gen, p, v)) != FIND_RULE)
 		return next;
 	if (UNLIKELY(find_belonging(ctx, cpu, gen, p)))
@@ -101,6 +100,9 @@ GLOBAL int finish(struct xdp_md *ctx, struct cpu *cpu, const struct generation *
 		refuse(v, REASON_RULE, true);
 	if (p->flags & WANTS_COOKIE && grant_cookie(ctx, p))
 		v->reason = REASON_COOKIE;
+	else if ((p->flags & (MAY_BE_SIDELINED | RANK_WAS_MOOT)) == MAY_BE_SIDELINED &&
+		 v->fate == FATE_DROP)
+		sideline(gen, p);
 	if (UNLIKELY(p->flags & IS_FIRST_FRAGMENT) && !(p->flags & IS_DRY))
 		note_first_fragment(p, v);
 	if (v->reason < FIRST_RULE_REASON) /* observed before the rules, and not dropped by one */
@@ -129,12 +131,12 @@ GLOBAL int tick(struct cpu *cpu)
 SEC("xdp.frags")
 int xdplimit(struct xdp_md *ctx)
 {
-	const __u32 needs_finishing =
-		IS_TRIAL | IS_SAMPLED | IS_FIRST_FRAGMENT | WANTS_COOKIE | MUST_QUEUE;
+	const __u32 needs_finishing = IS_TRIAL | IS_SAMPLED | IS_FIRST_FRAGMENT | WANTS_COOKIE |
+				      MUST_QUEUE | MAY_BE_SIDELINED;
 	struct cpu *cpu = this_cpu();
 	struct generation *gen;
 	struct verdict v = {};
-	struct packet p = {};
+	struct packet p;
 	struct trial *trial;
 	__u32 flags = 0;
 
@@ -147,7 +149,7 @@ int xdplimit(struct xdp_md *ctx)
 		flags = begin_trial(trial, &p);
 	if (UNLIKELY(is_sampled(cpu)))
 		flags |= IS_SAMPLED;
-	gen = nth_generation(without_waiting(&cpu->last_generation, generation_at(p.now)));
+	gen = generation_for(cpu, p.now);
 
 	if (UNLIKELY(decide(ctx, cpu, gen, &p, &v, flags ^ gen->zero) == ASK_LIMITS))
 		admit(ctx, cpu, gen, rule_at(gen, v.rule), &p, &v);

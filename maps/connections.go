@@ -78,7 +78,7 @@ func (c Connection) hash(secret uint64) uint64 {
 		ends = (ends^ends>>32)*bpf.GoldenRatio + to.Lo
 		ends ^= ends >> 32
 	}
-	ports := uint64(c.Protocol)<<32 | uint64(c.Local.Port())<<16 | uint64(c.Peer.Port())
+	ports := uint64(c.Protocol)<<32 | uint64(c.Peer.Port())<<16 | uint64(c.Local.Port())
 	return bpf.Mix((ends ^ secret) + ports*bpf.GoldenRatio)
 }
 

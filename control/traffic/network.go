@@ -15,7 +15,7 @@ type network struct {
 	ipv6      bool
 }
 
-func sourceOf(addr netip.Addr) network { return networkOf(maps.PrefixOf(addr, 32, 64)) }
+func sourceOf(addr netip.Addr) network { return networkOf(maps.SourceOf(addr)) }
 func subnetOf(addr netip.Addr) network { return networkOf(maps.PrefixOf(addr, 24, 48)) }
 
 func networkOf(prefix netip.Prefix) network {
