@@ -117,19 +117,30 @@ INLINE void read_bucket(const struct limit *limit, struct bucket *b, __u64 index
 	read_word_of(limit, b, &b->line->words[index % LINE_WORDS]);
 }
 
-/* Left to itself, the compiler would prepare the tag and the index anew for each word. */
+INLINE __u64 tag_at(const struct line *line, __u64 index)
+{
+	return SHARED(*(const __u16 *)&line->words[index]);
+}
+
+INLINE bool line_has_tag(const struct line *line, __u64 tag)
+{
+	OPAQUE(tag); /* or the compiler would cut it to 16 bits anew for each word */
+#pragma unroll
+	for (int i = 0; i < LINE_WORDS; i++)
+		if (UNLIKELY(tag_at(line, i) == tag))
+			return true;
+	return false;
+}
+
+/* Mostly the tag is absent, which is quicker to find out with no index to keep. */
 INLINE __u64 index_of_tag(const struct line *line, __u64 tag)
 {
-	OPAQUE(tag);
+	if (!line_has_tag(line, tag))
+		return LINE_WORDS;
 #pragma unroll
-	for (int i = 0; i < LINE_WORDS; i++) {
-		__u64 index = i;
-
-		if (UNLIKELY(SHARED(*(const __u16 *)&line->words[i]) == tag)) {
-			OPAQUE(index);
-			return index;
-		}
-	}
+	for (int i = 0; i < LINE_WORDS; i++)
+		if (tag_at(line, i) == tag)
+			return i;
 	return LINE_WORDS;
 }
 

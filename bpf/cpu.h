@@ -35,6 +35,7 @@ struct haste {
 	__u64 refused;	   /* by shared buckets, until then */
 	__u32 strangers;   /* light ones, that were noted since then */
 	__u16 passed_over; /* turns */
+	__u8 stride;	   /* of the packets that count as excess, one in so many is ranked */
 	bool sidelines;
 };
 

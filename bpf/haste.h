@@ -18,8 +18,9 @@
 #define HASTE_PERIOD (8 * MILLISECOND)
 #define TURNS 256
 #define FEWEST_TURNS 8
-#define TURN_SHIFT 27 /* every 134 ms one turn ends and another begins */
-#define SIDELINED_PER_RANKED 32
+#define TURN_SHIFT 27	     /* every 134 ms one turn ends and another begins */
+#define SIDELINED_RANKED 500 /* packets a millisecond */
+#define WIDEST_STRIDE 16
 
 /* The part that is noted falls with the square of the flood, as each packet has its own cost. */
 INLINE __u64 turns_to_note(const struct haste *h, __u64 elapsed)
@@ -32,6 +33,13 @@ INLINE __u64 turns_to_note(const struct haste *h, __u64 elapsed)
 	return MAX((__u64)TURNS * HASTE_FROM * HASTE_FROM / (flood * flood), FEWEST_TURNS);
 }
 
+/* A wider stride blurs the heat more, so in haste it is no wider than the flood requires. */
+INLINE void steer_sidelining(struct haste *h, __u64 flood)
+{
+	h->sidelines = flood > HASTE_FROM;
+	h->stride = h->sidelines ? MIN(flood / SIDELINED_RANKED, WIDEST_STRIDE) : WIDEST_STRIDE;
+}
+
 INLINE void steer_haste(struct cpu *cpu, __u64 now)
 {
 	struct haste *h = &cpu->haste;
@@ -40,11 +48,11 @@ INLINE void steer_haste(struct cpu *cpu, __u64 now)
 #pragma unroll
 	for (int rank = 0; rank < RANKS; rank++)
 		refused += cpu->ranks[rank].refused;
-	*h = (struct haste){ .since = now,
-			     .refused = refused,
-			     .passed_over = TURNS - turns_to_note(h, elapsed),
-			     .sidelines =
-				     (refused - h->refused) * MILLISECOND / elapsed > HASTE_FROM };
+	steer_sidelining(h, (refused - h->refused) * MILLISECOND / elapsed);
+	h->passed_over = TURNS - turns_to_note(h, elapsed);
+	h->since = now;
+	h->refused = refused;
+	h->strangers = 0;
 }
 
 /*
@@ -67,7 +75,7 @@ INLINE bool is_passed_over(struct cpu *cpu, const struct packet *p, __u64 hash)
 	return h && ((hash >> 8) + (p->now >> TURN_SHIFT)) % TURNS < h->passed_over;
 }
 
-INLINE bool sidelines(struct cpu *cpu, const struct packet *p)
+INLINE bool is_sidelining(struct cpu *cpu, const struct packet *p)
 {
 	const struct haste *h = haste_for(cpu, p);
 

@@ -32,10 +32,10 @@ INLINE __u32 heard_note(__u64 hash, __u64 now)
  */
 INLINE void note_heard(__u64 hash, __u64 now)
 {
-	__u64 seen = SHARED(*heard_word(hash)), note = heard_note(hash, now);
+	__u64 *word = heard_word(hash), seen = SHARED(*word), note = heard_note(hash, now);
 	__u64 is_other_flow = ((__u64)(__u16)(seen ^ note) + 0xffff) >> 16;
 
-	SHARED(*heard_word(hash)) = seen << 32 * is_other_flow >> 32 << 32 | note;
+	SHARED(*word) = seen << 32 * is_other_flow >> 32 << 32 | note;
 }
 
 /* Counts from a tick earlier, since another CPU's clock may be ahead. */

@@ -75,7 +75,7 @@ INLINE void rank_by_heat(struct cpu *cpu, const struct generation *gen, struct p
 		return;
 	if (heat >= most)
 		note_excess(gen, p, m, (__u64)(heat - most) << HEAT_TIME_SHIFT);
-	else if (heat >= WARM && sidelines(cpu, p))
+	else if (heat >= WARM && is_sidelining(cpu, p))
 		p->flags |= MAY_BE_SIDELINED;
 }
 
@@ -97,10 +97,10 @@ INLINE __u32 recall_flags(const struct generation *gen, const struct packet *p, 
 {
 	struct memory_place at;
 
-	if (UNLIKELY(!find_place(gen, hash, &at)))
+	if (UNLIKELY(!find_place(gen, hash, &at)) || !at.way_bit)
 		return 0;
-	/* A sender that is still warm is not due to be forgotten. */
-	if (has_only_retried(&at) && heat_in(heat_word(gen, p, hash), p) >= LIGHT / 2)
+	/* A sender that is still warm is not due to be forgotten. Read first, its miss overlaps. */
+	if (heat_in(heat_word(gen, p, hash), p) >= WARM && has_only_retried(&at))
 		return RETRIED;
 	return (*m = recall(&at, hash, p->now / MILLISECOND)) ? (*m)->flags : 0;
 }
@@ -188,7 +188,7 @@ INLINE void assign_tier(struct xdp_md *ctx, struct cpu *cpu, const struct genera
 	__u32 packets = 1;
 
 	if (LIKELY(is_in_excess(gen, p))) {
-		packets = LIKELY(draw(cpu, SIDELINED_PER_RANKED)) ? 0 : SIDELINED_PER_RANKED;
+		packets = LIKELY(draw(cpu, cpu->haste.stride)) ? 0 : cpu->haste.stride;
 		if (LIKELY(!packets && !signatures_hold(p->now))) {
 			rank_as_excess(p);
 			return set_tier(p);

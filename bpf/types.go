@@ -89,8 +89,8 @@ type Haste struct {
 	Refused    uint64
 	Strangers  uint32
 	PassedOver uint16
+	Stride     uint8
 	Sidelines  bool
-	_          [1]byte
 }
 
 // struct outcomes

@@ -157,9 +157,11 @@ int xdplimit(struct xdp_md *ctx)
 		count(cpu, &p, &v, FATE_DROP);
 		return XDP_DROP;
 	}
-	if (UNLIKELY(v.fate != FATE_PASS || p.flags & needs_finishing || !v.row))
+	if (UNLIKELY(v.fate != FATE_PASS || !v.row ||
+		     p.flags & (needs_finishing | HAS_RANK | MET_FULL_TABLE)))
 		return finish(ctx, cpu, gen, &p, &v);
-	count(cpu, &p, &v, FATE_PASS);
+	count_verdict(&p, v.row, v.reason, false);
+	count_newcomer(cpu, &p);
 	note_passed(&p);
 	return XDP_PASS;
 }

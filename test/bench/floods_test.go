@@ -59,7 +59,8 @@ func (f flood) start(r *rig) attached {
 }
 
 // BenchmarkFloods is each flood against an LRU hash of token buckets, which gets
-// plain IPv4 whatever the limiter does.
+// plain IPv4 whatever the limiter does. Each kind of frame takes turns with the baseline
+// alone: if a flood paused for a second, that would be calm, and its sources would become known.
 func BenchmarkFloods(b *testing.B) {
 	for _, f := range floods {
 		for _, sources := range sourceCounts {
@@ -68,28 +69,42 @@ func BenchmarkFloods(b *testing.B) {
 				ipv4.sources, ipv4.cpus = sources, 1
 				ipv6, tagged := ipv4, ipv4
 				ipv6.ipv6, tagged.tagged = true, true
-				ns := r.measure(subject{program: r.Empty, load: ipv4}, subject{program: r.Lru, load: ipv4.plain()},
-					subject{program: f.start(r).program, load: ipv4}, subject{program: f.start(r).program, load: ipv6},
-					subject{program: f.start(r).program, load: tagged})
-				report(b, ns[0], "empty-ns", ns[1], "lru-ns", ns[2]-ns[0], "above-empty-ns",
-					ns[1]/ns[2], "x-lru", ns[1]/ns[3], "x-lru-ipv6", ns[1]/ns[4], "x-lru-vlan")
+				besideBaseline := func(l load, others ...subject) []float64 {
+					return r.measure(append([]subject{{program: f.start(r).program, load: l}, {program: r.Lru, load: l.plain()}}, others...)...)
+				}
+				ns, overIPv6, withTag := besideBaseline(ipv4, subject{program: r.Empty, load: ipv4}), besideBaseline(ipv6), besideBaseline(tagged)
+				report(b, ns[2], "empty-ns", ns[1], "lru-ns", ns[0]-ns[2], "above-empty-ns",
+					ns[1]/ns[0], "x-lru", overIPv6[1]/overIPv6[0], "x-lru-ipv6", withTag[1]/withTag[0], "x-lru-vlan")
 			})
 		}
 	}
 }
 
-// BenchmarkLastRelease is "--rate 1000/s" against the last release, whose fastest policy it was.
+// released returns the program of the last release under "--rate 1000/s", which was its fastest policy.
+func (r *rig) released() *ebpf.Program {
+	host, peer := testbed.Pair(r.tb)
+	peer.Exec(r.tb, "ip link set eth0 down")
+	host.RunReleased(r.tb, "attach", "eth0", "--rate", "1000/s")
+	pins, _ := filepath.Glob(filepath.Join(host.BPFFS, "xdplimit/*/program_xdp"))
+	program, err := ebpf.LoadPinnedProgram(strings.Join(pins, ""), nil)
+	testbed.Check(r.tb, err)
+	r.tb.Cleanup(func() { _ = program.Close() })
+	return program
+}
+
+// BenchmarkLastRelease takes the mean of several limiters of each version. Two of the
+// same can differ by a tenth, by where in memory their tables happen to lie.
 func BenchmarkLastRelease(b *testing.B) {
+	const limiters = 8
 	for _, sources := range sourceCounts {
 		b.Run(fmt.Sprint("sources=", sources), func(b *testing.B) {
 			r, l := newRig(b), load{sources: sources, cpus: 1}
-			r.host.RunReleased(b, "attach", "eth0", "--rate", "1000/s")
-			pins, _ := filepath.Glob(filepath.Join(r.host.BPFFS, "xdplimit/*/program_xdp"))
-			released, err := ebpf.LoadPinnedProgram(strings.Join(pins, ""), nil)
-			testbed.Check(b, err)
-			defer released.Close()
-			ns := r.measure(subject{program: released, load: l}, subject{program: r.limiter(parse(b, perSource)), load: l})
-			report(b, ns[0], "released-ns", ns[1], "xdplimit-ns", ns[0]/ns[1], "x-released")
+			var released, ours float64
+			for range limiters {
+				ns := r.measure(subject{program: r.released(), load: l}, subject{program: r.limiter(parse(b, perSource)), load: l})
+				released, ours = released+ns[0]/limiters, ours+ns[1]/limiters
+			}
+			report(b, released, "released-ns", ours, "xdplimit-ns", released/ours, "x-released")
 		})
 	}
 }

@@ -1,6 +1,7 @@
 package datapath
 
 import (
+	"fmt"
 	"runtime"
 	"testing"
 	"time"
@@ -18,12 +19,12 @@ type oneCPU struct {
 	*live
 	maps     *maps.Maps
 	manifest *maps.Manifest
-	now      time.Duration
+	now      time.Time // counted from boot
 	visitors int
 }
 
-func newOneCPU(t *testing.T, text string) *oneCPU {
-	c := &oneCPU{live: newLive(t, text), now: time.Duration(maps.SystemClock{}.Now())}
+func newOneCPU(t testing.TB, text string) *oneCPU {
+	c := &oneCPU{live: newLive(t, text), now: time.Unix(0, int64(maps.SystemClock{}.Now()))}
 	var err error
 	c.maps, err = c.folder.Open()
 	testbed.Check(t, err)
@@ -46,16 +47,18 @@ func newOneCPU(t *testing.T, text string) *oneCPU {
 
 func (c *oneCPU) send(p frame.Packet) maps.Verdict {
 	data := p.Bytes()
-	v, err := c.maps.Try(c.program, c.manifest, maps.Trial{Frame: data, Length: len(data), At: uint64(c.now)})
+	v, err := c.maps.Try(c.program, c.manifest, maps.Trial{Frame: data, Length: len(data), At: uint64(c.now.UnixNano())})
 	testbed.Check(c.t, err)
 	return v
 }
 
-func (c *oneCPU) play(length time.Duration, s *stream) {
-	for end := c.now + length; c.now < end; c.now += s.gap() {
-		c.send(s.packet(s.total))
-		s.total++
-	}
+func (c *oneCPU) play(length time.Duration, streams ...*stream) {
+	end := c.now.Add(length)
+	interleave(c.now, end, streams, func(s *stream) {
+		c.now = s.due
+		s.count(!c.send(s.packet(s.total)).Drop)
+	})
+	c.now = end
 }
 
 // returning gives the percentage of new clients that rank as returning when they retry amid a flood.
@@ -95,5 +98,91 @@ func TestOnlyMillionsOfStrangersPutACPUInHaste(t *testing.T) {
 		if got := c.returning(flood); got < 99 {
 			t.Errorf("under %s a second %.0f%% of new clients rank as returning, want all", name, got)
 		}
+	}
+}
+
+// botnet returns a stream from so many bots, each of which sends at random at a rate.
+func botnet(count, each int) *stream {
+	random := seeded(count)
+	return &stream{rate: count * each, poisson: random, packet: func(int) frame.Packet { return udp(scattered(random.IntN(count)), 53) }}
+}
+
+// players returns a stream from so many clients that the host has never seen, each at a rate.
+func players(count, each int) *stream {
+	return &stream{rate: count * each, packet: func(n int) frame.Packet { return udp(nth(newcomers, each<<8+n%count), 53) }}
+}
+
+// sidelined returns the percentage of the bots' next packets that rank as strangers.
+func (c *oneCPU) sidelined(bots *stream) float64 {
+	var strangers outcome
+	for n := range 200 {
+		strangers.count(c.send(bots.packet(n)).Rank == maps.Stranger)
+	}
+	return strangers.percent()
+}
+
+// Pulses from one more source keep the CPU in haste just often enough, which spares millions of packets.
+func TestSidelinedBotsStayBehindLighterClients(t *testing.T) {
+	c := newOneCPU(t, "capacity: [{rate: 5000/s}]")
+	known, light, bots := from(50, 1000, 53), players(10, 70), botnet(200, 200)
+	c.play(3*time.Second, known)
+	var knownKept, lightKept outcome
+	for pulse := range 16 {
+		c.play(20*time.Millisecond, known, light, bots, repeating(2_200_000, udp(client4, 53)))
+		c.play(270*time.Millisecond, known, light, bots)
+		if knownKept = knownKept.plus(known.outcome); pulse >= 8 {
+			lightKept = lightKept.plus(light.outcome)
+		}
+	}
+	knownKept.expectKept(t, "known clients")
+	lightKept.expectAtLeast(t, 85, "new clients at a third of a bot's rate") // one may share its heat with a bot
+
+	for _, want := range []struct{ pulse, least, most int }{{1_800_000, 0, 0}, {2_200_000, 45, 95}, {0, 0, 0}} {
+		c.play(300*time.Millisecond, bots)
+		c.play(30*time.Millisecond, bots, repeating(want.pulse, udp(client4, 53)))
+		if got := int(c.sidelined(bots)); got < want.least || got > want.most {
+			t.Errorf("after %d refusals a second %d%% of the bots are sidelined, want %d to %d%%", want.pulse, got, want.least, want.most)
+		}
+	}
+}
+
+// Somebody may flood in a known client's name.
+func TestSideliningLeavesAKnownSourceItsUsualRate(t *testing.T) {
+	c := newOneCPU(t, "capacity: [{rate: 5000/s}]")
+	source, bots := repeating(20, udp(client6, 53)), botnet(200, 100)
+	c.play(40*time.Second, source)
+	source.rate = 400
+	c.play(6*time.Second, source, bots)
+	c.play(20*time.Millisecond, source, bots, repeating(2_200_000, udp(client4, 53)))
+	ranks := map[maps.Rank]int{}
+	for range 20 {
+		ranks[c.send(source.packet(0)).Rank]++
+	}
+	if ranks[maps.Stranger] == 0 {
+		t.Errorf("its packets rank as %v, want it sidelined", ranks)
+	}
+	c.now = c.now.Add(time.Second / 20)
+	if v := c.send(source.packet(0)); v.Drop || v.Rank != maps.Known {
+		t.Errorf("after its usual gap it got %+v", v)
+	}
+}
+
+// BenchmarkSidelining has new clients arrive together with bots at 150/s, which keep one CPU in haste.
+func BenchmarkSidelining(b *testing.B) {
+	for _, count := range []int{20_000, 60_000} {
+		b.Run(fmt.Sprint("bots=", count), func(b *testing.B) {
+			c := newOneCPU(b, "capacity: [{rate: 100k/s}]")
+			known, bots := crowd(10_000), botnet(count, 150)
+			fresh := []*stream{players(200, 20), players(200, 60), players(200, 100)}
+			c.play(time.Minute, known)
+			b.ReportMetric(0, "ns/op")
+			for _, when := range []string{"first-2s", "next-2s"} {
+				c.play(2*time.Second, append(fresh, known, bots)...)
+				known.report(b, 99, "known-"+when)
+				for _, s := range fresh {
+					b.ReportMetric(s.percent(), fmt.Sprintf("%%new-at-%d-%s", s.rate/200, when))
+				}
+			}
+		})
 	}
 }

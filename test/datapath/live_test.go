@@ -17,16 +17,16 @@ import (
 // live is an attached limiter on the real clock, whose program is run directly.
 type live struct {
 	*control.Limiter
-	t       *testing.T
+	t       testing.TB
 	host    *testbed.Host
 	folder  loader.Folder
 	program *ebpf.Program
 }
 
-func newLive(t *testing.T, text string) *live {
+func newLive(t testing.TB, text string) *live {
 	t.Helper()
-	if !testing.Short() {
-		t.Parallel()
+	if test, ok := t.(*testing.T); ok && !testing.Short() {
+		test.Parallel()
 	}
 	l := &live{t: t}
 	l.host, _ = testbed.Pair(t)

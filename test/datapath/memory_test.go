@@ -18,7 +18,7 @@ import (
 
 const mebibyte = 1 << 20
 
-func memlock(t *testing.T, fd int) (bytes uint64) {
+func memlock(t testing.TB, fd int) (bytes uint64) {
 	t.Helper()
 	info, err := os.ReadFile(fmt.Sprint("/proc/self/fdinfo/", fd))
 	testbed.Check(t, err)

@@ -120,11 +120,10 @@ func (b *box) advanceTo(at time.Time) {
 	b.now = at
 }
 
-// play sends the streams side by side, and returns how many of their packets passed.
-func (b *box) play(length time.Duration, streams ...*stream) (passed int) {
-	end := b.now.Add(length)
+// interleave has send take each stream's next packet when it is due, and returns how many passed.
+func interleave(start, end time.Time, streams []*stream, send func(*stream)) (passed int) {
 	for _, s := range streams {
-		if s.outcome, s.due = (outcome{}), b.now; s.rate == 0 {
+		if s.outcome, s.due = (outcome{}), start; s.rate == 0 {
 			s.due = end
 		}
 	}
@@ -133,20 +132,28 @@ func (b *box) play(length time.Duration, streams ...*stream) (passed int) {
 		if !next.due.Before(end) {
 			break
 		}
-		b.advanceTo(next.due)
-		packet := next.packet(next.total)
-		v := b.send(packet)
-		if next.count(!v.Drop); next.then != nil {
-			next.then(packet, v)
-		}
+		send(next)
 		next.total++
 		next.due = next.due.Add(next.gap())
 	}
-	b.advanceTo(end)
 	for _, s := range streams {
 		passed += s.passed
 	}
 	return passed
+}
+
+// play sends the streams side by side, and returns how many of their packets passed.
+func (b *box) play(length time.Duration, streams ...*stream) int {
+	end := b.now.Add(length)
+	defer b.advanceTo(end)
+	return interleave(b.now, end, streams, func(s *stream) {
+		b.advanceTo(s.due)
+		packet := s.packet(s.total)
+		v := b.send(packet)
+		if s.count(!v.Drop); s.then != nil {
+			s.then(packet, v)
+		}
+	})
 }
 
 // expectHeld checks what a shared bucket admitted in one overload.
