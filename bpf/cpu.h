@@ -5,6 +5,7 @@
 
 enum hold_layout {
 	MAX_HOLDS = 8,
+	HOLD_INDEX = 0xffff, /* of their limits: one more is 0, which names none in a verdict */
 };
 
 #define RANK_PLACES 8 /* a power of two, so that a mask bounds the index */

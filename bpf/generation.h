@@ -83,7 +83,7 @@ struct limit {
 	__u16 index;		 /* in the generation */
 	__u16 span;		 /* from a tier's allowance to that of its deepest packets */
 	__u16 allowances[TIERS]; /* like the span, in 2^-ALLOWANCE_BITS of the burst */
-	__u32 id;		 /* in the shares map */
+	__u32 id;		 /* in the shares map; a hold's place */
 	struct address masks[ADDRESS_KINDS];
 	__u8 prefixes[ADDRESS_KINDS]; /* the lengths of the masks */
 
@@ -125,7 +125,7 @@ struct rule {
 	__u8 priority;
 	__u8 limit_count;
 	__u8 enforced_count; /* these come first, and the rest only observe */
-	/* The enforced limit that refused last, or MAX_LIMITS if there is none. See limits.h. */
+	/* The enforced limit that refused last; MAX_LIMITS for none, and more for a hold. */
 	__u16 likeliest;
 	__u16 likeliest_at;
 	__u16 limits[MAX_RULE_LIMITS];

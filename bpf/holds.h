@@ -30,12 +30,18 @@ INLINE bool is_held(const struct hold *hold, const struct packet *p)
 	       (!hold->syn || p->flags & IS_SYN);
 }
 
-GLOBAL int holds_have_room(const struct generation *gen, struct packet *p, __u32 charge)
+INLINE void count_hold_refusal(struct cpu *cpu, const struct limit *limit, const struct packet *p)
+{
+	cpu->holds[limit->id % MAX_HOLDS].refused += !(p->flags & IS_DRY);
+}
+
+/* Returns the place of the hold that has no room, or MAX_HOLDS. */
+GLOBAL int refusing_hold(const struct generation *gen, struct packet *p, __u32 charge)
 {
 	struct cpu *cpu = this_cpu();
 
 	if (!p || !cpu)
-		return true;
+		return MAX_HOLDS;
 #pragma nounroll
 	for (__u64 i = 0; i < MAX_HOLDS; i++) {
 		if (!is_held(&holds()->each[i], p))
@@ -43,15 +49,27 @@ GLOBAL int holds_have_room(const struct generation *gen, struct packet *p, __u32
 		/* Even a hold that only measures means that packets are lost. */
 		p->flags |= MET_STRAIN;
 		if (meter_any_bucket(gen, &holds()->each[i].limit, p, charge) != ANSWER_ROOM) {
-			cpu->holds[i].refused += !(p->flags & IS_DRY);
-			return false;
+			count_hold_refusal(cpu, &holds()->each[i].limit, p);
+			return i;
 		}
 		cpu->holds[i].admitted += charge;
 	}
-	return true;
+	return MAX_HOLDS;
 }
 
 INLINE bool holds_hold(const struct generation *gen, const struct packet *p)
 {
 	return UNLIKELY(gen->features & USES_HOLDS) && p->now < SHARED(holds()->until);
+}
+
+/* Returns the limit of the hold in a place, if there is one and it applies to the packet. */
+INLINE const struct limit *limit_of_hold(const struct packet *p, __u64 place)
+{
+	const struct hold *hold;
+
+	OPAQUE(place);
+	if (place >= MAX_HOLDS || p->now >= SHARED(holds()->until))
+		return NULL;
+	hold = &holds()->each[place];
+	return is_held(hold, p) ? &hold->limit : NULL;
 }

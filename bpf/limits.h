@@ -11,6 +11,8 @@
 #include "cookies.h"
 #include "holds.h"
 
+#define FIRST_HOLD (MAX_LIMITS + 1) /* as a rule's likeliest */
+
 INLINE void record_refusal(const struct limit *limit, bool enforced, struct packet *p,
 			   struct verdict *v)
 {
@@ -22,14 +24,13 @@ INLINE void record_refusal(const struct limit *limit, bool enforced, struct pack
 }
 
 /* Every CPU reads the rule, so it is written at most once a millisecond. */
-INLINE void note_likeliest(struct rule *rule, const struct limit *limit, const struct packet *p)
+INLINE void note_likeliest(struct rule *rule, __u16 index, const struct packet *p)
 {
 	__u16 now = p->now >> 20;
 
-	if (rule->likeliest == limit->index || rule->likeliest_at == now || p->flags & IS_DRY ||
-	    limit->flags & IS_INTRICATE)
+	if (rule->likeliest == index || rule->likeliest_at == now || p->flags & IS_DRY)
 		return;
-	rule->likeliest = limit->index;
+	rule->likeliest = index;
 	rule->likeliest_at = now;
 }
 
@@ -51,8 +52,8 @@ INLINE bool ask(const struct generation *gen, struct rule *rule, __u64 n, struct
 	if (v->limit == limit->index + 1)
 		p->flags = limit->flags & IS_RANKED ? p->flags & ~RANK_WAS_MOOT
 						    : p->flags | RANK_WAS_MOOT;
-	if (n < rule->enforced_count)
-		note_likeliest(rule, limit, p);
+	if (n < rule->enforced_count && !(limit->flags & IS_INTRICATE))
+		note_likeliest(rule, limit->index, p);
 	if (limit->flags & FEEDS_BANS && answer == ANSWER_REFUSED && can_be_banned(rule, p) &&
 	    !(p->flags & IS_DRY))
 		strike(rule, limit, p);
@@ -99,31 +100,34 @@ GLOBAL int ask_rule(struct generation *gen, struct packet *p, struct verdict *v)
 }
 
 /* Returns false if the packet is dropped. */
-INLINE bool ask_holds(const struct generation *gen, struct packet *p, struct verdict *v,
-		      bool charge)
+INLINE bool ask_holds(const struct generation *gen, struct rule *rule, struct packet *p,
+		      struct verdict *v, bool charge)
 {
-	if (holds_have_room(gen, p, charge) ||
-	    !refuse(v, REASON_CAPACITY, gen->features & HOST_ENFORCED))
+	int place = refusing_hold(gen, p, charge);
+
+	if (place == MAX_HOLDS || !refuse(v, REASON_CAPACITY, gen->features & HOST_ENFORCED))
 		return true;
+	note_likeliest(rule, FIRST_HOLD + place, p);
+	p->flags &= ~RANK_WAS_MOOT;
 	if (p->flags & IS_SYN && may_get_cookie(p))
 		p->flags |= WANTS_COOKIE;
 	return false;
 }
 
 /* The long way. Its steps follow each other rather than nest, which spares the stack. */
-INLINE void admit(struct xdp_md *ctx, struct cpu *cpu, struct generation *gen,
-		  const struct rule *rule, struct packet *p, struct verdict *v)
+INLINE void admit(struct xdp_md *ctx, struct cpu *cpu, struct generation *gen, struct rule *rule,
+		  struct packet *p, struct verdict *v)
 {
 	if (rule->flags & RULE_RANKED && !(p->flags & HAS_RANK))
 		find_tier(ctx, cpu, gen, p, 1);
-	if (holds_hold(gen, p) && !ask_holds(gen, p, v, false))
+	if (holds_hold(gen, p) && !ask_holds(gen, rule, p, v, false))
 		return;
 	if (rule->limit_count)
 		ask_rule(gen, p, v);
 	if (v->fate == FATE_DROP || p->flags & IS_DRY)
 		return;
 	if (holds_hold(gen, p) && (v->fate == FATE_PASS || gen->features & HOST_ENFORCED) &&
-	    !ask_holds(gen, p, v, true))
+	    !ask_holds(gen, rule, p, v, true))
 		return;
 	/* An observed packet that has used an enforced bucket counts like any other. */
 	if (rule->flags & (v->fate == FATE_PASS ? RULE_RANKED : RULE_ENFORCES_RANKS))
@@ -139,13 +143,16 @@ INLINE bool ask_likeliest(struct xdp_md *ctx, struct cpu *cpu, struct generation
 	enum answer answer;
 
 	OPAQUE(likeliest);
-	if (UNLIKELY(likeliest >= MAX_LIMITS))
+	if (LIKELY(likeliest < MAX_LIMITS))
+		limit = &gen->limits[likeliest];
+	else if (!(limit = limit_of_hold(p, likeliest - FIRST_HOLD)))
 		return false;
-	limit = &gen->limits[likeliest];
 	OPAQUE(limit);
 	answer = meter_in_line(ctx, cpu, gen, limit, p);
 	if (UNLIKELY(answer != ANSWER_REFUSED))
 		return answer == ANSWER_ROOM;
 	record_refusal(limit, true, p, v);
+	if (UNLIKELY(limit->index == HOLD_INDEX))
+		count_hold_refusal(cpu, limit, p);
 	return true;
 }

@@ -582,7 +582,8 @@ const (
 
 // enum hold_layout
 const (
-	MaxHolds = 8
+	MaxHolds  = 8
+	HoldIndex = 65535
 )
 
 // enum host_ban_layout

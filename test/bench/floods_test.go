@@ -10,6 +10,7 @@ import (
 
 	"github.com/cilium/ebpf"
 
+	"github.com/xdplimit/xdplimit/control"
 	"github.com/xdplimit/xdplimit/internal/frame"
 	"github.com/xdplimit/xdplimit/internal/testbed"
 	"github.com/xdplimit/xdplimit/policy"
@@ -20,6 +21,7 @@ type flood struct {
 	name    string
 	policy  string // its text, or the name of an example
 	bans    int
+	hold    float64 // the rate to which the agent would hold the service
 	packets load
 }
 
@@ -29,6 +31,7 @@ var floods = []flood{
 	{name: "rate", policy: perSource},
 	{name: "burst", policy: "rules: [{name: default, limits: [{rate: 1000/s, burst: 100}]}]"},
 	{name: "capacity", policy: "capacity: [{rate: 100k/s}]\n" + perSource},
+	{name: "auto", policy: "capacity: auto", hold: 100_000},
 	{name: "bans", policy: perSource, bans: 1000},
 	{name: "reflected", policy: perSource, packets: load{sourcePort: 123, port: 40000}},
 	{name: "customers", policy: "customers.yaml"},
@@ -46,6 +49,9 @@ func (f flood) start(r *rig) attached {
 		return r.attach(p)
 	}
 	a := r.attach(parse(r.tb, f.policy))
+	if f.hold > 0 {
+		testbed.Check(r.tb, a.SetHolds([]control.Hold{{Protocol: policy.UDP, Port: 53, Rate: f.hold}}, time.Hour))
+	}
 	var banned []netip.Prefix
 	for i, entry := range randomAddresses(false)[:f.bans] {
 		if banned = append(banned, netip.PrefixFrom(entry.From(), 32)); i%2 == 1 {

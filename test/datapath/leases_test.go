@@ -40,3 +40,26 @@ func TestHoldLimitsOneServiceByRankUntilItLapses(t *testing.T) {
 	b.play(time.Second/2, flood)
 	flood.expectAtLeast(t, 100, "once the hold has lapsed, the flood")
 }
+
+// The hold that refused last is asked first. The agent steers by each one's counts.
+func TestEachHoldRefusesAndCountsOnlyItsOwnService(t *testing.T) {
+	c := newOneCPU(t, "capacity: auto")
+	testbed.Check(t, c.SetHolds([]maps.Hold{{Protocol: policy.UDP, Port: 53, Rate: 200}, {Protocol: policy.UDP, Port: 54, Rate: 2000}}, time.Hour))
+	floods := map[uint16]*stream{53: spoofed(20_000, udp(client4, 53)), 54: spoofed(4000, udp(client4, 54)), 55: spoofed(4000, udp(client4, 55))}
+	c.play(2*time.Second, floods[53], floods[54], floods[55])
+	floods[55].expectAtLeast(t, 100, "a service with no hold")
+	holds, err := c.Holds()
+	if err != nil || len(holds) != 2 {
+		t.Fatalf("the holds are %+v, %v", holds, err)
+	}
+	for _, h := range holds {
+		flood := floods[h.Port]
+		expectHeld(t, flood.passed, int(h.Rate), int(h.Rate)/4, 2*time.Second)
+		if int(h.Admitted) != flood.passed || int(h.Refused) != flood.sent-flood.passed {
+			t.Errorf("the hold %+v let %d of %d packets in", h, flood.passed, flood.sent)
+		}
+	}
+	if v := c.send(floods[53].packet(0)); v.Drop && (v.Reason != maps.Capacity || v.Limit != "") {
+		t.Errorf("a hold's refusal is %+v, want it to name no limit", v)
+	}
+}
