@@ -59,7 +59,9 @@ func TestEachHoldRefusesAndCountsOnlyItsOwnService(t *testing.T) {
 			t.Errorf("the hold %+v let %d of %d packets in", h, flood.passed, flood.sent)
 		}
 	}
-	if v := c.send(floods[53].packet(0)); v.Drop && (v.Reason != maps.Capacity || v.Limit != "") {
-		t.Errorf("a hold's refusal is %+v, want it to name no limit", v)
+	for range 10 {
+		if v := c.send(floods[53].packet(0)); v.Limit != nil {
+			t.Fatalf("a hold's verdict is %+v, want it to name no limit of the policy", v)
+		}
 	}
 }
