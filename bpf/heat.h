@@ -16,8 +16,9 @@ enum heat_layout {
 	HOTTEST = 16 * HEAT_LEVEL - 1,
 };
 
-#define WARM (3 * HEAT_LEVEL)  /* over 4 packets a second */
-#define LIGHT (5 * HEAT_LEVEL) /* up to 16 packets a second */
+#define LIGHTEST (2 * HEAT_LEVEL) /* up to 2 packets a second */
+#define WARM (3 * HEAT_LEVEL)	  /* over 4 packets a second */
+#define LIGHT (5 * HEAT_LEVEL)	  /* up to 16 packets a second */
 
 struct heats {
 	__u32 cool_at[1 << HEAT_BITS];

@@ -248,6 +248,8 @@ GLOBAL int remember(const struct generation *gen, const struct packet *p, __u32 
 		m = &at.set->entries[way];
 		at.way_bit = 1 << way;
 	}
+	if (m->flags & KNOWN && p->flags & MET_STRAIN)
+		calm = false;
 	/* A known source's first packet in an overload ends a pause, which must count. */
 	if (calm || (m->flags & (KNOWN | FROZEN)) == KNOWN)
 		learn_usual_rate(m, p, now_ms);
@@ -269,8 +271,8 @@ GLOBAL int remember(const struct generation *gen, const struct packet *p, __u32 
 
 /*
  * Each known source has a token bucket of its own, a little faster than its usual
- * rate. It is charged for what the source offers, let in or not, so one that floods
- * keeps it empty.
+ * rate. With more to spare, bots that warmed up could together crowd out the clients. It is
+ * charged for what the source offers, let in or not, so one that floods keeps it empty.
  */
 INLINE bool is_within_usual_rate(const struct memory *m, const struct packet *p)
 {
@@ -292,12 +294,12 @@ INLINE __u32 spend_usual_rate(struct memory *m, const struct packet *p)
 
 	now_us = microseconds(p->now);
 	gap = (__u64)microseconds(m->span_ms * MILLISECOND) * weight_of(p) / (m->weight ?: 1);
-	gap = MIN(gap, LONGEST_GAP_US);
+	gap = MIN(gap, LONGEST_GAP_US) * 7 / 8;
 	/* Bursts differ by up to a packet, or bots that start together would come in waves. */
-	burst = MAX(USUAL_BURST_PACKETS * gap * 2 / 3, USUAL_BURST_US) + (gap * m->check >> 16);
+	burst = MAX(USUAL_BURST_PACKETS * gap, USUAL_BURST_US) + (gap * m->check >> 16);
 	credit = MIN((__u32)(now_us - m->ready_us), burst);
 	emptiness = (burst - credit) * 255 / burst;
 	if (!(p->flags & IS_DRY))
-		m->ready_us = now_us - credit + (emptiness < 128 ? gap * 2 / 3 : gap * 7 / 8);
+		m->ready_us = now_us - credit + gap;
 	return emptiness;
 }

@@ -57,6 +57,14 @@ INLINE void rank_as_excess(struct packet *p)
 	set_rank(p, is_stray(p) ? RANK_SUSPECT : RANK_STRANGER, DEEPEST);
 }
 
+/* A known source has had its usual rate, so it does not count as light as a new client. */
+INLINE void rank_as_returning(struct packet *p, __u32 heat)
+{
+	if (p->flags & IS_KNOWN)
+		heat = MAX(heat, LIGHTEST);
+	set_rank(p, RANK_RETURNING, depth_of_heat(heat) + (p->flags & IS_PROVEN ? 0 : RETRY_DEPTH));
+}
+
 /* For a source that is real, and its memory if that was read. */
 INLINE void rank_by_heat(struct cpu *cpu, const struct generation *gen, struct packet *p,
 			 __u64 hash, const struct memory *m, __u32 packets)
@@ -65,8 +73,7 @@ INLINE void rank_by_heat(struct cpu *cpu, const struct generation *gen, struct p
 	      heat = warm(gen, p, hash, most, packets);
 
 	if (heat < most) {
-		set_rank(p, RANK_RETURNING,
-			 depth_of_heat(heat) + (p->flags & IS_PROVEN ? 0 : RETRY_DEPTH));
+		rank_as_returning(p, heat);
 		heat = warmer(heat, packets);
 	} else {
 		rank_as_excess(p);

@@ -3,7 +3,8 @@
  * sources try to earn more than does.
  *
  * A mild flood lives off the burst for seconds before anything is refused. So no source
- * becomes known while the bucket is under strain: in debt, and not for a moment only.
+ * becomes known, and no usual rate grows, while the bucket is under strain: in debt, and
+ * not for a moment only.
  *
  * Bots that warm up at nearly the whole rate can still fill it as known sources. Light
  * returning sources then go ahead of those, with a reserve of a sixteenth of the rate.
@@ -16,7 +17,6 @@
 #define STRAIN_PARTS 16 /* of what the lowest tier may owe: about 2% of the burst */
 #define STRAIN_AFTER (SECOND / 2)
 #define RESERVE_PARTS 16
-#define RESERVE_DEPTH (RETRY_DEPTH + 32) /* has retried, and sends up to two packets a second */
 
 /* The lines of a hashed table have no room for this, so their buckets share a small table. */
 INLINE struct strain *strain_of(const struct limit *limit, const struct bucket *b)
@@ -42,8 +42,9 @@ INLINE void note_strain(const struct limit *limit, const struct bucket *b, struc
 INLINE bool may_use_reserve(const struct limit *limit, const struct bucket *b,
 			    const struct packet *p)
 {
-	return UNLIKELY(p->rank == RANK_RETURNING) && p->depth < RESERVE_DEPTH &&
-	       p->tier < TIER_ADMIN_STRANGER && b->debt > mark_of(limit, p->tier);
+	return UNLIKELY(p->rank == RANK_RETURNING) &&
+	       p->depth < RETRY_DEPTH + depth_of_heat(LIGHTEST) && p->tier < TIER_ADMIN_STRANGER &&
+	       b->debt > mark_of(limit, p->tier);
 }
 
 /* The reserve is a second bucket on the limit's clock, in which each packet costs more. */

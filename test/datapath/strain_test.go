@@ -54,6 +54,19 @@ func TestNewClientsGetInWhenKnownSourcesFillTheBucket(t *testing.T) {
 	}
 }
 
+// Bots that speed up only a little are the hardest to tell from clients.
+func TestBotsThatOutgrowTheirUsualRatesGoBehindClients(t *testing.T) {
+	b := newBox(t)
+	const capacity = 1000
+	for _, percent := range [][2]int{{45, 66}, {55, 80}, {55, 100}} {
+		a := attack{warmUp: []phase{{40 * time.Second, percent[0]}}, flood: []phase{{20 * time.Second, percent[1]}}, bot: scattered}
+		kept, served := a.against(b, capacity, crowd(capacity*2/5), 2*time.Minute+time.Second/2)
+		against := fmt.Sprintf("against bots that went from %d%% of capacity to %d%%, ", percent[0], percent[1])
+		kept.expectAtLeast(t, 97, against+"the crowd")
+		served.expectAtLeast(t, 95, against+"new clients")
+	}
+}
+
 func TestAFastSourceIsKnownOnlyAfterASecond(t *testing.T) {
 	b := newBox(t)
 	b.start("capacity: [{rate: 2M/s}]")
