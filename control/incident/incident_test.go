@@ -134,14 +134,15 @@ func TestAFarBiggerFloodEndsAnEndlessIncident(t *testing.T) {
 			n.run(3, 20_000, udp(53, reason))
 			n.run(200, 1000, steady)
 		}
-		n.wantNews(t, Began, Over, Began)
+		n.wantNews(t, Began, Over, Began, Over, Resumed) // as on a calm host
 		if i := n.Incident(); !i.Start.Equal(epoch.Add(666*time.Second)) || i.Peak.Packets != 20_000 {
 			t.Errorf("%s: it began at %s, and its peak is %+v", reason, i.Start, i.Peak)
 		}
-		n.run(200, 1000, steady)
-		n.run(2, 20_000, udp(53, reason))
-		n.calm(60)
-		n.wantNews(t, Began, Over, Began, Over, Began, Over)
+		n.run(3600, 1000, steady)
+		n.wantNews(t, Began, Over, Began, Over, Resumed, Over)
+		n.calm(600)
+		n.run(2, 1000, steady) // after a long calm that is news again
+		n.wantNews(t, Began, Over, Began, Over, Resumed, Over, Began)
 	}
 }
 

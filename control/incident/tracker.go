@@ -89,7 +89,7 @@ func (t *Tracker) Add(second *Second) Change {
 	if len(s.victims) > 0 {
 		t.victim = s.victims[0].String()
 	}
-	if s.flood = t.judge(s); !s.flood {
+	if s.flood = t.judge(s) && t.growth.exceedsBackground(s); !s.flood {
 		s.victims, s.sources, s.frames = nil, nil, nil
 	}
 	t.recent = append(slices.DeleteFunc(t.recent, func(old *summary) bool { return s.end.Sub(old.end) > longCalm }), s)
@@ -98,6 +98,7 @@ func (t *Tracker) Add(second *Second) Change {
 	switch {
 	case t.growth.streak == 1: // the next second shows whose this one is
 	case t.growth.streak > 1:
+		t.growth.noteOutgrown(s)
 		t.latest.State = Ended
 		return Over
 	case outgrowing && !t.Ongoing():
