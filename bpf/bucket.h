@@ -168,8 +168,10 @@ INLINE bool find_bucket(const struct limit *limit, const struct packet *p, struc
 	if (LIKELY((__u16)b->seen == tag_of(b->hash)))
 		return true;
 	index = index_of_tag(b->line, tag_of(b->hash));
-	if (index == LINE_WORDS && UNLIKELY(b->debt)) /* in line, any word with no debt will do */
-		index = may_inherit ? least_indebted(limit, b->line, b->clock) : ~b->hash >> 13 & 7;
+	/* Any word with no debt is the least indebted, so in line a second one is worth a try. */
+	if (index == LINE_WORDS && UNLIKELY(b->debt))
+		index = may_inherit ? least_indebted(limit, b->line, b->clock)
+				    : (~b->hash >> 13) % LINE_WORDS;
 	if (index != LINE_WORDS)
 		read_bucket(limit, b, index);
 	b->is_own = (__u16)b->seen == tag_of(b->hash);

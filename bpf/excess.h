@@ -15,7 +15,8 @@
 /*
  * A note adds up a hash of a source and the kind of its packets, and the time until which
  * those are in excess. For any other source or kind, subtracting its own hash leaves no
- * time that is near. The newest note comes first, and pushes the oldest out.
+ * time that is near, but for four chances in a million. The newest note comes first, and pushes the
+ * oldest out.
  */
 struct excess_set {
 	__u32 notes[EXCESS_WAYS];
@@ -31,7 +32,7 @@ DIRECT_MAP(excesses, struct excesses)
 INLINE struct excess_set *excess_set_of(const struct generation *gen, const struct packet *p,
 					__u32 *ending_now)
 {
-	__u64 kind = (p->flags & (IS_TCP | IS_SYN | IS_ESTABLISHED | IS_ADMIN)) + p->priority + 1;
+	__u64 kind = (p->flags & (IS_TCP | IS_SYN)) + p->priority + 1;
 	__u64 hash = (source_of(p) ^ gen->memories.seed * kind) * GOLDEN_RATIO;
 
 	*ending_now = (hash + p->now) >> EXCESS_TICK_SHIFT;

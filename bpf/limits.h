@@ -134,7 +134,7 @@ INLINE void admit(struct xdp_md *ctx, struct cpu *cpu, struct generation *gen, s
 		note_admission(gen, p);
 }
 
-/* Returns whether that limit settled it: by refusing or, as the only one, by being charged. */
+/* Returns whether that settled it: by a refusal, or by a charge to the only limit. */
 INLINE bool ask_likeliest(struct xdp_md *ctx, struct cpu *cpu, struct generation *gen,
 			  const struct rule *rule, struct packet *p, struct verdict *v)
 {

@@ -95,7 +95,7 @@ INLINE void judge_datagram(struct __sk_buff *skb, const struct packet *p, __u64 
 	} else if (asked && !is_served_port(p)) {
 		c->state = ASKING;
 		c->flags |= OPENER_GUESSED;
-	} else if (!heard_within_a_second(hash, p->now)) {
+	} else if (!was_just_heard(hash, p->now)) {
 		c->state = speaks_as_server(p, speaker) ? SPOKE_FIRST : ASKING;
 	} else if (speaker != CHOSEN_PORT && may_have_asked_earlier(skb, p, speaker)) {
 		c->state = ASKING;

@@ -123,8 +123,7 @@ INLINE bool parse_in_place(struct xdp_md *ctx, struct packet *p, __u32 flags)
 	return usual;
 }
 
-/* Returns whether the frame was usual. Of p only the time is set so far, and each field is stored
- * once. */
+/* Returns whether the frame was usual. Clears only what parse_in_place may leave unset. */
 INLINE bool parse(struct xdp_md *ctx, struct packet *p, __u32 flags)
 {
 	__builtin_memset(&p->ports, 0, sizeof(*p) - __builtin_offsetof(struct packet, ports));

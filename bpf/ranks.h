@@ -169,7 +169,7 @@ INLINE void set_tier(struct packet *p)
 	p->flags |= HAS_RANK;
 }
 
-/* The packet stands for so many of its source's. For none, if they are noted as excess. */
+/* The packet stands for so many of its source's in the heat. With 0, it is noted as excess. */
 GLOBAL int find_tier(struct xdp_md *ctx, struct cpu *cpu, const struct generation *gen,
 		     struct packet *p, __u32 packets)
 {
@@ -189,12 +189,13 @@ GLOBAL int find_tier(struct xdp_md *ctx, struct cpu *cpu, const struct generatio
 	return 0;
 }
 
+/* A note may match by chance, so admin ports and open connections are never looked up. */
 INLINE void assign_tier(struct xdp_md *ctx, struct cpu *cpu, const struct generation *gen,
 			struct packet *p)
 {
 	__u32 packets = 1;
 
-	if (LIKELY(is_in_excess(gen, p))) {
+	if (LIKELY(!(p->flags & (IS_ADMIN | IS_ESTABLISHED))) && LIKELY(is_in_excess(gen, p))) {
 		packets = LIKELY(draw(cpu, cpu->haste.stride)) ? 0 : cpu->haste.stride;
 		if (LIKELY(!packets && !signatures_hold(p->now))) {
 			rank_as_excess(p);

@@ -167,6 +167,17 @@ func TestSideliningLeavesAKnownSourceItsUsualRate(t *testing.T) {
 	}
 }
 
+// Beyond its own limit a source loses those packets, and no more.
+func TestSourceIsNotSidelinedByItsOwnLimit(t *testing.T) {
+	c := newOneCPU(t, "capacity: [{rate: 5000/s}]\n"+limited("{rate: 20/s}"))
+	source, flood := repeating(200, udp(client6, 53)), spoofed(20_000, udp(client4, 53))
+	c.play(time.Second, flood)
+	c.play(2*time.Second, flood, source)
+	c.play(40*time.Millisecond, source, spoofed(2_500_000, udp(client4, 53)))
+	c.play(200*time.Millisecond, flood, source)
+	expectNear(t, "its packets in a fifth of a second", source.passed, 4, 0)
+}
+
 // BenchmarkSidelining has new clients arrive together with bots at 150/s, which keep one CPU in haste.
 func BenchmarkSidelining(b *testing.B) {
 	for _, count := range []int{20_000, 60_000} {

@@ -12,7 +12,7 @@ import (
 )
 
 // If an answer were taken for a question, the client's next packets would pass as replies.
-func TestAnswerIsRecognizedAfterAThousandOtherFlows(t *testing.T) {
+func TestAnswerIsRecognizedAfterThousandsOfOtherFlows(t *testing.T) {
 	c := newOneCPU(t, limited("{rate: 1000/s}"))
 	programs, err := c.folder.Pinned()
 	testbed.Check(t, err)
@@ -28,7 +28,7 @@ func TestAnswerIsRecognizedAfterAThousandOtherFlows(t *testing.T) {
 		return c.send(p)
 	}
 
-	const count, queued = 5000, 1000
+	const count, queued = 5000, 4000
 	query := func(n int) frame.Packet { return udp(nth(clients, n), 53) }
 	for n := range count + queued {
 		receive(query(n))
