@@ -80,7 +80,6 @@ struct bucket {
 INLINE __u64 debt_of(const struct limit *limit, __u64 word, __u64 clock)
 {
 	__u64 debt = (word & ~TAG_MASK) - clock;
-
 	__s64 is_past = (__s64)(debt | (limit->horizon - debt)) >> 63;
 
 	OPAQUE(is_past); /* or it becomes a branch, which the CPU cannot foresee */

@@ -154,11 +154,10 @@ GLOBAL int presume_accepted(const struct packet *p)
 
 INLINE void note_passed(const struct packet *p)
 {
-	if ((p->flags & (HAS_PORTS | IS_TCP)) == HAS_PORTS) {
+	if ((p->flags & (HAS_PORTS | IS_TCP)) == HAS_PORTS)
 		note_heard(flow_hash(p), p->now);
-	} else if (UNLIKELY(p->flags & IS_REPLAYED) && p->flags & IS_SYN) {
+	else if (UNLIKELY(p->flags & IS_REPLAYED) && p->flags & IS_SYN)
 		presume_accepted(p);
-	}
 }
 
 enum belonging {

@@ -1,7 +1,7 @@
 /*
  * A botnet's flood is mostly what its sources send beyond their shares. Finding
  * that out takes several tables, so the answer is noted here for as long as it holds.
- * This one is small enough to stay in a CPU's own cache, with 64k bots in it.
+ * The notes of 64k bots fit in a CPU's own cache.
  */
 #pragma once
 
@@ -15,8 +15,9 @@
 /*
  * A note adds up a hash of a source and the kind of its packets, and the time until which
  * those are in excess. For any other source or kind, subtracting its own hash leaves no
- * time that is near, but for four chances in a million. The newest note comes first, and pushes the
- * oldest out.
+ * time that is near, but for four chances in a million.
+ *
+ * A set's newest note comes first, and pushes the oldest out.
  */
 struct excess_set {
 	__u32 notes[EXCESS_WAYS];

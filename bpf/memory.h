@@ -248,7 +248,7 @@ GLOBAL int remember(const struct generation *gen, const struct packet *p, __u32 
 		m = &at.set->entries[way];
 		at.way_bit = 1 << way;
 	}
-	if (m->flags & KNOWN && p->flags & MET_STRAIN)
+	if (m->flags & KNOWN && p->flags & MET_STRAIN) /* see strain.h */
 		calm = false;
 	/* A known source's first packet in an overload ends a pause, which must count. */
 	if (calm || (m->flags & (KNOWN | FROZEN)) == KNOWN)

@@ -106,7 +106,10 @@ INLINE __u32 recall_flags(const struct generation *gen, const struct packet *p, 
 
 	if (UNLIKELY(!find_place(gen, hash, &at)) || !at.way_bit)
 		return 0;
-	/* A sender that is still warm is not due to be forgotten. Read first, its miss overlaps. */
+	/*
+	 * A sender that is still warm is not due to be forgotten. The heat is read
+	 * first, so that its cache miss overlaps the others.
+	 */
 	if (heat_in(heat_word(gen, p, hash), p) >= WARM && has_only_retried(&at))
 		return RETRIED;
 	return (*m = recall(&at, hash, p->now / MILLISECOND)) ? (*m)->flags : 0;
@@ -205,6 +208,7 @@ INLINE void assign_tier(struct xdp_md *ctx, struct cpu *cpu, const struct genera
 	find_tier(ctx, cpu, gen, p, packets);
 }
 
+/* See haste.h. */
 GLOBAL int sideline(const struct generation *gen, const struct packet *p)
 {
 	if (gen && p)

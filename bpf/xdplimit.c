@@ -89,7 +89,7 @@ INLINE enum next_step decide(struct xdp_md *ctx, struct cpu *cpu, struct generat
 	return decide_by_rule(ctx, cpu, gen, p, v);
 }
 
-/* The rare work that follows a verdict: the queue, cookies, fragments, trials and samples. */
+/* The rare work that follows a verdict, such as the queue, cookies, fragments and samples. */
 GLOBAL int finish(struct xdp_md *ctx, struct cpu *cpu, const struct generation *gen,
 		  struct packet *p, struct verdict *v)
 {
