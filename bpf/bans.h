@@ -24,6 +24,7 @@ struct offender {
 
 enum ban_layout {
 	OFFENDERS_PER_SET = 4,
+	STRIKES_BIT = 32,
 	BANNED_BIT = 63,
 };
 
@@ -32,7 +33,7 @@ struct offender_set {
 };
 
 #define BANNED (1ULL << BANNED_BIT)
-#define ONE_STRIKE (1ULL << 32)
+#define ONE_STRIKE (1ULL << STRIKES_BIT)
 
 /*
  * A forged source must not get an administrator banned. So at an admin port, only a rule

@@ -17,12 +17,14 @@ struct exports {
 	struct connection_block connection_block;
 	struct cpu cpu;
 	struct datagrams datagrams;
+	struct entry entry;
 	struct generations generations;
 	struct holds holds;
+	struct ipv6_bound ipv6_bound;
 	struct lease lease;
 	struct listing listing;
 	struct memory_block memory_block;
-	struct offender offender;
+	struct offender_set offender_set;
 	struct own_macs own_macs;
 	struct root root;
 	struct row row;
@@ -30,6 +32,7 @@ struct exports {
 	struct share share;
 	struct share_key share_key;
 	struct signatures signatures;
+	struct ticket ticket;
 	struct trial trial;
 
 	enum address_kind address_kind;

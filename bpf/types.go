@@ -132,6 +132,14 @@ type Datagrams struct {
 	SpokenFrom [65536]uint8
 }
 
+// struct entry
+type Entry struct {
+	_     structs.HostLayout
+	Total uint64
+	Floor uint64
+	InUse uint64
+}
+
 // struct hashed_table
 type HashedTable struct {
 	_      structs.HostLayout
@@ -317,6 +325,14 @@ type Holds struct {
 	Each  [8]Hold
 }
 
+// struct ipv6_bound
+type IPv6Bound struct {
+	_       structs.HostLayout
+	Address Address
+	Listing uint64
+	Unused  uint64
+}
+
 // struct lease
 type Lease struct {
 	_          structs.HostLayout
@@ -367,6 +383,12 @@ type Offender struct {
 	IPv6     uint8
 	Observed uint8
 	Unused   uint16
+}
+
+// struct offender_set
+type OffenderSet struct {
+	_       structs.HostLayout
+	Entries [4]Offender
 }
 
 // struct own_macs
@@ -446,6 +468,15 @@ type Signatures struct {
 	_         [6]byte
 }
 
+// struct ticket
+type Ticket struct {
+	_         structs.HostLayout
+	Expiry    uint64
+	Token     uint64
+	Departure uint64
+	Mac       uint64
+}
+
 // struct trial
 type Trial struct {
 	_       structs.HostLayout
@@ -473,6 +504,7 @@ const (
 // enum ban_layout
 const (
 	OffendersPerSet = 4
+	StrikesBit      = 32
 	BannedBit       = 63
 )
 

@@ -22,10 +22,14 @@ import (
 // lastingTypes are those in the lasting maps and their tables. Generations, what
 // each CPU keeps, and whatever else is in derived maps may change freely.
 var lastingTypes = []string{
-	"root", "row", "counter_layout", "reason", "table_layout", "memory_block", "memory_flag", "offender", "ban_layout",
+	"root", "row", "counter_layout", "reason", "table_layout", "memory_block", "memory_flag", "offender_set", "ban_layout",
 	"ban_entry", "ban_key", "ban_filter", "host_ban_layout", "bit_hash", "multiplier", "share", "share_key", "share_layout", "listing", "list_layout",
 	"connection_block", "connection_state", "connection_flag", "datagrams", "own_macs", "queue_layout", "sliding_layout",
+	"entry", "ticket", "ipv6_bound", "shared_layout", "mac_layout",
 }
+
+// lastingConstants shape the words of lasting tables, though the rest of their enums may change.
+var lastingConstants = []string{"TAG_BITS", "BLOCK_HASH_BITS", "MEMORY_TAG_SHIFT", "MEMORY_CHECK_MASK"}
 
 // addJSON describes where a value's fields stand in its JSON.
 func (f facts) addJSON(path string, typ reflect.Type) {
@@ -59,6 +63,10 @@ func describeLayout(t *testing.T) facts {
 	for _, member := range exports.Members {
 		if slices.Contains(lastingTypes, member.Name) {
 			f.addType(member.Type)
+		} else if enum, ok := member.Type.(*btf.Enum); ok {
+			lasting := *enum
+			lasting.Values = slices.DeleteFunc(slices.Clone(enum.Values), func(v btf.EnumValue) bool { return !slices.Contains(lastingConstants, v.Name) })
+			f.addType(&lasting)
 		}
 	}
 	f.addJSON("manifest", reflect.TypeFor[maps.Manifest]())

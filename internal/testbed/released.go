@@ -13,20 +13,39 @@ import (
 	"github.com/xdplimit/xdplimit/internal/lab"
 )
 
-// releasedVariable is to Released what binaryVariable is to Binary.
+// Release is a released commit, whose stored state every later version must open.
+type Release string
+
+// The releases, which scripts/released builds.
+const (
+	FirstRelease  Release = "49b0862"
+	SecondRelease Release = "d8266c8"
+)
+
+// EachRelease runs a subtest for each release.
+func EachRelease(t *testing.T, test func(*testing.T, Release)) {
+	t.Helper()
+	for _, release := range []Release{FirstRelease, SecondRelease} {
+		t.Run(string(release), func(t *testing.T) { test(t, release) })
+	}
+}
+
+// releasedVariable names a folder that scripts/released has filled, for the same reason as binaryVariable.
 const releasedVariable = "XDPLIMIT_TEST_RELEASED"
 
-// Released returns the path of the last release's xdplimit, for tests of upgrades.
-func Released(t testing.TB) string {
+// Examples returns the folder of the policy files that the release shipped.
+func (r Release) Examples(t testing.TB) string { return r.path(t, "examples") }
+
+func (r Release) path(t testing.TB, name string) string {
 	t.Helper()
-	if path := os.Getenv(releasedVariable); path != "" {
-		return path
+	folder := os.Getenv(releasedVariable)
+	if folder == "" {
+		var err error
+		if folder, err = buildReleased(); err != nil {
+			t.Fatalf("build the releases (or name their folder in %s): %v", releasedVariable, err)
+		}
 	}
-	path, err := buildReleased()
-	if err != nil {
-		t.Fatalf("build the released xdplimit (or name one in %s): %v", releasedVariable, err)
-	}
-	return path
+	return filepath.Join(folder, string(r), name)
 }
 
 var buildReleased = sync.OnceValues(func() (string, error) {
@@ -44,14 +63,14 @@ var buildReleased = sync.OnceValues(func() (string, error) {
 	return string(bytes.TrimSpace(path)), nil
 })
 
-// Released is Xdplimit with the last release's binary.
-func (h *Host) Released(t testing.TB, args ...string) *lab.Cmd {
+// Released is Xdplimit with a release's binary.
+func (h *Host) Released(t testing.TB, release Release, args ...string) *lab.Cmd {
 	t.Helper()
-	return h.command(Released(t), args)
+	return h.command(release.path(t, "xdplimit"), args)
 }
 
-// RunReleased is Run with the last release's binary.
-func (h *Host) RunReleased(t testing.TB, args ...string) string {
+// RunReleased is Run with a release's binary.
+func (h *Host) RunReleased(t testing.TB, release Release, args ...string) string {
 	t.Helper()
-	return succeed(t, h.Released(t, args...))
+	return succeed(t, h.Released(t, release, args...))
 }

@@ -86,11 +86,11 @@ func BenchmarkFloods(b *testing.B) {
 	}
 }
 
-// released returns the program of the last release under "--rate 1000/s", which was its fastest policy.
+// released returns the program of the first release under "--rate 1000/s", which was its fastest policy.
 func (r *rig) released() *ebpf.Program {
 	host, peer := testbed.Pair(r.tb)
 	peer.Exec(r.tb, "ip link set eth0 down")
-	host.RunReleased(r.tb, "attach", "eth0", "--rate", "1000/s")
+	host.RunReleased(r.tb, testbed.FirstRelease, "attach", "eth0", "--rate", "1000/s")
 	pins, _ := filepath.Glob(filepath.Join(host.BPFFS, "xdplimit/*/program_xdp"))
 	program, err := ebpf.LoadPinnedProgram(strings.Join(pins, ""), nil)
 	testbed.Check(r.tb, err)
@@ -98,9 +98,9 @@ func (r *rig) released() *ebpf.Program {
 	return program
 }
 
-// BenchmarkLastRelease takes the mean of several limiters of each version. Two of the
+// BenchmarkFirstRelease takes the mean of several limiters of each version. Two of the
 // same can differ by a tenth, by where in memory their tables happen to lie.
-func BenchmarkLastRelease(b *testing.B) {
+func BenchmarkFirstRelease(b *testing.B) {
 	const limiters = 8
 	for _, sources := range sourceCounts {
 		b.Run(fmt.Sprint("sources=", sources), func(b *testing.B) {

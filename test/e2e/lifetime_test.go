@@ -75,10 +75,15 @@ type service struct {
 
 func (r *rig) startService(args string) *service {
 	r.t.Helper()
+	return r.startAgent(r.server.Xdplimit(r.t, strings.Fields("agent "+args)...))
+}
+
+func (r *rig) startAgent(cmd *lab.Cmd) *service {
+	r.t.Helper()
 	log, err := os.CreateTemp(r.dir, "agent")
 	testbed.Check(r.t, err)
 	defer log.Close()
-	s := &service{r.server.Xdplimit(r.t, strings.Fields("agent "+args)...), r, log.Name()}
+	s := &service{cmd, r, log.Name()}
 	s.Dir, s.Stderr = r.dir, log
 	testbed.Check(r.t, s.Start())
 	r.t.Cleanup(func() { s.stop(syscall.SIGKILL) })

@@ -18,6 +18,7 @@ type rig struct {
 	t              *testing.T
 	server, client *testbed.Host
 	dir            string
+	release        testbed.Release // that an upgrade starts from
 	sinks          map[uint16]*lab.Sink
 }
 
@@ -82,8 +83,15 @@ func (r *rig) wantTexts(what, output string, texts []string) {
 	}
 }
 
-// wantAdmitted sends 40 datagrams from a source to a port, and counts those that arrive.
 func (r *rig) wantAdmitted(want int, source string, port uint16) {
+	r.t.Helper()
+	if got := r.admitted(source, port); got != want {
+		r.t.Errorf("%d of %d datagrams from %s reached port %d, want %d", got, sent, source, port, want)
+	}
+}
+
+// admitted sends 40 datagrams from a source to a port, and counts those that arrive.
+func (r *rig) admitted(source string, port uint16) int {
 	r.t.Helper()
 	if r.sinks[port] == nil {
 		r.sinks[port] = r.server.Listen(r.t, port)
@@ -93,9 +101,7 @@ func (r *rig) wantAdmitted(want int, source string, port uint16) {
 		packet.Destination = r.server.IPv6
 	}
 	r.client.Blast(r.t, lab.Flood{Packet: packet, Count: sent})
-	if got := r.sinks[port].Take().Total(); got != want {
-		r.t.Errorf("%d of %d datagrams from %s reached port %d, want %d", got, sent, source, port, want)
-	}
+	return r.sinks[port].Take().Total()
 }
 
 const sent = 40

@@ -11,9 +11,9 @@ import (
 	"github.com/xdplimit/xdplimit/loader/queue"
 )
 
-// The release's queue was an ifb device, and on Linux 6.1 its clsact qdisc must take the egress program too.
+// The first release's queue was an ifb device, and on Linux 6.1 its clsact qdisc must take the egress program too.
 func TestUpgradeMovesTheQueue(t *testing.T) {
-	r := newRig(t)
+	r := newReleasedRig(t, testbed.FirstRelease)
 	plumbing := func() string { return r.server.Exec(t, "tc qdisc show") }
 	before := plumbing()
 	r.write("p.yaml", `

@@ -45,10 +45,22 @@ const (
 	offender6 = "2001:db8:0:77::1"
 )
 
-// released runs a command line with the last release's binary.
+func newReleasedRig(t *testing.T, release testbed.Release) *rig {
+	r := newRig(t)
+	r.release = release
+	return r
+}
+
+// fromEachRelease runs a test for each release, in parallel.
+func fromEachRelease(t *testing.T, test func(*testing.T, *rig)) {
+	t.Parallel()
+	testbed.EachRelease(t, func(t *testing.T, release testbed.Release) { test(t, newReleasedRig(t, release)) })
+}
+
+// released runs a command line with the release's binary.
 func (r *rig) released(line string) string {
 	r.t.Helper()
-	cmd := r.server.Released(r.t, strings.Fields(line)...)
+	cmd := r.server.Released(r.t, r.release, strings.Fields(line)...)
 	cmd.Dir = r.dir
 	result := testbed.Finish(r.t, cmd)
 	if result.Status != 0 {
@@ -58,7 +70,7 @@ func (r *rig) released(line string) string {
 }
 
 func (r *rig) writeUpgradePolicy() {
-	r.write("feed.txt", "198.51.100.10\n203.0.113.0/24\n")
+	r.write("feed.txt", "198.51.100.10\n203.0.113.0/24\n2001:db8:0:66::/64\n")
 	r.write("p.yaml", upgradePolicy)
 }
 
@@ -103,72 +115,89 @@ func decode[T any](t *testing.T, text string) (value T) {
 	return value
 }
 
-func TestUpgradeFromTheReleaseKeepsEverythingUnderTraffic(t *testing.T) {
+func TestUpgradeFromEachReleaseKeepsEverythingUnderTraffic(t *testing.T) {
+	t.Parallel()
 	const args = "eth0 --policy p.yaml --listen off"
 	for name, upgrade := range map[string]func(*rig){
 		"by attach":    func(r *rig) { r.run("attach eth0", "upgraded in place") },
 		"by the agent": func(r *rig) { r.startService(args).stop(syscall.SIGTERM) },
 	} {
-		t.Run(name, func(t *testing.T) {
-			r := newRig(t)
-			r.writeUpgradePolicy()
-			r.server.Exec(t, "ip link add spare up type veth peer name spare-peer")
-			r.released("attach eth0 --policy p.yaml")
-			r.released("attach spare --xdp generic")
-			r.released("deny 198.51.100.11")
-			r.released("shed low")
-			r.earnState()
-			r.wantAdmitted(1, offender6, 54)
-			r.wantAdmitted(1, offender6, 62)
-			for port, want := range map[uint16]int{55: sent, 56: sent, 57: sent, 58: 5, 59: 5, 60: sent} {
-				r.wantAdmitted(want, flooder, port)
-			}
-			r.refuse("status", 1, "another version", "xdplimit attach eth0")
-			r.refuse("set --rate 5/s", 1, "xdplimit attach eth0")
-			r.refuse("attach eth0 --dry-run", 1, "dry run")
-			before := decode[kept](t, r.released("status --json"))
-
-			flood := r.floodFrom(flooder)
-			upgrade(r)
-			flooded := flood.Stop()
-
-			if got := r.sinks[53].Take().Total(); got != 0 {
-				t.Errorf("%d packets of the flood got through", got)
-			}
-			after := decode[kept](t, r.run("status --json"))
-			if got, want := after.Rules[0].Dropped.Packets, before.Rules[0].Dropped.Packets+flooded; got != want {
-				t.Errorf("%d drops were counted, want %d", got, want)
-			}
-			if after.Observed != before.Observed || after.Reasons["ban"] != before.Reasons["ban"] {
-				t.Errorf("the counts were %+v, and are %+v", before, after)
-			}
-			// The flood and the link's own chatter have moved the rest.
-			after.Rules[0], after.Passed, after.Dropped, after.Reasons = before.Rules[0], before.Passed, before.Dropped, before.Reasons
-			if diff := cmp.Diff(before, after, cmp.AllowUnexported(kept{})); diff != "" {
-				t.Errorf("-before +after:\n%s", diff)
-			}
-			r.wantFiltering()
-			for port, want := range map[uint16]int{55: 10, 56: 10, 57: 10, 58: 0, 61: 0} {
-				r.wantAdmitted(want, flooder, port)
-			}
-			// A stranger may use a little more of a shared bucket than it could, but not its part anew.
-			r.client.Blast(t, lab.Flood{Packet: r.client.UDP(r.server.Host, 59), Count: sent})
-			if got := r.sinks[59].Take().Total(); got > 2 {
-				t.Errorf("the shared bucket admitted %d more", got)
-			}
-			r.wantAdmitted(0, "198.51.100.11", 53)
-			r.wantAdmitted(10, "198.51.100.4", 53)
-			r.run("bans", "198.51.100.2", offender, "2001:db8:0:77::/64")
-			r.run("why "+offender+" --port 54 --protocol udp", "ban")
-			r.run("why "+offender6+" --port 54 --protocol udp", "ban")
-			r.run("why "+offender6+"0 --port 62 --protocol udp", "drop (ban)") // its neighbour in the /64
-			r.wantNoLitter()
-		})
+		t.Run(name, func(t *testing.T) { fromEachRelease(t, func(t *testing.T, r *rig) { keepEverything(t, r, upgrade) }) })
 	}
 }
 
-func TestUpgradeKeepsKnownFeedsAndOpenConnections(t *testing.T) {
-	r := newRig(t)
+func keepEverything(t *testing.T, r *rig, upgrade func(*rig)) {
+	r.writeUpgradePolicy()
+	r.server.Exec(t, "ip link add spare up type veth peer name spare-peer")
+	r.released("attach eth0 --policy p.yaml")
+	r.released("attach spare --xdp generic")
+	r.released("deny 198.51.100.11")
+	r.released("shed low")
+	r.earnState()
+	r.wantAdmitted(1, offender6, 54)
+	r.wantAdmitted(1, offender6, 62)
+	for port, want := range map[uint16]int{55: sent, 56: sent, 57: sent, 60: sent} {
+		r.wantAdmitted(want, flooder, port)
+	}
+	sharedPorts := []uint16{58, 59}
+	for _, port := range sharedPorts {
+		if got := r.admitted(flooder, port); got < 5 {
+			t.Fatalf("the shared bucket of port %d admitted only %d", port, got)
+		}
+	}
+	r.refuse("status", 1, "another version", "xdplimit attach eth0")
+	r.refuse("set --rate 5/s", 1, "xdplimit attach eth0")
+	r.refuse("attach eth0 --dry-run", 1, "dry run")
+	before := decode[kept](t, r.released("status --json"))
+
+	flood := r.floodFrom(flooder)
+	upgrade(r)
+	flooded := flood.Stop()
+
+	if got := r.sinks[53].Take().Total(); got != 0 {
+		t.Errorf("%d packets of the flood got through", got)
+	}
+	after := decode[kept](t, r.run("status --json"))
+	if got, want := after.Rules[0].Dropped.Packets, before.Rules[0].Dropped.Packets+flooded; got != want {
+		t.Errorf("%d drops were counted, want %d", got, want)
+	}
+	if after.Observed != before.Observed || after.Reasons["ban"] != before.Reasons["ban"] {
+		t.Errorf("the counts were %+v, and are %+v", before, after)
+	}
+	// The flood and the link's own chatter have moved the rest.
+	after.Rules[0], after.Passed, after.Dropped, after.Reasons = before.Rules[0], before.Passed, before.Dropped, before.Reasons
+	if diff := cmp.Diff(before, after, cmp.AllowUnexported(kept{})); diff != "" {
+		t.Errorf("-before +after:\n%s", diff)
+	}
+	r.wantFiltering()
+	for port, want := range map[uint16]int{55: 10, 56: 10, 57: 10, 61: 0} {
+		r.wantAdmitted(want, flooder, port)
+	}
+	// A stranger may use a little more of a shared bucket than it could, but not its part anew.
+	for _, port := range sharedPorts {
+		if got := r.admitted(flooder, port); got > 2 {
+			t.Errorf("the shared bucket of port %d admitted %d more", port, got)
+		}
+	}
+	r.wantAdmitted(0, "198.51.100.11", 53)
+	r.run("why 203.0.113.77 --port 53", "drop (deny)")
+	r.run("why 2001:db8:0:66::7 --port 53", "drop (deny)")
+	r.wantAdmitted(10, "198.51.100.4", 53)
+	r.run("bans", "198.51.100.2", offender, "2001:db8:0:77::/64")
+	r.run("why "+offender+" --port 54 --protocol udp", "ban")
+	r.run("why "+offender6+" --port 54 --protocol udp", "ban")
+	r.run("why "+offender6+" --port 62 --protocol udp", "drop (ban)")
+	if r.release == testbed.FirstRelease { // which banned a whole /64, whatever the limit's prefix
+		r.run("why "+offender6+"0 --port 62 --protocol udp", "drop (ban)")
+	}
+	r.wantNoLitter()
+}
+
+func TestUpgradeKeepsKnownSourcesAndOpenConnections(t *testing.T) {
+	fromEachRelease(t, keepSourcesAndConnections)
+}
+
+func keepSourcesAndConnections(t *testing.T, r *rig) {
 	r.write("p.yaml", "rules: [{name: dns, ports: [53], limits: [{per: rule, rate: 1k/s}]}, {name: closed, action: drop}]")
 	r.released("attach eth0 --policy p.yaml")
 	var listener net.Listener
@@ -180,7 +209,7 @@ func TestUpgradeKeepsKnownFeedsAndOpenConnections(t *testing.T) {
 	accepted, err := listener.Accept()
 	testbed.Check(t, err)
 	defer accepted.Close()
-	// Layout 1 knows a source that it has seen twice, a second apart.
+	// Both releases know a source that they have seen twice, a second apart.
 	known := []string{"198.51.100.5", "198.51.100.6", offender6}
 	for range 2 {
 		for _, source := range known {
@@ -225,42 +254,45 @@ func (r *rig) ranks() map[string]int {
 }
 
 func TestUpgradeKeepsAPendingChange(t *testing.T) {
+	t.Parallel()
+	for _, within := range []string{"1h", "3s", "1s"} {
+		t.Run(within, func(t *testing.T) { fromEachRelease(t, func(t *testing.T, r *rig) { keepPendingChange(t, r, within) }) })
+	}
+}
+
+func keepPendingChange(t *testing.T, r *rig, within string) {
 	type times struct {
 		ConfirmBy time.Time `json:"confirm_by"`
 		UndoneAt  time.Time `json:"undone_at"`
 	}
-	for _, within := range []string{"1h", "3s", "1s"} {
-		t.Run(within, func(t *testing.T) {
-			r := newRig(t)
-			r.writeUpgradePolicy()
-			r.released("attach eth0 --policy p.yaml")
-			r.earnState()
-			r.write("next.yaml", "deny: [198.51.100.12]\nrules: [{name: default, ports: [53], limits: [{rate: 5/day, burst: 10, sources: 100}]}]")
-			r.released("apply next.yaml --confirm-within " + within)
-			if within == "1s" { // it is undone before the upgrade
-				testbed.Eventually(t, "the undoing", func() bool { return !decode[times](t, r.released("status --json")).UndoneAt.IsZero() })
-			}
-			before := decode[times](t, r.released("status --json"))
-			r.run("attach eth0")
-			if within != "1h" {
-				testbed.Eventually(t, "the undoing", func() bool { return !decode[times](t, r.run("status --json")).UndoneAt.IsZero() })
-				r.wantFiltering()
-				r.wantAdmitted(10, "198.51.100.12", 53)
-				r.run("bans", offender)
-				return
-			}
-			if after := decode[times](t, r.run("status --json")); after.ConfirmBy.Sub(before.ConfirmBy).Abs() > time.Second {
-				t.Errorf("the deadline moved from %s to %s", before.ConfirmBy, after.ConfirmBy)
-			}
-			r.run("confirm")
-			r.wantAdmitted(0, "198.51.100.12", 53)
-			r.wantAdmitted(0, flooder, 53)
-		})
+	r.writeUpgradePolicy()
+	r.released("attach eth0 --policy p.yaml")
+	r.earnState()
+	r.write("next.yaml", "deny: [198.51.100.12]\nrules: [{name: default, ports: [53], limits: [{rate: 5/day, burst: 10, sources: 100}]}]")
+	r.released("apply next.yaml --confirm-within " + within)
+	if within == "1s" { // it is undone before the upgrade
+		testbed.Eventually(t, "the undoing", func() bool { return !decode[times](t, r.released("status --json")).UndoneAt.IsZero() })
 	}
+	before := decode[times](t, r.released("status --json"))
+	r.run("attach eth0")
+	if within != "1h" {
+		testbed.Eventually(t, "the undoing", func() bool { return !decode[times](t, r.run("status --json")).UndoneAt.IsZero() })
+		r.wantFiltering()
+		r.wantAdmitted(10, "198.51.100.12", 53)
+		r.run("bans", offender)
+		return
+	}
+	if after := decode[times](t, r.run("status --json")); after.ConfirmBy.Sub(before.ConfirmBy).Abs() > time.Second {
+		t.Errorf("the deadline moved from %s to %s", before.ConfirmBy, after.ConfirmBy)
+	}
+	r.run("confirm")
+	r.wantAdmitted(0, "198.51.100.12", 53)
+	r.wantAdmitted(0, flooder, 53)
 }
 
-func TestDetachWorksOnTheReleasesState(t *testing.T) {
-	r := newRig(t)
+func TestDetachWorksOnEachReleasesState(t *testing.T) { fromEachRelease(t, detachRelease) }
+
+func detachRelease(t *testing.T, r *rig) {
 	r.server.Exec(t, "ip link add spare up type veth peer name spare-peer")
 	r.released("attach eth0 spare --rate 10/day")
 	r.run("doctor eth0", "another version")
@@ -277,7 +309,7 @@ var everyStep = flag.Bool("every-step", false, "kill the upgrade at each of the 
 
 // Each round loads two versions' programs, so it tries every step of the takeover, and of the rest those that the search for it meets.
 func TestKilledUpgradeFiltersAndIsFinished(t *testing.T) {
-	r := newRig(t)
+	r := newReleasedRig(t, testbed.FirstRelease)
 	r.writeUpgradePolicy()
 	first := 1
 	if !*everyStep {

@@ -60,7 +60,7 @@ type server struct {
 	policyFile string
 	logFile    string
 	agent      *lab.Cmd
-	released   bool // its agent is of the last release
+	release    testbed.Release // of its agent, or empty for this version
 }
 
 // newRig starts Redis, and no agent. The policy is each server's own file.
@@ -111,11 +111,10 @@ func (r *rig) launch(servers ...*server) {
 	for _, s := range servers {
 		log, err := os.Create(s.logFile)
 		testbed.Check(r.t, err)
-		command := s.Xdplimit
-		if s.released {
-			command = s.Released
+		args := []string{"agent", lab.Interface, "--policy", s.policyFile, "--listen", metricsAddress}
+		if s.agent = s.Xdplimit(r.t, args...); s.release != "" {
+			s.agent = s.Released(r.t, s.release, args...)
 		}
-		s.agent = command(r.t, "agent", lab.Interface, "--policy", s.policyFile, "--listen", metricsAddress)
 		s.agent.Env = append(s.agent.Env, "XDPLIMIT_REDIS="+r.url)
 		s.agent.Stderr = log
 		testbed.Check(r.t, s.agent.Start())

@@ -6,22 +6,28 @@ import (
 	"testing"
 
 	"github.com/xdplimit/xdplimit/control/fleet"
+	"github.com/xdplimit/xdplimit/internal/testbed"
 )
 
-func (r *rig) runReleased(args ...string) string {
+func (r *rig) runReleased(release testbed.Release, args ...string) string {
 	r.t.Helper()
-	return r.operator.RunReleased(r.t, append([]string{"fleet", "--redis", r.url}, args...)...)
+	return r.operator.RunReleased(r.t, release, append([]string{"fleet", "--redis", r.url}, args...)...)
 }
 
-func TestAFleetOfTheLastReleaseIsUpgradedOneHostAtATime(t *testing.T) {
+func TestAFleetOfEachReleaseIsUpgradedOneHostAtATime(t *testing.T) {
+	t.Parallel()
+	testbed.EachRelease(t, upgradeOneHostAtATime)
+}
+
+func upgradeOneHostAtATime(t *testing.T, release testbed.Release) {
 	t.Parallel()
 	r := newRig(t, noLimits)
 	for _, s := range r.servers {
-		s.released = true
+		s.release = release
 	}
 	upgrade := func(s *server) {
 		s.kill()
-		s.released = false
+		s.release = ""
 		r.start(s)
 	}
 	inStep := func(bans int) {
@@ -33,11 +39,11 @@ func TestAFleetOfTheLastReleaseIsUpgradedOneHostAtATime(t *testing.T) {
 		})
 	}
 	r.start(r.servers...)
-	r.runReleased("apply", r.write(perRule+"deny: [{file: "+r.write("203.0.113.1\n2001:db8:1::/48\n")+"}]"))
-	r.runReleased("ban", "203.0.113.2", "203.0.113.3", "2001:db8:2::1", "--for", "-1")
-	r.runReleased("unban", "203.0.113.3")
-	r.servers[0].RunReleased(t, "unban", "203.0.113.2")
-	r.servers[2].RunReleased(t, "ban", "198.51.100.200", "10.0.0.1")
+	r.runReleased(release, "apply", r.write(perRule+"deny: [{file: "+r.write("203.0.113.1\n2001:db8:1::/48\n")+"}]"))
+	r.runReleased(release, "ban", "203.0.113.2", "203.0.113.3", "2001:db8:2::1", "--for", "-1")
+	r.runReleased(release, "unban", "203.0.113.3")
+	r.servers[0].RunReleased(t, release, "unban", "203.0.113.2")
+	r.servers[2].RunReleased(t, release, "ban", "198.51.100.200", "10.0.0.1")
 
 	upgrade(r.servers[0])
 	inStep(2)
@@ -45,20 +51,28 @@ func TestAFleetOfTheLastReleaseIsUpgradedOneHostAtATime(t *testing.T) {
 	loadedRig(r).offer()
 
 	// Both releases change the mixed fleet. Hosts that cannot follow are named.
-	r.runReleased("ban", "203.0.113.4")
+	r.runReleased(release, "ban", "203.0.113.4")
 	r.run(0, "on 3 hosts", "ban", "203.0.113.5")
 	r.run(0, "on 3 hosts", "apply", r.write(perRule+"deny: [203.0.113.1, 203.0.113.6]"))
-	r.run(1, "upgrade xdplimit there", "unban", "198.51.100.0/24")
-	r.run(1, "on 1 of 3 hosts", "ban", "192.0.2.128/25", "--tag", "wide")
+	lacksPrefixes := release == testbed.FirstRelease
+	if lacksPrefixes {
+		r.run(1, "upgrade xdplimit there", "unban", "198.51.100.0/24")
+		r.run(1, "on 1 of 3 hosts", "ban", "192.0.2.128/25", "--tag", "wide")
+	} else {
+		r.run(0, "on 3 hosts", "unban", "198.51.100.0/24")
+		r.runReleased(release, "ban", "192.0.2.128/25", "--tag", "wide")
+	}
 	r.run(0, "on 3 hosts", "ban", "198.51.100.1")
-	r.wantHeard("192.0.2.130", false, true, true)
+	r.wantHeard("192.0.2.130", false, lacksPrefixes, lacksPrefixes)
 	r.redis.Do("FLUSHALL")
 	inStep(6)
-	if page := r.runReleased("status"); !strings.Contains(page, "bans: 6") {
-		t.Errorf("the last release sees\n%s", page)
+	if page := r.runReleased(release, "status"); !strings.Contains(page, "bans: 6") {
+		t.Errorf("the release sees\n%s", page)
 	}
 
-	r.run(1, "upgrade xdplimit here", "apply", r.write(perRule+"signatures: off\ndeny: [203.0.113.1, 203.0.113.6]"))
+	if release == testbed.FirstRelease {
+		r.run(1, "upgrade xdplimit here", "apply", r.write(perRule+"signatures: off\ndeny: [203.0.113.1, 203.0.113.6]"))
+	}
 
 	upgrade(r.servers[1])
 	upgrade(r.servers[2])
@@ -72,19 +86,24 @@ func TestAFleetOfTheLastReleaseIsUpgradedOneHostAtATime(t *testing.T) {
 	}
 }
 
-func TestRedisDataOfTheLastReleaseIsReadWhole(t *testing.T) {
+func TestRedisDataOfEachReleaseIsReadWhole(t *testing.T) {
+	t.Parallel()
+	testbed.EachRelease(t, readRedisData)
+}
+
+func readRedisData(t *testing.T, release testbed.Release) {
 	t.Parallel()
 	r := newRig(t, noLimits)
 	file := r.write(perRule + "allow: [203.0.113.9]\ndeny: [{file: " + r.write("203.0.113.0/28\n2001:db8:1::/48\n") + "}]")
-	applied := r.runReleased("apply", file)
-	r.runReleased("ban", "198.51.100.1", "198.51.100.2", "2001:db8:2::1", "--for", "-1")
-	r.runReleased("unban", "198.51.100.2")
-	r.runReleased("apply", r.write("deny: [203.0.113.100]"), "--confirm-within", "10m")
+	applied := r.runReleased(release, "apply", file)
+	r.runReleased(release, "ban", "198.51.100.1", "198.51.100.2", "2001:db8:2::1", "--for", "-1")
+	r.runReleased(release, "unban", "198.51.100.2")
+	r.runReleased(release, "apply", r.write("deny: [203.0.113.100]"), "--confirm-within", "10m")
 
 	r.start(r.servers[0])
 	s, status := r.servers[0], r.status()
 	if status.Pending == nil || !strings.Contains(applied, "policy "+status.Policy) {
-		t.Fatalf("the last release applied\n%s\nand the fleet is %+v", applied, status)
+		t.Fatalf("the release applied\n%s\nand the fleet is %+v", applied, status)
 	}
 	r.eventually("the host to run the pending policy", func() bool { return s.status().Hash == status.Pending.Policy })
 	if bans := s.bans(); !slices.Equal(bans, []string{"198.51.100.1/32", "2001:db8:2::/64"}) {
