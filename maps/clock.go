@@ -1,8 +1,13 @@
 package maps
 
 import (
+	"encoding/binary"
+	"math"
+	"sync"
 	"time"
 
+	"github.com/cilium/ebpf"
+	"github.com/cilium/ebpf/asm"
 	"golang.org/x/sys/unix"
 )
 
@@ -20,12 +25,58 @@ type Clock interface {
 // SystemClock is the clock of a program that is attached.
 type SystemClock struct{}
 
-// Now returns CLOCK_MONOTONIC, which bpf_ktime_get_ns reads.
+// Now returns what bpf_ktime_get_ns does, which is CLOCK_MONOTONIC outside any time namespace.
 func (SystemClock) Now() uint64 {
+	offset := namespaceOffset() // first, since it may have to be measured
+	return monotonic() - offset
+}
+
+func monotonic() uint64 {
 	var now unix.Timespec
 	_ = unix.ClockGettime(unix.CLOCK_MONOTONIC, &now) // fails only for a bad clock or pointer
 	return uint64(now.Nano())
 }
+
+// namespaceOffset is how far a time namespace puts this process's clock ahead of the
+// kernel's. It is measured, because /proc has only the offset of the process's children.
+// A process that cannot run a program cannot open a limiter either, so zero does for it.
+var namespaceOffset = sync.OnceValue(func() (offset uint64) {
+	const tries = 8
+	program, err := ebpf.NewProgram(&clockReader)
+	if err != nil {
+		return 0
+	}
+	defer program.Close()
+	quickest := uint64(math.MaxUint64)
+	for range tries {
+		before := monotonic()
+		_, frame, err := program.Test(make([]byte, 64))
+		took := monotonic() - before
+		if err != nil {
+			continue
+		}
+		kernel := binary.NativeEndian.Uint64(frame)
+		if kernel-before <= took {
+			return 0
+		}
+		if took < quickest {
+			offset, quickest = before+took/2-kernel, took
+		}
+	}
+	return offset
+})
+
+// clockReader writes the kernel's time at the start of a frame.
+var clockReader = ebpf.ProgramSpec{Name: "xdplimit_clock", Type: ebpf.XDP, License: "Dual MIT/GPL", Instructions: asm.Instructions{
+	asm.LoadMem(asm.R6, asm.R1, 0, asm.Word), // data
+	asm.LoadMem(asm.R7, asm.R1, 4, asm.Word), // data_end
+	asm.FnKtimeGetNs.Call(),
+	asm.Add.Imm(asm.R6, 8),
+	asm.JGT.Reg(asm.R6, asm.R7, "end"),
+	asm.StoreMem(asm.R6, -8, asm.R0, asm.DWord),
+	asm.Mov.Imm(asm.R0, 0).WithSymbol("end"),
+	asm.Return(),
+}}
 
 // UnixOffset changes only when the date is set.
 func (c SystemClock) UnixOffset() uint64 { return uint64(time.Now().UnixNano()) - c.Now() }
