@@ -146,12 +146,13 @@ func (l *Limiter) attach(live *maps.Live, devices []netlink.Link, a Attachment) 
 	if outcome.Upgraded, err = l.link(c, &s, mode); err != nil {
 		return nil, err
 	}
-	outcome.Warnings = c.warnings
 	all, err := l.folder.Interfaces()
+	c.warn("list the interfaces", err)
+	outcome.Warnings = c.warnings
 	outcome.Interfaces = slices.DeleteFunc(all, func(i Interface) bool {
 		return !slices.ContainsFunc(devices, func(d netlink.Link) bool { return d.Attrs().Index == i.Index })
 	})
-	return outcome, err
+	return outcome, nil
 }
 
 // guardAttach refuses to cut a contact: by the change on the interfaces that

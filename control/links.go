@@ -9,10 +9,10 @@ import (
 
 	"github.com/xdplimit/xdplimit/loader"
 	"github.com/xdplimit/xdplimit/loader/probe"
+	"github.com/xdplimit/xdplimit/maps"
 )
 
-// link attaches the program and commits the change. It pins new links last, so
-// that after any earlier failure they end with the process.
+// link attaches the program and commits the change. If it fails, it takes back what it did to the interfaces.
 func (l *Limiter) link(c *change, s *attaching, mode XDPMode) (upgraded bool, err error) {
 	programs, err := l.folder.Latest(l.maps)
 	if err != nil {
@@ -21,7 +21,7 @@ func (l *Limiter) link(c *change, s *attaching, mode XDPMode) (upgraded bool, er
 	defer programs.Close()
 	defer func() {
 		if err != nil && c.live != nil {
-			_ = l.matchEgress() // the first error is the one to tell
+			l.restore(programs, s)
 		}
 	}()
 	if err := l.watchForAttach(c, programs, s); err != nil {
@@ -44,20 +44,45 @@ func (l *Limiter) link(c *change, s *attaching, mode XDPMode) (upgraded bool, er
 	if upgraded, err = l.folder.Adopt(l.maps, programs); err != nil {
 		return false, err
 	}
-	if err := l.carryOut(c, slices.Concat(s.held, s.joining)); err != nil {
+	if err := l.keepAndCommit(c, s, links); err != nil {
 		return false, err
 	}
 	for _, link := range links {
-		if err := l.keep(link, s.known); err != nil {
-			return false, err
-		}
+		c.warn("forget an earlier "+link.Name, l.succeed(link, s.known))
 	}
 	return upgraded && c.live != nil, nil
 }
 
-// keep pins a link. It takes the place of any earlier interface that had its name.
-func (l *Limiter) keep(link *loader.Link, known []Interface) error {
-	err := l.folder.Keep(link)
+// keepAndCommit pins new links first, because a pin can be taken back and a commit cannot. But a kill
+// in between leaves them with the earlier policy, so there must be one, and it must cut no contact there.
+func (l *Limiter) keepAndCommit(c *change, s *attaching, links []*loader.Link) error {
+	pinFirst := c.live != nil && l.guard(c, s.joining, maps.Setting{}, c.before()) == nil
+	if pinFirst {
+		if err := l.keep(links); err != nil {
+			return err
+		}
+	}
+	if err := l.carryOut(c, slices.Concat(s.held, s.joining)); err != nil || pinFirst {
+		return err
+	}
+	err := l.keep(links)
+	if err != nil && c.live != nil {
+		return fmt.Errorf("the policy is in force, but no interface was added: %w", err)
+	}
+	return err
+}
+
+func (l *Limiter) keep(links []*loader.Link) error {
+	for _, link := range links {
+		if err := l.folder.Keep(link); err != nil {
+			return fmt.Errorf("%s: %w", link.Name, err)
+		}
+	}
+	return nil
+}
+
+// succeed lets a link take the place of any earlier interface that had its name.
+func (l *Limiter) succeed(link *loader.Link, known []Interface) (err error) {
 	for _, old := range known {
 		switch {
 		case err != nil || old.Index == link.Index:
@@ -68,6 +93,26 @@ func (l *Limiter) keep(link *loader.Link, known []Interface) error {
 		}
 	}
 	return err
+}
+
+// restore puts the interfaces back as a failed attach found them. That failure is the one to tell, so it reports none.
+func (l *Limiter) restore(programs *loader.Programs, s *attaching) {
+	for _, index := range s.joining {
+		if slices.ContainsFunc(s.known, func(i Interface) bool { return i.Index == index }) {
+			_, _ = l.folder.Suspend(index), l.folder.Describe(s.find(index)) // its pin may be the limiter's last
+		} else {
+			_ = l.folder.Release(index)
+		}
+	}
+	present, _ := l.folder.Interfaces()
+	for _, device := range s.moved {
+		was := s.find(device.Attrs().Index)
+		at := slices.IndexFunc(present, func(i Interface) bool { return i.Index == was.Index && i.XDP != was.XDP })
+		if at >= 0 && l.move(programs, device, present[at], was.XDP) == nil {
+			_ = l.folder.Describe(was)
+		}
+	}
+	_ = l.matchEgress()
 }
 
 // move changes an interface's XDP mode. The kernel allows only one at a time,

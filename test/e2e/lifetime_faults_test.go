@@ -191,3 +191,20 @@ func TestDoctorLooksAtTheDefaultRoutesInterface(t *testing.T) {
 		t.Errorf("want eth0 alone:\n%s", report)
 	}
 }
+
+func TestAFailedAttachChangesNothing(t *testing.T) {
+	r := newRig(t)
+	r.server.Exec(t, "ip link add v0 index 40 type veth peer name p0", "ip link add v1 index 41 type veth peer name p1")
+	r.run("attach eth0 --rate 10/day")
+	before := r.run("policy") + fmt.Sprint(r.status().Interfaces)
+	// A folder in a pin's place fails that step: the record of either link, or the commit.
+	for _, pin := range []string{"interface_40", "interface_41", "manifest_2"} {
+		testbed.Check(t, os.MkdirAll(r.folder().Path(pin+"/inside"), 0o700))
+		r.refuse("attach eth0 v0 v1 --xdp generic --rate 20/day", 1, pin)
+		testbed.Check(t, os.RemoveAll(r.folder().Path(pin)))
+		if after := r.run("policy") + fmt.Sprint(r.status().Interfaces); after != before || r.hasProgram(r.server, "v0") || r.hasProgram(r.server, "v1") {
+			t.Errorf("a failure at %s left a program on a new interface, or:\n%s", pin, after)
+		}
+	}
+	r.wantAdmitted(10, "198.51.100.1", 53)
+}
