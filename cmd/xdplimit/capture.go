@@ -65,7 +65,7 @@ func (f *captureFlags) run(cmd *cobra.Command, l *control.Limiter) error {
 		return err
 	}
 	defer capture.Close()
-	out, err := createOutput(f.path, 0o600) // packets hold other people's data
+	out, err := createPrivate(f.path) // packets hold other people's data
 	if err != nil {
 		return err
 	}

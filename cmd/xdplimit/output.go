@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"syscall"
 
 	"github.com/spf13/cobra"
 
@@ -41,13 +42,46 @@ func (f *checkedFile) Write(data []byte) (int, error) {
 }
 
 // createOutput opens a file that the user named for writing; "-" is the standard output.
-func createOutput(path string, mode os.FileMode) (io.WriteCloser, error) {
+func createOutput(path string) (io.WriteCloser, error) {
 	if path == "-" {
 		return os.Stdout, nil
 	}
-	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, mode)
+	file, err := os.Create(path)
 	if err != nil {
 		return nil, policy.Invalidf("cannot write %s: %w", path, errors.Unwrap(err))
 	}
 	return file, nil
+}
+
+// createPrivate is createOutput for what only this user may read, even if the file exists already.
+func createPrivate(path string) (io.WriteCloser, error) {
+	if path == "-" {
+		return os.Stdout, nil
+	}
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE, 0o600)
+	if err != nil {
+		return nil, policy.Invalidf("cannot write %s: %w", path, errors.Unwrap(err))
+	}
+	if err := takeOver(file); err != nil {
+		_ = file.Close() // nothing was written
+		return nil, policy.Invalidf("cannot keep other users from reading %s (%w): name another file", path, errors.Unwrap(err))
+	}
+	return file, nil
+}
+
+// takeOver makes a file this user's alone, and then empties it. A pipe or a device stores nothing, and is left as it is.
+func takeOver(file *os.File) error {
+	info, err := file.Stat()
+	if err != nil || !info.Mode().IsRegular() {
+		return err
+	}
+	if user := os.Geteuid(); int(info.Sys().(*syscall.Stat_t).Uid) != user {
+		if err := file.Chown(user, -1); err != nil {
+			return err
+		}
+	}
+	if err := file.Chmod(0o600); err != nil {
+		return err
+	}
+	return file.Truncate(0)
 }

@@ -153,7 +153,7 @@ func (v *verdictFile) open() error {
 	if v.file != nil {
 		return nil
 	}
-	file, err := createOutput(v.path, 0o666)
+	file, err := createOutput(v.path)
 	if err == nil {
 		v.file, v.lines = file, bufio.NewWriter(file)
 	}

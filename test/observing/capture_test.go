@@ -3,11 +3,13 @@ package observing
 import (
 	"bufio"
 	"bytes"
+	"errors"
 	"io"
 	"os"
 	"os/exec"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -178,5 +180,29 @@ func TestACaptureEndsWhenTheLimiterGoes(t *testing.T) {
 	s.run("detach")
 	if _ = capture.Wait(); capture.ProcessState.ExitCode() != 3 {
 		t.Errorf("it ended with %v", capture.ProcessState)
+	}
+}
+
+func TestACaptureIsPrivateWhateverWasInItsPlace(t *testing.T) {
+	t.Parallel()
+	s := newScene(t).attach(dropsAndTrials)
+	for name, prepare := range map[string]func(file, path string) error{
+		"open to all": os.Rename,
+		"symlink":     os.Symlink,
+		"hard link":   os.Link,
+		"another's":   func(file, path string) error { return errors.Join(os.Chown(file, 65534, 65534), os.Rename(file, path)) },
+		"dangling":    func(file, path string) error { return errors.Join(os.Remove(file), os.Symlink(file, path)) },
+	} {
+		file, path := s.save(name+".old", strings.Repeat("old", 1000)), s.path(name)
+		testbed.Check(t, errors.Join(os.Chmod(file, 0o666), prepare(file, path)))
+		s.server.Run(t, "capture", "--for", "10ms", "-w", path)
+		info, err := os.Stat(path)
+		testbed.Check(t, err)
+		if owner := info.Sys().(*syscall.Stat_t).Uid; info.Mode() != 0o600 || owner != 0 || info.Size() == 0 || info.Size() >= 3000 {
+			t.Errorf("%s: user %d has %d bytes of mode %s", name, owner, info.Size(), info.Mode())
+		}
+	}
+	if piped := s.run("capture --for 10ms -w /dev/stdout"); !strings.Contains(piped, "xdplimit") {
+		t.Errorf("a pipe got %q", piped)
 	}
 }
