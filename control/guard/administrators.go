@@ -38,25 +38,37 @@ func (p *process) runsAsRoot() bool {
 	return !asks && p.user() == rootUser || slices.ContainsFunc(p.children, (*process).runsAsRoot)
 }
 
-// sessionsOf returns the session of a child of sshd. If the shell has cleared its
+// sessionsOf returns the session of a child of sshd. A shell can set its environment to anything,
+// so that only picks among the connections that its sshd holds. If the shell has cleared its
 // environment, or that may not be read, it returns every connection that may be it.
 func (h *host) sessionsOf(shell *process) (found []Contact) {
 	if session, ok := parseSession(shell.getenv(sshVariable)); ok {
-		return slices.DeleteFunc([]Contact{session}, h.hasEnded)
+		held, err := shell.parent.sessionsAt(session.Local.Port())
+		if err != nil || slices.Contains(held, session) { // a kernel that cannot list them cannot refute it
+			return []Contact{session}
+		}
+		return nil
 	}
 	if !shell.isLeader { // a helper of sshd, which runs before anybody has logged in
 		return nil
 	}
-	holds, _ := shell.parent.holds()
 	for _, port := range h.sshPorts() {
-		connections, _ := sockets.ConnectionsAt(port) // a kernel that cannot list them has none
-		for _, s := range connections {
-			if holds(s) {
-				found = append(found, Contact{Kind: SSH, Peer: s.Peer, Local: s.Local})
-			}
-		}
+		held, _ := shell.parent.sessionsAt(port) // a kernel that cannot list them has none
+		found = append(found, held...)
 	}
 	return found
+}
+
+// sessionsAt returns the connections at a port that an SSH server may hold.
+func (p *process) sessionsAt(port uint16) (found []Contact, err error) {
+	connections, err := sockets.ConnectionsAt(port)
+	holds, _ := p.holds()
+	for _, s := range connections {
+		if holds(s) {
+			found = append(found, Contact{Kind: SSH, Peer: s.Peer, Local: s.Local})
+		}
+	}
+	return found, err
 }
 
 func groupIDs(names []string) (ids []string) {

@@ -42,7 +42,7 @@ func (h *host) sshPorts() []uint16 {
 	ports := []uint16{usualSSHPort}
 	for _, p := range h.processes {
 		// The children of sshd listen too, for the ports that their users forward.
-		if !p.isSSHServer() || p.parent.isSSHServer() || p.user() != rootUser {
+		if !p.isSSHServer() || p.parent.isSSHServer() {
 			continue
 		}
 		holds, known := p.holds()

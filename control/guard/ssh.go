@@ -46,7 +46,7 @@ func (h *host) ownSessions() []Contact {
 	}
 	user := pane.parent.user()
 	for _, client := range h.processes {
-		if client.isMultiplexer() && client.user() == user {
+		if client.isMultiplexer() && client.user() == user && client.isOnHost() {
 			own = append(own, slices.DeleteFunc(nearestSession(client), h.hasEnded)...)
 		}
 	}
@@ -83,8 +83,4 @@ func parseEnd(addressText, portText string) (netip.AddrPort, bool) {
 
 func (p *process) isMultiplexer() bool {
 	return p != nil && (p.name == "screen" || p.name == "zellij" || strings.HasPrefix(p.name, "tmux"))
-}
-
-func (p *process) isSSHServer() bool {
-	return p != nil && (strings.HasPrefix(p.name, "sshd") || p.name == "dropbear")
 }

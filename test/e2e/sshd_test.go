@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -46,12 +47,12 @@ func startSSHServer(t *testing.T, host *testbed.Host) *sshServer {
 	} {
 		testbed.Check(t, os.WriteFile(filepath.Join(dir, name), []byte(text), 0o400))
 	}
-	// In a PID namespace, all that the sessions leave running ends with sshd.
-	sshd := host.Command("unshare", "--mount-proc", "--pid", "--kill-child", "sh", "-c", sshdScript)
+	sshd := host.Command("unshare", "--mount", "sh", "-c", sshdScript)
 	var log strings.Builder
 	sshd.Dir, sshd.Env, sshd.Stderr = dir, testbed.Environ(), &log
 	testbed.Check(t, sshd.Start())
 	t.Cleanup(func() {
+		endMountNamespace(t, sshd.Process.Pid)
 		_ = sshd.Process.Kill()
 		if _ = sshd.Wait(); t.Failed() {
 			t.Log(log.String())
@@ -67,6 +68,36 @@ func startSSHServer(t *testing.T, host *testbed.Host) *sshServer {
 		}) == nil
 	})
 	return &sshServer{host, dir}
+}
+
+// endMountNamespace kills sshd and all that its sessions have left running, which share its mount
+// namespace. A PID namespace would do that by itself, but would make it a container's sshd.
+func endMountNamespace(t *testing.T, sshd int) {
+	namespace, err := os.Open(fmt.Sprintf("/proc/%d/ns/mnt", sshd)) // while it is open, no other gets its number
+	if err != nil {
+		return
+	}
+	defer namespace.Close()
+	private, err := namespace.Stat()
+	testbed.Check(t, err)
+	isInside := func(process string) bool {
+		info, err := os.Stat("/proc/" + process + "/ns/mnt")
+		return err == nil && os.SameFile(info, private)
+	}
+	if isInside("self") {
+		return
+	}
+	testbed.Eventually(t, "the sessions' processes to end", func() bool {
+		entries, err := os.ReadDir("/proc")
+		testbed.Check(t, err)
+		none := true
+		for _, entry := range entries {
+			if id, err := strconv.Atoi(entry.Name()); err == nil && isInside(entry.Name()) {
+				_, none = syscall.Kill(id, syscall.SIGKILL), false
+			}
+		}
+		return none
+	})
 }
 
 // xdplimit returns a shell command that does not rely on the environment, which sudo resets.
