@@ -7,9 +7,9 @@
 // from a seed, and Named returns those that have bars of their own. As root:
 //
 //	go test ./test/worlds -run Worlds                         # the named worlds and a few seeds
-//	go test ./test/worlds -run Worlds -v -worlds 1-60,named   # seeds, ranges, names, or "named" for all of those
+//	go test ./test/worlds -run Worlds -v -worlds 1-60,named   # seeds, ranges, names, or "named" for all but one-8
 //	go test ./test/worlds -run Worlds -v -worlds 7 -seconds   # also second by second, from the flood's start at 0
-//	go test ./test/worlds -run '^$' -bench Worlds             # seeds 1 to 200
+//	go test ./test/worlds -run '^$' -bench Worlds             # seeds 1 to 200, and one-8
 //
 // Each world gets one line, in which a class looks like this:
 //

@@ -12,7 +12,7 @@ const floodPackets = 200_000
 func Generate(seed uint64) *World {
 	d := newDice(seed, 0)
 	w := &World{
-		Name: strconv.FormatUint(seed, 10), Seed: seed, PerRule: d.chance(0.35),
+		Name: strconv.FormatUint(seed, 10), Seed: seed, PerRule: d.chance(0.35), Roomy: seed%2 == 0,
 		Buffer: seconds(pick(d, 0.1, 0.1, 0.1, 0.25, 1)),
 		Calm:   time.Duration(20+d.IntN(21)) * time.Second, Length: time.Duration(8+d.IntN(8)) * time.Second,
 	}

@@ -1,18 +1,18 @@
 package worlds
 
-import "time"
+import (
+	"cmp"
+	"time"
+)
 
 // Named returns the worlds that once showed a fault or decided the design, each with the bars that it set.
 func Named() []*World {
 	var all []*World
-	for _, group := range [][]*World{sessionWorlds(), queryWorlds(), connectionWorlds()} {
+	for _, group := range [][]*World{sessionWorlds(), queryWorlds(), connectionWorlds(), {busyWorld(), fullSizeWorld()}} {
 		all = append(all, group...)
 	}
 	for i, w := range all {
-		w.Seed, w.Buffer = uint64(1000+i), 100*time.Millisecond
-		if w.Clock == 0 {
-			w.Clock = 1000 * time.Hour
-		}
+		w.Seed, w.Buffer, w.Clock = uint64(1000+i), cmp.Or(w.Buffer, 100*time.Millisecond), cmp.Or(w.Clock, 1000*time.Hour)
 	}
 	return all
 }
@@ -69,14 +69,14 @@ func queryWorlds() []*World {
 		world("stubs-sent-twice", Flood{Size: 10, Again: 200 * time.Millisecond}, about(1, stubs)),
 		world("pool", Flood{Size: 3, Bots: 500}, about(1, "pool")),
 		world("unused-port", Flood{Size: 4, Bots: 200, Paced: true, WarmUp: WarmUp{Unused, 20, 35 * time.Second}}, bar(whole, "pool"), bar(whole, stubs)).
-			with(func(w *World) { w.PerRule, w.Calm = true, 35*time.Second }),
+			with(func(w *World) { w.PerRule, w.Roomy, w.Calm = true, true, 35*time.Second }),
 		world("wrap-46", Flood{Size: 5}, bar(whole, stubs)).
 			with(func(w *World) { w.Length, w.Clock = 15*time.Second, 3*wraps[0].period-w.Calm-11*time.Second }),
 		world("wrap-32", Flood{Size: 5}, bar(whole, stubs)).
 			with(func(w *World) { w.Clock = 3*wraps[1].period - w.Calm - 4*time.Second }),
 		world("retry-6s", Flood{Size: 5}, bar(whole, "stubs-6s")).with(retrying(6 * time.Second)),
 		world("retry-10s", Flood{Size: 5}, bar(whole, "stubs-10s")).with(retrying(10 * time.Second)),
-		// Addresses repeat by chance as often as those of a /8 do at 490k a second, against a capacity of 20k.
+		// Addresses repeat by chance as often as in fullSizeWorld.
 		world("chance-repeats", Flood{Size: 24.5, From: Origin{Prefixes: 1, Bits: 12}}, bar(whole, stubs)).
 			with(func(w *World) { w.Capacity = 1250 }),
 	}
@@ -97,4 +97,18 @@ func connectionWorlds() []*World {
 		world("firewalls", 2000, Flood{Size: 5}, Downloads(Web, 500), Visitors(Web, 200), FirewalledVisitors(Web, 200)).
 			with(func(w *World) { w.Prompt = true }),
 	}
+}
+
+// busyWorld has no flood, and 95% load from its first second.
+func busyWorld() *World {
+	return &World{Name: "busy", Capacity: 4000, Buffer: time.Second, Calm: 20 * time.Second, Length: 15 * time.Second, Classes: []Class{
+		Resolvers(DNS, 1000), Pool(DNS, 200), Stubs(DNS, 800, time.Second, 3), Players(Game, 1000), Downloads(Web, 500), Visitors(Web, 300),
+	}}
+}
+
+// fullSizeWorld has 490k forged queries a second from one /8.
+func fullSizeWorld() *World {
+	return &World{Name: "one-8", Slow: true, Capacity: 20_000, Calm: 20 * time.Second, Length: 8 * time.Second,
+		Classes: []Class{Resolvers(DNS, 6000), Stubs(DNS, 500, time.Second, 3)}, Bars: []Bar{bar(whole, "stubs-1s")},
+		Flood: &Flood{Service: DNS, Size: 24.5, Lookalike: true, From: Origin{Prefixes: 1, Bits: 8}}}
 }

@@ -22,6 +22,9 @@ func (r *Result) String() string {
 	parts, verdicts, worse := []string{r.World.Name + ": " + r.World.String()}, r.Verdicts(), r.Worse()
 	for i, c := range r.World.Classes {
 		limited, bare := &r.Limited.Classes[i], &r.Bare.Classes[i]
+		if bare.Kept.All == 0 {
+			continue
+		}
 		text := fmt.Sprintf("%s %s/%s", c.Name, percent(limited.Kept.Ratio()), percent(bare.Kept.Ratio()))
 		if limited.Usable.All > 0 {
 			text += fmt.Sprintf(" u%s/%s", percent(limited.Usable.Ratio()), percent(bare.Usable.Ratio()))
@@ -114,8 +117,8 @@ func averages(results []*Result) string {
 	byName := map[string]sums{}
 	for _, r := range results {
 		for i, c := range r.World.Classes {
-			if r.World.Flood == nil {
-				break
+			if r.World.Flood == nil || r.Bare.Classes[i].Kept.All == 0 {
+				continue
 			}
 			s, limited, bare := byName[c.Name], &r.Limited.Classes[i], &r.Bare.Classes[i]
 			if s.worlds == 0 {

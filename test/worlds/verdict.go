@@ -60,6 +60,8 @@ func (r *Result) Verdicts() (all []Verdict) {
 	for i := range w.Classes {
 		all = append(all, r.verdictsOf(i)...)
 	}
+	// A small server's minor service may have too little load for one client of a class.
+	all = slices.DeleteFunc(all, func(v Verdict) bool { return v.Kept.All == 0 })
 	for _, bar := range w.Bars {
 		v := Verdict{Who: strings.Join(bar.Classes, "+"), Promise: OwnBar, Least: bar.Least}
 		for _, name := range bar.Classes {

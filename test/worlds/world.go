@@ -11,10 +11,12 @@ import (
 type World struct {
 	Name string
 	Seed uint64
+	Slow bool // it has millions of packets
 
 	Capacity int           // packets a second, of the server and of the policy's shared bucket
 	Buffer   time.Duration // how much work the server can queue
 	PerRule  bool          // the shared bucket is a rule's, and covers only the clients' ports
+	Roomy    bool          // with PerRule, the host has a capacity too, which the world never fills
 
 	Clock  time.Duration // the program's clock when the world begins
 	Calm   time.Duration // the time before the flood, which is not scored
@@ -107,7 +109,11 @@ func (w *World) Policy() string {
 	if !w.PerRule {
 		return fmt.Sprintf("capacity: [{rate: %d/s}]", w.Capacity)
 	}
-	return fmt.Sprintf(`rules:
+	host := ""
+	if w.Roomy {
+		host = "capacity: [{rate: 60k/s}]\n"
+	}
+	return host + fmt.Sprintf(`rules:
   - {name: served, ports: %s, limits: [{per: rule, rate: %d/s}]}
   - {name: default, limits: [{per: source, rate: 10k/s}]}`, strings.ReplaceAll(fmt.Sprint(w.ports()), " ", ", "), w.Capacity)
 }
@@ -116,6 +122,9 @@ func (w *World) String() string {
 	bucket := "capacity"
 	if w.PerRule {
 		bucket = "rule"
+	}
+	if w.PerRule && w.Roomy {
+		bucket = "roomy host, rule"
 	}
 	text := fmt.Sprintf("%s %d/s, load %.0f%%, buffer %gs", bucket, w.Capacity, 100*w.load(), w.Buffer.Seconds())
 	if w.Late > 0 {

@@ -22,7 +22,7 @@ func TestWorlds(t *testing.T) { judgeAll(t, "named,1-6") }
 
 func BenchmarkWorlds(b *testing.B) {
 	var missed, worse int
-	for _, r := range judgeAll(b, "1-200") {
+	for _, r := range judgeAll(b, "1-200,one-8") {
 		if slices.ContainsFunc(r.Verdicts(), Verdict.Missed) {
 			missed++
 		}
@@ -71,7 +71,7 @@ func judgeAll(t testing.TB, usual string) []*Result {
 
 func choose(t testing.TB, list string) (worlds []*World) {
 	for item := range strings.SplitSeq(list, ",") {
-		named := slices.DeleteFunc(Named(), func(w *World) bool { return item != "named" && item != w.Name })
+		named := slices.DeleteFunc(Named(), func(w *World) bool { return item != w.Name && (item != "named" || w.Slow) })
 		if worlds = append(worlds, named...); len(named) > 0 {
 			continue
 		}
