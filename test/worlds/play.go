@@ -81,6 +81,7 @@ func (w *World) Play(limiter Limiter) *Outcome {
 	}
 	if w.Late > 0 {
 		g.runUntil(w.scoredFrom())
+		g.idleAt = g.now // the queue that built up before is not the limiter's doing
 	}
 	if g.limiter = limiter; limiter != nil {
 		for _, do := range g.onAttach {
