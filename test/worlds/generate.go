@@ -70,7 +70,7 @@ func drawClasses(d dice, s Service, load float64) []Class {
 	case DNS:
 		stubs := Stubs(s, 0.15*load, time.Second, 3)
 		if d.chance(0.5) {
-			stubs = Stubs(s, 0.15*load, pick[time.Duration](d, 5, 6, 10)*time.Second, 2)
+			stubs = Stubs(s, 0.15*load, seconds(pick(d, 5.0, 6, 10)), 2)
 		}
 		return []Class{Resolvers(s, 0.5*load), CGNAT(s, 0.1*load), Pool(s, 0.15*load), RareResolvers(s, 0.1*load), stubs}
 	case Game:
@@ -88,11 +88,16 @@ func drawClasses(d dice, s Service, load float64) []Class {
 	return []Class{Downloads(s, 0.7*load), Visitors(s, 0.3*load)}
 }
 
-// fitCapacity raises the capacity of a world with no flood until its clients' own bursts
-// never queue for more than a quarter of a second. Beyond that they would be an overload.
+// fitCapacity raises the capacity of a world with no flood until its clients use at most 95% of it,
+// and their own bursts never queue for more than a quarter of a second. Beyond that they would be an overload.
 func (w *World) fitCapacity() {
 	const longestQueue = 250 * time.Millisecond
 	w.Buffer = time.Hour
+	sent := 0
+	for _, score := range w.Play(nil).Classes {
+		sent += score.Packets.All
+	}
+	w.Capacity = max(w.Capacity, int(float64(sent)/w.Length.Seconds()/0.95)+1)
 	for w.Play(nil).Backlog > longestQueue {
 		w.Capacity += w.Capacity / 50
 	}

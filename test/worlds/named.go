@@ -99,10 +99,10 @@ func connectionWorlds() []*World {
 	}
 }
 
-// busyWorld has no flood, and 95% load from its first second.
+// busyWorld has no flood, and about 95% load from its first second.
 func busyWorld() *World {
 	return &World{Name: "busy", Capacity: 4000, Buffer: time.Second, Calm: 20 * time.Second, Length: 15 * time.Second, Classes: []Class{
-		Resolvers(DNS, 1000), Pool(DNS, 200), Stubs(DNS, 800, time.Second, 3), Players(Game, 1000), Downloads(Web, 500), Visitors(Web, 300),
+		Resolvers(DNS, 1000), Pool(DNS, 200), Stubs(DNS, 800, time.Second, 3), Players(Game, 1000), Downloads(Web, 500), Visitors(Web, 260),
 	}}
 }
 
