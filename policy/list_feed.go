@@ -2,12 +2,12 @@ package policy
 
 import (
 	"errors"
-	"fmt"
 	"net/url"
 	"os"
 	"path/filepath"
 	"time"
 
+	"github.com/xdplimit/xdplimit/internal/secret"
 	"github.com/xdplimit/xdplimit/policy/lists"
 )
 
@@ -26,11 +26,10 @@ func (f Feed) IsZero() bool { return f.File == "" && f.URL == "" }
 // Location is the file's path or the URL, which may hold a secret.
 func (f Feed) Location() string { return f.File + f.URL }
 
-// Name is fit for a log. A URL's user, path and query may each hold a secret, so
-// it gives only the host, and a short digest that tells that host's feeds apart.
+// Name is fit for a log, since it has none of a URL's secrets.
 func (f Feed) Name() string {
-	if u, err := url.Parse(f.URL); err == nil && f.URL != "" {
-		return fmt.Sprintf("%s://%s/...%.6s", u.Scheme, u.Host, lists.Digest([]byte(u.RequestURI())))
+	if f.URL != "" {
+		return secret.Name(f.URL)
 	}
 	return f.File
 }

@@ -148,6 +148,9 @@ func agentLog(w io.Writer) *slog.Logger {
 		if journal && a.Key == slog.TimeKey {
 			return slog.Attr{}
 		}
+		if a.Value.Kind() == slog.KindString || a.Value.Kind() == slog.KindAny {
+			return slog.String(a.Key, scrub(a.Value.String()))
+		}
 		return a
 	}}))
 }

@@ -33,6 +33,9 @@ lock-out guard. Applying the same policy again undoes what was changed by hand.`
 	cmd.Flag("confirm-within").Usage = "undo the change unless \"xdplimit fleet confirm\" follows within `TIME`"
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		p, err := loadPolicy(cmd, newListReader(cmd), args[0], *baseDir)
+		if err == nil {
+			p, err = fleet.Shared(p)
+		}
 		if err != nil {
 			return err
 		}

@@ -131,7 +131,7 @@ func (e *listEdit) put(list *policy.List, part policy.Part) error {
 	if list.From(part.Feed()) == nil {
 		return list.Put(part)
 	}
-	_, doubt, err := feeds.Refresh(&policy.Policy{Deny: *list}, part.Feed(), part.Addresses)
+	_, doubt, err := feeds.CopiesIn(stateDir(e.cmd)).Refresh(&policy.Policy{Deny: *list}, part.Feed(), part.Addresses)
 	return errors.Join(err, e.judge(doubt, page.IsTerminal(os.Stderr))) // a timer has none
 }
 

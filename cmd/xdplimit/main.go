@@ -7,7 +7,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"os"
 	"os/signal"
 	"syscall"
@@ -15,7 +14,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/xdplimit/xdplimit/control"
-	"github.com/xdplimit/xdplimit/control/page"
 	"github.com/xdplimit/xdplimit/policy"
 )
 
@@ -50,7 +48,7 @@ func execute(root *cobra.Command) int {
 		err = policy.Invalidf("%w: see \"%s --help\"", err, cmd.CommandPath())
 	}
 	if !errors.Is(err, errReported) {
-		fmt.Fprintln(root.ErrOrStderr(), "xdplimit:", page.OneLine(describeError(err)))
+		say(root, "xdplimit: %s", describeError(err))
 	}
 	return exitStatus(err)
 }

@@ -6,11 +6,14 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
+	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
 
 	"github.com/xdplimit/xdplimit/control/page"
+	"github.com/xdplimit/xdplimit/internal/secret"
 	"github.com/xdplimit/xdplimit/policy"
 )
 
@@ -24,7 +27,13 @@ func printJSON(cmd *cobra.Command, data any) error {
 
 // say writes a line of message to stderr.
 func say(cmd *cobra.Command, format string, args ...any) {
-	fmt.Fprintln(cmd.ErrOrStderr(), page.OneLine(fmt.Sprintf(format, args...)))
+	fmt.Fprintln(cmd.ErrOrStderr(), page.OneLine(scrub(fmt.Sprintf(format, args...))))
+}
+
+// scrub takes the secrets of URLs out of a message or a line of the log, wherever the user put one.
+func scrub(message string) string {
+	foreign := func(variable string) bool { return !strings.HasPrefix(variable, "XDPLIMIT_") }
+	return secret.Scrub(message, slices.Concat(os.Args, slices.DeleteFunc(os.Environ(), foreign)))
 }
 
 // checkedFile keeps the error of a write, so that pages need not check each line.

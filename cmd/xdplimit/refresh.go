@@ -50,18 +50,18 @@ func ownFeeds(cmd *cobra.Command) (named []policy.Feed, err error) {
 // refresh takes every list that is good, and then fails if any was not.
 func (c *change) refresh(named []policy.Feed, accept bool) error {
 	var problems error
+	lists := newListReader(c.cmd)
 	read := map[policy.Feed]*policy.Addresses{}
 	for _, feed := range named {
-		entries, err := feeds.Default.Read(c.cmd.Context(), feed)
+		entries, err := lists.Read(c.cmd.Context(), feed)
 		if problems = errors.Join(problems, err); err == nil {
 			read[feed] = entries
 		}
 	}
-	lists := newListReader(c.cmd)
 	_, err := c.edit(func(p *policy.Policy) error {
 		for feed, entries := range read {
 			next := p.Clone()
-			_, doubt, err := feeds.Refresh(next, feed, entries)
+			_, doubt, err := lists.Copies.Refresh(next, feed, entries)
 			if err = errors.Join(err, c.judge(doubt, accept)); err == nil {
 				*p = *next
 				lists.Accept(feed, entries)

@@ -1,28 +1,55 @@
 package agent
 
 import (
+	"bytes"
 	"context"
 	"errors"
-	"io"
+	"fmt"
+	"io/fs"
 	"os"
-	"path/filepath"
 	"time"
 
-	"github.com/google/renameio/v2"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 
 	"github.com/xdplimit/xdplimit/control"
+	"github.com/xdplimit/xdplimit/internal/statedir"
 	"github.com/xdplimit/xdplimit/policy"
 	"github.com/xdplimit/xdplimit/policy/lists"
 )
 
-// copyPath is where the last good copy of the policy file is. Each file has its own,
+func (a *agent) copies() statedir.Folder {
+	return statedir.New(a.StateDir, "", `policy-[0-9a-f]{32}\.yaml`)
+}
+
+// copyName names the last good copy of the policy file. Each file has its own,
 // so an agent that is told another never starts with this one's policy.
-func (a *agent) copyPath() string {
-	return filepath.Join(a.StateDir, "policy-"+lists.Digest([]byte(a.PolicyFile))+".yaml")
+func (a *agent) copyName() string { return "policy-" + lists.Digest([]byte(a.PolicyFile)) + ".yaml" }
+
+func (a *agent) copyPath() string { return a.copies().Path(a.copyName()) }
+
+// copyHeading starts a copy's first line, which ends with the digest of the rest.
+// A policy that is cut short is often still valid, so nothing else would tell.
+const copyHeading = "# A copy made by xdplimit, with the digest "
+
+// checkCopy accepts a copy with no heading, which is how they were first written.
+func (a *agent) checkCopy() error {
+	text, err := a.copies().ReadFile(a.copyName())
+	if rest, headed := bytes.CutPrefix(text, []byte(copyHeading)); headed {
+		if digest, body, _ := bytes.Cut(rest, []byte("\n")); string(digest) != lists.Digest(body) {
+			return fmt.Errorf("%s is cut short or damaged", a.copyPath())
+		}
+	}
+	return err
 }
 
 // attachWithCopy stands in for a file that failed. If it fails too, the file's error is the one to mend.
 func (a *agent) attachWithCopy(ctx context.Context, fileErr error) error {
+	if err := a.checkCopy(); errors.Is(err, fs.ErrNotExist) {
+		return fileErr
+	} else if err != nil {
+		return fmt.Errorf("%w; its last good copy cannot stand in: %w", fileErr, err)
+	}
 	if a.onCopy = true; a.attachWithFile(ctx) != nil {
 		a.onCopy = false
 		return fileErr
@@ -50,31 +77,28 @@ func (a *agent) saveCopy(written string) error {
 	if err != nil || !info.Mode().IsRegular() {
 		return nil //nolint:nilerr // there is nothing to copy
 	}
-	if err := os.MkdirAll(a.StateDir, 0o700); err != nil {
-		return err
+	text, err := os.ReadFile(a.PolicyFile)
+	if err == nil { // a byte order mark counts only at the start, where the heading goes
+		text, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), text)
 	}
-	pending, err := renameio.TempFile(a.StateDir, a.copyPath())
 	if err != nil {
 		return err
 	}
-	defer pending.Cleanup() //nolint:errcheck // nothing reads what is left
-	// The file's time decides whether "entries" are newer than their list.
-	if err := errors.Join(copyFile(pending, a.PolicyFile), os.Chtimes(pending.Name(), time.Time{}, info.ModTime())); err != nil {
-		return err
+	errChanged := errors.New("the file has changed")
+	err = a.copies().Write(a.copyName(), func(file *os.File) error {
+		_, err := fmt.Fprintf(file, "%s%s\n%s", copyHeading, lists.Digest(text), text)
+		// The file's time decides whether "entries" are newer than their list.
+		if err := errors.Join(err, os.Chtimes(file.Name(), time.Time{}, info.ModTime())); err != nil {
+			return err
+		}
+		if outline, err := a.load(file.Name(), noEntries); err != nil || outline.WrittenHash() != written {
+			return errChanged
+		}
+		return nil
+	})
+	if errors.Is(err, errChanged) {
+		return nil
 	}
-	if outline, err := a.load(pending.Name(), noEntries); err == nil && outline.WrittenHash() == written {
-		return pending.CloseAtomicallyReplace()
-	}
-	return nil
-}
-
-func copyFile(to io.Writer, path string) error {
-	file, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	defer file.Close()
-	_, err = io.Copy(to, file)
 	return err
 }
 

@@ -55,6 +55,8 @@ type result struct {
 	entries int
 	since   time.Time // zero unless the entries in force are the feed's
 	due     time.Time // zero to wait for a change of the file
+
+	notBefore time.Time // bounds a retry
 }
 
 var errDiffers = errors.New(`the entries in force were put there after the file was last changed, and differ from it: "xdplimit refresh" reads it`)
@@ -80,9 +82,9 @@ func (a *attempt) fetch(ctx context.Context) result {
 			return result{entries: read.Count, since: kept, due: kept.Add(a.every)}
 		}
 	}
-	read, err := a.Fetcher.Read(ctx, a.feed)
+	read, err := a.Copies.read(ctx, a.Fetcher, a.feed, a.now)
 	if err != nil {
-		return result{problem: err, retry: true}
+		return result{problem: err, retry: true, notBefore: earliestRetry(err, a.now, a.every)}
 	}
 	r := a.applyAndKeep(read, true, a.now)
 	r.due = a.now.Add(a.every)
@@ -105,7 +107,7 @@ func (a *attempt) reread() result {
 	}
 	// Entries may have been given in the policy in place of a file, and stand until that changes.
 	mayChange := !a.checking || a.origin.ListsAreForeign() || time.Unix(a.stamp.changed.Unix()).After(a.origin.Time)
-	return a.applyAndKeep(read, mayChange, time.Unix(a.stamp.written.Unix()))
+	return a.applyAndKeep(reading{Addresses: read}, mayChange, time.Unix(a.stamp.written.Unix()))
 }
 
 // mayBePlanted reports whether another user could have made the file, a link in its
@@ -123,13 +125,13 @@ func mayBePlanted(path string) bool {
 	return false
 }
 
-func (a *attempt) applyAndKeep(read *policy.Addresses, mayChange bool, since time.Time) result {
-	r := a.apply(read, mayChange)
+func (a *attempt) applyAndKeep(read reading, mayChange bool, since time.Time) result {
+	r := a.apply(read.Addresses, mayChange)
 	if r.problem != nil {
 		return r
 	}
 	r.since = since
-	if err := a.Copies.Save(a.feed, read); err != nil {
+	if err := a.Copies.save(a.feed, read, a.now); err != nil {
 		a.Log.Error("cannot keep a copy of a feed for the next boot", "feed", a.feed.String(), "error", err)
 	}
 	return r
@@ -139,7 +141,7 @@ func (a *attempt) apply(read *policy.Addresses, mayChange bool) result {
 	r, final := result{entries: read.Count}, false
 	r.problem = a.Change(func(p *policy.Policy) (err error) {
 		var doubt error
-		switch r.changed, doubt, err = Refresh(p, a.feed, read); {
+		switch r.changed, doubt, err = a.Copies.Refresh(p, a.feed, read); {
 		case doubt != nil:
 			final, err = true, HeldBack(doubt)
 		case r.changed && !mayChange:

@@ -9,16 +9,16 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"net/url"
 	"strings"
 	"time"
 
+	"github.com/xdplimit/xdplimit/internal/secret"
+	"github.com/xdplimit/xdplimit/internal/web"
 	"github.com/xdplimit/xdplimit/policy"
 	"github.com/xdplimit/xdplimit/policy/lists"
 )
 
-// Fetcher downloads lists. It verifies TLS against the system's authorities,
-// and uses the proxy that the environment names.
+// Fetcher downloads lists.
 type Fetcher struct {
 	Silence  time.Duration // the longest wait for the next byte
 	Total    time.Duration
@@ -28,26 +28,20 @@ type Fetcher struct {
 // Default has the stated limits.
 var Default = Fetcher{Silence: 15 * time.Second, Total: 2 * time.Minute, MostSize: 256 << 20}
 
-const mostRedirects = 5
-
-var client = &http.Client{
-	Transport: &http.Transport{Proxy: http.ProxyFromEnvironment, DisableKeepAlives: true, MaxResponseHeaderBytes: 64 << 10},
-	CheckRedirect: func(next *http.Request, earlier []*http.Request) error {
-		next.Header.Del("Referer") // it would pass on a key in the query
-		switch {
-		case len(earlier) > mostRedirects:
-			return fmt.Errorf("it redirects more than %d times", mostRedirects)
-		case earlier[len(earlier)-1].URL.Scheme == "https" && next.URL.Scheme != "https":
-			return errors.New("it redirects from https to plain http")
-		}
-		return nil
-	},
-}
-
 // Read returns what a file or a URL holds now.
 func (f Fetcher) Read(ctx context.Context, feed policy.Feed) (*policy.Addresses, error) {
+	read, err := f.read(ctx, feed, reading{})
+	return read.Addresses, err
+}
+
+// read returns last if the server says that this is still right.
+func (f Fetcher) read(ctx context.Context, feed policy.Feed, last reading) (reading, error) {
 	if feed.URL == "" {
-		return feed.ReadFile()
+		entries, err := feed.ReadFile()
+		return reading{Addresses: entries}, err
+	}
+	if secret.IsName(feed.URL) {
+		return reading{}, policy.Invalidf("%s is only the name under which a fleet knows a URL: write the whole URL", feed.URL)
 	}
 	ctx, cancel := context.WithTimeoutCause(ctx, f.Total, fmt.Errorf("it takes longer than %s", f.Total))
 	defer cancel()
@@ -56,40 +50,28 @@ func (f Fetcher) Read(ctx context.Context, feed policy.Feed) (*policy.Addresses,
 	silence := time.AfterFunc(f.Silence, func() { abort(fmt.Errorf("the server has sent nothing for %s", f.Silence)) })
 	defer silence.Stop()
 
-	response, err := get(ctx, feed.URL)
+	response, err := get(ctx, feed.URL, last.version)
 	if err != nil {
-		return nil, fmt.Errorf("cannot fetch %s: %w", feed.Name(), err)
+		return reading{}, fmt.Errorf("cannot fetch %s: %w", feed.Name(), err)
 	}
 	defer response.Body.Close()
-	return lists.Read(&body{Fetcher: f, response: response, silence: silence}, feed.Name(), feed.Select)
+	switch {
+	case response.StatusCode == http.StatusNotModified && last.version != version{}:
+		return last, nil
+	case response.StatusCode != http.StatusOK:
+		return reading{}, fmt.Errorf("cannot fetch %s: %w", feed.Name(), web.Refused(response))
+	}
+	entries, err := lists.Read(&body{Fetcher: f, response: response, silence: silence}, feed.Name(), feed.Select)
+	return reading{entries, versionOf(response.Header)}, secret.Hide(secret.Hide(err, feed.URL), response.Request.URL.String())
 }
 
-func get(ctx context.Context, address string) (*http.Response, error) {
+func get(ctx context.Context, address string, last version) (*http.Response, error) {
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
 	if err != nil {
 		return nil, policy.CheckURL(address)
 	}
-	request.Header.Set("User-Agent", "xdplimit")
-	response, err := client.Do(request)
-	if err != nil {
-		return nil, withoutURL(err)
-	}
-	if response.StatusCode != http.StatusOK {
-		response.Body.Close()
-		return nil, fmt.Errorf("the server answers %d %s", response.StatusCode, http.StatusText(response.StatusCode))
-	}
-	return response, nil
-}
-
-// withoutURL rewords the HTTP client's errors, which quote URLs that may hold a key.
-func withoutURL(err error) error {
-	if named, ok := errors.AsType[*url.Error](err); ok {
-		err = named.Err
-	}
-	if strings.Contains(err.Error(), "Location header") { // the client has no type for this one
-		return errors.New("it redirects to something that is not a URL")
-	}
-	return err
+	last.askIfChanged(request.Header)
+	return web.Do(request)
 }
 
 // body holds a download to its limits.

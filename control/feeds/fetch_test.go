@@ -4,8 +4,6 @@ import (
 	"compress/gzip"
 	"errors"
 	"fmt"
-	"io"
-	"log"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -59,17 +57,24 @@ func TestFetch(t *testing.T) {
 			fmt.Fprint(packed, twoEntries)
 			packed.Close()
 		}, ""},
-		"not found":         {patient, http.NotFound, "404 Not Found"},
-		"partial":           {patient, sendRaw("HTTP/1.0 206 Partial Content\r\n\r\n" + twoEntries), "206"},
-		"empty":             {patient, func(http.ResponseWriter, *http.Request) {}, "no entries"},
-		"redirect for ever": {patient, http.RedirectHandler("/secret/drop", http.StatusFound).ServeHTTP, "more than 5 times"},
-		"bad redirect":      {patient, sendRaw("HTTP/1.0 302 Found\r\nLocation: /secret/%zz\r\n\r\n"), "redirects to something"},
-		"cut in a line":     {patient, sendRaw("HTTP/1.0 200 OK\r\n\r\n192.0.2.0/2"), "unexpected EOF"},
-		"cut in a chunk":    {patient, sendRaw("HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\nd\r\n192.0.2.0/24\n\r\n"), "unexpected EOF"},
-		"too large":         {patient, endless(strings.Repeat(twoEntries, 10_000), 0), "larger than 1 MiB"},
-		"silent":            {hasty, func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() }, "sent nothing for 200ms"},
-		"stalled":           {hasty, endless(twoEntries, time.Minute), "sent nothing for 200ms"},
-		"dripping":          {brief, endless(twoEntries, 10*time.Millisecond), "longer than 200ms"},
+		"not found":          {patient, http.NotFound, "404 Not Found"},
+		"partial":            {patient, sendRaw("HTTP/1.0 206 Partial Content\r\n\r\n" + twoEntries), "206"},
+		"empty":              {patient, func(http.ResponseWriter, *http.Request) {}, "no entries"},
+		"redirect for ever":  {patient, http.RedirectHandler("/secret/drop", http.StatusFound).ServeHTTP, "more than 5 times"},
+		"bad redirect":       {patient, sendRaw("HTTP/1.0 302 Found\r\nLocation: /secret/%zz\r\n\r\n"), "redirects to something"},
+		"echo":               {patient, func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, "Cannot GET ", r.URL) }, "Cannot GET /***"},
+		"echo in a page":     {patient, func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, "<p>", r.URL) }, "<p>/***"},
+		"echo for a status":  {patient, sendRaw("/secret/drop?key=secret\r\n\r\n"), "malformed"},
+		"echo for a header":  {patient, sendRaw("HTTP/1.0 200 OK\r\n/secret/drop?key=secret\r\n\r\n"), "malformed"},
+		"echo for a reason":  {patient, sendRaw("HTTP/1.0 403 secret\r\n\r\n"), "403 Forbidden"},
+		"unasked 304":        {patient, sendRaw("HTTP/1.0 304 Not Modified\r\n\r\n"), "304"},
+		"permanent redirect": {patient, http.RedirectHandler("/good", http.StatusPermanentRedirect).ServeHTTP, ""},
+		"cut in a line":      {patient, sendRaw("HTTP/1.0 200 OK\r\n\r\n192.0.2.0/2"), "unexpected EOF"},
+		"cut in a chunk":     {patient, sendRaw("HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\nd\r\n192.0.2.0/24\n\r\n"), "unexpected EOF"},
+		"too large":          {patient, endless(strings.Repeat(twoEntries, 10_000), 0), "larger than 1 MiB"},
+		"silent":             {hasty, func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() }, "sent nothing for 200ms"},
+		"stalled":            {hasty, endless(twoEntries, time.Minute), "sent nothing for 200ms"},
+		"dripping":           {brief, endless(twoEntries, 10*time.Millisecond), "longer than 200ms"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -89,32 +94,6 @@ func TestFetch(t *testing.T) {
 	}
 }
 
-func TestTLSIsVerifiedAndKept(t *testing.T) {
-	list := http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, twoEntries) })
-	plain := httptest.NewServer(list)
-	defer plain.Close()
-	routes := http.NewServeMux()
-	routes.Handle("/drop", list)
-	routes.Handle("/moved", http.RedirectHandler(plain.URL, http.StatusFound))
-	server := httptest.NewUnstartedServer(routes)
-	server.Config.ErrorLog = log.New(io.Discard, "", 0)
-	server.StartTLS()
-	defer server.Close()
-	fetch := func(path string) string {
-		_, err := Default.Read(t.Context(), policy.Feed{URL: server.URL + path})
-		return fmt.Sprint(err)
-	}
-	if got := fetch("/drop"); !strings.Contains(got, "unknown authority") {
-		t.Errorf("a certificate of nobody's gave %s", got)
-	}
-	shipped := client.Transport
-	defer func() { client.Transport = shipped }()
-	client.Transport = server.Client().Transport
-	if good, moved := fetch("/drop"), fetch("/moved"); good != "<nil>" || !strings.Contains(moved, "to plain http") {
-		t.Errorf("a trusted server gave %s, and its redirect %s", good, moved)
-	}
-}
-
 func TestWhatAnotherUserMayHavePlanted(t *testing.T) {
 	const nobody = 65534
 	shared := t.TempDir()
@@ -130,28 +109,5 @@ func TestWhatAnotherUserMayHavePlanted(t *testing.T) {
 		if got := mayBePlanted(in(name)); got != want {
 			t.Errorf("%s: got %v", name, got)
 		}
-	}
-}
-
-func TestCopies(t *testing.T) {
-	copies := CopiesIn(t.TempDir())
-	used, unused := policy.Feed{URL: "https://lists.example/a"}, policy.Feed{URL: "https://lists.example/a", Select: "ZZ"}
-	p, err := policy.Parse([]byte("deny: [192.0.2.1, 192.0.2.4-192.0.2.9, '::1']"), "p", "")
-	if err != nil {
-		t.Fatal(err)
-	}
-	entries := p.Deny[0].Addresses
-	for _, feed := range []policy.Feed{used, unused} {
-		if err := copies.Save(feed, entries); err != nil {
-			t.Fatal(err)
-		}
-	}
-	copies.prune(time.Now().AddDate(0, 2, 0), []policy.Feed{used})
-	if kept := copies.Load(used); kept == nil || kept.Digest != entries.Digest || copies.Load(unused) != nil {
-		t.Errorf("got %v, and %v of a copy that is no longer used", kept, copies.Load(unused))
-	}
-	text, _ := os.ReadFile(copies.path(used))
-	if err := os.WriteFile(copies.path(used), text[:len(text)-len("::1\n")], 0o600); err != nil || copies.Load(used) != nil {
-		t.Errorf("a copy that was cut short is used (%v)", err)
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/xdplimit/xdplimit/control"
+	"github.com/xdplimit/xdplimit/internal/secret"
 	"github.com/xdplimit/xdplimit/policy"
 )
 
@@ -97,9 +98,9 @@ func (k *Keeper) Look(ctx context.Context, now time.Time, status *control.Status
 func (k *Keeper) attempts(now time.Time, status *control.Status) map[policy.Feed]*attempt {
 	attempts := map[policy.Feed]*attempt{}
 	for _, part := range status.Policy.FeedParts() {
-		feed := part.Feed()
+		feed := k.resolve(part.Feed())
 		named := slices.Contains(k.named, feed.Location())
-		if !named && status.Origin.ListsAreForeign() {
+		if !named && (status.Origin.ListsAreForeign() || secret.IsName(feed.URL)) {
 			continue
 		}
 		if attempts[feed] == nil {
@@ -109,6 +110,16 @@ func (k *Keeper) attempts(now time.Time, status *control.Status) map[policy.Feed
 		a.every, a.entries = min(a.every, part.Every), a.entries+part.Addresses.Digest+part.Every.String()
 	}
 	return attempts
+}
+
+// resolve gives a feed of which a fleet has only the name its whole URL, if this host's settings have that.
+func (k *Keeper) resolve(feed policy.Feed) policy.Feed {
+	for _, location := range k.named {
+		if secret.IsName(feed.URL) && secret.Name(location) == feed.URL {
+			feed.URL = location
+		}
+	}
+	return feed
 }
 
 // isDue decides whether to make an attempt, and completes it if so.
@@ -157,6 +168,9 @@ func (k *Keeper) finish(ctx context.Context, f *tracked, a *attempt, r result) {
 	}
 	if r.retry { // the gap doubles, since some publishers ban those who ask too often
 		f.due = a.now.Add(min(max(a.now.Sub(f.failing), time.Second), cmp.Or(a.every, time.Minute)))
+	}
+	if r.notBefore.After(f.due) {
+		f.due = r.notBefore
 	}
 }
 

@@ -1,9 +1,11 @@
 package feeds
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/xdplimit/xdplimit/policy"
 	"github.com/xdplimit/xdplimit/policy/lists"
@@ -18,11 +20,22 @@ type Reader struct {
 	Warn    func(error)
 
 	fresh map[policy.Feed]*policy.Addresses
+	read  map[policy.Feed]reading
+}
+
+// Read returns what a feed holds now, and leaves it to the caller to accept that.
+func (r *Reader) Read(ctx context.Context, feed policy.Feed) (*policy.Addresses, error) {
+	read, err := r.Copies.read(ctx, r.Fetcher, feed, time.Now())
+	if r.read == nil {
+		r.read = map[policy.Feed]reading{}
+	}
+	r.read[feed] = read
+	return read.Addresses, err
 }
 
 // Fresh returns what a feed holds now.
 func (r *Reader) Fresh(ctx context.Context, feed policy.Feed) (*policy.Addresses, error) {
-	read, err := r.Fetcher.Read(ctx, feed)
+	read, err := r.Read(ctx, feed)
 	if err == nil {
 		r.Accept(feed, read)
 	}
@@ -36,12 +49,12 @@ func (r *Reader) Best(ctx context.Context, feed policy.Feed) (*policy.Addresses,
 	if kept == nil {
 		return r.Fresh(ctx, feed)
 	}
-	read, err := r.Fetcher.Read(ctx, feed)
+	read, err := r.Read(ctx, feed)
 	if err != nil {
 		r.Warn(fmt.Errorf("%w; the last good copy is used", err))
 		return kept, nil
 	}
-	if why := lists.CheckChange(kept, read); why != nil {
+	if why := cmp.Or(r.Copies.checkPeak(feed, read), lists.CheckChange(kept, read)); why != nil {
 		r.Warn(HeldBack(fmt.Errorf("%s looks wrong: %w", feed, why)))
 		return kept, nil
 	}
@@ -55,7 +68,7 @@ func (r *Reader) Kept(feed policy.Feed) *policy.Addresses {
 		return kept
 	}
 	for _, part := range r.Live.FeedParts() {
-		if part.Feed() == feed && part.Addresses.Count > 0 {
+		if comesFrom(part, feed) && part.Addresses.Count > 0 {
 			return part.Addresses
 		}
 	}
@@ -73,8 +86,12 @@ func (r *Reader) Accept(feed policy.Feed, read *policy.Addresses) {
 // Keep makes what was read the last good copies. Call it once that is in force.
 func (r *Reader) Keep() {
 	var err error
-	for feed, read := range r.fresh {
-		err = errors.Join(err, r.Copies.Save(feed, read))
+	for feed, entries := range r.fresh {
+		read := r.read[feed]
+		if read.Addresses != entries {
+			read = reading{Addresses: entries}
+		}
+		err = errors.Join(err, r.Copies.save(feed, read, time.Now()))
 	}
 	if err != nil {
 		r.Warn(fmt.Errorf("cannot keep a copy of a feed for the next boot: %w", err))

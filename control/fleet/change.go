@@ -48,6 +48,10 @@ func (f *Fleet) Apply(ctx context.Context, p *policy.Policy, o Options) (*Change
 	if err := p.Validate(); err != nil {
 		return nil, err
 	}
+	p, err := Shared(p)
+	if err != nil {
+		return nil, err
+	}
 	args, err := encodePolicy(p, o.Force)
 	if err != nil {
 		return nil, err

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/xdplimit/xdplimit/internal/secret"
 	"github.com/xdplimit/xdplimit/policy"
 )
 
@@ -48,6 +49,23 @@ type storedPolicy struct {
 }
 
 var errSuperseded = errors.New("the fleet's policy changed while it was being read")
+
+// Shared returns a policy as a fleet has it. Whoever reads Redis would see a URL's secrets,
+// so only its name is left, by which a host that has the whole URL knows it.
+func Shared(p *policy.Policy) (*policy.Policy, error) {
+	shared, whole := p.Clone(), map[string]string{}
+	for _, part := range shared.FeedParts() {
+		if part.URL == "" {
+			continue
+		}
+		name := secret.Name(part.URL)
+		if other, seen := whole[name]; seen && other != part.URL {
+			return nil, policy.Invalidf("two URLs have the name %s, so hosts could not tell them apart: add a query such as ?2 to one", name)
+		}
+		whole[name], part.URL = part.URL, name
+	}
+	return shared, nil
+}
 
 // encodePolicy returns the body, then the name and bytes of each piece of its lists.
 func encodePolicy(p *policy.Policy, force bool) ([][]byte, error) {

@@ -19,6 +19,8 @@ import (
 
 	"github.com/redis/go-redis/v9"
 	"github.com/redis/go-redis/v9/logging"
+
+	"github.com/xdplimit/xdplimit/internal/secret"
 )
 
 const (
@@ -69,7 +71,7 @@ func newServer(raw string) (*server, error) {
 	query := u.Query()
 	password, _ := u.User.Password()
 	s := &server{
-		label:   labelOf(u),
+		label:   secret.RedisName(u),
 		secrets: append(query["password"], password),
 		reached: map[netip.AddrPort]bool{},
 	}
@@ -81,7 +83,7 @@ func newServer(raw string) (*server, error) {
 		if query.Has("password") { // the library would quote the tail of one that holds an "&"
 			return nil, errors.New("has an unknown or invalid option: check them, and write & in a password as %26")
 		}
-		return nil, fmt.Errorf("is invalid: %s", s.redact(strings.TrimPrefix(err.Error(), "redis: ")))
+		return nil, fmt.Errorf("is invalid: %s", s.redact(err))
 	}
 	return s, nil
 }
@@ -231,6 +233,8 @@ var remedies = []struct{ symptom, remedy string }{
 	{"MOVED", "this is a Redis Cluster: add ?cluster=true to the URL"},
 	{"READONLY", "this is a replica: name the master, or its Sentinels with ?master_name=NAME"},
 	{"unknown command 'evalsha'", "if this is a Sentinel, add ?master_name=NAME to the URL"},
+	{"connect: permission denied", "set unixsocketperm 770 in redis.conf, and join the socket's group: " +
+		`for the service, add SupplementaryGroups=redis under [Service] with "systemctl edit xdplimit"`},
 	{"unknown authority", "add ?ca_file=FILE to the URL"},
 }
 
@@ -240,23 +244,18 @@ func (s *server) explain(err error) error {
 	if err == nil {
 		return nil
 	}
-	text := s.redact(strings.TrimPrefix(err.Error(), "redis: "))
+	text := s.redact(err)
 	if errors.Is(err, context.DeadlineExceeded) || errors.Is(err, os.ErrDeadlineExceeded) {
 		text = "no answer in time"
 	}
 	for _, r := range remedies {
-		if strings.Contains(text, r.symptom) {
+		if strings.Contains(err.Error(), r.symptom) {
 			return fmt.Errorf("%s: %.80s: %s", s.label, text, r.remedy)
 		}
 	}
 	return fmt.Errorf("%s: %s", s.label, text)
 }
 
-func (s *server) redact(text string) string {
-	for _, secret := range s.secrets {
-		if secret != "" {
-			text = strings.ReplaceAll(text, secret, "***")
-		}
-	}
-	return text
+func (s *server) redact(err error) string {
+	return secret.Mask(strings.TrimPrefix(err.Error(), "redis: "), s.secrets)
 }

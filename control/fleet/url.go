@@ -5,7 +5,6 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
-	"maps"
 	"net/url"
 	"os"
 	"regexp"
@@ -17,13 +16,6 @@ import (
 func HoldsURL(text string) bool { return urlPattern.MatchString(text) }
 
 var urlPattern = regexp.MustCompile(`(?i)\b(rediss?|unix|valkeys?)://|\brediss?:\S*@`)
-
-// labelOf keeps what tells one database from another, and no credentials.
-func labelOf(u *url.URL) string {
-	query := u.Query()
-	maps.DeleteFunc(query, func(name string, _ []string) bool { return name != "master_name" && name != "db" })
-	return (&url.URL{Scheme: u.Scheme, Host: u.Host, Path: u.Path, RawQuery: query.Encode()}).String()
-}
 
 // parseURL quotes nothing of a bad URL, since any part of it may be a password.
 func parseURL(raw string) (*url.URL, error) {

@@ -12,7 +12,6 @@ import (
 	"time"
 
 	"github.com/google/go-cmp/cmp"
-	"github.com/google/renameio/v2"
 
 	"github.com/xdplimit/xdplimit/control"
 	"github.com/xdplimit/xdplimit/control/sockets"
@@ -192,18 +191,20 @@ func TestTheStoreKeepsTheNewest(t *testing.T) {
 	n, store := newNight(0), StoreIn(filepath.Join(t.TempDir(), "new"))
 	n.run(5, 15_000, udp(53, maps.Source))
 	i := n.Incident()
+	first := epoch.Format(idLayout)
+	theirs := []string{first + ".notes.txt", first + ".json.bak", "." + first + ".json.swp", "20010101-000000.pcapng", "20010102-000000.json"}
 	for minute := range Kept + 3 {
 		i.ID = epoch.Add(time.Duration(minute) * time.Minute).Format(idLayout)
 		if err := store.Save(i, []byte("frames")); err != nil {
 			t.Fatal(err)
 		}
+		if minute < len(theirs) && os.WriteFile(store.folder.Path(theirs[minute]), []byte("{}"), 0o600) != nil {
+			t.Fatal("cannot write a user's file")
+		}
 	}
-	if _, err := renameio.TempFile(store.dir, i.ID+recordSuffix); err != nil || store.Save(i, nil) != nil { // as a crash leaves it
-		t.Fatal(err)
-	}
-	files, _ := os.ReadDir(store.dir)
+	files, _ := os.ReadDir(store.folder.Path(""))
 	all, unread, err := store.List()
-	if err != nil || len(unread) > 0 || len(all) != Kept || len(files) != 2*Kept || all[0].ID != i.ID {
+	if err != nil || len(unread) != 1 || len(all) != Kept || len(files) != 2*Kept+len(theirs) || all[0].ID != i.ID {
 		t.Fatalf("%d incidents in %d files: %v, %v", len(all), len(files), unread, err)
 	}
 }
@@ -224,11 +225,11 @@ func TestStoredIncidents(t *testing.T) {
 	if json.Unmarshal(stored, &want) != nil || json.Unmarshal(again, &got) != nil || !cmp.Equal(want, got) {
 		t.Errorf("read back (-stored +got):\n%s", cmp.Diff(want, got))
 	}
-	store := Store{t.TempDir()}
+	store := StoreIn(t.TempDir())
 	for content, problem := range map[string]string{
 		string(stored[:len(stored)/2]): "damaged", "": "damaged", `{"version": 1, "id": "` + id + `"}`: "damaged", `{"version": 2, "peak": 3}`: "upgrade",
 	} {
-		if err := os.WriteFile(filepath.Join(store.dir, id+recordSuffix), []byte(content), 0o600); err != nil {
+		if err := store.folder.WriteFile(id+recordSuffix, []byte(content)); err != nil {
 			t.Fatal(err)
 		}
 		if all, unread, err := store.List(); err != nil || len(all) > 0 || len(unread) != 1 || !strings.Contains(unread[0].Error(), problem) {

@@ -5,14 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"time"
 
-	"github.com/google/renameio/v2"
-
+	"github.com/xdplimit/xdplimit/internal/statedir"
 	"github.com/xdplimit/xdplimit/policy"
 )
 
@@ -28,10 +25,12 @@ const (
 )
 
 // Store is the folder of incidents. Only its owner can read it, since it has addresses and packets.
-type Store struct{ dir string }
+type Store struct{ folder statedir.Folder }
 
 // StoreIn returns the store of a state folder. Neither need exist.
-func StoreIn(stateDir string) Store { return Store{filepath.Join(stateDir, "incidents")} }
+func StoreIn(stateDir string) Store {
+	return Store{statedir.New(stateDir, "incidents", `\d{8}-\d{6}\.(json|pcapng)`)}
+}
 
 // Save writes an incident, and its capture if that is not empty. A failure leaves what was saved before.
 func (s Store) Save(i *Incident, capture []byte) error {
@@ -39,36 +38,25 @@ func (s Store) Save(i *Incident, capture []byte) error {
 	if err != nil {
 		return err
 	}
-	if err := os.MkdirAll(s.dir, 0o700); err != nil {
-		return err
-	}
 	if err := s.prune(i.ID); err != nil {
 		return err
 	}
-	if err := s.write(i.ID+recordSuffix, record); err != nil || len(capture) == 0 {
+	if err := s.folder.WriteFile(i.ID+recordSuffix, record); err != nil || len(capture) == 0 {
 		return err
 	}
-	return s.write(i.ID+captureSuffix, capture)
+	return s.folder.WriteFile(i.ID+captureSuffix, capture)
 }
 
-// write replaces a file whole, or not at all.
-func (s Store) write(name string, data []byte) error {
-	return renameio.WriteFile(filepath.Join(s.dir, name), data, 0o600, renameio.WithTempDir(s.dir))
-}
-
-// prune makes room for one incident. It also removes what a crash left half written.
+// prune makes room for one incident. A record that cannot be read may not be ours, and stays.
 func (s Store) prune(saving string) error {
 	ids, err := s.ids()
 	if err != nil {
 		return err
 	}
 	ids = slices.DeleteFunc(ids, func(id string) bool { return id == saving })
-	ids = append(ids[:min(len(ids), Kept-1)], saving)
-	entries, err := os.ReadDir(s.dir)
-	for _, entry := range entries {
-		name, unfinished := strings.CutPrefix(entry.Name(), ".")
-		if id, _, _ := strings.Cut(name, "."); isID(id) && (unfinished || !slices.Contains(ids, id)) {
-			err = errors.Join(err, os.Remove(filepath.Join(s.dir, entry.Name())))
+	for _, id := range ids[min(len(ids), Kept-1):] {
+		if _, unread := s.read(id); unread == nil {
+			err = errors.Join(err, s.folder.Remove(id+captureSuffix), s.folder.Remove(id+recordSuffix))
 		}
 	}
 	return err
@@ -81,15 +69,12 @@ func isID(text string) bool {
 
 // ids returns the newest first.
 func (s Store) ids() (ids []string, err error) {
-	entries, err := os.ReadDir(s.dir)
-	switch {
-	case errors.Is(err, fs.ErrNotExist):
-		return nil, nil
-	case errors.Is(err, fs.ErrPermission):
+	names, err := s.folder.Names()
+	if errors.Is(err, fs.ErrPermission) {
 		return nil, fmt.Errorf("%w: only root can read incidents, so use sudo", err)
 	}
-	for _, entry := range slices.Backward(entries) {
-		if id, ok := strings.CutSuffix(entry.Name(), recordSuffix); ok && isID(id) {
+	for _, name := range slices.Backward(names) {
+		if id, ok := strings.CutSuffix(name, recordSuffix); ok && isID(id) {
 			ids = append(ids, id)
 		}
 	}
@@ -124,12 +109,12 @@ func (s Store) Find(id string) (*Incident, error) {
 	case slices.Contains(ids, id):
 		return s.read(id)
 	}
-	return nil, policy.Invalidf(`%s has no incident %q: "xdplimit incidents" lists them`, s.dir, id)
+	return nil, policy.Invalidf(`%s has no incident %q: "xdplimit incidents" lists them`, s.folder.Path(""), id)
 }
 
 func (s Store) read(id string) (*Incident, error) {
-	path := filepath.Join(s.dir, id+recordSuffix)
-	record, err := os.ReadFile(path)
+	path := s.folder.Path(id + recordSuffix)
+	record, err := s.folder.ReadFile(id + recordSuffix)
 	if err != nil {
 		return nil, err
 	}
@@ -144,9 +129,8 @@ func (s Store) read(id string) (*Incident, error) {
 	if i.State == Ongoing && time.Since(i.End) > longCalm+time.Minute {
 		i.State = Interrupted
 	}
-	i.Capture = filepath.Join(s.dir, id+captureSuffix)
-	if _, err := os.Stat(i.Capture); err != nil {
-		i.Capture = ""
+	if i.Capture = ""; !s.folder.Time(id + captureSuffix).IsZero() {
+		i.Capture = s.folder.Path(id + captureSuffix)
 	}
 	return i, nil
 }

@@ -27,8 +27,8 @@ func CheckChange(before, after *Addresses) error {
 	if before.Count == 0 || before.Digest == after.Digest {
 		return nil
 	}
-	if lost := before.Count - after.Count; lost >= leastLost && lost > after.Count {
-		return &ImplausibleError{fmt.Sprintf("it has shrunk from %d entries to %d", before.Count, after.Count)}
+	if err := CheckCount(before.Count, after.Count); err != nil {
+		return err
 	}
 	known, err := before.Merged()
 	if err != nil {
@@ -47,6 +47,14 @@ func CheckChange(before, after *Addresses) error {
 		return err
 	}
 	return &ImplausibleError{"it has gained a vast number of addresses, such as " + FormatRange(widest)}
+}
+
+// CheckCount is the part of CheckChange that needs only the numbers of entries.
+func CheckCount(before, after int) error {
+	if lost := before - after; lost >= leastLost && lost > after {
+		return &ImplausibleError{fmt.Sprintf("it has shrunk from %d entries to %d", before, after)}
+	}
+	return nil
 }
 
 // widestOutside returns the widest entry of one family that known does not cover.
