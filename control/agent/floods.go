@@ -6,12 +6,12 @@ import (
 	"time"
 
 	"github.com/vishvananda/netlink"
-	"golang.org/x/sys/unix"
 
 	"github.com/xdplimit/xdplimit/control"
 	"github.com/xdplimit/xdplimit/control/incident"
 	"github.com/xdplimit/xdplimit/control/page"
 	"github.com/xdplimit/xdplimit/control/sockets"
+	"github.com/xdplimit/xdplimit/maps"
 )
 
 // floods follows incidents: it logs them, has them saved, and announces them.
@@ -58,7 +58,7 @@ func (f *floods) watch(limiter *control.Limiter, second incident.Second) {
 		usual, learnFor := usualTraffic(second.After.Interfaces)
 		f.tracker = incident.NewTracker(usual, learnFor, f.archive.last())
 	}
-	second.Before, second.Length, second.Serves = f.last, second.End.Sub(f.lastAt), listeners()
+	second.Before, second.Length, second.Receiver = f.last, second.End.Sub(f.lastAt), new(sockets.Receivers).Of
 	if second.Length < period/2 { // an extra look, as after a reload, is too short to show a rate
 		return
 	}
@@ -128,25 +128,11 @@ func (f *floods) close() {
 // sees it, and one that starts on a busy host sees none. Soon after boot it has to be learned.
 func usualTraffic(interfaces []control.Interface) (perSecond float64, learnFor time.Duration) {
 	const settled = 5 * time.Minute
-	var system unix.Sysinfo_t
-	_ = unix.Sysinfo(&system) // fails only for a bad pointer
+	uptime := time.Duration(maps.SystemClock{}.Now())
 	for _, i := range interfaces {
 		if link, err := netlink.LinkByIndex(i.Index); err == nil && link.Attrs().Statistics != nil {
-			perSecond += float64(link.Attrs().Statistics.RxPackets) / float64(system.Uptime+1)
+			perSecond += float64(link.Attrs().Statistics.RxPackets) / (uptime.Seconds() + 1)
 		}
 	}
-	return perSecond, settled - time.Duration(system.Uptime)*time.Second
-}
-
-// listeners returns a test of whether the host has a service, which asks the kernel at most once.
-func listeners() func(sockets.Service) bool {
-	services := sync.OnceValue(func() map[sockets.Service]bool {
-		found := map[sockets.Service]bool{}
-		all, _ := sockets.Listening() // without them, a fast upload over UDP counts as a flood
-		for _, socket := range all {
-			found[socket.Service()] = true
-		}
-		return found
-	})
-	return func(s sockets.Service) bool { return services()[s] }
+	return perSecond, settled - uptime
 }

@@ -46,7 +46,9 @@ func (n *night) run(seconds, rate int, kind control.Sample) {
 		n.status.Add(control.Cell{Reason: kind.Reason, Packets: uint64(rate), Bytes: uint64(rate * 100)})
 		n.second++
 		s := &Second{End: epoch.Add(time.Duration(n.second) * time.Second), Length: time.Second, Before: &before, After: &n.status}
-		s.Serves = func(s sockets.Service) bool { return s.Port == 51820 }
+		s.Receiver = func(_, local netip.AddrPort) sockets.Receiver {
+			return map[uint16]sockets.Receiver{51820: sockets.Listener, 40000: sockets.Connected}[local.Port()]
+		}
 		for range min(rate, samples) {
 			p := kind
 			p.Destination, p.Weight, p.Frame = server, max(rate/samples, 1), make([]byte, 128)
@@ -171,6 +173,48 @@ func TestWhatIsNoFlood(t *testing.T) {
 	busy := newNight(40_000)
 	busy.run(60, 100_000, udp(53, maps.Within))
 	busy.wantNews(t)
+}
+
+func TestAUDPStreamIsATransferIfSomethingReceivesIt(t *testing.T) {
+	for name, c := range map[string]struct {
+		port          uint16
+		length        int
+		forged, flood bool
+	}{
+		"an upload":              {port: 51820, length: 1400},
+		"a download":             {port: 40000, length: 1400},
+		"one in small datagrams": {port: 40000, length: 200},
+		"requests":               {port: 51820, length: 200, flood: true},
+		"to a closed port":       {port: 9, length: 1400, flood: true},
+		"to every port":          {length: 1400, flood: true},
+		"from forged sources":    {port: 51820, length: 1400, forged: true, flood: true},
+	} {
+		n, kind := newNight(0), udp(c.port, maps.Within)
+		if kind.Length = c.length; !c.forged {
+			kind.Source = netip.MustParseAddr("198.51.100.1")
+		}
+		if n.run(10, 80_000, kind); n.Ongoing() != c.flood {
+			t.Errorf("%s gave %q", name, n.news)
+		}
+	}
+}
+
+func TestFragmentsBelongToTheirTransferAndReflectorsToNone(t *testing.T) {
+	left := func(senders int) int {
+		var samples []control.Sample
+		for i := range 10 * senders {
+			first := udp(51820, maps.Within)
+			first.Source, first.Destination, first.SourcePort = netip.AddrFrom4([4]byte{10, 0, 0, byte(i % senders)}), server, 389
+			first.Length, first.Weight = 1500, 100
+			later := first
+			later.SourcePort, later.Port, later.Headless = 0, 0, true
+			samples = append(samples, first, later)
+		}
+		return len(withoutTransfers(samples, func(_, _ netip.AddrPort) sockets.Receiver { return sockets.Listener }))
+	}
+	if few, many := left(4), left(200); few != 0 || many < 3000 {
+		t.Errorf("%d samples of 4 senders count, and %d of 200", few, many)
+	}
 }
 
 func TestALongFloodTakesBoundedRoom(t *testing.T) {

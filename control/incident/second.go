@@ -9,7 +9,6 @@ import (
 	"github.com/xdplimit/xdplimit/control"
 	"github.com/xdplimit/xdplimit/control/sockets"
 	"github.com/xdplimit/xdplimit/maps"
-	"github.com/xdplimit/xdplimit/policy"
 )
 
 // Second is what the agent saw between two looks at the limiter.
@@ -19,8 +18,8 @@ type Second struct {
 	Before, After *control.Status
 	Samples       []control.Sample // which Add rearranges
 	Holds         []Hold
-	Bans          []control.Ban              // some of those that rules have lately made
-	Serves        func(sockets.Service) bool // whether the host has a socket there
+	Bans          []control.Ban                                     // some of those that rules have lately made
+	Receiver      func(peer, local netip.AddrPort) sockets.Receiver // of a UDP flow
 }
 
 // summary is a second in little memory.
@@ -95,7 +94,7 @@ func isJudged(reason control.Reason) bool { return reason.Drops() || reason == m
 func (sum *summary) addSamples(s *Second, judged uint64) {
 	samples := slices.DeleteFunc(s.Samples, func(p control.Sample) bool { return !isJudged(p.Reason) })
 	all := weightOf(samples)
-	if samples = withoutTransfers(samples, s.Serves); len(samples) == 0 {
+	if samples = withoutTransfers(samples, s.Receiver); len(samples) == 0 {
 		return
 	}
 	scale := float64(judged) / float64(all)
@@ -111,23 +110,6 @@ func weightOf(samples []control.Sample) (weight int) {
 		weight += samples[i].Weight
 	}
 	return weight
-}
-
-// withoutTransfers leaves out uploads, and the acknowledgements of downloads:
-// fast streams from one source that passed, and that look like data.
-func withoutTransfers(samples []control.Sample, serves func(sockets.Service) bool) []control.Sample {
-	const fewestSamples, fullDatagram = 3, 1000
-	isData := func(p *control.Sample) bool {
-		return p.Reason == maps.Within && (p.Protocol == policy.TCP && p.Rank != maps.Suspect && p.TCPFlags&(policy.FlagSYN|policy.FlagRST|policy.FlagACK) == policy.FlagACK ||
-			p.Protocol == policy.UDP && p.Length >= fullDatagram && serves(sockets.Service{Protocol: p.Protocol, Port: p.Port}))
-	}
-	counts := map[netip.Addr]int{}
-	for i := range samples {
-		if isData(&samples[i]) {
-			counts[samples[i].Source]++
-		}
-	}
-	return slices.DeleteFunc(samples, func(p control.Sample) bool { return counts[p.Source] >= fewestSamples && isData(&p) })
 }
 
 // victimsOf names a port or an address only if it got a fair part of the samples.

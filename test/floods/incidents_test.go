@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"net"
 	"net/http"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"strings"
@@ -20,7 +21,10 @@ import (
 
 func TestIncidents(t *testing.T) {
 	t.Parallel()
-	together(t, map[string]func(*testing.T){"told": floodIsTold, "bans": bansAreTold, "full disk": fullDisk, "suggest": suggestFromHost})
+	together(t, map[string]func(*testing.T){
+		"told": floodIsTold, "bans": bansAreTold, "full disk": fullDisk, "suggest": suggestFromHost,
+		"transfers": transfersAreNoFlood,
+	})
 }
 
 type message struct {
@@ -103,6 +107,29 @@ func floodIsTold(t *testing.T) {
 			t.Errorf("others can read %s: %v", path, err)
 		}
 	}
+}
+
+// transfersAreNoFlood has a download to a port that the host chose, and an upload to an address behind it.
+func transfersAreNoFlood(t *testing.T) {
+	r := newRig(t)
+	r.startAgent("rules: [{name: default, limits: [{rate: 1M/s}]}]")
+	download := r.client.UDP(r.server.Host, 6000)
+	download.Length = 1400
+	upload, junk := download, download
+	upload.Destination, upload.Port, junk.Port = netip.MustParseAddr("192.0.2.77"), 6001, 9
+	var conn net.Conn
+	r.server.In(t, func() (err error) {
+		conn, err = net.DialUDP("udp", &net.UDPAddr{Port: 6000}, net.UDPAddrFromAddrPort(netip.AddrPortFrom(download.Source, download.SourcePort)))
+		return err
+	})
+	defer conn.Close()
+	r.client.StartFlood(t, lab.Flood{Packet: download, Rate: 3000, For: 40 * time.Second})
+	r.client.StartFlood(t, lab.Flood{Packet: upload, Rate: 3000, For: 40 * time.Second})
+	if time.Sleep(4 * time.Second); strings.Contains(r.log(), "flood began") {
+		t.Fatal("the transfers began an incident")
+	}
+	r.client.StartFlood(t, lab.Flood{Packet: junk, Rate: 3000, For: 30 * time.Second})
+	r.awaitLog(`victim="udp/9 at 192.0.2.1"`)
 }
 
 func bansAreTold(t *testing.T) {

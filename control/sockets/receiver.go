@@ -1,0 +1,71 @@
+package sockets
+
+import (
+	"net/netip"
+	"slices"
+
+	"github.com/ti-mo/conntrack"
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+
+	"github.com/xdplimit/xdplimit/policy"
+)
+
+// Receiver is what the datagrams of a flow reach.
+type Receiver int
+
+// The receivers.
+const (
+	Nobody    Receiver = iota
+	Listener           // a socket that takes them from anybody, or a guest, whose sockets cannot be seen
+	Connected          // a socket that takes them from this peer alone
+)
+
+// Receivers finds receivers, and lists each port's sockets only once. The zero value is ready to use.
+type Receivers struct{ byPort map[uint16][]Socket }
+
+// Of returns the receiver of a UDP flow, whose ends are those on the wire.
+func (r *Receivers) Of(peer, local netip.AddrPort) Receiver {
+	sockets := r.at(local.Port())
+	switch {
+	case slices.ContainsFunc(sockets, func(s Socket) bool { return s.Peer == peer }):
+		return Connected
+	case slices.ContainsFunc(sockets, func(s Socket) bool { return s.state == unix.BPF_TCP_CLOSE }),
+		isPassedOn(local.Addr()), isTranslated(peer, local):
+		return Listener
+	}
+	return Nobody
+}
+
+// at returns none if the kernel cannot list them.
+func (r *Receivers) at(port uint16) []Socket {
+	if r.byPort == nil {
+		r.byPort = map[uint16][]Socket{}
+	}
+	if _, listed := r.byPort[port]; !listed && port != 0 {
+		unconnected, _ := reachable(list(policy.UDP, unix.BPF_TCP_CLOSE, port))
+		connected, _ := list(policy.UDP, unix.BPF_TCP_ESTABLISHED, port)
+		r.byPort[port] = append(unconnected, connected...)
+	}
+	return r.byPort[port]
+}
+
+// isPassedOn reports whether an address is another host's. A bridge needs no route to its guests.
+func isPassedOn(address netip.Addr) bool {
+	routes, _ := netlink.RouteGet(address.AsSlice())
+	return len(routes) == 0 || routes[0].Type == unix.RTN_UNICAST
+}
+
+func isTranslated(peer, local netip.AddrPort) bool {
+	conn, err := conntrack.Dial(nil)
+	if err != nil {
+		return false
+	}
+	defer conn.Close()
+	// The kernel finds an entry by the tuple of either direction.
+	entry, err := conn.Get(conntrack.Flow{TupleOrig: conntrack.Tuple{
+		IP:    conntrack.IPTuple{SourceAddress: peer.Addr(), DestinationAddress: local.Addr()},
+		Proto: conntrack.ProtoTuple{Protocol: unix.IPPROTO_UDP, SourcePort: peer.Port(), DestinationPort: local.Port()},
+	}})
+	return err == nil && (entry.Status.SrcNAT() || entry.Status.DstNAT())
+}
