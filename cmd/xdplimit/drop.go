@@ -8,6 +8,9 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/xdplimit/xdplimit/control"
+	"github.com/xdplimit/xdplimit/control/clients"
+	"github.com/xdplimit/xdplimit/control/page"
 	"github.com/xdplimit/xdplimit/policy"
 )
 
@@ -19,7 +22,10 @@ func newDropCommand() *cobra.Command {
 		Short: "Drop the packets that meet some conditions, ahead of every rule",
 		Long: `Put a drop rule first in the live policy. Its conditions are flags, named as the
 keys of a rule are, and a packet must meet them all. Allowed sources and replies
-still pass. With --for, the rule ends by itself, with no process running.`,
+still pass. With --for, the rule ends by itself, with no process running.
+
+It says what share of known clients' traffic the rule matches. To learn that
+first, add --dry-run.`,
 		Example: `  xdplimit drop --protocol udp --source-ports 123,1900 --for 1h
   xdplimit drop --protocol udp --ports 27015 --payload ffffffff54 --name queries
   xdplimit drop --remove queries`,
@@ -32,7 +38,11 @@ still pass. With --for, the rule ends by itself, with no process running.`,
 		if err := d.check(); err != nil {
 			return err
 		}
+		harm := d.harm(cmd) // first, since the packets that a rule drops get no rank
 		outcome, err := c.edit(d.edit)
+		if err == nil && harm != "" {
+			say(cmd, "%s", harm)
+		}
 		if sets := d.rule.TCPFlags; err == nil && len(sets) > 1 && slices.Contains(sets, policy.FlagACK) {
 			say(cmd, "Warning: this drops every bare ACK, since a comma means \"or\". For flags that are set together, write syn+ack.")
 		}
@@ -104,6 +114,22 @@ func (d *dropRequest) check() error {
 		return policy.Invalidf("that would drop everything: give some conditions, as in --protocol udp --source-ports 123")
 	}
 	return d.rule.Validate()
+}
+
+// harm says what a new rule would do to real clients. Being unable to tell never stops it.
+func (d *dropRequest) harm(cmd *cobra.Command) string {
+	if d.remove != "" {
+		return ""
+	}
+	var model *clients.Model
+	err := withLimiter(cmd, func(l *control.Limiter) (err error) {
+		model, err = clients.Find(cmd.Context(), l)
+		return err
+	})
+	if err != nil {
+		return "What this matches of known clients' traffic is not known: " + err.Error() + "."
+	}
+	return page.Harm(model.Harm(&d.rule.Conditions))
 }
 
 func (d *dropRequest) edit(p *policy.Policy) (err error) {

@@ -67,6 +67,7 @@ func (s *sampler) follow(ctx context.Context) error {
 	}
 	defer watcher.Close()
 	detector := newDetector(limiter, s.log)
+	defer detector.publisher.close()
 	for err == nil && backoff.Sleep(ctx, readEvery) && !limiter.Detached() {
 		err = watcher.Read(func(sample control.Sample) {
 			detector.Add(&sample)

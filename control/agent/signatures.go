@@ -5,7 +5,10 @@ import (
 	"time"
 
 	"github.com/xdplimit/xdplimit/control"
+	"github.com/xdplimit/xdplimit/control/clients"
+	"github.com/xdplimit/xdplimit/control/page"
 	"github.com/xdplimit/xdplimit/control/signature"
+	"github.com/xdplimit/xdplimit/policy"
 )
 
 // detector keeps one limiter's signatures up with the floods that its samples show.
@@ -16,6 +19,9 @@ type detector struct {
 	next    time.Time // of a step
 	setSome bool
 
+	publisher *publisher
+	published string // the signatures, in words, that the model was last published for
+
 	// A flood that keeps changing must not fill the log.
 	logged      map[string]bool
 	loggedSince time.Time
@@ -23,7 +29,9 @@ type detector struct {
 
 func newDetector(limiter *control.Limiter, log *slog.Logger) *detector {
 	now := time.Now()
-	return &detector{Tracker: signature.NewTracker(now), limiter: limiter, log: log, next: now.Add(signature.Period)}
+	d := &detector{Tracker: signature.NewTracker(now), limiter: limiter, log: log, next: now.Add(signature.Period)}
+	d.Clients, d.publisher = clients.NewLearner(clients.Read(limiter)), startPublisher(limiter, log)
+	return d
 }
 
 // advance renews the signatures, if a step is due.
@@ -36,17 +44,23 @@ func (d *detector) advance(now time.Time) error {
 	if err != nil {
 		return err
 	}
-	if p.SignaturesOff {
-		d.Tracker = signature.NewTracker(now)
-	}
+	d.Off = p.SignaturesOff
 	d.Step(now)
 	due := d.Due(p)
+	d.publish(now, due)
 	if len(due) == 0 && !d.setSome {
 		return nil
 	}
 	d.setSome = len(due) > 0
 	d.report(now, due)
 	return d.limiter.SetSignatures(due, signature.Lease)
+}
+
+// publish is urgent for a new signature, since the packets that show it may be what refutes its command.
+func (d *detector) publish(now time.Time, signatures signature.List) {
+	words := page.Join(signatures, func(c policy.Conditions) string { return c.Describe() })
+	d.publisher.update(now, d.Clients, words != d.published)
+	d.published = words
 }
 
 // report logs each signature once in a while, and only so many.
@@ -58,7 +72,11 @@ func (d *detector) report(now time.Time, signatures signature.List) {
 	for _, c := range signatures {
 		if words := c.Describe(); !d.logged[words] && len(d.logged) < most {
 			d.logged[words] = true
-			d.log.Warn("flood signature", "matches", words, "to_drop", c.DropCommand())
+			if command, objection := d.Clients.Model().Offer(&c); objection == "" {
+				d.log.Warn("flood signature", "matches", words, "to_drop", command)
+			} else {
+				d.log.Warn("flood signature", "matches", words, "no_command_because", objection)
+			}
 		}
 	}
 }

@@ -55,8 +55,8 @@ func adviseOnTraffic(c *control.Counters, p *policy.Policy, overloaded bool) []s
 	}
 	if c.Newcomers >= thinFlood && len(p.Capacity) == 0 && !p.AutoCapacity && !overloaded {
 		advice = append(advice, fmt.Sprintf(
-			`About %s packets a second pass from sources that each send little. If that is a flood, it is spread too thin for per-source limits: `+
-				`run "xdplimit set --capacity RATE" with what this host can serve, or with auto if the agent runs, and known clients go first.`,
+			`About %s packets a second pass from sources that each send little. If that is more than this host can serve, it is spread too thin for per-source limits: `+
+				`run "xdplimit set --capacity RATE" with what it can serve, or with auto if the agent runs, and known clients go first.`,
 			Count(c.Newcomers)))
 	}
 	return advice

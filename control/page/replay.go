@@ -55,7 +55,7 @@ func Replay(out io.Writer, r ReplayReport) {
 	}
 	p.printRanks(&r.Pressure, r.Reasons[maps.Cookie].Packets)
 	p.printTalkers()
-	p.printDrops(r.Drops)
+	p.printFlood(&r.Flood)
 	p.printAdvice(r.Advice)
 }
 

@@ -6,7 +6,6 @@ import (
 	"io"
 	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/xdplimit/xdplimit/control"
@@ -33,17 +32,13 @@ func Status(out io.Writer, r *StatusReport) {
 		p.printRule(&p.Policy.Rules[i], p.Rules[i].Tally)
 	}
 	p.printRanks(&p.Pressure, p.Reasons["cookie"].Packets)
-	var drops []traffic.Drop
-	for _, c := range p.Signatures {
-		drops = append(drops, traffic.Drop{By: traffic.BySignature, Command: c.DropCommand()})
-	}
-	p.printDrops(drops)
+	p.printFlood(&p.Flood)
 	p.printAdvice(p.Advice)
 }
 
-func (p *statusPage) printDrops(drops []traffic.Drop) {
-	if len(drops) > 0 {
-		fmt.Fprintf(p.out, "\n%s\n", strings.Join(dropLines(drops, p.colour, unlimited), "\n"))
+func (p *statusPage) printFlood(f *traffic.Flood) {
+	for _, line := range floodLines(f, p.colour) {
+		fmt.Fprintln(p.out, line)
 	}
 }
 

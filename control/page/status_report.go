@@ -3,17 +3,18 @@ package page
 import (
 	"github.com/xdplimit/xdplimit/control"
 	"github.com/xdplimit/xdplimit/control/capacity"
-	"github.com/xdplimit/xdplimit/control/signature"
+	"github.com/xdplimit/xdplimit/control/clients"
+	"github.com/xdplimit/xdplimit/control/traffic"
 	"github.com/xdplimit/xdplimit/policy"
 )
 
 // StatusReport is all that status prints.
 type StatusReport struct {
 	*control.Status
-	Limits     []LimitReport     `json:"limits"`
-	Bans       control.BanCounts `json:"bans"`
-	Signatures signature.List    `json:"signatures"`
-	Advice     []string          `json:"advice"`
+	Limits []LimitReport     `json:"limits"`
+	Bans   control.BanCounts `json:"bans"`
+	traffic.Flood
+	Advice []string `json:"advice"`
 
 	// AutoCapacity is nil unless an agent is at work on "capacity: auto".
 	AutoCapacity *capacity.Report `json:"auto_capacity,omitempty"`
@@ -34,7 +35,12 @@ func ReadStatus(l *control.Limiter) (*StatusReport, error) {
 	if err != nil {
 		return nil, err
 	}
-	r := &StatusReport{Status: status, Limits: []LimitReport{}, Signatures: status.Signatures}
+	r := &StatusReport{Status: status, Limits: []LimitReport{}}
+	model := new(clients.Model)
+	if len(status.Signatures) > 0 { // it is too large to read for nothing
+		model = clients.Read(l)
+	}
+	r.Flood = traffic.FloodOf(status.Signatures, model)
 	r.Advice = advise(status, l.StaleFeeds(status.Policy))
 	r.AutoCapacity = capacity.LiveReport(l, status)
 	r.addLimits("", status.Policy.Capacity)

@@ -39,10 +39,7 @@ func (p *topPage) whole() []string {
 	for _, list := range talkerLists(&p.Talkers) {
 		lines = slices.Concat(lines, []string{""}, p.talkerTable(list, traffic.MaxTalkers, allTalkerColumns))
 	}
-	if len(p.Drops) > 0 {
-		lines = slices.Concat(lines, []string{""}, dropLines(p.Drops, p.colour, unlimited))
-	}
-	return append(lines, "", p.samplingNote())
+	return slices.Concat(lines, floodLines(&p.Flood, p.colour), []string{"", p.samplingNote()})
 }
 
 // screen fills a terminal. As that shrinks the graphs go first, and the sources last.
@@ -73,10 +70,12 @@ func (p *topPage) screen(width, height int, keys string) []string {
 
 // dropsThatFit shows each command whole or not at all.
 func (p *topPage) dropsThatFit(height, width int) []string {
-	for n := len(p.Drops); n > 0; n-- {
-		lines := dropLines(p.Drops[:n], p.colour, width)
-		if n < len(p.Drops) {
-			lines = append(lines, fmt.Sprintf(`# "xdplimit top --once" lists %d more.`, len(p.Drops)-n))
+	all := len(p.Drops) + len(p.Withheld)
+	for n := all; n > 0; n-- {
+		drops := min(n, len(p.Drops))
+		lines := append(dropLines(p.Drops[:drops], p.colour, width), withheldLines(p.Withheld[:n-drops], width)...)
+		if n < all {
+			lines = append(lines, fmt.Sprintf(`# "xdplimit top --once" lists %d more.`, all-n))
 		}
 		cut := func(line string) bool { return !strings.Contains(line, "#") && len(line) > width }
 		if len(lines) <= height && !slices.ContainsFunc(lines, cut) {

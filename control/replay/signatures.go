@@ -21,7 +21,6 @@ type detector struct {
 	next    time.Time // of a step
 	setSome bool
 	found   []finding // the longest held first
-	common  *policy.Conditions
 }
 
 type finding struct {
@@ -64,9 +63,6 @@ func (d *detector) step(now time.Time) {
 	}
 	slices.SortStableFunc(d.found, func(a, b finding) int { return cmp.Compare(b.steps, a.steps) })
 	d.found = d.found[:min(len(d.found), mostListed)]
-	if len(d.found) == 0 {
-		d.common = cmp.Or(d.tracker.Common(), d.common)
-	}
 }
 
 func (d *detector) signatures() (list signature.List) {

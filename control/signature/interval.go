@@ -24,6 +24,7 @@ type sighting struct {
 	bucket
 	reason   control.Reason
 	newcomer bool
+	known    bool // its source was seen in calm
 	headless bool
 	// priority is its weight over a random number up to 1. Those above a bar are a fair sample.
 	priority float64
@@ -38,7 +39,7 @@ type bucket struct {
 // sharedRefusals are the reasons that a lower rank has a bearing on.
 var sharedRefusals = []control.Reason{maps.Rule, maps.Capacity, maps.Destination, maps.Cookie}
 
-func (i *interval) add(s *control.Sample, random *rand.Rand) {
+func (i *interval) add(s *control.Sample, known bool, random *rand.Rand) {
 	if !s.Source.IsValid() || s.Reason != maps.Within && !slices.Contains(sharedRefusals, s.Reason) {
 		return
 	}
@@ -49,7 +50,7 @@ func (i *interval) add(s *control.Sample, random *rand.Rand) {
 	}
 	i.seen = append(i.seen, sighting{
 		packet: packetOf(&s.Flow), bucket: bucket{rule: s.Rule}, reason: s.Reason, priority: priority,
-		newcomer: s.Rank != maps.Known && s.Rank != maps.Established, headless: s.Headless,
+		newcomer: s.Rank != maps.Known && s.Rank != maps.Established, known: known, headless: s.Headless,
 	})
 	if len(i.seen) >= 2*samplesPerStep {
 		i.thin()

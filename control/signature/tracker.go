@@ -3,10 +3,12 @@ package signature
 import (
 	"math"
 	"math/rand/v2"
+	"net/netip"
 	"slices"
 	"time"
 
 	"github.com/xdplimit/xdplimit/control"
+	"github.com/xdplimit/xdplimit/control/clients"
 	"github.com/xdplimit/xdplimit/policy"
 )
 
@@ -31,6 +33,11 @@ const (
 // Tracker follows the signatures of floods as they come, change and go. The
 // same samples at the same times give the same signatures.
 type Tracker struct {
+	// Clients learns real clients' traffic from the same samples, and from what the tracker takes for calm.
+	Clients *clients.Learner
+	// Off stops the search for signatures, but not the learning.
+	Off bool
+
 	random   *rand.Rand
 	current  interval
 	recent   []period
@@ -39,6 +46,7 @@ type Tracker struct {
 
 	usualRate    float64 // of newcomers' packets in calm
 	calmSteps    int     // that the usual rate is a mean of
+	started      bool    // there has been a step, which the next can be compared with
 	stepped      time.Time
 	searched     time.Time
 	rested       time.Time // no search comes before this
@@ -58,32 +66,39 @@ type held struct {
 
 // NewTracker returns one that has seen nothing.
 func NewTracker(start time.Time) *Tracker {
-	return &Tracker{random: rand.New(rand.NewPCG(1, 1)), stepped: start}
+	return &Tracker{Clients: clients.NewLearner(new(clients.Model)), random: rand.New(rand.NewPCG(1, 1)), stepped: start}
 }
 
 // Add takes a sample, and keeps no part of its frame.
-func (t *Tracker) Add(s *control.Sample) { t.current.add(s, t.random) }
+func (t *Tracker) Add(s *control.Sample) {
+	t.current.add(s, t.Clients.Knows(s), t.random)
+	t.Clients.Add(s)
+}
 
 // Step judges the samples since the last step.
 func (t *Tracker) Step(now time.Time) {
 	t.current.thin()
 	overloaded := t.current.overloads()
 	e, calm := t.current.split(overloaded)
-	rate := float64(len(calm)) * t.current.bar() / max(now.Sub(t.stepped), Period/2).Seconds()
-	surges := rate >= max(leastSurge, surgeFactor*t.usualRate)
-	t.current, t.stepped = interval{}, now
+	perSample := t.current.bar() / max(now.Sub(t.stepped), Period/2).Seconds()
+	// Clients that get busier are no surge, and nor is traffic that was there from the start.
+	unknown := slices.DeleteFunc(slices.Clone(calm), func(s sighting) bool { return s.known })
+	surges := t.started && float64(len(unknown))*perSample >= max(leastSurge, surgeFactor*t.usualRate)
+	t.current, t.stepped, t.started = interval{}, now, true
 
-	t.baseline.doubt(func(s *sighting) bool {
-		return surges || overloaded[bucket{rule: s.rule}] || overloaded[bucket{s.rule, s.destination}]
-	})
+	isFlooded := func(rule string, to netip.Addr) bool {
+		return surges || overloaded[bucket{rule: rule}] || overloaded[bucket{rule, to}]
+	}
+	t.baseline.doubt(func(s *sighting) bool { return isFlooded(s.rule, s.destination) })
+	t.Clients.Step(now, isFlooded)
 	switch {
 	case len(overloaded) > 0:
 		t.overloadedAt, e.others = now, append(e.others, packetsOf(calm)...)
 	case surges: // no bucket says how much has room, so suppose that little has
-		e.pressed, e.room = packetsOf(calm), len(calm)/8
+		e.pressed, e.room = packetsOf(unknown), len(unknown)/8
 	}
 	t.search(now, &e)
-	t.learn(now, calm, rate, surges)
+	t.learn(now, calm, float64(len(calm))*perSample, surges)
 }
 
 // learn notes what is usual. A surge that has no signature slowly becomes so, and at once at the start.
@@ -102,9 +117,9 @@ func (t *Tracker) learn(now time.Time, calm []sighting, rate float64, surges boo
 }
 
 func (t *Tracker) search(now time.Time, latest *evidence) {
-	t.held = slices.DeleteFunc(t.held, func(h held) bool { return now.Sub(h.found) > linger })
+	t.held = slices.DeleteFunc(t.held, func(h held) bool { return t.Off || now.Sub(h.found) > linger })
 	t.recent = slices.DeleteFunc(t.recent, func(p period) bool { return now.Sub(p.end) > window })
-	if len(latest.pressed) == 0 {
+	if t.Off || len(latest.pressed) == 0 {
 		return
 	}
 	t.recent = append(t.recent, period{*latest, now})
@@ -170,19 +185,4 @@ func (t *Tracker) Due(p *policy.Policy) List {
 		return nil
 	}
 	return t.Signatures()
-}
-
-// Common returns what most packets of an overload share when it has no signature,
-// or nil if real clients are known to share that too. They may even so.
-func (t *Tracker) Common() *policy.Conditions {
-	e := t.evidence()
-	if len(t.held) > 0 || len(e.pressed) < max(fewestSamples, 2*e.room) {
-		return nil
-	}
-	g := slices.MaxFunc(e.groups(), func(a, b *group) int { return len(a.pressed) - len(b.pressed) })
-	c := e.narrow(g, g.pressed, exactly(policy.FieldProtocol, g.protocol))
-	if g.collateral(c.matches) > mostCollateral {
-		return nil
-	}
-	return new(c.conditions())
 }

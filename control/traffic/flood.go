@@ -3,8 +3,7 @@ package traffic
 import (
 	"time"
 
-	"go4.org/netipx"
-
+	"github.com/xdplimit/xdplimit/control/clients"
 	"github.com/xdplimit/xdplimit/control/signature"
 	"github.com/xdplimit/xdplimit/policy"
 )
@@ -16,61 +15,80 @@ const leastFlood = 500
 type Flood struct {
 	Signatures signature.List `json:"signatures"` // none under "signatures: off"
 	Drops      []Drop         `json:"drop_commands"`
+	Withheld   []Withheld     `json:"withheld"`
 }
 
-// Drop is a command that would drop a flood, or a part of one.
+// Drop is a command that would drop a flood, or a part of one, and no real client's packet that has been seen.
 type Drop struct {
 	By      Basis  `json:"by"`
 	Command string `json:"command"`
 }
 
+// Withheld is a signature that gets no command.
+type Withheld struct {
+	Signature string            `json:"signature"` // in words
+	Because   clients.Objection `json:"because"`
+}
+
 // Basis says what a Drop goes by.
 type Basis string
 
-// The bases, from the least harmful to real clients to the most.
+// The bases.
 const (
 	BySignature  Basis = "signature"
 	BySourcePort Basis = "source ports"
-	ByCommon     Basis = "common"
-	ByVictim     Basis = "victim"
 )
 
-// Flood puts together the signatures, what an overload with none has in common, and what the tally shows.
-func (t *Tally) Flood(p *policy.Policy, over time.Duration, signatures signature.List, common *policy.Conditions) Flood {
-	f := Flood{Drops: []Drop{}}
-	if !p.SignaturesOff {
-		f.Signatures = signatures
-	}
-	if len(signatures) == 0 && common == nil && float64(t.packets) < leastFlood*over.Seconds() {
-		return f // a tight limit drops ordinary traffic too
-	}
-	offer := func(by Basis, c *policy.Conditions) {
-		if c != nil {
-			f.Drops = append(f.Drops, Drop{by, c.DropCommand()})
+// FloodOf offers a command for each signature that spares real clients.
+func FloodOf(signatures signature.List, model *clients.Model) Flood {
+	f := Flood{Signatures: signatures, Drops: []Drop{}, Withheld: []Withheld{}}
+	for i := range signatures {
+		if command, objection := model.Offer(&signatures[i]); objection == "" {
+			f.Drops = append(f.Drops, Drop{BySignature, command})
+		} else {
+			f.Withheld = append(f.Withheld, Withheld{signatures[i].Describe(), objection})
 		}
 	}
-	for i := range signatures {
-		offer(BySignature, &signatures[i])
-	}
-	offer(BySourcePort, t.reflectors())
-	if len(signatures) == 0 {
-		offer(ByCommon, common)
-	}
-	offer(ByVictim, t.victim())
 	return f
 }
 
-// isFlooded reports whether a key has at least one packet in so many, and most of them are dropped.
-func (t *Tally) isFlooded(l load, oneIn uint64) bool {
+// Flood is FloodOf, with what the tally shows too.
+func (t *Tally) Flood(p *policy.Policy, over time.Duration, signatures signature.List, model *clients.Model) Flood {
+	f := FloodOf(signatures, model)
+	if p.SignaturesOff {
+		f.Signatures = nil
+	}
+	if len(signatures) == 0 && float64(t.packets) < leastFlood*over.Seconds() {
+		return f // a tight limit drops ordinary traffic too
+	}
+	if c := t.reflectors(); c != nil {
+		if command, objection := model.Offer(c, t.floodedPorts(c.Protocols[0])...); objection == "" {
+			f.Drops = append(f.Drops, Drop{BySourcePort, command})
+		}
+	}
+	return f
+}
+
+// isFlooded reports whether a key has at least one packet in twenty, and most of them are dropped.
+func (t *Tally) isFlooded(l load) bool {
 	const fewestPackets = 100
-	return l.packets >= max(t.packets/oneIn, fewestPackets) && l.dropped > l.packets/2
+	return l.packets >= max(t.packets/20, fewestPackets) && l.dropped > l.packets/2
+}
+
+func (t *Tally) floodedPorts(protocol int) (ports []policy.PortRange) {
+	for p, l := range t.ports {
+		if int(p.protocol) == protocol && p.number != 0 && t.isFlooded(l) {
+			ports = append(ports, policy.Only(p.number))
+		}
+	}
+	return ports
 }
 
 // reflectors matches the source ports that a flood comes from, or is nil.
 func (t *Tally) reflectors() (c *policy.Conditions) {
 	for _, p := range ranked(t.sourcePorts) {
 		// A service's own port is where some protocols' real clients send from.
-		if !t.isFlooded(t.sourcePorts[p], 20) || t.isFlooded(t.ports[p], 20) {
+		if !t.isFlooded(t.sourcePorts[p]) || t.isFlooded(t.ports[p]) {
 			continue
 		}
 		if c == nil {
@@ -81,18 +99,4 @@ func (t *Tally) reflectors() (c *policy.Conditions) {
 		}
 	}
 	return c
-}
-
-// victim matches the address that a flood is aimed at, if the host has others to save by giving it up.
-func (t *Tally) victim() *policy.Conditions {
-	const ownAddresses = 4 // of both families, with broadcast and multicast
-	if len(t.destinations) <= ownAddresses {
-		return nil
-	}
-	victim := ranked(t.destinations)[0]
-	if !t.isFlooded(t.destinations[victim], 2) {
-		return nil
-	}
-	only := policy.NewAddresses([]netipx.IPRange{netipx.IPRangeFrom(victim.Addr, victim.Addr)})
-	return &policy.Conditions{To: policy.List{{Addresses: only}}}
 }

@@ -4,7 +4,7 @@ import (
 	"time"
 
 	"github.com/xdplimit/xdplimit/control"
-	"github.com/xdplimit/xdplimit/control/signature"
+	"github.com/xdplimit/xdplimit/control/clients"
 	"github.com/xdplimit/xdplimit/maps"
 	"github.com/xdplimit/xdplimit/policy"
 )
@@ -83,11 +83,11 @@ func (m *Monitor) snapshot() *Snapshot {
 	s.Sampling = seen.sampling(packetsOf(status) - packetsOf(first.status))
 	watched := time.Duration(float64(over) * (1 - s.Sampling.Lost))
 	s.Talkers = seen.Talkers(watched, m.most)
-	signatures := signature.List(status.Signatures) // the agent's, which has watched for longer
-	if len(signatures) == 0 {
-		signatures = m.tracker.Signatures()
+	if len(status.Signatures) > 0 { // the agent's, which has watched for longer
+		s.Flood = seen.Flood(status.Policy, watched, status.Signatures, clients.Read(m.limiter))
+	} else {
+		s.Flood = seen.Flood(status.Policy, watched, m.tracker.Signatures(), m.tracker.Clients.Model())
 	}
-	s.Flood = seen.Flood(status.Policy, watched, signatures, m.tracker.Common())
 	return s
 }
 

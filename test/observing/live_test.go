@@ -105,7 +105,7 @@ func TestTheAgentsSignaturesLetVisitorsInAndLapseWithIt(t *testing.T) {
 	}
 	agent := s.startAgent()
 	testbed.Eventually(t, "99% of the visitors to get in", func() bool { return s.play(flood, 2*time.Second) >= 0.99 })
-	expectWords(t, s.server.Run(t, "status"), "--source-ports 53,123,389", "--length 512", "suspect:")
+	expectWords(t, s.server.Run(t, "status"), "source port 53, 123, 389", "length 512", "suspect:")
 	s.expectOnlyAsHex("BOT!")
 
 	testbed.Check(t, agent.Process.Kill())
@@ -121,12 +121,12 @@ func TestTopsCommandsDropAFloodWithNoAgent(t *testing.T) {
 	var top traffic.Snapshot
 	testbed.Eventually(t, "top to find a signature", func() bool {
 		played := make(chan float64)
-		go func() { played <- s.play(flood, 3*time.Second) }()
+		go func() { played <- s.play(nil, 3*time.Second) + s.play(flood, 3*time.Second) }()
 		defer func() { <-played }()
-		s.server.JSON(t, &top, "top", "--window", "2s")
-		return len(top.Signatures) > 0 && strings.Contains(top.Drops[0].Command, "53,123,389")
+		s.server.JSON(t, &top, "top", "--window", "5s")
+		return len(top.Drops) > 0 && strings.Contains(top.Drops[0].Command, "53,123,389")
 	})
-	if top.Destinations[0].Name != "192.0.2.1" || len(top.SourcePorts) != 3 || len(s.signatures()) > 0 {
+	if top.Destinations[0].Name != "192.0.2.1" || len(top.SourcePorts) < 3 || len(s.signatures()) > 0 {
 		t.Errorf("it lists %+v and %+v, and %v hold", top.Destinations, top.SourcePorts, s.signatures())
 	}
 	s.server.Run(t, strings.Fields(top.Drops[0].Command)[1:]...)

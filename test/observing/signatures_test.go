@@ -16,8 +16,10 @@ import (
 	"github.com/gopacket/gopacket/pcapgo"
 
 	"github.com/xdplimit/xdplimit/control"
+	"github.com/xdplimit/xdplimit/control/page"
 	"github.com/xdplimit/xdplimit/control/replay"
 	"github.com/xdplimit/xdplimit/internal/testbed"
+	"github.com/xdplimit/xdplimit/policy"
 )
 
 var seed = flag.Uint64("seed", 1, "of the traffic in the tests of signatures")
@@ -215,7 +217,7 @@ func TestTheFloodedOneOfManyDestinationsIsNamed(t *testing.T) {
 		}
 	}
 	report, share := replayed(t, "rules: [{name: guests, limits: [{per: destination, rate: 500/s}]}]", events, onset+reaction)
-	expectWords(t, fmt.Sprint(report.Drops), "--to 192.0.2.1 --ports 7777 --length 512", "victim xdplimit drop --to 192.0.2.1}")
+	expectWords(t, page.Join(report.Signatures, func(c policy.Conditions) string { return c.DropCommand() }), "--to 192.0.2.1 --ports 7777 --length 512")
 	if share < 0.99 || report.Destinations[0].Name != "192.0.2.1" {
 		t.Errorf("%.1f%% passed, and it lists %v", 100*share, report.Destinations)
 	}
@@ -224,9 +226,9 @@ func TestTheFloodedOneOfManyDestinationsIsNamed(t *testing.T) {
 func TestReplayWithNoPolicyShowsTheFloodAndAdvises(t *testing.T) {
 	t.Parallel()
 	s := newScene(t)
-	file := s.save("flood.pcap", captureOf(t, script(*seed, flooded(floods["one prefix"], time.Second, 3*time.Second)...)).String())
+	file := s.save("flood.pcap", captureOf(t, script(*seed, flooded(floods["one prefix"], onset, onset+2*time.Second)...)).String())
 	text := s.run("replay " + file)
-	expectWords(t, text, "destination: 192.0.2.1", "xdplimit drop --protocol udp --ports 7777 --payload 1b5b324aff", "xdplimit set --capacity RATE")
+	expectWords(t, text, "destination: 192.0.2.1", "xdplimit drop --protocol udp --ports 7777 --payload 1b5b324aff --for 10m", "xdplimit set --capacity RATE")
 	if strings.Contains(text, "\x1b") {
 		t.Errorf("payload bytes are in %q", text)
 	}
