@@ -74,7 +74,11 @@ func (d *decoder) rule(n *node, r *Rule) error {
 	for _, row := range r.table() {
 		fields[row.key] = d.condition(row)
 	}
-	return ruleSection.decode(n, fields)
+	err := ruleSection.decode(n, fields)
+	if r.excludesSYN() && slices.ContainsFunc(r.Protocols, func(protocol int) bool { return protocol != TCP }) {
+		r.SYN = nil // beside other protocols it says nothing, as in the first release's files
+	}
+	return err
 }
 
 // condition refuses an empty list, which would match everything and not nothing.
@@ -145,8 +149,8 @@ func ban(r *Rule) field {
 		r.Ban = &Ban{}
 		err := banSection.decode(n, map[string]field{
 			"after":  value(&after, ParseCount),
-			"within": value(&r.Ban.Within, ParseDuration),
-			"for":    value(&r.Ban.For, ParseDuration),
+			"within": value(&r.Ban.Within, parseStoredDuration),
+			"for":    value(&r.Ban.For, parseStoredDuration),
 		})
 		r.Ban.After = uint32(after)
 		return err

@@ -25,11 +25,22 @@ var timeUnits = map[string]time.Duration{
 	"w": 7 * day, "week": 7 * day,
 }
 
-var durationTerm = regexp.MustCompile(`^(` + numberPattern + `)([a-z]+)`)
+var (
+	durationTerm = regexp.MustCompile(`^(` + numberPattern + `)([a-z]+)`)
+	monthTerm    = regexp.MustCompile(`^(` + numberPattern + `)M(\d+[dDwW].*)?$`)
+)
 
-// ParseDuration reads a positive time such as 10s, 5min, 1h30m or 7d. A bare
-// number is seconds.
+// ParseDuration reads a positive time such as 10s, 5min, 1h30m or 7d. A bare number is seconds.
+// It refuses 1M, which other programs take for a month.
 func ParseDuration(text string) (time.Duration, error) {
+	if term := monthTerm.FindStringSubmatch(withoutSpaces(text)); term != nil {
+		return 0, Invalidf("%s could be minutes or months: write %sm for minutes, or a number of days such as 30d", quote(text), term[1])
+	}
+	return parseStoredDuration(text)
+}
+
+// parseStoredDuration takes M for minutes, as policy files always have.
+func parseStoredDuration(text string) (time.Duration, error) {
 	terms := strings.ToLower(withoutSpaces(text))
 	if strings.Trim(terms, "0123456789.") == "" {
 		terms += "s"
@@ -67,12 +78,21 @@ func sumTerms(terms string) (time.Duration, bool) {
 	return time.Duration(sum.Num().Int64()), sum.IsInt() && sum.Num().IsInt64()
 }
 
-// FormatDuration prints a time exactly, in the largest unit that divides it.
+// FormatDuration prints a time exactly: in the largest unit that divides it or, if that takes many digits, as in 3h59m10.5s.
 func FormatDuration(d time.Duration) string {
+	const most = 999
 	for _, name := range []string{"d", "h", "m", "s", "ms", "us"} {
-		if unit := timeUnits[name]; d%unit == 0 && d != 0 {
+		if unit := timeUnits[name]; d%unit == 0 && d != 0 && (d/unit <= most || unit == day) {
 			return fmt.Sprintf("%d%s", d/unit, name)
 		}
 	}
-	return fmt.Sprintf("%dns", d)
+	switch {
+	case d < time.Millisecond:
+		return fmt.Sprintf("%dns", d)
+	case d > day:
+		return FormatDuration(d-d%day) + FormatDuration(d%day)
+	case d%time.Minute == 0:
+		return strings.TrimSuffix(d.String(), "0s")
+	}
+	return d.String()
 }

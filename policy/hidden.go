@@ -29,11 +29,15 @@ func (p *Policy) checkHidden(covers listCover) error {
 }
 
 // mayHide is false where it would do no lasting harm: one of the two rules
-// ends, or both drop alike.
+// ends, or both drop alike. And a rule that only "syn: false" confines to TCP
+// matched more in the first release, whose files must load.
 func (r *Rule) mayHide(later *Rule, now time.Time) bool {
 	dropAlike := r.Drop && later.Drop && (r.Mode == later.Mode || r.Mode == Enforce)
-	return r.Until.IsZero() && !later.HasEnded(now) && !dropAlike
+	wasWider := later.excludesSYN() && len(later.Protocols) == 0 && r.SYN == nil && len(r.Protocols) > 0
+	return r.Until.IsZero() && !later.HasEnded(now) && !dropAlike && !wasWider
 }
+
+func (c *Conditions) excludesSYN() bool { return c.SYN != nil && !*c.SYN }
 
 type hiddenError struct{ hidden, by string }
 

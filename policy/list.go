@@ -18,7 +18,7 @@ type List []Part
 type Part struct {
 	File   string           `json:"file,omitempty"` // absolute
 	URL    string           `json:"url,omitempty"`
-	Select string           `json:"select,omitempty"`
+	Select lists.Selection  `json:"select,omitempty"`
 	Every  time.Duration    `json:"every,omitempty"`  // between fetches of the URL
 	Except []netipx.IPRange `json:"except,omitempty"` // merged, and never changed in place
 

@@ -46,7 +46,9 @@ func (d *decoder) list(target *List) field {
 
 func (d *decoder) address(text string) (netipx.IPRange, error) {
 	entry, err := ParseRange(text)
-	if err != nil && CheckURL(text) == nil {
+	if d.Lenient && errors.Is(err, lists.ErrVastPrefix) { // a file that was applied once must not fail a boot
+		return entry, nil
+	} else if err != nil && CheckURL(text) == nil {
 		err = errors.New("has a URL in place of an address: put \"url:\" before it")
 	} else if err != nil && d.seemsFile(text) {
 		err = fmt.Errorf("%s is a file, not an address: write %s", quote(text), quote("- file: "+text))
@@ -66,7 +68,7 @@ func (d *decoder) part(n *node, list *List) error {
 		"file":    value(&part.File, d.absolute),
 		"url":     value(&part.URL, verbatim),
 		"every":   value(&part.Every, parseEvery),
-		"select":  value(&part.Select, verbatim),
+		"select":  selection(&part.Select),
 		"except":  values(&part.Except, ParseRange),
 		"entries": value(&entries, optional(verbatim)),
 	})
@@ -94,7 +96,7 @@ func parseEvery(text string) (time.Duration, error) {
 	if _, err := strconv.ParseFloat(text, 64); err == nil {
 		return 0, fmt.Errorf("%s has no unit: write it like 30m or 6h", quote(text))
 	}
-	return ParseDuration(text)
+	return parseStoredDuration(text)
 }
 
 func (d *decoder) absolute(path string) (string, error) {

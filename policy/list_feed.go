@@ -15,7 +15,10 @@ import (
 const DefaultEvery = time.Hour
 
 // Feed is the file or URL from which the entries of a part can be read again. It is zero for inline entries.
-type Feed struct{ File, URL, Select string }
+type Feed struct {
+	File, URL string
+	Select    lists.Selection
+}
 
 // Feed returns where the part's entries came from.
 func (p Part) Feed() Feed { return Feed{p.File, p.URL, p.Select} }
@@ -35,7 +38,7 @@ func (f Feed) Name() string {
 }
 
 // String is the name, and what is selected.
-func (f Feed) String() string { return f.Name() + when(f.Select != "", " ("+f.Select+")") }
+func (f Feed) String() string { return f.Name() + when(f.Select != "", " ("+f.Select.String()+")") }
 
 // CheckURL refuses what cannot be fetched. It does not repeat the URL, which may hold a password.
 func CheckURL(text string) error {
@@ -60,7 +63,7 @@ func (f Feed) ReadFile() (*Addresses, error) {
 	return readList(f.File, f.Select)
 }
 
-func readList(path, selected string) (*Addresses, error) {
+func readList(path string, selected lists.Selection) (*Addresses, error) {
 	file, name, err := open(path)
 	if err != nil {
 		return nil, err
@@ -72,9 +75,9 @@ func readList(path, selected string) (*Addresses, error) {
 // LoadList reads all of a list file.
 func LoadList(path string) (Part, error) { return LoadSelected(path, "") }
 
-// LoadSelected reads one set of a list file. What comes from a pipe or the
+// LoadSelected reads the selected rows of a list file. What comes from a pipe or the
 // standard input cannot be read again, so it has no File and counts as inline.
-func LoadSelected(path, selected string) (part Part, err error) {
+func LoadSelected(path string, selected lists.Selection) (part Part, err error) {
 	if isRegular(path) {
 		if part.File, err = filepath.Abs(path); err != nil {
 			return part, err

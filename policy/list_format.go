@@ -36,7 +36,7 @@ func (f *formatter) feed(indent string, part Part) {
 		f.printf("%s- url: %s\n%[1]s  every: %[3]s\n", indent, plainScalar(part.URL), FormatDuration(part.Every))
 	}
 	if part.Select != "" {
-		f.printf("%s  select: %s\n", indent, strconv.Quote(part.Select))
+		f.printf("%s  select: %s\n", indent, formatSelection(part.Select))
 	}
 	if len(part.Except) > 0 {
 		f.printf("%s  except:\n", indent)

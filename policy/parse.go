@@ -31,7 +31,7 @@ type Loader struct {
 	BaseDir string
 	// Read returns the entries of a file or a URL. If it is nil, only files are read.
 	Read func(Feed) (*Addresses, error)
-	// Lenient accepts a rule that is hidden by what its lists hold just now.
+	// Lenient accepts a rule that is hidden by what its lists hold just now, and a prefix that looks mistyped.
 	Lenient bool
 
 	written time.Time // of the policy file, if it is a regular one

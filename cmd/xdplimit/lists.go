@@ -42,7 +42,7 @@ larger entry, and keeps it out when that entry's file or URL is read again.`, na
 	var e listEdit
 	cmd.Flags().StringArrayVar(&e.files, "file", nil, "read entries from `FILE`, or from the standard input with \"-\"")
 	cmd.Flags().StringArrayVar(&e.urls, "url", nil, "fetch entries from `URL`, as the agent then does every hour")
-	cmd.Flags().StringVar(&e.selected, "select", "", "take only the set, country or service of that `NAME` from the file or URL")
+	cmd.Flags().StringSliceVar(&e.selected, "select", nil, "take only the sets, countries or services with these `NAMES`, such as DE,FR or country=DE,FR")
 	cmd.Flags().BoolVar(&e.remove, "remove", false, "remove the addresses, or all that came from the file or URL")
 	e.change = changeFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
@@ -66,7 +66,7 @@ larger entry, and keeps it out when that entry's file or URL is read again.`, na
 type listEdit struct {
 	*change
 	files, urls []string
-	selected    string
+	selected    []string
 	remove      bool
 
 	entries []netipx.IPRange
@@ -80,7 +80,7 @@ func (e *listEdit) read(args []string) (err error) {
 	switch lists := len(e.files) + len(e.urls); {
 	case len(args)+lists == 0:
 		return policy.Invalidf("name an address, or a list with --file; \"xdplimit policy\" prints the live lists")
-	case e.selected != "" && lists == 0:
+	case len(e.selected) > 0 && lists == 0:
 		return policy.Invalidf("--select picks from a list: add --file or --url")
 	case slices.ContainsFunc(slices.Concat(args, e.files), isURL):
 		return policy.Invalidf("a URL is given as an address or a file: put --url before it")
@@ -88,18 +88,22 @@ func (e *listEdit) read(args []string) (err error) {
 	if e.entries, err = parseEntries(args); err != nil {
 		return err
 	}
+	selected, err := policy.ParseSelection(e.selected)
+	if err != nil {
+		return err
+	}
 	for _, file := range e.files {
-		part, err := policy.LoadSelected(file, e.selected)
+		part, err := policy.LoadSelected(file, selected)
 		if err != nil && !e.remove {
 			return err
 		} else if err != nil {
 			part.File, _ = filepath.Abs(file) // without it the file is not found, and err is told
-			part.Select = e.selected
+			part.Select = selected
 		}
 		e.parts, e.errs = append(e.parts, part), append(e.errs, err)
 	}
 	for _, url := range e.urls {
-		part := policy.Part{URL: url, Select: e.selected, Every: policy.DefaultEvery}
+		part := policy.Part{URL: url, Select: selected, Every: policy.DefaultEvery}
 		if err = policy.CheckURL(url); err == nil && !e.remove {
 			part.Addresses, err = feeds.Default.Read(e.cmd.Context(), part.Feed())
 		}

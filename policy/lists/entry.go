@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/netip"
 	"strings"
+	"unicode"
 
 	"go4.org/netipx"
 
@@ -23,7 +24,7 @@ func FormatRange(r netipx.IPRange) string {
 }
 
 // ParseRange reads an address, a prefix or a range such as
-// 192.0.2.4-192.0.2.7. The host bits of a prefix are ignored.
+// 192.0.2.4-192.0.2.7. The host bits of a prefix are ignored, but see ErrVastPrefix.
 func ParseRange(entry string) (netipx.IPRange, error) {
 	r, err := parseRange(strings.TrimSpace(entry))
 	if err != nil {
@@ -35,30 +36,25 @@ func ParseRange(entry string) (netipx.IPRange, error) {
 var (
 	errNoAddress = errors.New("is not an address, prefix or range: write it like 192.0.2.7, 192.0.2.0/24 or 2001:db8::/32")
 	errBackwards = errors.New("is not a range: write the lower address first, and both of one family")
+
+	// ErrVastPrefix is for a prefix with host bits that is shorter than /8, or /16 in IPv6. Most likely its length has lost a digit.
+	ErrVastPrefix = errors.New("has a length that is far too short for its address")
 )
 
 func parseRange(text string) (netipx.IPRange, error) {
-	if from, to, ok := strings.Cut(text, "-"); ok {
-		return parseEnds(strings.TrimSpace(from), strings.TrimSpace(to))
-	}
 	if address, length, ok := strings.Cut(text, "/"); ok {
 		return parsePrefix(address, length)
 	}
-	addr, err := parseAddr(text)
-	return netipx.IPRangeFrom(addr, addr), err
-}
-
-func parseEnds(from, to string) (netipx.IPRange, error) {
-	first, firstErr := parseAddr(from)
-	last, lastErr := parseAddr(to)
-	r := netipx.IPRangeFrom(first, last)
-	switch {
-	case firstErr != nil || lastErr != nil:
-		return r, errNoAddress
-	case !r.IsValid():
-		return r, errBackwards
+	from, to, isRange := strings.Cut(text, "-")
+	first, err := parseAddr(strings.TrimSpace(from))
+	if !isRange || err != nil {
+		return netipx.IPRangeFrom(first, first), err
 	}
-	return r, nil
+	last, err := parseAddr(strings.TrimSpace(to))
+	if r := netipx.IPRangeFrom(first, last); err != nil || r.IsValid() {
+		return r, err
+	}
+	return netipx.IPRange{}, errBackwards
 }
 
 // parsePrefix takes the length as a number or as a netmask.
@@ -74,7 +70,10 @@ func parsePrefix(address, length string) (netipx.IPRange, error) {
 	if prefix.Addr().Is4In6() && prefix.Bits() >= mappedBits {
 		prefix = netip.PrefixFrom(prefix.Addr().Unmap(), prefix.Bits()-mappedBits)
 	}
-	return netipx.RangeOfPrefix(prefix), nil
+	if shortest := 8 + prefix.Addr().BitLen()/128*8; prefix.Bits() < shortest && prefix != prefix.Masked() {
+		err = fmt.Errorf("%w: correct the length, or write %s if you mean all of that", ErrVastPrefix, prefix.Masked())
+	}
+	return netipx.RangeOfPrefix(prefix), err
 }
 
 // netmaskBits maps 255.255.255.0 to 24, and so on.
@@ -99,8 +98,8 @@ func parseAddr(text string) (netip.Addr, error) {
 }
 
 func isEntry(word string) bool {
-	_, err := parseRange(word)
-	return err == nil
+	entry, _ := parseRange(word)
+	return entry.IsValid()
 }
 
 func isSingle(r netipx.IPRange) bool { return r.From() == r.To() }
@@ -115,4 +114,8 @@ func isNetmask(word string) bool { return strings.HasPrefix(word, "255.") && net
 
 func isNumber(word string) bool {
 	return word != "" && !strings.ContainsFunc(word, func(r rune) bool { return r < '0' || r > '9' })
+}
+
+func isWord(word string) bool {
+	return word != "" && !strings.ContainsFunc(word, func(r rune) bool { return !unicode.IsLetter(r) })
 }

@@ -1,6 +1,7 @@
 package lists
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"regexp"
@@ -11,98 +12,71 @@ import (
 )
 
 var (
-	nftStart = regexp.MustCompile(`(?i)^((table|set|add\s+element)\s[\w\s.-]+|(define\s+\w+|elements)\s*=\s*)\{`)
-	nftToken = regexp.MustCompile(`"[^"]*"|#.*|[{},;=]|[^\s{},;="#]+`)
+	nftPart    = regexp.MustCompile(`((?:"[^"]*"|[^{},;#])*)([{},;]|#.*|$)`) // a statement or an element, and what ends it
+	nftOptions = []string{"", "timeout", "expires", "counter", "comment"}
 )
-
-func startsNftables(line string) bool {
-	return startsWithWord(line, "table", "set", "add", "define", "elements") && strings.Contains(line, "{") && nftStart.MatchString(line)
-}
 
 // nftBlock is the state of reading what "nft list" prints, or an "add element" or "define".
 type nftBlock struct {
 	*reader
-	depth    int
-	words    []string // of the statement or element so far
 	set      string
 	ignored  bool // the set holds no addresses
 	elements bool // inside the braces around them
 }
 
 // nftables reads lines until the braces that the current one opens are closed.
-func (r *reader) nftables(string) error {
-	b := nftBlock{reader: r}
+func (r *reader) nftables([]string) error {
+	b, depth := nftBlock{reader: r}, 0
 	for more := true; more; more = r.next() {
 		if r.cut {
 			return errLongLine
 		}
-		for _, token := range append(nftToken.FindAllString(r.line, -1), "\n") {
-			if err := b.take(token); err != nil {
+		for _, part := range nftPart.FindAllStringSubmatch(r.line, -1) {
+			if err := cmp.Or(b.take(strings.TrimSpace(part[1]), part[2] == "{"), r.spend(1)); err != nil {
 				return err
 			}
+			if part[2] == "{" {
+				depth++
+			} else if part[2] == "}" {
+				depth, b.elements = depth-1, false
+			}
 		}
-		if b.depth <= 0 {
+		if depth <= 0 {
 			return nil
-		}
-		if r.entries.count() > MaxEntries {
-			return ErrTooManyEntries
 		}
 	}
 	return errors.New("a brace is never closed: check that the file is whole")
 }
 
-func (b *nftBlock) take(token string) (err error) {
-	switch {
-	case token[0] == '#':
-		return nil
-	case !slices.Contains([]string{"{", "}", ",", ";", "\n"}, token):
-		b.words = append(b.words, token)
-		return nil
-	case len(b.words) == 0:
+func (b *nftBlock) take(part string, opens bool) error {
+	words := strings.Fields(strings.ReplaceAll(part, "=", " "))
+	switch verb := strings.ToLower(firstWord(strings.Join(words, " "))); {
+	case verb == "":
+	case b.elements && b.ignored:
 	case b.elements:
-		err = b.element()
-	default:
-		err = b.statement(token == "{")
-	}
-	switch b.words = b.words[:0]; token {
-	case "{":
-		b.depth++
-	case "}":
-		b.depth, b.elements = b.depth-1, false
-	}
-	return err
-}
-
-func (b *nftBlock) statement(opens bool) error {
-	verb, last := strings.ToLower(b.words[0]), b.words[len(b.words)-1]
-	switch {
-	case opens && (verb == "set" || verb == "map"):
-		b.set, b.ignored = last, false
-	case opens && verb == "add":
-		b.set, b.elements = last, true
-	case opens && verb == "define" && len(b.words) > 1:
-		b.set, b.elements = b.words[1], true
+		return b.element(part)
 	case opens && verb == "elements":
 		b.elements = true
+	case opens && slices.Contains([]string{"set", "map", "add", "define"}, verb):
+		b.set, b.ignored, b.elements = words[len(words)-1], false, verb == "add" || verb == "define"
 	case verb == "type" || verb == "typeof":
-		b.ignored = !slices.ContainsFunc(b.words, func(word string) bool { return strings.HasSuffix(strings.ToLower(word), "addr") })
-	case b.wanted == "" && slices.ContainsFunc(b.words, isEntry):
-		return fmt.Errorf("%s has an address outside any set: name a set with \"select\"", text.Quote(strings.Join(b.words, " ")))
+		b.ignored = !slices.ContainsFunc(words, func(word string) bool { return strings.HasSuffix(strings.ToLower(word), "addr") })
+	case len(b.wanted) == 0 && slices.ContainsFunc(words, isEntry):
+		return fmt.Errorf("%s has an address outside any set: name a set with \"select\"", text.Quote(part))
 	}
 	return nil
 }
 
-func (b *nftBlock) element() error {
-	if b.ignored || !b.inSet(b.set) {
-		return nil
-	}
-	written, used := joinRange(b.words)
-	if used < len(b.words) && !slices.Contains([]string{"timeout", "expires", "counter", "comment"}, strings.ToLower(b.words[used])) {
-		return fmt.Errorf("%s is more than an address: select a set of addresses alone", text.Quote(strings.Join(b.words, " ")))
-	}
+func (b *nftBlock) element(part string) error {
+	written, rest := cutEntry(part)
 	entry, err := ParseRange(written)
-	if err == nil {
-		b.entries.add(entry)
+	switch w, selected := b.inSet(b.set); {
+	case !selected:
+		return nil
+	case !slices.Contains(nftOptions, strings.ToLower(firstWord(rest))):
+		return fmt.Errorf("%s is more than an address: select a set of addresses alone", text.Quote(part))
+	case err == nil:
+		b.keeper(w)(entry)
 	}
 	return err
 }

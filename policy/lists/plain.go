@@ -1,9 +1,11 @@
 package lists
 
 import (
+	"cmp"
 	"fmt"
-	"net/netip"
 	"regexp"
+	"slices"
+	"strconv"
 	"strings"
 
 	"go4.org/netipx"
@@ -11,9 +13,9 @@ import (
 	"github.com/xdplimit/xdplimit/policy/internal/text"
 )
 
-func isSeparator(r rune) bool {
-	return r == ',' || r == ';' || r == '|' || r == '"' || r == '\'' || r == '#' || isPadding(r)
-}
+func isDelimiter(r rune) bool { return r == ',' || r == ';' || r == '|' || r == '\t' }
+func isBlank(r rune) bool     { return r == '"' || r == '\'' || r == '#' || isPadding(r) }
+func isSeparator(r rune) bool { return isDelimiter(r) || isBlank(r) }
 
 func firstWord(line string) string {
 	for word := range strings.FieldsFuncSeq(line, isSeparator) {
@@ -22,150 +24,155 @@ func firstWord(line string) string {
 	return ""
 }
 
+// A semicolon may start a comment or a cell. It is taken for a comment if a phrase follows.
+var semicolonComment = regexp.MustCompile(`\s;\s*[^\s;]+\s+[^\s;].*`)
+
 func withoutComment(line string) string {
-	for _, mark := range []string{"#", "//", " ;", "\t;"} {
-		line, _, _ = strings.Cut(line, mark)
+	line, _, _ = strings.Cut(line, "#")
+	if line, _, _ = strings.Cut(line, "//"); strings.Contains(line, ";") {
+		return semicolonComment.ReplaceAllString(line, "")
 	}
 	return line
 }
 
-var dashes = strings.NewReplacer("–", " - ", "—", " - ", " to ", " - ", " / ", "/", " /", "/", "/ ", "/")
+var (
+	dashes = strings.NewReplacer("–", " - ", "—", " - ", " to ", " - ", " -", " - ", " / ", "/", " /", "/", "/ ", "/")
+	geoOff = regexp.MustCompile(`^[^\s,;]+\s+(0|"0?"|'0?');`) // a row of nginx's "geo" that turns its variable off
+)
 
-// geoOff is a row of nginx's "geo" that turns its variable off.
-var geoOff = regexp.MustCompile(`^[^\s,;]+\s+(0|"0?"|'0?');`)
-
-// plainLine reads a line that starts with one or more entries. What follows them is a remark.
+// plainLine reads a line that starts with one or more entries. What follows them are its fields.
 func (r *reader) plainLine(line string) error {
-	content := withoutComment(line)
-	word, score := content, ""
-	if i := strings.IndexAny(content, " \t,"); i >= 0 {
-		word, score = content[:i], strings.TrimSpace(content[i+1:])
+	if entry, err := parseRange(line); err == nil { // the usual line, quickly
+		return r.add(entry, nil)
 	}
-	if entry, err := parseRange(word); err == nil && (score == "" || isNumber(score)) { // the usual line, quickly
-		r.noteSizes(entry, []string{score})
-		r.addRow(entry, []string{score})
-		r.noteSide(nil)
-		return nil
-	}
-	entries, remark, err := leadingEntries(strings.FieldsFunc(dashes.Replace(content), isSeparator))
-	switch {
-	case err != nil:
-		return err
-	case len(entries) == 0:
-		return fmt.Errorf("%s %w", text.Quote(line), errNoAddress)
-	case len(entries) == 2 && isSingle(entries[0]) && isSingle(entries[1]):
-		entries[0], err = joinPair(line, entries[0], entries[1])
-		entries = entries[:1]
-	case len(entries) > 2 && isSingle(entries[1]):
-		r.noteSizes(entries[0], []string{FormatRange(entries[1])})
-	}
-	if last := &entries[len(entries)-1]; err == nil && len(remark) > 0 {
-		*last, err = withRemark(line, *last, remark)
-		r.noteSizes(*last, remark)
-	}
+	content := dashes.Replace(withoutComment(line))
+	entries, rest, err := leadingEntries(content)
 	if err != nil {
 		return err
 	}
-	for _, entry := range entries {
-		r.addRow(entry, remark)
+	fields, number := r.fields[:0], 1+strings.Count(strings.Map(asComma, content[:len(content)-len(rest)]), ",")
+	for cell := range strings.SplitSeq(strings.Map(asComma, rest), ",") {
+		fields, number = r.withCell(fields, r.columns.named(strconv.Itoa(number)), cell), number+1
 	}
-	if len(remark) == 1 && isAllowing(remark[0]) || len(remark) <= 1 && geoOff.MatchString(line) {
-		r.spared = true
-	} else {
-		r.noteSide(remark[:min(len(remark), 1)])
+	if strings.Contains(line, ";") && geoOff.MatchString(line) {
+		fields = append(fields, field{column: r.columns.named("1"), value: "allow"})
+	}
+	if len(fields) > 0 && r.scored {
+		fields[0].after = r.columns.named("score")
+	}
+	r.fields = fields
+	if entries, err = r.joinPair(line, entries, fields); err != nil {
+		return err
+	}
+	for _, entry := range slices.Backward(entries) { // a mask belongs to the last
+		if err := r.add(entry, fields); err != nil {
+			return err
+		}
 	}
 	return nil
 }
 
-// leadingEntries returns the entries that words start with, and the words after them.
-func leadingEntries(words []string) (entries []netipx.IPRange, rest []string, _ error) {
-	for len(words) > 0 {
-		written, used := joinRange(words)
-		if len(entries) > 0 && (isNumber(written) || !isMistyped(written) && !isEntry(written)) {
-			break
+func asComma(r rune) rune {
+	if isDelimiter(r) {
+		return ','
+	}
+	return r
+}
+
+// withCell adds a cell to a row's fields. A cell with no header is a remark, so each of its words is a field too.
+func (r *reader) withCell(fields []field, c *column, cell string) []field {
+	if cell = strings.TrimFunc(cell, isBlank); !c.is(roleUnnamed) {
+		return append(fields, field{column: c, value: cell})
+	}
+	words, count := 0, 0
+	for word := range strings.FieldsFuncSeq(cell, func(r rune) bool { return r == '=' || r != '\'' && isSeparator(r) }) {
+		f := field{column: c, value: bare(word), prose: words > 0}
+		if last := len(fields) - 1; last >= 0 && fields[last].is(roleUnnamed) && isName(fields[last].value) {
+			f.after = r.columns.named(fields[last].value)
+		}
+		if isWord(f.value) {
+			words++
+		}
+		fields, count = append(fields, f), count+1
+	}
+	if count > 1 {
+		fields[len(fields)-count].phrase = true
+		fields = append(fields, field{column: c, value: cell, prose: true})
+	}
+	return fields
+}
+
+// bare returns the value in a word such as "(256)", "!192.0.2.1" or "status:".
+func bare(word string) string {
+	value := strings.Trim(word, `()[]<>!+\'`)
+	if !strings.HasSuffix(value, "::") {
+		value = strings.TrimRight(value, ".:")
+	}
+	return cmp.Or(value, word)
+}
+
+func isName(word string) bool { return len(word) < 20 && !strings.ContainsAny(word, "0123456789 ") }
+
+// leadingEntries returns the entries that a line starts with, and the rest of it.
+func leadingEntries(line string) (entries []netipx.IPRange, rest string, _ error) {
+	for rest = line; ; {
+		written, after := cutEntry(rest)
+		if _, isAddress := addressIn(written); len(entries) > 0 && !isAddress {
+			return entries, rest, nil
 		}
 		entry, err := ParseRange(written)
 		if err != nil {
-			return nil, nil, err
+			return nil, "", err
 		}
-		entries, words = append(entries, entry), words[used:]
+		entries, rest = append(entries, entry), after
 	}
-	return entries, words, nil
 }
 
-// joinRange joins the words of "a - b", "a -b" and "a- b". A dash before
+// cutEntry returns the first word, or the range of "a - b", "a -b" and "a- b". A dash before
 // anything but an address starts a remark.
-func joinRange(words []string) (written string, used int) {
-	for used = min(3, len(words)); used > 1; used-- {
-		from, to, ok := strings.Cut(strings.Join(words[:used], " "), "-")
-		from, to = strings.TrimSpace(from), strings.TrimSpace(to)
-		if ok && !strings.Contains(from+to, " ") && (isMistyped(to) || isEntry(to)) {
-			return from + "-" + to, used
+func cutEntry(line string) (written, rest string) {
+	cut := func(line string) (word, rest string) {
+		word = firstWord(line)
+		return word, strings.TrimLeftFunc(line, isSeparator)[len(word):]
+	}
+	written, rest = cut(line)
+	from, hasDash := strings.CutSuffix(written, "-")
+	if after, dashFollows := strings.CutPrefix(strings.TrimLeftFunc(rest, isSeparator), "-"); hasDash || dashFollows {
+		if to, left := cut(after); isMistyped(to) || isEntry(to) {
+			return from + "-" + to, left
 		}
 	}
-	return words[0], 1
+	return written, rest
 }
 
-// joinPair reads two addresses as one entry. Only a netmask, or the two ends of
-// a prefix, leaves no doubt.
-func joinPair(line string, a, b netipx.IPRange) (netipx.IPRange, error) {
-	first, second := a.From().String(), b.From().String()
-	if netmaskBits[second] != "" {
-		return ParseRange(first + "/" + second)
+// joinPair reads two addresses as one entry. Only a netmask, or the two ends of a prefix, leaves no doubt.
+func (r *reader) joinPair(line string, entries []netipx.IPRange, fields []field) ([]netipx.IPRange, error) {
+	first := entries[0].From()
+	if len(entries) == 1 && isSingle(entries[0]) && (first.IsUnspecified() || first.IsLoopback()) && len(fields) > 0 && hostName.MatchString(fields[0].value) {
+		return nil, fmt.Errorf("%s is from a hosts file, which lists names: use a list of addresses", text.Quote(line))
 	}
-	span := netipx.IPRangeFrom(a.From(), b.From())
-	if _, ok := span.Prefix(); ok {
-		return span, nil
+	if len(entries) == 1 || !isSingle(entries[1]) {
+		return entries, nil
 	}
-	return span, fmt.Errorf("%s could be two addresses or a range: write them on two lines, or as %s-%s",
-		text.Quote(line), first, second)
-}
-
-var (
-	maskWord      = regexp.MustCompile(`(?i)^(((sub)?net)?_?mask|prefix_?(len(gth)?)?|cidr)[:=]?$`)
-	exceptionWord = regexp.MustCompile(`(?i)^[(\[]?(!|not$|but$|minus$|without$|apart$|except|exclu|exempt|nomatch|ignore|allow|white|trust)`)
-	rangeWord     = regexp.MustCompile(`(?i)^(through|thru|until|till|upto|bis|\.\.+|…|~|--+)$`)
-	hostName      = regexp.MustCompile(`(?i)^[\w-]+(\.[\w-]+)*\.[a-z][\w-]*\.?$`)
-)
-
-// withRemark applies a mask that the remark holds, and refuses a remark that
-// could change the entry in another way.
-func withRemark(line string, entry netipx.IPRange, remark []string) (netipx.IPRange, error) {
-	if len(remark) == 1 && isNumber(remark[0]) {
-		return entry, nil
-	}
-	addr, excepting := entry.From(), false
-	if isSingle(entry) && (addr.IsUnspecified() || addr.IsLoopback()) && hostName.MatchString(remark[0]) {
-		return entry, fmt.Errorf("%s is from a hosts file, which lists names: use a list of addresses", text.Quote(line))
-	}
-	for i, word := range remark {
-		excepting = excepting || exceptionWord.MatchString(word)
-		value := bare(word)
-		isMask := isNetmask(value) || strings.HasPrefix(value, "/") && isNumber(value[1:]) ||
-			i == 1 && maskWord.MatchString(remark[i-1]) && (isNumber(value) || isMistyped(value) || strings.HasPrefix(value, "0x"))
-		other, err := parseRange(value)
-		switch {
-		case isMask && isSingle(entry):
-			return ParseRange(addr.String() + "/" + strings.TrimPrefix(value, "/"))
-		case strings.EqualFold(word, "nomatch"), err == nil && excepting && entry.Overlaps(other):
-			return entry, fmt.Errorf("%s seems to make an exception: put that under \"except\", or put # before a remark", text.Quote(line))
-		case isSingle(entry) && i == 1 && mayEndRange(addr, remark):
-			return entry, fmt.Errorf("%s could be a range: write it like 192.0.2.4-192.0.2.9, or put # before a remark", text.Quote(line))
+	second := entries[1].From()
+	span := netipx.IPRangeFrom(first, second)
+	prefix, isPrefix := span.Prefix()
+	switch pair := len(entries) == 2 && isSingle(entries[0]); {
+	case pair && netmaskBits[second.String()] != "":
+		entry, err := ParseRange(first.String() + "/" + second.String())
+		return []netipx.IPRange{entry}, err
+	case pair && isPrefix:
+		if len(fields) > 1 && fields[0].value == strconv.Itoa(prefix.Bits()) { // DShield's rows, which may have no header
+			fields[1].after = r.columns.named("attacks")
 		}
+		return []netipx.IPRange{span}, nil
+	case pair:
+		return nil, fmt.Errorf("%s could be two addresses or a range: write them on two lines, or as %s-%s", text.Quote(line), first, second)
 	}
-	return entry, nil
+	if isPrefix && prefix.Bits() < first.BitLen()-1 || isNetmask(second.String()) || strings.HasPrefix(second.String(), "0.") {
+		return nil, fmt.Errorf("%s in %s could be a mask or the end of a range: write an entry a line", second, text.Quote(line))
+	}
+	return entries, nil
 }
 
-// mayEndRange reports whether the second word of a remark could be the end of a range that starts at first.
-func mayEndRange(first netip.Addr, remark []string) bool {
-	last, err := parseAddr(remark[1])
-	if err != nil {
-		return remark[0] == "-" && len(remark) == 2 && isNumber(remark[1])
-	}
-	return isShortlyAfter(first, last) || first.Less(last) && rangeWord.MatchString(remark[0])
-}
-
-func isShortlyAfter(first, last netip.Addr) bool {
-	nearby, _ := first.Prefix(first.BitLen() / 2)
-	return first.Less(last) && nearby.Contains(last)
-}
+var hostName = regexp.MustCompile(`(?i)^[\w-]+(\.[\w-]+)*\.[a-z][\w-]*\.?$`)

@@ -64,3 +64,11 @@ func (m Merged) Cut(entry netipx.IPRange, keep func(netipx.IPRange)) {
 	}
 	keep(netipx.IPRangeFrom(from, entry.To()))
 }
+
+// cutInside cuts those of the sorted holes out of an entry that lie wholly in it. So the longest prefix decides.
+func cutInside(entry netipx.IPRange, holes []netipx.IPRange, keep func(netipx.IPRange)) {
+	first := sort.Search(len(holes), func(i int) bool { return !holes[i].From().Less(entry.From()) })
+	end := sort.Search(len(holes), func(i int) bool { return entry.To().Less(holes[i].From()) })
+	inside := slices.DeleteFunc(slices.Clone(holes[first:end]), func(hole netipx.IPRange) bool { return !Holds(entry, hole) })
+	Merge(inside).Cut(entry, keep)
+}

@@ -1,8 +1,10 @@
 // Package lists reads lists of addresses in the formats that people publish
 // them in, and holds their entries.
 //
-// A reader never skips what could change the meaning of an entry: a mask, a
-// count, an exception or a second set is either understood or refuses the list.
+// Every format is read into rows: an entry, and the fields beside it. One rule settles
+// doubt. A field that could be a second address, a bound or the row's own verdict is read
+// if its meaning is certain, and passed over if its name says that it only describes the
+// row. Otherwise it refuses the list.
 package lists
 
 import (
@@ -14,6 +16,8 @@ import (
 	"slices"
 	"strings"
 	"unicode"
+
+	"go4.org/netipx"
 
 	"github.com/xdplimit/xdplimit/policy/internal/text"
 )
@@ -28,43 +32,30 @@ var ErrTooManyEntries = errors.New("there are more than 4 million list entries: 
 // starts, so files of several formats may be joined into one.
 type reader struct {
 	*input
-	selection
-	sizes       sizes
-	nestedSizes sizes // in JSON, those in another object than their address
+	picker
+	columns columns
+	fields  []field // of the current row, kept for their memory
 
 	rows   int      // lines that were neither titles nor comments
+	values int      // that were read, entries or not
 	titles []string // the lines before the first row
+	first  string   // the first row, if it is free text
+	scored bool     // the title says that a number after an entry is a score
 	table  *table
-	ipsets ipsets
+	masks  map[string]string // of ipsets
 	access accessRules
-	roles  map[string]role // of JSON keys
 }
 
-// formats are those that a line's start gives away. Any other line is a row of
-// a table, or an entry and its remark.
-var formats = []struct {
-	starts func(line string) bool
-	read   func(r *reader, line string) error
-}{
-	{isRegistryLine, (*reader).registryLine},
-	{isIPSetLine, (*reader).ipsetLine},
-	{isAccessLine, (*reader).accessLine},
-	{startsNftables, (*reader).nftables},
-}
-
-// Read reads a list, gzipped or not. If it holds several sets, countries or
-// services, selected may name one. A line that is not understood refuses the
-// whole list, and so does a list with no entries. Errors start with name.
-func Read(from io.Reader, name, selected string) (*Addresses, error) {
+// Read reads the selected rows of a list, gzipped or not. A line that is not understood
+// refuses the whole list, and so does a list with no entries. Errors start with name.
+func Read(from io.Reader, name string, selected Selection) (*Addresses, error) {
 	in, err := newInput(from)
 	if err != nil {
 		return nil, fmt.Errorf("cannot read %s: %w", name, err)
 	}
-	r := &reader{input: in, selection: selection{wanted: selected}, roles: map[string]role{}}
+	r := &reader{input: in, picker: newPicker(selected), columns: columns{}, masks: map[string]string{}}
 	for err == nil && r.next() {
-		if err = r.readLine(); err == nil && max(r.entries.count(), r.ipsets.count) > MaxEntries {
-			err = ErrTooManyEntries
-		}
+		err = cmp.Or(r.readLine(), r.spend(0))
 	}
 	if cutOff := r.lines.Err(); cutOff != nil { // which explains a bad last line too
 		return nil, fmt.Errorf("cannot read %s to its end: %w", name, cutOff)
@@ -75,22 +66,50 @@ func Read(from io.Reader, name, selected string) (*Addresses, error) {
 	return r.finish(name)
 }
 
-func (r *reader) finish(name string) (*Addresses, error) {
-	r.ipsets.addTo(&r.entries)
-	for _, s := range []sizes{r.sizes, r.nestedSizes} {
-		if line, err := s.doubt(); err != nil {
-			return nil, fmt.Errorf("%s: %w", text.Place(name, line), err)
-		}
+// add takes a row whose fields are all at hand.
+func (r *reader) add(entry netipx.IPRange, fields []field) (err error) {
+	var w row
+	if w.IPRange, err = withMask(entry, fields); err != nil {
+		return err
 	}
+	r.seen++
+	if err = r.judge(&w, fields); err == nil {
+		r.keep(w)
+	}
+	return err
+}
+
+// spend counts values that were read, so that a small gzip file cannot keep the reader busy with what is no list.
+func (r *reader) spend(values int) error {
+	const free, perEntry, most = 1 << 20, 256, 32 * MaxEntries
+	switch r.values += values; {
+	case r.kept > MaxEntries:
+		return ErrTooManyEntries
+	case r.values > min(free+perEntry*r.seen, most):
+		return errors.New("there are far more values here than addresses: check that this is a list")
+	}
+	return nil
+}
+
+// refusal matches a server's answer that names the address of its client.
+var refusal = regexp.MustCompile(`(?im)\byour?\b|access denied|forbidden|unauthori[sz]ed|too many requests|rate.limit|try again|^error|^(\pL+ ){2,}\S+[,;] `)
+
+func (r *reader) finish(name string) (*Addresses, error) {
 	switch err := r.check(); {
 	case r.rows == 0 && len(r.titles) > 0:
 		return nil, fmt.Errorf("%s is not a list, and starts with %s: check where it came from", name, text.Quote(r.titles[0]))
+	case r.seen == 1 && r.first != "" && refusal.MatchString(r.first):
+		return nil, fmt.Errorf("%s is not a list, but a message with one address, %s: check the download, or put # before a remark", name, text.Quote(r.first))
+	case r.sizes.fitting > 0 && 2*r.sizes.fitting >= r.sizes.rows:
+		return nil, fmt.Errorf("%s: the number %s could be a length, a count or a score: "+
+			"write entries like 192.0.2.0/24, or head its column \"prefix_length\" or \"score\"", text.Place(name, r.sizes.line), r.sizes.example)
 	case r.rows > 0 && err != nil:
 		return nil, fmt.Errorf("%s %w", name, err)
-	case r.entries.count() == 0:
-		return nil, fmt.Errorf("%s has no entries: check where it came from, or stop naming it", name)
 	}
-	return r.entries.build(), nil
+	if entries := r.entries(); entries.Count > 0 {
+		return entries, nil
+	}
+	return nil, fmt.Errorf("%s has no entries: check where it came from and what is selected, or stop naming it", name)
 }
 
 func (r *reader) readLine() error {
@@ -107,10 +126,12 @@ func (r *reader) readLine() error {
 	case slices.Contains(r.titles, r.line): // of files that were joined
 		return nil
 	}
-	for _, format := range formats {
-		if format.starts(line) {
-			r.rows++
-			return format.read(r, line)
+	for i := 0; i < len(exports) && (r.rows == 0 || !unicode.IsDigit(rune(line[0])) || strings.Contains(line, "|")); i++ {
+		if groups := exports[i].line.FindStringSubmatch(line); groups != nil {
+			if r.rows++; exports[i].read == nil {
+				return nil
+			}
+			return exports[i].read(r, groups)
 		}
 	}
 	if r.rows == 0 {
@@ -138,11 +159,14 @@ func (r *reader) firstRow(line string) (err error) {
 	if len(r.titles) > 0 {
 		header = r.titles[len(r.titles)-1]
 	}
-	if r.table, err = findTable(header, r.line); err != nil {
+	if r.table, err = r.findTable(header, r.line); err != nil {
 		return err
 	}
 	if r.table != nil || !isTitle(line) {
-		r.sizes.scores = r.table == nil && strings.Contains(strings.ToLower(header), "score")
+		r.scored = strings.Contains(strings.ToLower(header), "score")
+		if !strings.Contains(line, "/") && (r.table == nil || r.table.header == nil) {
+			r.first = strings.Join(append(slices.Clone(r.titles), withoutComment(line)), "\n")
+		}
 		return r.row(line)
 	}
 	if r.titles = append(r.titles, r.line); len(r.titles) > mostTitles {
@@ -152,7 +176,7 @@ func (r *reader) firstRow(line string) (err error) {
 }
 
 var (
-	addressLike = regexp.MustCompile(`(?i)\w\.\w+\.\w+\.\w|^\d+(,\d+){3}$|\b\d{1,3}\.\d{1,3}\.\d{1,3}\b|::|\b[0-9a-f]{3,4}:[0-9a-f]+:`)
+	addressLike = regexp.MustCompile(`(?i)\w\.\w+\.\w+\.\w|^\W*(\d{7}|\d{1,3}(\W{1,3}\d{1,3}){3}\b|0x[0-9a-f]{8}|\d[.,]\d+e\+)|\b\d{1,3}\.\d{1,3}\.\d{1,3}\b|::|\b[0-9a-f]{3,4}:[0-9a-f]+:`)
 	hostLike    = regexp.MustCompile(`^\S+\.\S+$`)
 )
 
@@ -167,11 +191,4 @@ func (r *reader) row(line string) error {
 		return r.tableRow()
 	}
 	return r.plainLine(line)
-}
-
-// startsWithWord reports whether a line's first word is one of some, in any letter case.
-func startsWithWord(line string, words ...string) bool {
-	return slices.ContainsFunc(words, func(word string) bool {
-		return len(line) > len(word) && (line[len(word)] == ' ' || line[len(word)] == '\t') && strings.EqualFold(line[:len(word)], word)
-	})
 }

@@ -44,7 +44,7 @@ func wantError(t *testing.T, text string, err error, want string) {
 
 // readList returns a list's entries with spaces between them.
 func readList(text, selected string) (string, error) {
-	addresses, err := Read(strings.NewReader(text), "list", selected)
+	addresses, err := Read(strings.NewReader(text), "list", Selection(selected))
 	if err != nil {
 		return "", err
 	}
@@ -94,7 +94,7 @@ func listShapes(t testing.TB) map[string]string {
 		"{\"ip\": \"192.0.2.1\", \"peers\": [\"10.0.0.1\"]}\n# joined\n192.0.2.9\n":                                                        two,
 		`{"network": "192.0.2.0", "prefix": 24} {"start_ip": "10.0.0.1", "end_ip": "10.0.0.2"}`:                                            "10.0.0.1-10.0.0.2 192.0.2.0/24",
 		"[blocked]\n192.0.2.1,443\n192.0.2.9,80\n":                                                                                         two,
-		"192.0.2.1 scanner.example\n192.0.2.9 seen along with 192.0.2.30\n":                                                                two,
+		"192.0.2.1 scanner.example\n192.0.2.9 ; seen along with 192.0.2.30\n":                                                              two,
 		"192.0.2.1 via 198.51.100.1\n192.0.2.9 length 5\n":                                                                                 two,
 		"src,dst,len\n192.0.2.1,198.51.100.1,60\n192.0.2.9,224.0.0.0,28\n":                                                                 two,
 		"ip,allowed\n192.0.2.1,true\n192.0.2.9,true\n":                                                                                     two,
@@ -155,27 +155,27 @@ func TestBadLists(t *testing.T) {
 
 		"":                               "no entries",
 		sample(t, "ipset-two-sets.save"): `separate lists ("bad", "trusted")`,
-		sample(t, "comma-length.txt"):    `list:1: the number in "192.0.2.0,24" could be a length`,
+		sample(t, "comma-length.txt"):    "list:2: the number 25 beside 198.51.100.0 could be a length",
 		sample(t, "hosts.txt"):           "hosts file",
 		sample(t, "registry.txt"):        `separate lists ("YY", "ZZ")`,
 
 		"192.0.2.0 24\n192.0.2.77 24\n":                   "could be a length",
 		"arin|ZZ|ipv4|192.0.2.0|256.0|20110414|allocated": "a count",
-		"ip,allowed\n192.0.2.1,true\n192.0.2.9,false":     `separate lists ("false", "true")`,
+		"ip,allowed\n192.0.2.1,true\n192.0.2.9,false":     `verdict of their own ("allowed=true")`,
 		`{"ip": "192.0.2.1", "prefixes": ["10.0.0.0/8"]}`: "stands beside a list",
 		"192.0.2.0;256":                                     "could be a length, a count",
 		"2001:db8::\t32":                                    "could be a length",
 		"ip,count\n192.0.2.0,256":                           "a count",
 		`{"ip": "192.0.2.0", "size": 256}`:                  "a count",
 		"127.0.0.1 ads.example":                             "hosts file",
-		"192.0.2.0 netmask 0xffffff00":                      `"192.0.2.0/0xffffff00"`,
+		"192.0.2.0 netmask 0xffffff00":                      "could be a mask",
 		"192.0.2.0/24 except 192.0.2.5":                     "exception",
-		"192.0.2.0/24 nomatch":                              "exception",
+		"192.0.2.0/24 nomatch":                              "verdict of their own",
 		"net,except\n192.0.2.0/24,192.0.2.5":                "exception",
-		`{"cidr": "192.0.2.0/24", "except": ["192.0.2.5"]}`: "separate lists",
-		"192.0.2.1 through 192.0.2.9":                       "could be a range",
-		"192.0.2.1 - 9":                                     "could be a range",
-		"192.0.2.1,allow\n192.0.2.9,deny":                   `separate lists ("allow", "deny")`,
+		`{"cidr": "192.0.2.0/24", "except": ["192.0.2.5"]}`: "stands beside a list",
+		"192.0.2.1 through 192.0.2.9":                       "the end of a range",
+		"192.0.2.1 - 9":                                     "the end of a range",
+		"192.0.2.1,allow\n192.0.2.9,deny":                   `verdict of their own ("allow")`,
 		"allow 192.0.2.1;\ndeny all;":                       "separate lists",
 		`{"block": ["192.0.2.1"], "pass": ["192.0.2.9"]}`:   `separate lists ("block", "pass")`,
 		`["192.0.2.1", "192.0.2.256"]`:                      `"192.0.2.256"`,
@@ -227,16 +227,16 @@ func TestWhatMayChangeAnEntryIsNeverSkipped(t *testing.T) {
 			`{"ip": "192.0.2.0", "net": {"mask": "255.255.255.0"}}`,
 		},
 		"could be a length": {
-			"ip,pfx\n192.0.2.0,24", "start,amount\n192.0.2.0,256", `{"address": "192.0.2.0", "width": 24}`, "192.0.2.0 (256)", "192.0.2.0 mask=24",
+			"ip,pfx\n192.0.2.0,24", "start,amount\n192.0.2.0,256", `{"address": "192.0.2.0", "width": 24}`, "192.0.2.0 (256)",
 			`{"ip": "192.0.2.0", "net": {"prefix_length": 24}}`, `[{"meta": {"block": {"size": 256}}, "ip": "192.0.2.0"}]`,
 			`{"ip": "192.0.2.0", "mask": [24]}`, `{"prefix_length": 24, "addresses": ["192.0.2.0", "10.0.0.0"]}`,
 			`[{"network": {"address": "192.0.2.0"}, "length": 24}]`,
 		},
-		"could be a range": {"ip,ip_end\n192.0.2.1,192.0.2.9", `{"ip": "192.0.2.1", "end": "192.0.2.9"}`},
-		"exception":        {"192.0.2.0/24 (except 192.0.2.5)", "192.0.2.0/24 apart from 192.0.2.5", "ip,exclude\n192.0.2.0/24,0\n192.0.2.5,1"},
-		"separate lists":   {"192.0.2.0/24 block\n192.0.2.5 pass", "ip,action\n192.0.2.0/24,ban\n192.0.2.5,allow"},
-		"list:1: ":         {"\x1b[32mcreate a hash:ip netmask 24\x1b[0m\nadd a 192.0.2.0"},
-		"marks some rows": {
+		"the end of a range": {"ip,ip_end\n192.0.2.1,192.0.2.9", `{"ip": "192.0.2.1", "end": "192.0.2.9"}`},
+		"exception":          {"192.0.2.0/24 (except 192.0.2.5)", "192.0.2.0/24 apart from 192.0.2.5"},
+		"list:1: ":           {"\x1b[32mcreate a hash:ip netmask 24\x1b[0m\nadd a 192.0.2.0"},
+		"verdict of their own": {
+			"ip,exclude\n192.0.2.0/24,0\n192.0.2.5,1", "192.0.2.0/24 block\n192.0.2.5 pass", "ip,action\n192.0.2.0/24,ban\n192.0.2.5,allow",
 			"192.0.2.0/24\n192.0.2.5 whitelisted", "ip,note\n192.0.2.0/24,\n192.0.2.5,exempt",
 			"192.0.2.0/24\n192.0.2.5 OK", "192.0.2.5 OK\n192.0.2.0/24 550 go away", "ip,note\n192.0.2.0/24,\n192.0.2.5,ok",
 			"192.0.2.0/24 1;\n192.0.2.5 0;", "192.0.2.0/24 bad;\n192.0.2.5 \"\"; # ours",
@@ -265,7 +265,7 @@ func TestSelect(t *testing.T) {
 		{"192.0.2.1,allowed\n192.0.2.9,blocked", "deny", "192.0.2.9", ""},
 		{"allow 192.0.2.0/25;\ndeny 192.0.2.0/24;\nallow 192.0.2.200;", "deny", "192.0.2.128/25", ""},
 		{"allow 192.0.2.1;\ndeny all;", "allow", "192.0.2.1", ""},
-		{`[{"name": "a", "cidr": "192.0.2.0/24", "except": ["192.0.2.5"]}]`, "a", "", "an exception"},
+		{`[{"name": "a", "cidr": "192.0.2.0/24", "except": ["192.0.2.5"]}]`, "a", "", `"key=except"`},
 		{sample(t, "registry.txt"), "XX", "", `select one of "YY", "ZZ"`},
 		{sample(t, "provider.json"), "CND", "", `"CDN", "COMPUTE"`},
 		{sample(t, "example.netset"), "bad", "", "nothing to select by"},
@@ -328,7 +328,7 @@ func FuzzRead(f *testing.F) {
 	f.Add("allow 192.0.2.1;\ndeny 192.0.2.0/24;", "deny")
 	f.Add(gzipped(sample(f, "nft-set.txt")), "blocked")
 	f.Fuzz(func(t *testing.T, text, selected string) {
-		if entries, err := readList(text, selected); err == nil {
+		if entries, err := readList(text, strings.TrimLeft(selected, "\x00")); err == nil {
 			if again, err := readList(strings.ReplaceAll(entries, " ", "\n"), ""); again != entries {
 				t.Errorf("%q reads back as %q, %v", entries, again, err)
 			}

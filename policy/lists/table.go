@@ -7,47 +7,88 @@ import (
 	"io"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
+
+	"go4.org/netipx"
 
 	"github.com/xdplimit/xdplimit/policy/internal/text"
 )
 
 // table is a CSV export or the like. A space as its delimiter stands for any run of blanks.
 type table struct {
-	columns
+	layout
+	header    []string
 	delimiter rune
 	records   *csv.Reader
 }
 
+// layout says which fields of a row hold its entry. end is 0 unless one holds the end of a range.
+type layout struct{ entry, end int }
+
+// findLayout chooses among the fields that hold an address, by their names.
+func findLayout(fields []field, candidates []int) (layout, bool) {
+	named := func(wanted role) []int {
+		return slices.DeleteFunc(slices.Clone(candidates), func(i int) bool { return !fields[i].is(wanted) })
+	}
+	if starts, ends := named(roleStart), named(roleEnd); len(starts) == 1 && len(ends) == 1 && starts[0] != ends[0] {
+		return layout{starts[0], ends[0] + 1}, true
+	}
+	first := candidates[0]
+	candidates = slices.DeleteFunc(slices.Clone(candidates), func(i int) bool { return i != first && netmaskBits[fields[i].value] != "" })
+	for _, picked := range [][]int{candidates, named(roleCIDR), named(roleSource), named(roleAddress)} {
+		if len(picked) == 1 {
+			return layout{entry: picked[0]}, true
+		}
+	}
+	return layout{}, false
+}
+
+func indexes(fields []field, wanted func(field) bool) (found []int) {
+	for i, f := range fields {
+		if wanted(f) {
+			found = append(found, i)
+		}
+	}
+	return found
+}
+
+// cut returns a row's entry, and empties the fields that it came from.
+func (l layout) cut(fields []field) (netipx.IPRange, error) {
+	written := strings.TrimSpace(withoutComment(fields[l.entry].value))
+	if end := l.end - 1; end >= 0 && end < len(fields) && fields[end].value != "" && !strings.Contains(written, "/") {
+		written, fields[end].value = written+"-"+fields[end].value, ""
+	}
+	fields[l.entry].value = ""
+	return ParseRange(written)
+}
+
 // findTable works out the columns from the first row and the line above it.
 // It returns nil if the row is no table's, or just starts with its entry.
-func findTable(header, row string) (*table, error) {
+func (r *reader) findTable(header, row string) (*table, error) {
 	startsWithEntry := isEntry(firstWord(row))
 	for _, delimiter := range "\t;,| " {
 		t := &table{delimiter: delimiter}
 		cells, names := t.split(row), t.split(header)
 		if len(names) > 1 {
-			for _, name := range names {
-				t.roles = append(t.roles, roleOf(name))
-			}
+			t.header = names
 		}
-		candidates := t.addressColumns(cells)
-		named := len(candidates) > 0 && len(t.roles) > candidates[len(candidates)-1]
+		candidates := indexes(r.fieldsOf(t, cells), mayBeEntry)
+		named := len(candidates) > 0 && len(t.header) > candidates[len(candidates)-1]
 		switch {
-		case len(cells) < 2, !named && !slices.ContainsFunc(cells, isEntry): // not the delimiter
-			continue
-		case startsWithEntry && (!named || candidates[0] > 0 && cells[0] != ""): // an entry and its remark
-			continue
-		case !startsWithEntry && delimiter == ' ': // a sentence
+		case len(cells) < 2, !named && !slices.ContainsFunc(cells, isEntry), // not the delimiter
+			startsWithEntry && (!named || candidates[0] > 0 && cells[0] != ""), // an entry and its remark
+			!startsWithEntry && delimiter == ' ':                               // a sentence
 			continue
 		case !named:
-			t.roles = nil
+			t.header = nil
 		}
+		fields, ok := r.fieldsOf(t, cells), false
+		t.layout, ok = findLayout(fields, candidates)
 		// Any title splits at spaces, so there only names that we know make a header.
-		if t.pick(candidates, cells) && (delimiter != ' ' || t.joiner == "-" || t.joiner == "/" && t.has(t.second, roleLength)) {
+		if ok && (delimiter != ' ' || t.end > 0 || slices.ContainsFunc(fields[1:], func(f field) bool { return f.is(roleLength) })) {
 			return t, nil
-		}
-		if !startsWithEntry {
+		} else if !startsWithEntry {
 			return nil, fmt.Errorf("either %s or %s could be the entry: write an entry a line, or head one column \"source\", or two \"start\" and \"end\"",
 				text.Quote(cells[candidates[0]]), text.Quote(cells[candidates[1]]))
 		}
@@ -57,19 +98,21 @@ func findTable(header, row string) (*table, error) {
 
 var dottedQuad = regexp.MustCompile(`\d+\.\d+\.\d+\.\d+`)
 
-// addressColumns also counts a cell that should hold an address and does not,
+// mayBeEntry is also true for a cell that should hold an address and does not,
 // so that a flaw in the first row cannot make another column the list.
-func (t *table) addressColumns(cells []string) (found []int) {
+func mayBeEntry(f field) bool {
+	return isEntry(f.value) || isMistyped(f.value) || f.is(roleUnnamed) && dottedQuad.MatchString(f.value) ||
+		f.value == "" && f.is(roleSource) && (f.is(roleAddressLike) || f.folded == "src")
+}
+
+func (r *reader) fieldsOf(t *table, cells []string) []field {
+	fields := make([]field, len(cells))
 	for i, cell := range cells {
-		flawed := dottedQuad.MatchString(cell)
-		if i < len(t.roles) {
-			flawed = isMistyped(cell) || cell == "" && t.has(i, roleSourceAddress)
-		}
-		if flawed || isEntry(cell) {
-			found = append(found, i)
+		if fields[i] = (field{column: r.columns.named(strconv.Itoa(i + 1)), value: cell}); i < len(t.header) && t.header[i] != "" {
+			fields[i].column = r.columns.named(t.header[i])
 		}
 	}
-	return found
+	return fields
 }
 
 func (t *table) newReader(from io.Reader) *csv.Reader {
@@ -130,9 +173,14 @@ func (r *reader) tableRow() error {
 		return fmt.Errorf("%s has nothing in column %d, where the other rows have their address: fill it in, or remove the row",
 			text.Quote(row), column+1)
 	}
-	entry, err := r.entryOf(&r.table.columns, cells)
-	if err == nil {
-		r.addRow(entry, cells)
+	whole := r.fieldsOf(r.table, cells)
+	entry, err := r.table.cut(whole)
+	if err != nil {
+		return err
 	}
-	return err
+	r.fields = r.fields[:0]
+	for _, f := range whole {
+		r.fields = r.withCell(r.fields, f.column, f.value)
+	}
+	return r.add(entry, r.fields)
 }
