@@ -1,6 +1,7 @@
 package control
 
 import (
+	"log/slog"
 	"time"
 
 	"github.com/xdplimit/xdplimit/maps"
@@ -55,6 +56,16 @@ func (l *Limiter) Shed(priority policy.Priority, o Options) (*Outcome, error) {
 		s.Shed = priority
 		return nil
 	}, o)
+}
+
+// LogWarnings is for callers that nobody watches. A nil outcome has none.
+func (o *Outcome) LogWarnings(log *slog.Logger) {
+	if o == nil {
+		return
+	}
+	for _, warning := range o.Warnings {
+		log.Warn("a step after a change failed", "error", warning)
+	}
 }
 
 func (l *Limiter) change(edit func(*maps.Setting) error, o Options) (outcome *Outcome, err error) {

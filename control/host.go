@@ -1,6 +1,7 @@
 package control
 
 import (
+	"errors"
 	"net/netip"
 	"slices"
 	"time"
@@ -38,8 +39,11 @@ func (l *Limiter) FollowHost() (changed bool, err error) {
 	if findHost(&guard.Look{}, live.Policy, live.Host).Equal(live.Host) {
 		return false, nil
 	}
-	_, err = l.Change(func(*policy.Policy) error { return nil }, Options{})
-	return err == nil, err
+	outcome, err := l.Change(func(*policy.Policy) error { return nil }, Options{})
+	if err != nil {
+		return false, err
+	}
+	return true, errors.Join(outcome.Warnings...)
 }
 
 // subnets returns those of the host's addresses, the oldest interfaces first.

@@ -1,6 +1,7 @@
 package control
 
 import (
+	"errors"
 	"slices"
 	"time"
 
@@ -50,11 +51,14 @@ func (c *change) takeOrigin() {
 // ClaimFile records whether the last file applied is the agent's, which may have been told another.
 // It does nothing while a change waits to be confirmed.
 func (l *Limiter) ClaimFile(path string) error {
-	_, err := l.change(func(s *maps.Setting) error {
+	outcome, err := l.change(func(s *maps.Setting) error {
 		s.Origin.File.Agents = path != "" && s.Origin.File.Path == path
 		return nil
 	}, Options{})
-	return err
+	if err != nil {
+		return err
+	}
+	return errors.Join(outcome.Warnings...)
 }
 
 // Origin returns where the live policy came from, with that policy.

@@ -64,7 +64,7 @@ func (f Feed) ReadFile() (*Addresses, error) {
 }
 
 func readList(path string, selected lists.Selection) (*Addresses, error) {
-	file, name, err := open(path)
+	file, name, err := Open(path)
 	if err != nil {
 		return nil, err
 	}

@@ -47,7 +47,7 @@ func Parse(data []byte, name, baseDir string) (*Policy, error) {
 
 // Load reads a policy file, or the standard input.
 func (l Loader) Load(path string) (*Policy, error) {
-	file, name, err := open(path)
+	file, name, err := Open(path)
 	if err != nil {
 		return nil, err
 	}
@@ -108,8 +108,8 @@ func saysNothing(source string) bool {
 	return true
 }
 
-// open opens a file or the standard input, and returns its name for messages.
-func open(path string) (io.ReadCloser, string, error) {
+// Open opens a file or the standard input, and returns its name for messages.
+func Open(path string) (io.ReadCloser, string, error) {
 	if path == Stdin {
 		return io.NopCloser(os.Stdin), "stdin", nil
 	}

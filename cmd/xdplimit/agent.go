@@ -88,7 +88,7 @@ func runAgent(cmd *cobra.Command, config agent.Config, f agentFlags) (err error)
 			return err
 		}
 	}
-	if config.Receivers, err = f.receivers(); err != nil {
+	if config.Receivers, err = f.receivers(config.Log); err != nil {
 		return err
 	}
 	if f.redis != "" {
@@ -99,27 +99,29 @@ func runAgent(cmd *cobra.Command, config agent.Config, f agentFlags) (err error)
 	} else if f.fleet != fleet.DefaultName {
 		return policy.Invalidf("fleet %q needs a Redis: add --redis URL", f.fleet)
 	}
-	if !strings.EqualFold(f.listen, "off") {
-		if config.Listener, err = listenForMetrics(f.listen); err != nil {
-			return err
-		}
-		defer config.Listener.Close()
+	if config.Listen, err = parseListen(f.listen); err != nil {
+		return err
 	}
 	return agent.Run(ctx, config)
 }
 
-func (f *agentFlags) receivers() (all []notify.Receiver, err error) {
-	add := func(flag string, values []string, open func(string) (notify.Receiver, error)) {
-		for _, value := range values {
-			receiver, bad := open(value)
-			if all = append(all, receiver); bad != nil {
-				err = fmt.Errorf("--%s %w", flag, bad)
-			}
+// receivers refuses only what can never work. A program that is missing now may be there at the next flood.
+func (f *agentFlags) receivers(log *slog.Logger) (all []notify.Receiver, err error) {
+	for _, address := range f.webhooks {
+		webhook, err := notify.Webhook(address)
+		if err != nil {
+			return nil, fmt.Errorf("--notify %w", err)
 		}
+		all = append(all, webhook)
 	}
-	add("on-event", f.programs, notify.Program)
-	add("notify", f.webhooks, notify.Webhook)
-	return all, err
+	for _, name := range f.programs {
+		program, err := notify.Program(name)
+		if err != nil {
+			log.Error("--on-event is tried again at each event; filtering goes on", "error", err)
+		}
+		all = append(all, program)
+	}
+	return all, nil
 }
 
 func agentInterfaces(args []string) []string {
@@ -129,16 +131,15 @@ func agentInterfaces(args []string) []string {
 	return strings.FieldsFunc(os.Getenv("XDPLIMIT_INTERFACES"), func(r rune) bool { return r == ',' || unicode.IsSpace(r) })
 }
 
-func listenForMetrics(address string) (net.Listener, error) {
+func parseListen(address string) (string, error) {
+	if strings.EqualFold(address, "off") {
+		return "", nil
+	}
 	_, port, _ := net.SplitHostPort(address)
 	if _, err := strconv.ParseUint(port, 10, 16); err != nil {
-		return nil, policy.Invalidf("--listen %q is not an address and a port: write it like 127.0.0.1:9842, or off", address)
+		return "", policy.Invalidf("--listen %q is not an address and a port: write it like 127.0.0.1:9842, or off", address)
 	}
-	listener, err := net.Listen("tcp", address)
-	if err != nil {
-		return nil, fmt.Errorf("%w: stop the agent that is running, if any, or choose another --listen", err)
-	}
-	return listener, nil
+	return address, nil
 }
 
 // agentLog leaves the time to the journal, under systemd.

@@ -10,7 +10,6 @@ import (
 
 	"github.com/xdplimit/xdplimit/control"
 	"github.com/xdplimit/xdplimit/control/page"
-	"github.com/xdplimit/xdplimit/maps"
 )
 
 func init() {
@@ -32,7 +31,10 @@ func newBanCommand() *cobra.Command {
 		Long: `Ban addresses, prefixes or ranges from the whole host. A lone IPv6 address means
 its /64. A ban ends by itself, is never shortened, and outlasts "apply".
 
-A source has one ban for each tag, and stays banned while any of them holds.`,
+A source has one ban for each tag, and stays banned while any of them holds.
+
+--file also takes what "bans --json" printed, and restores each ban's end and
+tag, unless --for or --tag replaces them.`,
 		Example: `  xdplimit ban 203.0.113.9 --for 1h
   xdplimit ban 198.51.100.0/24 --for -1 --tag scanners`,
 	}
@@ -45,10 +47,10 @@ A source has one ban for each tag, and stays banned while any of them holds.`,
 		}
 		return withLimiter(cmd, func(l *control.Limiter) error {
 			result := banJSON{Sources: request.sources, Tag: request.tag}
-			if request.length != control.Forever {
-				result.Until = time.Now().Add(request.length)
+			if length := request.shortest(); length != control.Forever {
+				result.Until = time.Now().Add(length)
 			}
-			if err := l.AddBans(maps.NewBans(request.sources, request.tag, request.length), options); err != nil {
+			if err := l.AddBans(request.bans, options); err != nil {
 				return err
 			}
 			err := printResult(cmd, *asJSON, result, request.describeBan())

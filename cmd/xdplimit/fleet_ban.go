@@ -24,7 +24,7 @@ the ban ends. A lone IPv6 address means its /64. No ban is shortened.`,
 			return err
 		}
 		return changeFleet(cmd, *asJSON, request.describeBan(), func(ctx context.Context, f *fleet.Fleet) (*fleet.Change, error) {
-			return f.Ban(ctx, request.sources, request.tag, request.length, options)
+			return f.AddBans(ctx, request.bans, options)
 		})
 	}
 	return cmd

@@ -7,7 +7,6 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"net"
 	"os"
 	"runtime/debug"
 	"sync/atomic"
@@ -20,6 +19,7 @@ import (
 	"github.com/xdplimit/xdplimit/control/fleet"
 	"github.com/xdplimit/xdplimit/control/incident"
 	"github.com/xdplimit/xdplimit/control/notify"
+	"github.com/xdplimit/xdplimit/internal/printable"
 	"github.com/xdplimit/xdplimit/policy"
 )
 
@@ -33,7 +33,7 @@ type Config struct {
 	FleetLists []string // the files and URLs that a fleet's policy may have this host read
 	Force      bool     // override the lock-out guard
 
-	Listener  net.Listener // for /metrics and /healthz; may be nil
+	Listen    string       // the address for /metrics and /healthz; may be empty
 	Fleet     *fleet.Fleet // may be nil
 	Receivers []notify.Receiver
 	Reload    <-chan os.Signal
@@ -66,8 +66,13 @@ type agent struct {
 }
 
 // Run serves until the context ends, and leaves the limiter as it is. It fails
-// only at the start, and only if there is no limiter to look after.
+// only at the start, if there is no limiter to look after or another agent does that.
 func Run(ctx context.Context, config Config) error {
+	release, err := config.excludeTwin()
+	if err != nil {
+		return err
+	}
+	defer release()
 	a := &agent{Config: config, awaited: map[string]*awaited{}, journal: journal{log: config.Log}}
 	a.membership.Config, a.membership.started = config, time.Now()
 	a.sampler = sampler{bpffs: config.BPFFS, log: config.Log}
@@ -83,7 +88,7 @@ func Run(ctx context.Context, config Config) error {
 	}
 	a.look(ctx)
 	defer a.sampler.start(ctx)()
-	defer a.serve()()
+	defer a.serve(ctx)()
 	tellSystemd(daemon.SdNotifyReady)
 	a.Log.Info("ready", a.describe()...)
 
@@ -105,9 +110,6 @@ func Run(ctx context.Context, config Config) error {
 }
 
 func (a *agent) describe() (attributes []any) {
-	if a.Listener != nil {
-		attributes = append(attributes, "metrics", "http://"+a.Listener.Addr().String()+"/metrics")
-	}
 	if a.Fleet != nil {
 		attributes = append(attributes, "fleet", a.Fleet.String())
 	}
@@ -143,7 +145,7 @@ func (a *agent) look(ctx context.Context) {
 	}
 	now := a.assess(status, err)
 	if before := a.health.Swap(&now); before == nil || *before != now {
-		tellSystemd("STATUS=" + now.text)
+		tellSystemd("STATUS=" + printable.Text(now.text))
 	}
 }
 

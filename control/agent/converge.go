@@ -88,12 +88,13 @@ func (a *agent) attachWith(ctx context.Context, p *policy.Policy, options contro
 	if err := a.guardRedis(ctx, indexes, p); err != nil {
 		return reword(err)
 	}
-	limiter, _, err := control.Attach(a.BPFFS, control.Attachment{
+	limiter, outcome, err := control.Attach(a.BPFFS, control.Attachment{
 		Interfaces: names, XDP: a.XDP, Edit: control.Replace(p), Options: options,
 	})
 	if err != nil {
 		return reword(err)
 	}
+	a.logAttach(outcome)
 	defer limiter.Close() // it would keep the lists alive
 	a.membership.recordRedis(ctx, limiter)
 	a.await(slices.DeleteFunc(slices.Clone(a.Interfaces), func(name string) bool { return slices.Contains(names, name) }))

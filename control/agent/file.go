@@ -104,7 +104,7 @@ func (a *agent) applyFile(ctx context.Context, when occasion) error {
 	}
 	return a.withLists(ctx, live, when, func(p *policy.Policy) error {
 		outcome, err := limiter.Apply(p, a.fileOptions())
-		if err == nil {
+		if outcome.LogWarnings(a.Log); err == nil {
 			a.Log.Info("applied the policy file", "file", a.PolicyFile, "changed", outcome.Changed)
 		}
 		return reword(err)

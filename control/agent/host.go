@@ -18,10 +18,10 @@ func (a *agent) followHost(now time.Time) {
 	changed, err := a.limiter.FollowHost()
 	last := a.hostCheck
 	a.hostCheck = hostCheck{at: now}
-	switch {
-	case changed:
+	if changed {
 		a.Log.Info("followed a change of the host's admin ports, subnets or outgoing ports")
-	case err != nil && !isDetached(err):
+	}
+	if err != nil && !isDetached(err) {
 		if a.hostCheck.failure = err.Error(); a.hostCheck.failure != last.failure {
 			a.Log.Error("cannot follow a change of the host's admin ports, subnets or outgoing ports", "error", reword(err))
 		}

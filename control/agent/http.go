@@ -1,7 +1,7 @@
 package agent
 
 import (
-	"errors"
+	"context"
 	"fmt"
 	"log/slog"
 	"maps"
@@ -13,10 +13,10 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
-	"golang.org/x/net/netutil"
 
 	"github.com/xdplimit/xdplimit/control"
 	"github.com/xdplimit/xdplimit/control/metrics"
+	"github.com/xdplimit/xdplimit/internal/printable"
 )
 
 // health says whether all that should be filtered is. A bad policy file or a
@@ -43,9 +43,9 @@ func (a *agent) assess(status *control.Status, err error) health {
 }
 
 // serve starts the HTTP server, whose bounds keep a careless client from making the agent big.
-func (a *agent) serve() (stop func()) {
-	const mostConnections, mostScrapes, patience = 128, 4, 10 * time.Second
-	if a.Listener == nil {
+func (a *agent) serve(ctx context.Context) (stop func()) {
+	const mostScrapes, patience = 4, 10 * time.Second
+	if a.Listen == "" {
 		return func() {}
 	}
 	routes := http.NewServeMux()
@@ -54,15 +54,18 @@ func (a *agent) serve() (stop func()) {
 	}))
 	routes.HandleFunc("GET /healthz", a.serveHealth)
 	server := &http.Server{
-		Handler: routes, ReadTimeout: patience, WriteTimeout: patience, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 16 << 10,
+		Handler: routes, ReadTimeout: patience, WriteTimeout: patience, ConnState: new(connections).track, MaxHeaderBytes: 16 << 10,
 		ErrorLog: slog.NewLogLogger(a.Log.Handler(), slog.LevelDebug),
 	}
-	go func() {
-		if err := server.Serve(netutil.LimitListener(a.Listener, mostConnections)); !errors.Is(err, http.ErrServerClosed) {
-			a.Log.Error("cannot serve metrics", "error", err)
-		}
-	}()
-	return func() { _ = server.Close() }
+	server.SetKeepAlivesEnabled(false) // or a request whose body never comes would hold up its scrape
+	ctx, cancel := context.WithCancel(ctx)
+	tried := make(chan struct{})
+	go a.keepServing(ctx, server, tried)
+	<-tried
+	return func() {
+		cancel()
+		_ = server.Close()
+	}
 }
 
 func (a *agent) serveHealth(w http.ResponseWriter, _ *http.Request) {
@@ -71,7 +74,7 @@ func (a *agent) serveHealth(w http.ResponseWriter, _ *http.Request) {
 	if !h.ok {
 		w.WriteHeader(http.StatusServiceUnavailable)
 	}
-	fmt.Fprintln(w, h.text)
+	fmt.Fprintln(w, printable.Text(h.text))
 }
 
 func (a *agent) registry() *prometheus.Registry {

@@ -132,9 +132,7 @@ func (a *agent) join(names []string, xdp control.XDPMode) error {
 }
 
 func (a *agent) logAttach(outcome *control.Outcome) {
-	for _, warning := range outcome.Warnings {
-		a.Log.Warn("attached, but not all is well", "error", warning)
-	}
+	outcome.LogWarnings(a.Log)
 	if outcome.Upgraded {
 		a.Log.Info("upgraded the program in place")
 	}

@@ -4,13 +4,13 @@ import (
 	"context"
 	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/xdplimit/xdplimit/control"
 	"github.com/xdplimit/xdplimit/control/feeds"
+	"github.com/xdplimit/xdplimit/internal/printable"
 	"github.com/xdplimit/xdplimit/policy"
 )
 
@@ -23,7 +23,8 @@ func newKeeper(config Config) *feeds.Keeper {
 				return err
 			}
 			defer limiter.Close()
-			_, err = limiter.Change(edit, control.Options{}) // --force is for the operator's file, not for a third party
+			outcome, err := limiter.Change(edit, control.Options{}) // --force is for the operator's file, not for a third party
+			outcome.LogWarnings(config.Log)
 			return err
 		},
 	}
@@ -141,7 +142,7 @@ var (
 
 func (a *agent) collectLists(out chan<- prometheus.Metric) {
 	for name, state := range a.keeper.States() {
-		name, stale := strings.ToValidUTF8(name, "?"), 0.0
+		name, stale := printable.Text(name), 0.0
 		if state.Stale {
 			stale = 1
 		}

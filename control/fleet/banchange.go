@@ -10,30 +10,41 @@ import (
 	"go4.org/netipx"
 
 	"github.com/xdplimit/xdplimit/control"
+	"github.com/xdplimit/xdplimit/maps"
 	"github.com/xdplimit/xdplimit/policy"
 )
 
 // Ban bans prefixes on every host for a time, or control.Forever. The tag may be
 // empty. It shortens no ban.
 func (f *Fleet) Ban(ctx context.Context, sources []netip.Prefix, tag string, length time.Duration, o Options) (*Change, error) {
-	if length == control.Forever || length > endless {
-		length = endless
-	}
-	keys, err := banKeys(sources, tag, length)
+	return f.AddBans(ctx, maps.NewBans(sources, tag, length), o)
+}
+
+// AddBans is Ban for bans that differ in their tags and lengths.
+func (f *Fleet) AddBans(ctx context.Context, bans []control.NewBan, o Options) (*Change, error) {
+	keys, err := banKeys(bans)
 	if err != nil {
 		return nil, err
 	}
 	if err := f.checkRoom(ctx, keys); err != nil {
 		return nil, err
 	}
-	return f.changeBans(ctx, "ban", keys, length.Microseconds(), o.Force)
+	lengths := map[banKey]time.Duration{}
+	for _, b := range bans {
+		if b.Length == control.Forever || b.Length > endless {
+			b.Length = endless
+		}
+		key := banKey{b.Source.Masked(), b.Tag}
+		lengths[key] = max(lengths[key], b.Length)
+	}
+	return f.changeBans(ctx, "ban", keys, func(key banKey) []any { return []any{key.String(), lengths[key].Microseconds(), o.Force} })
 }
 
 // Unban lifts the bans within the prefixes on every host, whether the fleet, the
 // host or a rule made them. With a tag it lifts only those that have it. It also
 // returns a few of the fleet's bans that still cover one of the prefixes.
 func (f *Fleet) Unban(ctx context.Context, prefixes []netip.Prefix, tag string) (*Change, []control.Ban, error) {
-	keys, err := banKeys(prefixes, tag, control.Forever)
+	keys, err := banKeys(maps.NewBans(prefixes, tag, control.Forever))
 	if err != nil {
 		return nil, nil, err
 	}
@@ -54,7 +65,7 @@ func (f *Fleet) Unban(ctx context.Context, prefixes []netip.Prefix, tag string) 
 			remain = append(remain, control.Ban{Source: key.source, Tag: key.tag})
 		}
 	}
-	change, err := f.changeBans(ctx, "unban", distinct(keys))
+	change, err := f.changeBans(ctx, "unban", distinct(keys), func(key banKey) []any { return []any{key.String()} })
 	return change, remain, err
 }
 
@@ -73,13 +84,13 @@ func setOf(keys []banKey) *netipx.IPSet {
 	return set
 }
 
-func banKeys(sources []netip.Prefix, tag string, length time.Duration) ([]banKey, error) {
-	keys := make([]banKey, len(sources))
-	for i, source := range sources {
-		if err := control.CheckBan(control.NewBan{Source: source, Tag: tag, Length: length}); err != nil {
+func banKeys(bans []control.NewBan) ([]banKey, error) {
+	keys := make([]banKey, len(bans))
+	for i, b := range bans {
+		if err := control.CheckBan(b); err != nil {
 			return nil, err
 		}
-		keys[i] = banKey{source.Masked(), tag}
+		keys[i] = banKey{b.Source.Masked(), b.Tag}
 	}
 	if keys = distinct(keys); len(keys) > MaxBans {
 		return nil, policy.Invalidf("%d sources are too many for a fleet: give at most %d, or deny them in the policy", len(keys), MaxBans)
@@ -94,8 +105,8 @@ func distinct(keys []banKey) []banKey {
 
 const skipsPrefixes = "its release skips prefixes and tags: upgrade xdplimit there, and it catches up"
 
-func (f *Fleet) changeBans(ctx context.Context, operation string, keys []banKey, args ...any) (*Change, error) {
-	before, last, err := f.writeBans(ctx, operation, keys, args...)
+func (f *Fleet) changeBans(ctx context.Context, operation string, keys []banKey, argsOf func(banKey) []any) (*Change, error) {
+	before, last, err := f.writeBans(ctx, operation, keys, argsOf)
 	if err != nil {
 		return nil, err
 	}

@@ -176,9 +176,13 @@ func (f *Fleet) checkRoom(ctx context.Context, keys []banKey) error {
 }
 
 // writeBans returns the positions in the log before and after.
-func (f *Fleet) writeBans(ctx context.Context, operation string, keys []banKey, args ...any) (before, last stamp, err error) {
+func (f *Fleet) writeBans(ctx context.Context, operation string, keys []banKey, argsOf func(banKey) []any) (before, last stamp, err error) {
 	for page := range slices.Chunk(keys, banPage) {
-		fields, err := f.runBans(ctx, operation, appendKeys(slices.Clip(args), page)...)
+		var args []any
+		for _, key := range page {
+			args = append(args, argsOf(key)...)
+		}
+		fields, err := f.runBans(ctx, operation, args...)
 		if err != nil && before != 0 {
 			err = fmt.Errorf("only part of the change was sent, so run it again: %w", err)
 		}

@@ -83,7 +83,8 @@ func (fo *follower) apply(stored *storedPolicy, b *body) error {
 			return err
 		}
 	}
-	_, err := fo.limiter.Apply(b.Policy, o)
+	outcome, err := fo.limiter.Apply(b.Policy, o)
+	outcome.LogWarnings(fo.log)
 	return err
 }
 
@@ -93,7 +94,9 @@ func (fo *follower) confirm(unconfirmed *policy.Policy) error {
 	if err != nil || !live.Equal(unconfirmed) {
 		return err
 	}
-	if _, err := fo.limiter.Confirm(); !errors.Is(err, control.ErrUndone) {
+	if confirmed, err := fo.limiter.Confirm(); confirmed && err != nil {
+		(&control.Outcome{Warnings: []error{err}}).LogWarnings(fo.log)
+	} else if !errors.Is(err, control.ErrUndone) {
 		return err
 	}
 	return nil

@@ -56,7 +56,7 @@ type server struct {
 	label   string
 	secrets []string
 	named   []string // host:port, as in the URL
-	tls     *tls.Config
+	tls     *certificates
 
 	mu      sync.Mutex
 	reached map[netip.AddrPort]bool
@@ -183,7 +183,11 @@ func (s *server) dial(ctx context.Context, network, address string) (net.Conn, e
 // or Sentinel announced may prove a name in the URL instead, since they announce IP
 // addresses by default, and certificates seldom list those.
 func (s *server) dialTLS(ctx context.Context, network, address string) (net.Conn, error) {
-	dialer := &tls.Dialer{NetDialer: &net.Dialer{Timeout: dialTimeout}, Config: s.tls}
+	config, err := s.tls.load()
+	if err != nil {
+		return nil, err
+	}
+	dialer := &tls.Dialer{NetDialer: &net.Dialer{Timeout: dialTimeout}, Config: config}
 	conn, err := dialer.DialContext(ctx, network, address)
 	mismatch, ok := errors.AsType[x509.HostnameError](err)
 	if !ok || slices.Contains(s.named, address) {
@@ -191,8 +195,7 @@ func (s *server) dialTLS(ctx context.Context, network, address string) (net.Conn
 	}
 	for _, named := range s.named {
 		if name, _, _ := net.SplitHostPort(named); mismatch.Certificate.VerifyHostname(name) == nil {
-			dialer.Config = s.tls.Clone()
-			dialer.Config.ServerName = name
+			config.ServerName = name
 			return dialer.DialContext(ctx, network, address)
 		}
 	}

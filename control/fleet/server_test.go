@@ -79,8 +79,6 @@ func TestBadURLsNameTheCauseAndNoPassword(t *testing.T) {
 		"redis://host?master_name=m&password=a&hunter2": "%26",
 		"redis://:hunter2@host?cluster=yes":             "write cluster=true",
 		"redis://:hunter2@host?ca_file=ca.pem":          "rediss://",
-		"rediss://:hunter2@host?ca_file=/dev/null":      "no PEM certificate",
-		"rediss://:hunter2@host?cert_file=/dev/null":    "key_file",
 		"unix://:hunter2@redis.sock":                    "whole path",
 	} {
 		t.Run(url, func(t *testing.T) {
@@ -189,6 +187,8 @@ func TestTLS(t *testing.T) {
 
 	testbed.Check(t, useEverything(t, dial(t, "rediss://127.0.0.1"+options+"&ca_file="+cert, DefaultName)))
 	wantError(t, useEverything(t, dial(t, "rediss://127.0.0.1"+options, DefaultName)), "ca_file")
+	wantError(t, useEverything(t, dial(t, "rediss://127.0.0.1"+options+"&ca_file=/dev/null", DefaultName)), "no PEM certificate")
+	wantError(t, useEverything(t, dial(t, "rediss://127.0.0.1:"+port+"?cert_file=/dev/null", DefaultName)), "key_file")
 	wantError(t, useEverything(t, dial(t, "rediss://localhost"+options+"&ca_file="+cert, DefaultName)), "localhost")
 }
 

@@ -36,31 +36,39 @@ func parseURL(raw string) (*url.URL, error) {
 	return u, nil
 }
 
-// takeTLS removes from query the options that name certificates, which the library lacks.
-func takeTLS(scheme string, query url.Values) (*tls.Config, error) {
-	ca, cert, key := take(query, "ca_file"), take(query, "cert_file"), take(query, "key_file")
-	skipVerify := take(query, "skip_verify")
-	if scheme != "rediss" {
-		if ca+cert+key+skipVerify != "" {
-			return nil, errors.New("has TLS options but no TLS: start it with rediss://")
-		}
-		return nil, nil
+// certificates are the options of a URL that the library lacks.
+type certificates struct{ ca, cert, key, skipVerify string }
+
+// takeTLS removes those options from query. It returns nil for a URL with no TLS.
+func takeTLS(scheme string, query url.Values) (*certificates, error) {
+	c := certificates{take(query, "ca_file"), take(query, "cert_file"), take(query, "key_file"), take(query, "skip_verify")}
+	switch {
+	case scheme == "rediss":
+		return &c, nil
+	case c != certificates{}:
+		return nil, errors.New("has TLS options but no TLS: start it with rediss://")
 	}
-	config := &tls.Config{MinVersion: tls.VersionTLS12, InsecureSkipVerify: skipVerify == "true"} // on request only
+	return nil, nil
+}
+
+// load reads the files for each connection, so they may come late or be renewed.
+func (c certificates) load() (*tls.Config, error) {
+	ca, cert, key := c.ca, c.cert, c.key
+	config := &tls.Config{MinVersion: tls.VersionTLS12, InsecureSkipVerify: c.skipVerify == "true"} // on request only
 	if ca != "" {
 		pem, err := os.ReadFile(ca)
 		if err != nil {
-			return nil, fmt.Errorf("has a bad ca_file: %w", err)
+			return nil, fmt.Errorf("the URL has a bad ca_file: %w", err)
 		}
 		config.RootCAs = x509.NewCertPool()
 		if !config.RootCAs.AppendCertsFromPEM(pem) {
-			return nil, fmt.Errorf("has a bad ca_file: %q holds no PEM certificate", ca)
+			return nil, fmt.Errorf("the URL has a bad ca_file: %q holds no PEM certificate", ca)
 		}
 	}
 	if cert+key != "" {
 		pair, err := tls.LoadX509KeyPair(cert, key)
 		if err != nil {
-			return nil, fmt.Errorf("needs a matching cert_file and key_file: %w", err)
+			return nil, fmt.Errorf("the URL needs a matching cert_file and key_file: %w", err)
 		}
 		config.Certificates = []tls.Certificate{pair}
 	}

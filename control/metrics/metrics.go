@@ -9,6 +9,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/xdplimit/xdplimit/control"
+	"github.com/xdplimit/xdplimit/internal/printable"
 	"github.com/xdplimit/xdplimit/policy"
 )
 
@@ -113,7 +114,7 @@ type scrape chan<- prometheus.Metric
 
 func (s scrape) put(m metric, value float64, labels ...string) {
 	for i := range labels {
-		labels[i] = strings.ToValidUTF8(labels[i], "\uFFFD") // an interface's name is any bytes
+		labels[i] = printable.Text(labels[i]) // an interface's name is any bytes
 	}
 	s <- prometheus.MustNewConstMetric(m.desc, m.kind, value, labels...)
 }
@@ -130,8 +131,8 @@ func number(set bool) float64 {
 func (s scrape) interfaces(interfaces []control.Interface) {
 	byName := map[string]control.Interface{} // one that is gone may share its name with another
 	for _, i := range interfaces {
-		if _, seen := byName[i.Name]; !seen || !i.Gone {
-			byName[i.Name] = i
+		if _, seen := byName[printable.Text(i.Name)]; !seen || !i.Gone {
+			byName[printable.Text(i.Name)] = i
 		}
 	}
 	for name, i := range byName {

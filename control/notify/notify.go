@@ -4,7 +4,7 @@ package notify
 
 import (
 	"context"
-	"encoding/json"
+	"errors"
 	"log/slog"
 	"sync"
 	"time"
@@ -44,11 +44,14 @@ type Event struct {
 type Receiver interface {
 	String() string
 	// Deliver's error is an Again if another attempt may succeed.
-	Deliver(ctx context.Context, message []byte) error
+	Deliver(ctx context.Context, event Event) error
 }
 
 // Again marks a failure that is worth another attempt.
-type Again struct{ error }
+type Again struct {
+	error
+	wait time.Duration // the least pause that the receiver asks for
+}
 
 // Notifier delivers events in order, to each receiver independently.
 type Notifier struct {
@@ -59,9 +62,10 @@ type Notifier struct {
 
 type outbox struct {
 	Receiver
-	log    *slog.Logger
-	events chan Event
-	paidTo time.Time // when the messages so far would all have left at the steady pace
+	log     *slog.Logger
+	events  chan Event
+	paidTo  time.Time // when the messages so far would all have left at the steady pace
+	quietTo time.Time // the receiver has asked for no message before then
 }
 
 // Start returns a notifier, which logs what it cannot deliver.
@@ -111,7 +115,7 @@ func (o *outbox) put(event Event) {
 
 func (o *outbox) run(ctx context.Context) {
 	for event := range o.events {
-		if wait := time.Until(o.paidTo) - (burst-1)*pace; wait > 0 {
+		if wait := max(time.Until(o.paidTo)-(burst-1)*pace, time.Until(o.quietTo)); wait > 0 {
 			if !backoff.Sleep(ctx, wait) {
 				return
 			}
@@ -141,10 +145,6 @@ func (o *outbox) newest(event Event) Event {
 }
 
 func (o *outbox) deliver(ctx context.Context, event Event) error {
-	message, err := json.Marshal(event)
-	if err != nil {
-		return err
-	}
 	if event.Ready != nil {
 		select {
 		case <-event.Ready:
@@ -153,15 +153,16 @@ func (o *outbox) deliver(ctx context.Context, event Event) error {
 	}
 	for attempt := 0; ; attempt++ {
 		limited, cancel := context.WithTimeout(ctx, patience)
-		err = o.Deliver(limited, append(message, '\n'))
+		err := o.Deliver(limited, event)
 		cancel()
-		if _, again := err.(Again); !again || attempt == len(retries) { //nolint:errorlint // receivers do not wrap it
+		again, worthIt := errors.AsType[Again](err)
+		if o.quietTo = time.Now().Add(again.wait); !worthIt || attempt == len(retries) {
 			return err
 		}
 		if attempt == 0 {
 			o.log.Warn("cannot notify; trying again", "to", o.String(), "event", event.Event, "error", err)
 		}
-		if !backoff.Sleep(ctx, retries[attempt]) {
+		if !backoff.Sleep(ctx, max(retries[attempt], again.wait)) {
 			return err
 		}
 	}

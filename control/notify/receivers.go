@@ -14,6 +14,8 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/xdplimit/xdplimit/internal/secret"
+	"github.com/xdplimit/xdplimit/internal/web"
 	"github.com/xdplimit/xdplimit/policy"
 )
 
@@ -28,57 +30,61 @@ func Webhook(address string) (Receiver, error) {
 	return webhook{parsed}, nil
 }
 
-// String leaves out the user, the path and the query, any of which may be the secret.
-func (w webhook) String() string { return w.url.Scheme + "://" + w.url.Host }
+func (w webhook) String() string { return secret.Name(w.url.String()) }
 
-// A redirect would turn the POST into a GET, and lose the message in silence.
-var client = http.Client{CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
-
-func (w webhook) Deliver(ctx context.Context, message []byte) error {
+func (w webhook) Deliver(ctx context.Context, event Event) error {
+	message, err := formatFor(w.url).encode(event)
+	if err != nil {
+		return err
+	}
 	request, err := http.NewRequestWithContext(ctx, http.MethodPost, w.url.String(), bytes.NewReader(message))
 	if err != nil {
-		return errors.Unwrap(err) // a url.Error quotes the URL
+		return secret.Hide(err, w.url.String())
 	}
 	request.Header.Set("Content-Type", "application/json")
-	request.Close = true
-	response, err := client.Do(request)
-	if err != nil {
-		return Again{errors.Unwrap(err)}
+	response, err := web.Do(request)
+	if errors.Is(err, web.ErrRedirect) {
+		return err
+	} else if err != nil {
+		return Again{error: err}
 	}
 	defer response.Body.Close()
-	// The receiver's own words may quote the URL, so only its code is told.
-	code := response.StatusCode
-	err = fmt.Errorf("it answered %d %s", code, http.StatusText(code))
-	switch {
+	switch refusal, code := web.Refused(response), response.StatusCode; {
 	case code/100 == 2:
 		return nil
 	case code/100 == 5 || code == http.StatusTooManyRequests || code == http.StatusRequestTimeout:
-		return Again{err}
+		return Again{refusal, refusal.Wait}
+	default:
+		return refusal
 	}
-	return err
 }
 
 type program struct{ path string }
 
 // Program returns a receiver that runs a program, with the message on its standard input.
+// The receiver is of use even with an error, since the program is looked for again at each event.
 func Program(name string) (Receiver, error) {
-	path, err := exec.LookPath(name)
+	_, err := exec.LookPath(name)
 	if err != nil {
-		return nil, policy.Invalidf("%q cannot be run (%w): name an executable file, with no arguments", name, errors.Unwrap(err))
+		err = fmt.Errorf("%q cannot be run (%w): name an executable file, with no arguments", name, errors.Unwrap(err))
 	}
-	return program{path}, nil
+	return program{name}, err
 }
 
 func (p program) String() string { return p.path }
 
 // Deliver asks for no second attempt, since the program may have acted before it failed.
-func (p program) Deliver(ctx context.Context, message []byte) error {
+func (p program) Deliver(ctx context.Context, event Event) error {
+	message, err := format(usual).encode(event)
+	if err != nil {
+		return err
+	}
 	var complaint head
 	cmd := exec.CommandContext(ctx, p.path)
 	cmd.Stdin, cmd.Stderr = bytes.NewReader(message), &complaint
 	cmd.Env = slices.DeleteFunc(os.Environ(), func(entry string) bool {
 		name, _, _ := strings.Cut(entry, "=")
-		return slices.Contains([]string{"XDPLIMIT_NOTIFY", "XDPLIMIT_REDIS", "NOTIFY_SOCKET"}, name)
+		return slices.Contains([]string{"XDPLIMIT_NOTIFY", "XDPLIMIT_REDIS", "XDPLIMIT_FLEET_LISTS", "NOTIFY_SOCKET"}, name)
 	})
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) } // a script's children too

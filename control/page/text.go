@@ -3,8 +3,9 @@ package page
 
 import (
 	"regexp"
-	"strconv"
 	"strings"
+
+	"github.com/xdplimit/xdplimit/internal/printable"
 )
 
 // OneLine makes any text a single line that is safe to print.
@@ -13,17 +14,7 @@ func OneLine(text string) string {
 }
 
 // Safe escapes what a terminal would act on rather than show.
-func Safe(text string) string {
-	var out strings.Builder
-	for _, r := range text {
-		if strconv.IsPrint(r) {
-			out.WriteRune(r)
-		} else {
-			out.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
-		}
-	}
-	return out.String()
-}
+func Safe(text string) string { return printable.Text(text) }
 
 // Join describes each item, with commas between them.
 func Join[T any](items []T, describe func(T) string) string {

@@ -184,7 +184,6 @@ func TestBadStartChangesNothing(t *testing.T) {
 		{[]string{"eth0", "--policy", t.TempDir()}, 2, "not a regular file"},
 		{[]string{"eth0", "--policy", "-"}, 2, "must name a file"},
 		{[]string{"eth0", "--listen", "9842"}, 2, "127.0.0.1:9842"},
-		{[]string{"eth0", "--listen", "203.0.113.1:9842"}, 1, "--listen"},
 		{[]string{"eth0", "--fleet", "edge"}, 2, "--redis"},
 		{[]string{"eth0", "--redis", "reddis://user:hunter2@192.0.2.2"}, 2, "redis://"},
 		{[]string{"eth0", "--redis", "redis://:hunter2@192.0.2.2", "--policy", policyFile(t, "deny: [192.0.2.2]")}, 1, "Redis at 192.0.2.2:6379"},

@@ -77,14 +77,14 @@ local function write(key, stamp, lifted, ends, forced)
   call('ZADD', expiry, whole(math.max(ends, lifted + keep_unban_us)), key)
 end
 
--- change writes a new entry for each key from ARGV[from] on, and returns the
--- positions before and after.
-local function change(from, next_entry)
+-- change writes a new entry for each key, which is the first of so many
+-- arguments, and returns the positions before and after.
+local function change(step, next_entry)
   local before = whole(position)
-  for i = from, #ARGV do
+  for i = FIRST, #ARGV, step do
     local stamp, lifted, ends = parse(call('HGET', bans, ARGV[i]))
     stamp = stamp_after(math.max(stamp, position))
-    write(ARGV[i], stamp, next_entry(stamp, lifted, ends))
+    write(ARGV[i], stamp, next_entry(stamp, lifted, ends, i))
   end
   return { before, close() }
 end
@@ -106,16 +106,16 @@ function operations.holding()
   return { whole(call('ZCOUNT', endings, whole(now_us), '+inf')) }
 end
 
--- ban: microseconds; whether forced; keys.
+-- ban: for each its key, microseconds, and whether forced.
 function operations.ban()
-  return change(FIRST + 2, function(_, lifted, ends)
-    return lifted, math.max(ends, now_us + ARGV[FIRST]), ARGV[FIRST + 1]
+  return change(3, function(_, lifted, ends, i)
+    return lifted, math.max(ends, now_us + ARGV[i + 1]), ARGV[i + 2]
   end)
 end
 
 -- unban: keys.
 function operations.unban()
-  return change(FIRST, function(stamp)
+  return change(1, function(stamp)
     return stamp, 0, '0'
   end)
 end

@@ -1,0 +1,78 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"hash/fnv"
+	"net"
+	"net/http"
+	"os"
+	"slices"
+	"sync"
+
+	"github.com/xdplimit/xdplimit/internal/backoff"
+	"github.com/xdplimit/xdplimit/internal/statedir"
+)
+
+// excludeTwin refuses to start beside an agent that has the same address in this network
+// namespace. A taken port does not prove that there is one, since any user can take it.
+func (c Config) excludeTwin() (release func(), err error) {
+	namespace, _ := os.Readlink("/proc/self/ns/net")
+	if c.Listen == "" || namespace == "" {
+		return func() {}, nil
+	}
+	key := fnv.New64a()
+	fmt.Fprint(key, namespace, c.Listen)
+	lock, err := statedir.New(c.StateDir, "", `agent\.lock`).Lock("agent.lock", int64(key.Sum64()>>2))
+	if errors.Is(err, statedir.ErrLocked) {
+		return nil, fmt.Errorf("another agent is running, with --listen %s: stop it first", c.Listen)
+	}
+	return func() {
+		if err == nil { // filtering does not depend on the state folder
+			lock.Close()
+		}
+	}, nil
+}
+
+// keepServing serves until the context ends, and tries again for as long as it cannot.
+// It closes tried once the address is first taken or refused.
+func (a *agent) keepServing(ctx context.Context, server *http.Server, tried chan<- struct{}) {
+	done := sync.OnceFunc(func() { close(tried) })
+	var logged string
+	for more := true; more; more = backoff.Sleep(ctx, period) {
+		listener, err := net.Listen("tcp", a.Listen)
+		if err == nil {
+			a.Log.Info("listening", "metrics", "http://"+listener.Addr().String()+"/metrics")
+		}
+		if done(); err == nil {
+			err, logged = server.Serve(listener), ""
+		}
+		if ctx.Err() == nil && err.Error() != logged {
+			logged = err.Error()
+			a.Log.Error("cannot serve metrics; filtering goes on, and the agent keeps trying", "error", err,
+				"remedy", "free the port, or choose another --listen")
+		}
+	}
+}
+
+// connections bounds a server's connections by closing the one that has been quiet
+// the longest. To refuse new ones instead would let idle clients shut a scrape out.
+type connections struct {
+	mu   sync.Mutex
+	open []net.Conn // the quietest first
+}
+
+func (c *connections) track(conn net.Conn, state http.ConnState) {
+	const most = 128
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.open = slices.DeleteFunc(c.open, func(other net.Conn) bool { return other == conn })
+	if state != http.StateClosed {
+		c.open = append(c.open, conn)
+	}
+	if len(c.open) > most {
+		c.open[0].Close()
+		c.open = slices.Delete(c.open, 0, 1)
+	}
+}
