@@ -105,7 +105,7 @@ func (e *listEdit) read(args []string) (err error) {
 	for _, url := range e.urls {
 		part := policy.Part{URL: url, Select: selected, Every: policy.DefaultEvery}
 		if err = policy.CheckURL(url); err == nil && !e.remove {
-			part.Addresses, err = feeds.Default.Read(e.cmd.Context(), part.Feed())
+			part.Addresses, err = newListReader(e.cmd).Read(e.cmd.Context(), part.Feed())
 		}
 		if err != nil {
 			return err

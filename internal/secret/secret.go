@@ -46,10 +46,15 @@ func RedisName(u *url.URL) string {
 // Scrub is the last step of every message. It hides any URL that the message quotes, which may be
 // cut short, and the URLs in the given arguments or variables, also where one was taken for a path.
 func Scrub(message string, given []string) string {
+	var addresses []string
 	for _, argument := range given {
-		if address := embedded.FindString(argument); address != "" && len(pieces(address)) > 0 {
-			message = strings.NewReplacer(address, Name(address), path.Clean(address), Name(address)).Replace(message)
+		if address := embedded.FindString(argument); mayHoldSecret(address) {
+			addresses = append(addresses, address)
 		}
+	}
+	slices.SortFunc(addresses, func(a, b string) int { return len(b) - len(a) }) // one may be the start of another
+	for _, address := range addresses {
+		message = strings.NewReplacer(address, Name(address), path.Clean(address), Name(address)).Replace(message)
 	}
 	return quoted.ReplaceAllStringFunc(message, func(quote string) string {
 		if IsName(embedded.FindString(strings.TrimSuffix(quote, `"`))) {
@@ -57,6 +62,14 @@ func Scrub(message string, given []string) string {
 		}
 		return embedded.ReplaceAllString(quote, `$1..."`)
 	})
+}
+
+func mayHoldSecret(address string) bool {
+	u, err := url.Parse(address)
+	if err == nil && slices.Contains([]string{"redis", "rediss", "unix"}, u.Scheme) {
+		return RedisName(u) != address || strings.Contains(address, "@")
+	}
+	return len(pieces(address)) > 0
 }
 
 // Hide returns err with the URL's secrets masked in whatever it quotes, since a server may echo the request.

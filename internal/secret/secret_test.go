@@ -18,14 +18,14 @@ func TestName(t *testing.T) {
 }
 
 func TestScrub(t *testing.T) {
-	given := []string{"ban", "--file=" + address, "XDPLIMIT_REDIS=redis://10.0.0.5:6379"}
+	given := []string{"ban", address[:40], "--file=" + address, "XDPLIMIT_REDIS=unix:///run/redis.sock"}
 	for message, want := range map[string]string{
 		"cannot read " + address + ": no": "cannot read " + Name(address) + ": no",
 		"cannot read /etc/https:/ann:pw@lists.example/v1/0123456789abcdef/drop?key=s3cr%2Ft+value": "cannot read /etc/" + Name(address),
 		`"ftp://ann:pw@li"... is no "address"`:                                                     `"ftp://..."... is no "address"`,
 		`"url=HTTP://a/\"key\"" is unknown`:                                                        `"url=HTTP://..." is unknown`,
 		`"a": write https://example.com/drop.txt, or "b"`:                                          "",
-		`write redis://10.0.0.5:6379`:                                                              "",
+		`unix:///run/redis.sock: no answer`:                                                        "",
 		`"` + Name(address) + `" failed`:                                                           "",
 	} {
 		if want == "" {
