@@ -36,5 +36,5 @@ func (p *process) isOnHost() bool {
 func (p *process) shares(link, other string) bool {
 	own, ownErr := os.Stat(filepath.Join("/proc", strconv.Itoa(p.PID), link))
 	theirs, theirErr := os.Stat(filepath.Join("/proc", other, link))
-	return ownErr != nil || theirErr != nil || os.SameFile(own, theirs)
+	return ownErr != nil || theirErr == nil && os.SameFile(own, theirs)
 }

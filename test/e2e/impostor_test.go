@@ -27,6 +27,7 @@ func TestOnlyTheHostsOwnSSHServerIsBelieved(t *testing.T) {
 		"a container's":                {command: "unshare --net --pid --kill-child ./sshd"},
 		"with the host's network":      {command: "unshare --pid --kill-child ./sshd"},
 		"with the host's process IDs":  {command: "unshare --net ./sshd"},
+		"with both":                    {command: "unshare --mount sh contain"},
 		"a user's":                     {command: nobody + "./sshd"},
 		"a symlink to another program": {command: "./sshd-link"},
 	} {
@@ -78,6 +79,11 @@ func shellsNamedSSHD(t *testing.T) (dir string) {
 	dir = t.TempDir()
 	// A file that this process wrote could be held open by another test's fork, and then not be run.
 	testbed.Check(t, exec.Command("install", "/bin/sh", filepath.Join(dir, "sshd")).Run())
+	// This script runs it in a file system of its own, whose mounts end with it.
+	const contain = `set -e; mkdir root; mount -t tmpfs tmpfs root; cp sshd root
+for d in usr bin lib lib64; do [ ! -d /$d ] || { mkdir root/$d; mount --bind -o ro /$d root/$d; }; done
+exec chroot root /sshd "$@"`
+	testbed.Check(t, os.WriteFile(filepath.Join(dir, "contain"), []byte(contain), 0o600))
 	testbed.Check(t, errors.Join(os.Chmod(dir, 0o755), os.Symlink("/bin/sh", filepath.Join(dir, "sshd-link"))))
 	return dir
 }
