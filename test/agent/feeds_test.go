@@ -343,10 +343,10 @@ func TestReleasedRecordOfTheFileIsUnderstood(t *testing.T) {
 	host, _ := testbed.Pair(t)
 	list := writeFile(t, filepath.Join(t.TempDir(), "drop.txt"), "203.0.113.1")
 	file := policyFile(t, withDenied("{file: "+list+"}"))
-	old := startService(t, host, host.Released(t, "agent", "eth0", "--policy", file))
+	old := startService(t, host, host.Released(t, testbed.FirstRelease, "agent", "eth0", "--policy", file))
 	old.awaitLog("msg=ready")
 	old.stop(syscall.SIGTERM)
-	host.RunReleased(t, "set", "--rate", "22/day")
+	host.RunReleased(t, testbed.FirstRelease, "set", "--rate", "22/day")
 
 	agent := startAgent(t, host, "eth0", "--policy", file)
 	replaceFile(t, list, "203.0.113.2")
