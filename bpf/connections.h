@@ -1,7 +1,7 @@
 /*
  * Connections, as they look on the wire. The program in outgoing.h notes each as
  * the host sends on it, so containers, routed hosts and bridged guests count like
- * the host's own sockets. This is the half that incoming packets use.
+ * the host's own sockets. This is their table, which belonging.h consults.
  *
  * Only what the host sends gives a connection time and credit. Incoming packets
  * use the credit up, so a peer alone cannot keep one alive.
@@ -10,6 +10,7 @@
 
 #include "generation.h"
 #include "heard.h"
+#include "icmp.h"
 
 enum connection_state {
 	NO_CONNECTION,
@@ -17,16 +18,18 @@ enum connection_state {
 	OPEN,	     /* or opening, if the host sent the SYN */
 	FIN_SENT,    /* by the host */
 	ASKING,	     /* UDP from a client's port */
-	SPOKE_FIRST, /* UDP from a port that the host serves */
+	SPOKE_FIRST, /* UDP from a port that the host serves, or a ping */
 	SERVED_PORT, /* no connection, but a note that the host answers strangers at this port */
 };
 
 enum connection_layout {
 	FULL_CREDIT = 65535, /* a TCP window of 90 MB */
 	SMALL_CREDIT = 8,
+	RESERVED_CREDIT = 4,
 	OPEN_SECONDS = 24 * 60 * 60,
 	ASKING_SECONDS = 30,
 	ENDED_SECONDS = 5,
+	REVIVED_SECONDS = 2,
 };
 
 enum connection_flag {
@@ -34,6 +37,7 @@ enum connection_flag {
 	FIN_ACKNOWLEDGED = 1 << 1,
 	FIN_RECEIVED = 1 << 2,
 	OPENER_GUESSED = 1 << 3, /* from the ports, since the start was not seen */
+	IS_STREAM = 1 << 4,	 /* a guest has gone on sending UDP */
 };
 
 /*
@@ -44,8 +48,8 @@ struct connection {
 	__u32 check;	    /* more of the hash */
 	__u32 expiry;	    /* in seconds */
 	__u16 credit;	    /* packets that may still come */
-	__u16 awaited;	    /* low bits: the ACK of the host's SYN or FIN, then the next data */
-	__u16 acknowledged; /* the low bits of the host's last acknowledgement */
+	__u16 awaited;	    /* low bits: the ACK of the host's SYN-ACK or FIN, then the next data */
+	__u16 acknowledged; /* the host's last acknowledgement, folded; 0 if none was seen */
 	__u8 state;	    /* outgoing packets write this byte */
 	__u8 flags;	    /* and incoming ones this */
 };
@@ -63,12 +67,45 @@ struct connection_block {
 DIRECT_MAP(connections, struct connection_block)
 const volatile __u32 connection_block_mask;
 
+/* What has ever happened at a UDP port. */
+enum port_history {
+	SPOKEN_FROM = 1 << 0,	  /* the host began an exchange; if not, nothing is looked up */
+	GIVEN_TO_CLIENT = 1 << 1, /* by the kernel, so no server held the port then */
+	HEARD_FIRST = 1 << 2,	  /* a datagram was let in before the host spoke */
+};
+
 struct datagrams {
-	/* Whether the host ever began an exchange from a UDP port. If not, nothing is looked up. */
-	__u8 spoken_from[65536];
+	__u8 spoken_from[65536]; /* enum port_history */
 };
 
 DIRECT_MAP(datagrams, struct datagrams)
+
+INLINE __u32 seconds(const struct packet *p)
+{
+	return p->now / SECOND;
+}
+
+INLINE __u32 port_flags(const struct packet *p)
+{
+	return service_flags(nth_generation(generation_at(p->now)), p);
+}
+
+INLINE bool is_named_by_rule(const struct packet *p)
+{
+	return port_flags(p) & IS_SERVED_PORT;
+}
+
+/* Makes a packet that the host sent look like its answer. */
+INLINE void turn_round(struct packet *p)
+{
+	struct address from = p->from;
+	__u16 source_port = p->source_port;
+
+	p->from = p->to;
+	p->to = from;
+	p->source_port = p->flags & HAS_ICMP ? echo_reply(p) : p->port;
+	p->port = p->flags & HAS_ICMP ? 0 : source_port;
+}
 
 /* Of a packet as it comes in. User space has the same function, to note what was open before. */
 INLINE __u64 flow_hash(const struct packet *p)
@@ -148,166 +185,17 @@ GLOBAL int presume_accepted(const struct packet *p)
 
 	if (!p)
 		return 0;
-	c.expiry = p->now / SECOND + ASKING_SECONDS;
+	c.expiry = seconds(p) + ASKING_SECONDS;
 	return put_connection(flow_hash(p), &c);
 }
 
 INLINE void note_passed(const struct packet *p)
 {
-	if ((p->flags & (HAS_PORTS | IS_TCP)) == HAS_PORTS)
+	if ((p->flags & (HAS_PORTS | IS_TCP)) == HAS_PORTS) {
 		note_heard(flow_hash(p), p->now);
-	else if (UNLIKELY(p->flags & IS_REPLAYED) && p->flags & IS_SYN)
+		if (UNLIKELY(!datagrams()->spoken_from[p->port]))
+			datagrams()->spoken_from[p->port] = HEARD_FIRST;
+	} else if (UNLIKELY(p->flags & IS_REPLAYED) && p->flags & IS_SYN) {
 		presume_accepted(p);
-}
-
-enum belonging {
-	BELONGS_NOWHERE,
-	BELONGS_TO_PEERS, /* a connection that the peer opened */
-	BELONGS_TO_OURS,
-};
-
-/* Only a peer that got the SYN-ACK knows what to acknowledge. */
-INLINE enum belonging finish_handshake(struct connection *c, const struct packet *p)
-{
-	__u32 awaited = c->acknowledged << 16 | c->awaited;
-
-	if ((p->tcp_flags & (TCP_SYN | TCP_RST | TCP_ACK)) != TCP_ACK ||
-	    (bpf_ntohl(p->acknowledged) != awaited && !(p->flags & IS_REPLAYED)))
-		return BELONGS_NOWHERE;
-	if (!(p->flags & IS_DRY)) {
-		c->expiry = p->now / SECOND + OPEN_SECONDS;
-		c->credit = FULL_CREDIT;
-		c->state = OPEN;
 	}
-	return BELONGS_TO_PEERS;
-}
-
-INLINE bool has_ended(const struct connection *c)
-{
-	return c->flags & FIN_ACKNOWLEDGED && c->flags & FIN_RECEIVED;
-}
-
-INLINE long tcp_header_size(const struct packet *p)
-{
-	return p->tcp_offset >> 4 << 2;
-}
-
-INLINE long tcp_data_size(const struct packet *p)
-{
-	return transport_size(p) - tcp_header_size(p);
-}
-
-/*
- * Once the host's FIN is acknowledged, only the rest of a download should come, in
- * sequence. Anything else halves the credit: a gap costs little, and junk soon has none.
- */
-INLINE void follow_half_closed(struct connection *c, const struct packet *p)
-{
-	__u16 sequence = bpf_ntohl(p->sequence);
-
-	if (!(c->flags & FIN_ACKNOWLEDGED)) {
-		if ((__u16)bpf_ntohl(p->acknowledged) != c->awaited)
-			return;
-		c->flags |= FIN_ACKNOWLEDGED;
-	} else if (sequence != c->awaited || tcp_data_size(p) <= 0) {
-		c->credit /= 2;
-	}
-	c->awaited = sequence + tcp_data_size(p);
-}
-
-/* The peer's FIN or reset may be forged. If so, the host's next packet undoes this. */
-INLINE void note_closing(struct connection *c, const struct packet *p)
-{
-	if (c->state == FIN_SENT)
-		follow_half_closed(c, p);
-	if (p->tcp_flags & TCP_FIN)
-		c->flags |= FIN_RECEIVED;
-	if (p->tcp_flags & TCP_RST || has_ended(c)) {
-		c->credit = MIN(c->credit, SMALL_CREDIT);
-		c->expiry = MIN(c->expiry, p->now / SECOND + ENDED_SECONDS);
-	}
-}
-
-INLINE bool has_connected_socket(struct xdp_md *ctx, const struct packet *p)
-{
-	struct bpf_sock_tuple ends = {};
-	__u32 size = sizeof(ends.ipv4);
-	struct bpf_sock *sk;
-	bool connected;
-
-	if (p->flags & IS_IPV6) {
-		const __be64 addresses[] = { bpf_cpu_to_be64(p->from.hi),
-					     bpf_cpu_to_be64(p->from.lo), bpf_cpu_to_be64(p->to.hi),
-					     bpf_cpu_to_be64(p->to.lo) };
-
-		__builtin_memcpy(&ends, addresses, sizeof(addresses));
-		ends.ipv6.sport = bpf_htons(p->source_port);
-		ends.ipv6.dport = bpf_htons(p->port);
-		size = sizeof(ends.ipv6);
-	} else {
-		ends.ipv4.saddr = __builtin_bswap64(p->from.hi);
-		ends.ipv4.daddr = __builtin_bswap64(p->to.hi);
-		ends.ipv4.sport = bpf_htons(p->source_port);
-		ends.ipv4.dport = bpf_htons(p->port);
-	}
-	if (!(sk = bpf_sk_lookup_udp(ctx, &ends, size, BPF_F_CURRENT_NETNS, 0)))
-		return false;
-	connected = sk->state == BPF_TCP_ESTABLISHED;
-	bpf_sk_release(sk);
-	return connected;
-}
-
-/* A stream may flow one way for hours. It lasts while the socket that asked for it does. */
-INLINE void prolong_question(struct xdp_md *ctx, struct connection *c, const struct packet *p)
-{
-	__u32 now = p->now / SECOND;
-
-	if (c->expiry > now + ASKING_SECONDS / 2 || c->awaited == (__u16)now || p->flags & IS_TRIAL)
-		return;
-	c->awaited = now;
-	if (has_connected_socket(ctx, p))
-		c->expiry = now + ASKING_SECONDS;
-}
-
-GLOBAL int follow_connection(struct xdp_md *ctx, const struct packet *p, __u64 hash)
-{
-	struct connection *c = find_connection(hash);
-	__u16 credit;
-
-	if (!p || !c)
-		return BELONGS_NOWHERE;
-	if (c->state == ASKING)
-		prolong_question(ctx, c, p);
-	if (c->expiry <= p->now / SECOND)
-		return BELONGS_NOWHERE;
-	if (c->state == ANSWERING)
-		return finish_handshake(c, p);
-	if (c->state == ASKING)
-		return BELONGS_TO_OURS;
-	if (!(credit = SHARED(c->credit))) {
-		if (c->state == SPOKE_FIRST && c->awaited && !(p->flags & IS_DRY))
-			c->awaited = 0; /* a peer that speaks out of turn gets no more */
-		return BELONGS_NOWHERE;
-	}
-	if (!(p->flags & IS_DRY)) {
-		SHARED(c->credit) = p->flags & IS_REPLAYED ? credit : credit - 1;
-		if (p->flags & IS_TCP)
-			note_closing(c, p);
-	}
-	return c->flags & OPENED_HERE ? BELONGS_TO_OURS : BELONGS_TO_PEERS;
-}
-
-INLINE bool may_belong(const struct packet *p)
-{
-	if (p->flags & IS_TCP)
-		return !(p->flags & IS_SYN);
-	return p->flags & HAS_PORTS && datagrams()->spoken_from[p->port];
-}
-
-/* A flood's packet matches no tag, so it is settled without reading any entry. */
-INLINE enum belonging belonging_of(struct xdp_md *ctx, const struct packet *p, __u64 hash)
-{
-	if (LIKELY(!has_tag(connection_tags_of(hash), connection_tag(hash))))
-		return BELONGS_NOWHERE;
-	return follow_connection(ctx, p, hash);
 }

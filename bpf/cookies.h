@@ -62,7 +62,7 @@ INLINE bool grant_cookie(const struct xdp_md *ctx, const struct packet *p)
 
 	if (p->flags & IS_OWN_SOURCE)
 		victim = mix(victim ^ p->from.lo >> 8);
-	if (!is_plain_syn(p) || !is_answerable(ctx, p->flags & IS_TRIAL) ||
+	if (!is_plain_syn(p) || !is_answerable(ctx, p) ||
 	    !spend_budget(&budgets()->cookies_by_victim[victim >> (64 - HASHED_BUDGET_BITS)],
 			  COOKIES_PER_VICTIM, p))
 		return false;

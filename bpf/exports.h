@@ -60,6 +60,7 @@ struct exports {
 	enum memory_layout memory_layout;
 	enum multiplier multiplier;
 	enum packet_flag packet_flag;
+	enum port_history port_history;
 	enum queue_layout queue_layout;
 	enum reason reason;
 	enum rule_flag rule_flag;

@@ -6,7 +6,7 @@
 #pragma once
 
 #include <linux/if_ether.h>
-#include "base.h"
+#include "headers.h"
 
 enum mac_layout {
 	MAC_BITS = 13,
@@ -44,8 +44,34 @@ INLINE void note_own_mac(const struct __sk_buff *skb)
 		SHARED(*mac_word(mac)) = mac;
 }
 
+/*
+ * The addresses that send with a VLAN tag, by hash. A frame that comes for one without a
+ * tag has had it stripped by the NIC, and an answer would go to the native VLAN.
+ */
+struct tagged_senders {
+	__u8 of[1 << 16];
+};
+
+DIRECT_MAP(tagged_senders, struct tagged_senders)
+
+INLINE __u8 *tagged_sender(const struct address *a)
+{
+	return &tagged_senders()->of[mix(mix(a->hi) + a->lo) >> 48];
+}
+
+INLINE void note_tagged_sender(const struct address *a)
+{
+	if (!*tagged_sender(a))
+		*tagged_sender(a) = true;
+}
+
+INLINE bool has_lost_its_tag(const struct packet *p)
+{
+	return p->ip_at == ETH_HLEN && *tagged_sender(&p->to);
+}
+
 /* Whether an answer may swap the frame's addresses. A trial's are taken to be the host's. */
-INLINE bool is_answerable(const struct xdp_md *ctx, bool trial)
+INLINE bool is_answerable(const struct xdp_md *ctx, const struct packet *p)
 {
 	const struct ethhdr *eth = (void *)(long)ctx->data;
 	__u64 mac;
@@ -54,5 +80,5 @@ INLINE bool is_answerable(const struct xdp_md *ctx, bool trial)
 	    (eth->h_dest[0] | eth->h_source[0]) & 1)
 		return false;
 	mac = mac_at(eth->h_dest);
-	return trial || SHARED(*mac_word(mac)) == mac;
+	return p->flags & IS_TRIAL || (SHARED(*mac_word(mac)) == mac && !has_lost_its_tag(p));
 }

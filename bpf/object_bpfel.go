@@ -36,6 +36,7 @@ const (
 	objectMapDirectRetries         = "direct_retries"
 	objectMapDirectRoot            = "direct_root"
 	objectMapDirectSignatures      = "direct_signatures"
+	objectMapDirectTaggedSenders   = "direct_tagged_senders"
 	objectMapLeases                = "leases"
 	objectMapPrograms              = "programs"
 	objectMapRings                 = "rings"
@@ -122,6 +123,7 @@ type objectMapSpecs struct {
 	DirectRetries         *ebpf.MapSpec `ebpf:"direct_retries"`
 	DirectRoot            *ebpf.MapSpec `ebpf:"direct_root"`
 	DirectSignatures      *ebpf.MapSpec `ebpf:"direct_signatures"`
+	DirectTaggedSenders   *ebpf.MapSpec `ebpf:"direct_tagged_senders"`
 	Leases                *ebpf.MapSpec `ebpf:"leases"`
 	Programs              *ebpf.MapSpec `ebpf:"programs"`
 	Rings                 *ebpf.MapSpec `ebpf:"rings"`
@@ -178,6 +180,7 @@ type objectMaps struct {
 	DirectRetries         *ebpf.Map `ebpf:"direct_retries"`
 	DirectRoot            *ebpf.Map `ebpf:"direct_root"`
 	DirectSignatures      *ebpf.Map `ebpf:"direct_signatures"`
+	DirectTaggedSenders   *ebpf.Map `ebpf:"direct_tagged_senders"`
 	Leases                *ebpf.Map `ebpf:"leases"`
 	Programs              *ebpf.Map `ebpf:"programs"`
 	Rings                 *ebpf.Map `ebpf:"rings"`
@@ -206,6 +209,7 @@ func (m *objectMaps) Close() error {
 		m.DirectRetries,
 		m.DirectRoot,
 		m.DirectSignatures,
+		m.DirectTaggedSenders,
 		m.Leases,
 		m.Programs,
 		m.Rings,

@@ -6,6 +6,8 @@
 #define SPOKE_FIRST_SECONDS 10
 #define SPOKE_FIRST_CREDIT 4
 #define SPOKE_FIRST_TURNS 12
+#define STREAM_SECONDS 120		/* as long as conntrack keeps one */
+#define ERRORS_PER_SECOND 64		/* a traceroute gets one from each hop */
 #define YOUTH (ASKING_SECONDS * SECOND) /* of the limiter */
 
 /* Where struct sock says that a program chose the port. The loader finds it; 0 if it cannot. */
@@ -77,30 +79,44 @@ INLINE bool may_have_asked_earlier(struct __sk_buff *skb, const struct packet *p
  */
 INLINE bool speaks_as_server(const struct packet *p, enum speaker speaker)
 {
-	return speaker == CHOSEN_PORT || is_served_port(p) ||
-	       (speaker == SOME_GUEST && p->port < FIRST_CLIENT_PORT &&
-		p->source_port >= FIRST_UNPRIVILEGED_PORT);
+	return is_served_port(p) || (speaker == SOME_GUEST && p->port < FIRST_CLIENT_PORT &&
+				     p->source_port >= FIRST_UNPRIVILEGED_PORT);
+}
+
+/*
+ * A client chooses its port too, as when it takes its old one to reconnect. Such a port was
+ * given to a client before, or it looks like a client's and nobody has called at it.
+ */
+INLINE bool is_clients_port(const struct packet *p)
+{
+	__u8 history = datagrams()->spoken_from[p->port];
+
+	if (history & GIVEN_TO_CLIENT)
+		return !is_served_port(p);
+	return !(history & HEARD_FIRST) && looks_opened_here(p);
 }
 
 /* Sets the state and flags that a datagram gives its flow, whose entry may be NULL. */
 INLINE void judge_datagram(struct __sk_buff *skb, const struct packet *p, __u64 hash,
-			   const struct connection *found, struct connection *c)
+			   enum speaker speaker, const struct connection *found,
+			   struct connection *c)
 {
-	enum speaker speaker = p->port < FIRST_UNPRIVILEGED_PORT ? CHOSEN_PORT : speaker_of(skb, p);
-	bool asked =
-		found && found->state == ASKING && speaker != CHOSEN_PORT && !is_named_by_rule(p);
+	bool is_server = speaker == CHOSEN_PORT && !is_clients_port(p);
+	bool asked = found && found->state == ASKING && !is_server && !is_named_by_rule(p);
 
 	if (speaker == CONNECTED_CLIENT || (asked && !(found->flags & OPENER_GUESSED))) {
 		c->state = ASKING;
+		if (speaker == SOME_GUEST)
+			c->flags |= IS_STREAM;
 	} else if (asked && !is_served_port(p)) {
 		c->state = ASKING;
 		c->flags |= OPENER_GUESSED;
 	} else if (!was_just_heard(hash, p->now)) {
-		c->state = speaks_as_server(p, speaker) ? SPOKE_FIRST : ASKING;
+		c->state = is_server || speaks_as_server(p, speaker) ? SPOKE_FIRST : ASKING;
 	} else if (speaker != CHOSEN_PORT && may_have_asked_earlier(skb, p, speaker)) {
 		c->state = ASKING;
 		c->flags |= OPENER_GUESSED;
-	} else if (speaker != CHOSEN_PORT) {
+	} else if (speaker != CHOSEN_PORT || p->port >= FIRST_CLIENT_PORT || !is_server) {
 		note_served_port(p);
 	}
 }
@@ -117,16 +133,33 @@ INLINE void take_turn(struct connection *c)
 	}
 }
 
+INLINE __u32 asking_seconds(const struct connection *c)
+{
+	return c->flags & IS_STREAM ? STREAM_SECONDS : ASKING_SECONDS;
+}
+
+INLINE void note_spoken_from(const struct packet *p, enum speaker speaker)
+{
+	__u8 *history = &datagrams()->spoken_from[p->port], news = SPOKEN_FROM;
+
+	if (speaker == UNCONNECTED || speaker == CONNECTED_CLIENT)
+		news |= GIVEN_TO_CLIENT;
+	if ((*history & news) != news)
+		*history |= news;
+}
+
 GLOBAL int note_udp(struct __sk_buff *skb, const struct packet *p, __u64 hash)
 {
-	struct connection c = { .flags = OPENED_HERE, .credit = SPOKE_FIRST_CREDIT }, *found;
+	struct connection c = { .flags = OPENED_HERE }, *found;
+	enum speaker speaker;
 
 	if (!p)
 		return 0;
-	found = datagrams()->spoken_from[p->port] ? find_connection(hash) : NULL;
-	if (found && found->state == ASKING && found->expiry == seconds(p) + ASKING_SECONDS)
+	found = datagrams()->spoken_from[p->port] & SPOKEN_FROM ? find_connection(hash) : NULL;
+	if (found && found->state == ASKING && found->expiry == seconds(p) + asking_seconds(found))
 		return 0;
-	judge_datagram(skb, p, hash, found, &c);
+	speaker = p->port < FIRST_UNPRIVILEGED_PORT ? CHOSEN_PORT : speaker_of(skb, p);
+	judge_datagram(skb, p, hash, speaker, found, &c);
 	if (c.state == NO_CONNECTION) {
 		if (found && found->state == ASKING) /* its port has turned out to be served */
 			*found = (struct connection){};
@@ -134,9 +167,14 @@ GLOBAL int note_udp(struct __sk_buff *skb, const struct packet *p, __u64 hash)
 			take_turn(found);
 		return 0;
 	}
-	c.awaited = c.state == SPOKE_FIRST ? SPOKE_FIRST_TURNS : 0;
-	c.expiry = seconds(p) + (c.state == ASKING ? ASKING_SECONDS : SPOKE_FIRST_SECONDS);
-	if (!datagrams()->spoken_from[p->port])
-		datagrams()->spoken_from[p->port] = true;
+	if (c.state == ASKING) {
+		c.credit = ERRORS_PER_SECOND;
+		c.expiry = seconds(p) + asking_seconds(&c);
+	} else {
+		c.credit = SPOKE_FIRST_CREDIT;
+		c.awaited = SPOKE_FIRST_TURNS;
+		c.expiry = seconds(p) + SPOKE_FIRST_SECONDS;
+	}
+	note_spoken_from(p, speaker);
 	return put_connection(hash, &c);
 }

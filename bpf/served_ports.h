@@ -10,11 +10,6 @@
 #define FIRST_CLIENT_PORT 32768 /* Linux's; other systems begin higher */
 #define SERVED_SECONDS (60 * 60)
 
-INLINE __u32 seconds(const struct packet *p)
-{
-	return p->now / SECOND;
-}
-
 INLINE __u64 served_port_hash(const struct packet *p)
 {
 	return mix(mix(p->to.hi ^ root()->secret) + mix(p->to.lo) + (p->protocol << 16 | p->port));
@@ -32,16 +27,6 @@ GLOBAL int note_served_port(const struct packet *p)
 	if (!(found = find_connection(hash)) || found->expiry != note.expiry)
 		put_connection(hash, &note);
 	return 0;
-}
-
-INLINE __u32 port_flags(const struct packet *p)
-{
-	return service_flags(nth_generation(generation_at(p->now)), p);
-}
-
-INLINE bool is_named_by_rule(const struct packet *p)
-{
-	return port_flags(p) & IS_SERVED_PORT;
 }
 
 GLOBAL int is_served_port(const struct packet *p)

@@ -527,15 +527,18 @@ const (
 	FinAcknowledged = 2
 	FinReceived     = 4
 	OpenerGuessed   = 8
+	IsStream        = 16
 )
 
 // enum connection_layout
 const (
-	FullCredit    = 65535
-	SmallCredit   = 8
-	OpenSeconds   = 86400
-	AskingSeconds = 30
-	EndedSeconds  = 5
+	FullCredit     = 65535
+	SmallCredit    = 8
+	ReservedCredit = 4
+	OpenSeconds    = 86400
+	AskingSeconds  = 30
+	EndedSeconds   = 5
+	RevivedSeconds = 2
 )
 
 // enum connection_state
@@ -730,6 +733,13 @@ const (
 	IsKnown         = 33554432
 	MayBeSidelined  = 67108864
 	RankWasMoot     = 134217728
+)
+
+// enum port_history
+const (
+	SpokenFrom    = 1
+	GivenToClient = 2
+	HeardFirst    = 4
 )
 
 // enum queue_layout

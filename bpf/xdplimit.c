@@ -2,6 +2,7 @@
 
 /* The XDP program: parse once, decide, count. Every packet of every policy takes this path. */
 
+#include "belonging.h"
 #include "counters.h"
 #include "exports.h"
 #include "limits.h"

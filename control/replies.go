@@ -2,6 +2,7 @@ package control
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 
 	"github.com/xdplimit/xdplimit/loader"
@@ -23,26 +24,26 @@ func (l *Limiter) watchForAttach(c *change, programs *loader.Programs, s *attach
 }
 
 // MendReplies hooks the egress of interfaces that have gained a default route,
-// or lost the limiter's filter. It reports whether there were any.
+// or where the limiter's program has been removed or overtaken. It reports whether there were any.
 func (l *Limiter) MendReplies() (needed bool, err error) {
 	programs, err := l.folder.Pinned()
 	if err != nil {
 		return false, err
 	}
 	defer programs.Close()
-	if unwatched, err := l.unwatched(programs); len(unwatched) == 0 {
+	if gaps, err := l.egressGaps(programs); len(gaps.Missing)+len(gaps.Overtaken) == 0 {
 		return false, err
 	}
 	return true, l.locked(l.matchEgress)
 }
 
-func (l *Limiter) unwatched(programs *loader.Programs) ([]int, error) {
+func (l *Limiter) egressGaps(programs *loader.Programs) (loader.EgressGaps, error) {
 	filtered, errFiltered := l.indexes()
 	routed, errRouted := probe.DefaultRoutes()
 	if err := errors.Join(errFiltered, errRouted); err != nil {
-		return nil, err
+		return loader.EgressGaps{}, err
 	}
-	return l.folder.Unwatched(programs, slices.Concat(filtered, routed))
+	return l.folder.EgressGaps(programs, slices.Concat(filtered, routed))
 }
 
 // matchEgress puts the pinned program where the filtered interfaces need it, and nowhere else.
@@ -66,16 +67,23 @@ func (l *Limiter) examineReplies() error {
 		return err
 	}
 	defer programs.Close()
-	unwatched, err := l.unwatched(programs)
-	if len(unwatched) == 0 {
-		return err
-	}
+	gaps, errGaps := l.egressGaps(programs)
 	interfaces, err := l.folder.Interfaces()
-	if len(interfaces) == 0 {
+	if err := errors.Join(errGaps, err); err != nil || len(interfaces) == 0 {
 		return err
 	}
-	return &probe.Fault{
-		Problem: "replies to what leaves by " + probe.Names(unwatched) + " are limited like other traffic, for want of the limiter's egress program",
-		Remedy:  probe.Run("xdplimit attach %s", probe.Word(interfaces[0].Name)),
+	const overtaken = "another tc program runs before the limiter's on the egress of %s, and replies are limited like other traffic if it ends the chain"
+	attach := probe.Run("xdplimit attach %s", probe.Word(interfaces[0].Name))
+	switch {
+	case gaps.Missing != nil:
+		return &probe.Fault{
+			Problem: "replies to what leaves by " + probe.Names(gaps.Missing) + " are limited like other traffic, for want of the limiter's egress program",
+			Remedy:  attach,
+		}
+	case gaps.Overtaken != nil:
+		return &probe.Fault{Problem: fmt.Sprintf(overtaken, probe.Names(gaps.Overtaken)), Remedy: attach}
+	case gaps.Barred != nil:
+		return &probe.Fault{Problem: fmt.Sprintf(overtaken, probe.Names(gaps.Barred)), Remedy: "move that filter from priority 1 to a later one, and " + attach}
 	}
+	return nil
 }

@@ -25,7 +25,7 @@ var lastingTypes = []string{
 	"root", "row", "counter_layout", "reason", "table_layout", "memory_block", "memory_flag", "offender_set", "ban_layout",
 	"ban_entry", "ban_key", "ban_filter", "host_ban_layout", "bit_hash", "multiplier", "share", "share_key", "share_layout", "listing", "list_layout",
 	"connection_block", "connection_state", "connection_flag", "datagrams", "own_macs", "queue_layout", "sliding_layout",
-	"entry", "ticket", "ipv6_bound", "shared_layout", "mac_layout",
+	"entry", "ticket", "ipv6_bound", "shared_layout", "mac_layout", "port_history",
 }
 
 // lastingConstants shape the words of lasting tables, though the rest of their enums may change.

@@ -49,7 +49,7 @@ func (m *Maps) Adopt(connections []Connection) error {
 					continue
 				}
 				if c.Protocol == policy.UDP {
-					datagrams.SpokenFrom[c.Local.Port()] = 1
+					datagrams.SpokenFrom[c.Local.Port()] |= bpf.SpokenFrom
 				}
 				hash := c.hash(root.Secret)
 				putConnection(&blocks[hash>>52&uint64(len(blocks)-1)], hash, c.entry(now), now)
@@ -101,5 +101,5 @@ func putConnection(block *bpf.ConnectionBlock, hash uint64, entry bpf.Connection
 }
 
 func isLive(c *bpf.Connection, now uint32) bool {
-	return c.Expiry > now && c.State != bpf.SpokeFirst && (c.State != bpf.Open || c.Credit > 0)
+	return c.Expiry > now && c.State != bpf.SpokeFirst && (c.State != bpf.Open || c.Credit > bpf.ReservedCredit)
 }

@@ -53,7 +53,7 @@ func (a *agent) mendReplies() {
 		a.Log.Warn("some replies are limited like other traffic", "error", err)
 		a.repliesDue = a.repliesDue.Add(gapAfterFailure)
 	} else if needed && err == nil {
-		a.Log.Info("put the egress program where it was missing")
+		a.Log.Info("put the egress program first where it was missing or overtaken")
 	}
 }
 

@@ -41,6 +41,8 @@ type Filter struct {
 	Program   *ebpf.Program
 	// Action runs when the program matches. Without one, the program returns a tc verdict itself.
 	Action netlink.Action
+	// Leads puts it back in front of filters that have got ahead of it, at the cost of a moment's gap.
+	Leads bool
 }
 
 // Set puts the filter on a device, as early as others leave room for, and in
@@ -58,6 +60,11 @@ func set(pins maps.Pins, device netlink.Link, f Filter) error {
 		return err
 	}
 	ifindex, priority := device.Attrs().Index, uint16(1)
+	if f.Leads {
+		if err := removeIfOvertaken(ifindex, f.Direction); err != nil {
+			return err
+		}
+	}
 	// A priority holds filters of one kind and protocol, and refuses others with EINVAL.
 	err := f.replace(ifindex, priority)
 	for errors.Is(err, unix.EINVAL) && priority < lastPriority {
@@ -70,6 +77,20 @@ func set(pins maps.Pins, device netlink.Link, f Filter) error {
 		return fmt.Errorf("add a tc filter: %w", err)
 	}
 	return removeExcept(ifindex, f.Direction, priority)
+}
+
+// removeIfOvertaken makes way for a new filter, since within a priority the newest runs first.
+func removeIfOvertaken(ifindex int, direction Direction) error {
+	listed, err := list(ifindex, direction)
+	if i := slices.IndexFunc(listed, isOurs); i > 0 && listed[i-1].Attrs().Priority == listed[i].Attrs().Priority && !barsTheFront(listed[0]) {
+		return removeExcept(ifindex, direction, 0)
+	}
+	return err
+}
+
+// barsTheFront reports whether a filter holds the first priority, and is of a kind that cannot share it with ours.
+func barsTheFront(filter netlink.Filter) bool {
+	return filter.Attrs().Priority == 1 && (filter.Type() != "bpf" || filter.Attrs().Protocol != unix.ETH_P_ALL)
 }
 
 // replace builds its request by hand, since the netlink package cannot give a BPF filter an action.
@@ -133,6 +154,7 @@ func removeExcept(ifindex int, direction Direction, priority uint16) error {
 type Place struct {
 	Program ebpf.ProgramID
 	First   bool // no other filter runs before it
+	Barred  bool // one does that it cannot get ahead of
 }
 
 // Places finds the limiter's filters of one direction, by interface index.
@@ -151,7 +173,7 @@ func Places(direction Direction) (map[int]Place, error) {
 			return nil, err
 		}
 		if i := slices.IndexFunc(listed, isOurs); i >= 0 {
-			places[ifindex] = Place{Program: ebpf.ProgramID(listed[i].(*netlink.BpfFilter).Id), First: i == 0}
+			places[ifindex] = Place{Program: ebpf.ProgramID(listed[i].(*netlink.BpfFilter).Id), First: i == 0, Barred: barsTheFront(listed[0])}
 		}
 	}
 	return places, nil

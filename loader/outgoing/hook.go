@@ -26,7 +26,8 @@ func Interfaces(filtered []int) ([]int, error) {
 
 // Install puts the program first on the egress of exactly these interfaces,
 // where it outlives the process. It is safe to repeat, and replaces an older
-// program without a gap. One interface's failure does not stop the others.
+// program without a gap. Since another program may end the chain, it also gets
+// ahead of those that have come since. One interface's failure does not stop the others.
 // Callers hold the limiter's lock.
 func Install(pins maps.Pins, program *ebpf.Program, ifindexes []int) error {
 	if hasTCX() {
@@ -58,7 +59,7 @@ func keepOnly(pins maps.Pins, ifindexes []int) error {
 }
 
 func setFilter(pins maps.Pins, device netlink.Link, program *ebpf.Program) error {
-	err := clsact.Set(pins, device, clsact.Filter{Direction: clsact.Egress, Program: program})
+	err := clsact.Set(pins, device, clsact.Filter{Direction: clsact.Egress, Program: program, Leads: true})
 	if errors.Is(err, unix.ENOENT) {
 		return &probe.Fault{
 			Problem: fmt.Sprintf("recognising replies needs %s and %s, which this kernel lacks", clsact.ModuleQdisc.Option, clsact.ModuleFilter.Option),

@@ -9,10 +9,13 @@ import (
 
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/asm"
+	"github.com/cilium/ebpf/link"
 	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
 
 	"github.com/xdplimit/xdplimit/internal/lab"
 	"github.com/xdplimit/xdplimit/internal/testbed"
+	"github.com/xdplimit/xdplimit/loader/clsact"
 	"github.com/xdplimit/xdplimit/maps"
 )
 
@@ -248,4 +251,55 @@ func TestDefaultRoutesOfEveryTableCount(t *testing.T) {
 	if want := b.indexes("eth0", "table", "hop1", "hop2", "six"); !slices.Equal(got, slices.Sorted(slices.Values(want))) {
 		t.Errorf("got %v, want %v", got, want)
 	}
+}
+
+// overtake puts a program that ends the chain in front of all others, as this kernel or an old one does it.
+func (b *bed) overtake() {
+	program, err := ebpf.NewProgram(&ebpf.ProgramSpec{Type: ebpf.SchedCLS, Instructions: asm.Instructions{asm.Mov.Imm(asm.R0, 0), asm.Return()}})
+	testbed.Check(b.t, err)
+	defer program.Close()
+	b.In(b.t, func() error {
+		ifindex := b.indexes("eth0")[0]
+		if b.set != nil || !hasTCX() {
+			return netlink.FilterAdd(&netlink.BpfFilter{Fd: program.FD(), DirectAction: true, FilterAttrs: netlink.FilterAttrs{
+				LinkIndex: ifindex, Parent: netlink.HANDLE_MIN_EGRESS, Priority: 1, Handle: 1, Protocol: unix.ETH_P_ALL,
+			}})
+		}
+		l, err := link.AttachTCX(link.TCXOptions{Interface: ifindex, Program: program, Attach: ebpf.AttachTCXEgress, Anchor: link.Head()})
+		if err == nil {
+			b.t.Cleanup(func() { l.Close() })
+		}
+		return err
+	})
+}
+
+func TestOvertakenProgramGetsAheadAgain(t *testing.T) {
+	eachWay(t, func(t *testing.T, b *bed) {
+		c := newCounter(t)
+		testbed.Check(t, b.install(c, "eth0"))
+		b.overtake()
+		b.wantSeen(c, "192.0.2.2", 0)
+		testbed.Check(t, b.install(c, "eth0"))
+		b.wantSeen(c, "192.0.2.2", 1)
+	})
+}
+
+func TestOnlyAnotherKindAtTheFirstPriorityBarsTheFront(t *testing.T) {
+	b, c := newBed(t, setFilter), newCounter(t)
+	b.Exec(t, "tc qdisc add dev eth0 clsact", "tc filter add dev eth0 egress prio 1 "+takesAll)
+	wantPlace := func(first, barred bool) {
+		t.Helper()
+		testbed.Check(t, b.install(c, "eth0"))
+		b.In(t, func() error {
+			places, err := clsact.Places(clsact.Egress)
+			if got := places[b.indexes("eth0")[0]]; got.First != first || got.Barred != barred {
+				t.Errorf("its place is %+v", got)
+			}
+			return err
+		})
+	}
+	wantPlace(false, true)
+	b.Exec(t, "tc filter del dev eth0 egress prio 1", "tc filter add dev eth0 egress prio 9 "+takesAll)
+	wantPlace(true, false)
+	b.wantSeen(c, "192.0.2.2", 1)
 }

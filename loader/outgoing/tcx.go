@@ -48,7 +48,11 @@ func openLink(pins maps.Pins, ifindex int) (link.Link, clsact.Place) {
 
 func setLink(pins maps.Pins, device netlink.Link, program *ebpf.Program) (err error) {
 	ifindex := device.Attrs().Index
-	l, _ := openLink(pins, ifindex)
+	l, place := openLink(pins, ifindex)
+	if l != nil && !place.First { // a link cannot move, and a program cannot be on the list twice
+		_ = l.Close()
+		l = nil
+	}
 	if l != nil {
 		err = l.Update(program)
 	} else if err = RemoveLink(pins, ifindex); err == nil {

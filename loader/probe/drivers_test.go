@@ -92,3 +92,27 @@ func TestFixedHostOffloads(t *testing.T) {
 		}
 	}
 }
+
+func TestStrippedVLANTagsAreNamedWithTheirRemedy(t *testing.T) {
+	filtering := true
+	stripping := nic{name: "eth0", stripsTags: true}
+	for name, c := range map[string]struct {
+		nic    nic
+		above  netlink.Link
+		remedy string
+	}{
+		"a VLAN device":       {stripping, &netlink.Vlan{}, `run "ethtool -K eth0 rxvlan off"`},
+		"a bridge with VLANs": {stripping, &netlink.Bridge{VlanFiltering: &filtering}, `run "ethtool -K eth0 rxvlan off"`},
+		"a bond's member":     {nic{name: "bond0", stripsTags: true, bond: &netlink.Bond{}, members: []nic{{name: "eth1"}, stripping}}, &netlink.Vlan{}, `run "ethtool -K eth0 rxvlan off"`},
+		"no VLANs":            {stripping, &netlink.Bridge{}, ""},
+		"tags left on":        {nic{name: "eth0"}, &netlink.Vlan{}, ""},
+	} {
+		got := ""
+		if fault := c.nic.strippedTags([]netlink.Link{c.above}); fault != nil {
+			got = fault.Remedy
+		}
+		if got != c.remedy {
+			t.Errorf("%s: the remedy is %q, want %q", name, got, c.remedy)
+		}
+	}
+}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/prometheus/procfs"
@@ -81,6 +82,10 @@ func Interface(link netlink.Link, mode string) []Finding {
 		occupant = Judge("programs", Occupant(link), Problem, "no other XDP program")
 	}
 	findings := append([]Finding{Judge("driver", nil, OK, n.describe()), occupant}, n.modeFindings(mode)...)
+	links, _ := Links()
+	if fault := n.strippedTags(Above(link, links)); fault != nil {
+		findings = append(findings, Judge("offloads", fault, Warning, ""))
+	}
 	return append(findings, bondFindings(link, n, mode)...)
 }
 
@@ -136,6 +141,33 @@ func (n nic) genericGRO() *Fault {
 		return &Fault{Problem: "generic mode switches GRO off, so bulk TCP takes more CPU time"}
 	}
 	return nil
+}
+
+// strippedTags matters because a SYN cookie is the SYN's own frame, turned round.
+// Without its tag it would go to the native VLAN, so the program sends none.
+func (n nic) strippedTags(above []netlink.Link) *Fault {
+	if !slices.ContainsFunc(above, carriesVLANs) {
+		return nil
+	}
+	stripping := n.members
+	if n.bond == nil {
+		stripping = []nic{n}
+	}
+	var remedies []string
+	for _, device := range stripping {
+		if device.stripsTags {
+			remedies = append(remedies, Run("ethtool -K %s rxvlan off", Word(device.name)))
+		}
+	}
+	if remedies == nil {
+		return nil
+	}
+	return &Fault{"the NIC strips VLAN tags before the program sees them, so clients on tagged VLANs get no SYN cookies", strings.Join(remedies, ", and ")}
+}
+
+func carriesVLANs(link netlink.Link) bool {
+	bridge, isBridge := link.(*netlink.Bridge)
+	return link.Type() == "vlan" || isBridge && bridge.VlanFiltering != nil && *bridge.VlanFiltering
 }
 
 // bondFindings matter because traffic that moves to a member without the limiter is not limited.

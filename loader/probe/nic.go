@@ -19,6 +19,7 @@ type nic struct {
 	channels     ethtool.Channels
 	lro, gro     bool
 	hardwareGRO  bool
+	stripsTags   bool // it takes VLAN tags off before XDP sees them
 	native       bool // the driver has native XDP
 	jumbo        bool // and takes frames that span several buffers
 	hostOffloads bool // virtio: the host merges or checksums packets, and the guest cannot stop it
@@ -69,6 +70,7 @@ func (n *nic) askEthtool() {
 	n.channels, _ = tool.GetChannels(n.name)
 	features, _ := tool.Features(n.name)
 	n.lro, n.gro, n.hardwareGRO = features["rx-lro"], features["rx-gro"], features["rx-gro-hw"]
+	n.stripsTags = features["rx-vlan-hw-parse"]
 	if n.driver == "mlx5_core" {
 		flags, _ := tool.PrivFlags(n.name)
 		n.stridingRQ = flags["rx_striding_rq"]

@@ -68,7 +68,7 @@ func TestHalfClosedDownloadNeedsNoPromptAcknowledgement(t *testing.T) {
 	r := route{netip.MustParseAddr("192.0.2.77"), netip.MustParseAddr("192.0.2.78")}
 	for seq, flags := range []uint8{frame.SYN, frame.FIN | frame.ACK} {
 		sent := frame.TCP(r.inner, r.peer, 443, flags)
-		sent.Seq = uint32(seq)
+		sent.Seq, sent.Ack = uint32(seq), 12345
 		testbed.Check(t, s.inner.Send(s.inner.Address(s.peer.Host, sent).Bytes()))
 	}
 	data := s.peer.Address(s.inner.Host, r.junkACK(443, 40000))
@@ -192,5 +192,59 @@ func TestOneWayStreamLastsAsLongAsItsSocket(t *testing.T) {
 	for i := range kept {
 		s.wantWhy(kept[i], "pass reply")
 		s.wantNoFavour(abandoned[i], "drop action")
+	}
+}
+
+// The peer's stream runs on while the socket is closed, and some of it is let in as ordinary traffic.
+func TestTunnelReconnectsFromItsOldPort(t *testing.T) {
+	const edge, otherEdge = 7844, 50000
+	eachSite(t, []place{onHost, container}, func(t *testing.T, s *site) {
+		serveDatagrams(listenUDP(t, s.peer, edge), window, datagramSize)
+		serveDatagrams(listenUDP(t, s.peer, otherEdge), window, datagramSize)
+		s.attach("--rate 20/day")
+		for _, r := range s.routes() {
+			var port uint16
+			for _, to := range []uint16{edge, edge, otherEdge} {
+				client := listenUDP(t, s.inner, port)
+				port = portOf(client)
+				for range rounds {
+					sendTo(t, client, r.atPeer(to))
+					receiveDatagrams(t, client, window, datagramSize)
+				}
+				client.Close()
+				for range 3 {
+					s.blast(r.udp(to, port), 1)
+				}
+			}
+		}
+	})
+}
+
+func TestClientWithAFixedPortGetsItsStream(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, onHost)
+	s.serveDownloads()
+	client := listenUDP(t, s.host, 40000)
+	s.attachPolicy(closed)
+	for _, r := range s.routes() {
+		sendTo(t, client, r.atPeer(443))
+		receiveDatagrams(t, client, window, datagramSize)
+	}
+}
+
+func TestGuestsStreamOutlastsAPause(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, bridged)
+	s.serveDownloads()
+	s.attachPolicy(closed)
+	for _, r := range s.routes() {
+		conn := s.dial("udp", r.atPeer(443))
+		for _, pause := range []time.Duration{20 * time.Second, 80 * time.Second} {
+			fetchOverUDP(t, conn)
+			s.idle(pause)
+			s.wantWhy(r.udp(443, portOf(conn)), "pass reply")
+		}
+		s.idle(41 * time.Second)
+		s.wantNoFavour(r.udp(443, portOf(conn)), "drop action")
 	}
 }

@@ -255,3 +255,42 @@ func TestReflectedFragmentsFollowTheirFirst(t *testing.T) {
 	}
 	testbed.Eventually(t, "three fragments of each to be dropped", func() bool { return s.status().Dropped.Packets == 2*20*3 })
 }
+
+// A firewall hides the host's resets, and the junk has the very number that the host expected.
+func TestJunkInSequenceGainsLittleAfterAnEnd(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, onHost)
+	listener := listenTCP(t, s.peer, 443, nil)
+	nft(t, s.host, "table inet wall { chain in { type filter hook input priority 0; tcp sport 443 ip length 77 drop; tcp sport 443 ip6 length 37 drop; }; }")
+	s.attachPolicy(closed)
+	for _, r := range s.routes() {
+		for _, name := range []string{"closed here first", "closed there first", "reset by the host", "reset from the peer"} {
+			inner, peer := s.connectOut(listener, r)
+			junk := r.junkACK(443, portOf(inner))
+			junk.Seq = nextSequence(t, peer)
+			if junk.Payload = make([]byte, 37); r.peer.Is6() {
+				junk.Payload = junk.Payload[:17]
+			}
+			acknowledge(t, inner)
+			endings[name](t, inner, peer)
+			s.wantReplies("junk once "+name, junk, 0, few)
+			s.idle(time.Minute)
+			s.wantReplies("later junk once "+name, junk, 0, 0)
+		}
+	}
+}
+
+// Its port looks like a client's, and it has answered nobody.
+func TestSilentServerSpeakingFirstLiftsNoBan(t *testing.T) {
+	const sip, port = 5060, 40000
+	t.Parallel()
+	s := newSite(t, onHost)
+	server := listenUDP(t, s.host, port)
+	listenUDP(t, s.peer, sip)
+	s.attachPolicy("rules: [{name: default, limits: [{rate: 1/day}], ban: {after: 5, within: 1m, for: 1h}}]")
+	for _, r := range s.routes() {
+		s.blast(r.udp(sip+1, port), 50)
+		sendTo(t, server, r.atPeer(sip))
+		s.wantNoFavour(r.udp(sip, port), "drop ban")
+	}
+}

@@ -162,6 +162,15 @@ func newTap(t testing.TB, host *testbed.Host) tap {
 	return tap{fd}
 }
 
+// send puts a frame on the link so many times. Unlike a host's Send, it opens no socket, which is slow.
+func (p tap) send(t testing.TB, data []byte, count int) {
+	t.Helper()
+	for range count {
+		_, err := unix.Write(p.fd, data)
+		testbed.Check(t, err)
+	}
+}
+
 // take returns the frames since the last call, allowing a moment for those on their way.
 func (p tap) take() (frames [][]byte) {
 	time.Sleep(50 * time.Millisecond)
