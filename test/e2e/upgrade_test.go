@@ -353,3 +353,17 @@ func (r *rig) killUpgradeAt(step int) (killed bool, pins []string) {
 	r.run("detach")
 	return killed, pins
 }
+
+// No socket or conntrack entry names this flow's peer, so only the pinned table knows of it.
+func TestUpgradeKeepsAQuestionThatOnlyTheTableKnows(t *testing.T) {
+	r := newReleasedRig(t, testbed.SecondRelease)
+	r.write("p.yaml", "rules: [{name: closed, action: drop}]")
+	r.released("attach eth0 --policy p.yaml")
+	r.client.Listen(t, 443)
+	question := r.server.UDP(r.client.Host, 443)
+	r.server.Blast(t, lab.Flood{Packet: question, Count: 1})
+	r.run("attach eth0", "upgraded in place")
+	why := fmt.Sprintf("why 192.0.2.2 --to 192.0.2.1 --protocol udp --port %d --source-port ", question.SourcePort)
+	r.run(why+"443", "pass (reply)")
+	r.run(why+"444", "drop (action)")
+}
