@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"net"
 	"os"
 	"runtime/debug"
 	"sync/atomic"
@@ -46,6 +47,7 @@ const period = time.Second
 
 type agent struct {
 	Config
+	listener   net.Listener     // nil if the address could not be taken at the start
 	limiter    *control.Limiter // nil while nothing is attached
 	awaited    map[string]*awaited
 	repliesDue time.Time
@@ -74,6 +76,9 @@ func Run(ctx context.Context, config Config) error {
 	}
 	defer release()
 	a := &agent{Config: config, awaited: map[string]*awaited{}, journal: journal{log: config.Log}}
+	if a.listener = config.listen(); a.listener != nil {
+		defer a.listener.Close()
+	}
 	a.membership.Config, a.membership.started = config, time.Now()
 	a.sampler = sampler{bpffs: config.BPFFS, log: config.Log}
 	a.fileApplied.Store(true)
@@ -110,6 +115,9 @@ func Run(ctx context.Context, config Config) error {
 }
 
 func (a *agent) describe() (attributes []any) {
+	if a.listener != nil {
+		attributes = append(attributes, "metrics", "http://"+a.listener.Addr().String()+"/metrics")
+	}
 	if a.Fleet != nil {
 		attributes = append(attributes, "fleet", a.Fleet.String())
 	}

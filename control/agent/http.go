@@ -59,9 +59,7 @@ func (a *agent) serve(ctx context.Context) (stop func()) {
 	}
 	server.SetKeepAlivesEnabled(false) // or a request whose body never comes would hold up its scrape
 	ctx, cancel := context.WithCancel(ctx)
-	tried := make(chan struct{})
-	go a.keepServing(ctx, server, tried)
-	<-tried
+	go a.keepServing(ctx, server)
 	return func() {
 		cancel()
 		_ = server.Close()

@@ -35,17 +35,26 @@ func (c Config) excludeTwin() (release func(), err error) {
 	}, nil
 }
 
+// listen takes the address at once, so that a scrape during the start waits for its answer.
+// It returns nil if it cannot, and keepServing then says why.
+func (c Config) listen() (listener net.Listener) {
+	if c.Listen != "" {
+		listener, _ = net.Listen("tcp", c.Listen)
+	}
+	return listener
+}
+
 // keepServing serves until the context ends, and tries again for as long as it cannot.
-// It closes tried once the address is first taken or refused.
-func (a *agent) keepServing(ctx context.Context, server *http.Server, tried chan<- struct{}) {
-	done := sync.OnceFunc(func() { close(tried) })
+func (a *agent) keepServing(ctx context.Context, server *http.Server) {
 	var logged string
-	for more := true; more; more = backoff.Sleep(ctx, period) {
-		listener, err := net.Listen("tcp", a.Listen)
-		if err == nil {
-			a.Log.Info("listening", "metrics", "http://"+listener.Addr().String()+"/metrics")
+	for listener, more := a.listener, true; more; listener, more = nil, backoff.Sleep(ctx, period) {
+		var err error
+		if listener == nil {
+			if listener, err = net.Listen("tcp", a.Listen); err == nil {
+				a.Log.Info("metrics are served now", "address", listener.Addr())
+			}
 		}
-		if done(); err == nil {
+		if err == nil {
 			err, logged = server.Serve(listener), ""
 		}
 		if ctx.Err() == nil && err.Error() != logged {
