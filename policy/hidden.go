@@ -33,7 +33,7 @@ func (p *Policy) checkHidden(covers listCover) error {
 // matched more in the first release, whose files must load.
 func (r *Rule) mayHide(later *Rule, now time.Time) bool {
 	dropAlike := r.Drop && later.Drop && (r.Mode == later.Mode || r.Mode == Enforce)
-	wasWider := later.excludesSYN() && len(later.Protocols) == 0 && r.SYN == nil && len(r.Protocols) > 0
+	wasWider := later.excludesSYN() && len(later.Protocols) == 0 && len(r.Protocols) > 0
 	return r.Until.IsZero() && !later.HasEnded(now) && !dropAlike && !wasWider
 }
 

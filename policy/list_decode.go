@@ -24,7 +24,7 @@ type decoder struct {
 }
 
 var partSection = section{"in an item of allow, deny, from or to", "- file: drop.txt", []string{
-	"file", "url", "every", "select", "except", "entries",
+	"file", "url", "host", "every", "select", "except", "entries",
 }}
 
 func (d *decoder) list(target *List) field {
@@ -52,6 +52,8 @@ func (d *decoder) address(text string) (netipx.IPRange, error) {
 		err = errors.New("has a URL in place of an address: put \"url:\" before it")
 	} else if err != nil && d.seemsFile(text) {
 		err = fmt.Errorf("%s is a file, not an address: write %s", quote(text), quote("- file: "+text))
+	} else if _, notHost := parseHost(text); err != nil && notHost == nil && strings.Contains(text, ".") {
+		err = fmt.Errorf("%w; for a host name, write %s", err, quote("- host: "+text))
 	}
 	return entry, err
 }
@@ -60,13 +62,15 @@ func (d *decoder) seemsFile(text string) bool {
 	return isRegular(text) || isRegular(filepath.Join(d.BaseDir, text)) || slices.Contains([]string{".txt", ".csv", ".json", ".gz"}, filepath.Ext(text))
 }
 
-// part reads an item that names a file or a URL, or holds a block of entries.
+// part reads an item that names a file, a URL or a host, or holds a block of entries.
 func (d *decoder) part(n *node, list *List) error {
 	var part Part
 	var entries *string
+	var host string
 	err := partSection.decode(n, map[string]field{
 		"file":    value(&part.File, d.absolute),
 		"url":     value(&part.URL, verbatim),
+		"host":    value(&host, parseHost),
 		"every":   value(&part.Every, parseEvery),
 		"select":  selection(&part.Select),
 		"except":  values(&part.Except, ParseRange),
@@ -75,8 +79,13 @@ func (d *decoder) part(n *node, list *List) error {
 	if err != nil {
 		return err
 	}
-	if part.Except = lists.Merge(part.Except); part.URL != "" && n.child("every") == nil {
-		part.Every = DefaultEvery
+	switch part.Except = lists.Merge(part.Except); {
+	case host != "" && !part.Feed().IsZero():
+		return errors.New("this item has a host beside a file or a url: give each an item of its own")
+	case host != "":
+		part.URL, part.Every = host, cmp.Or(part.Every, hostEvery)
+	case part.URL != "":
+		part.Every = cmp.Or(part.Every, DefaultEvery)
 	}
 	if err := part.checkFeed(); err != nil {
 		return err
@@ -114,7 +123,7 @@ func (d *decoder) absolute(path string) (string, error) {
 func (d *decoder) entriesOf(feed Feed, given *string) (*Addresses, error) {
 	switch {
 	case given == nil && feed.IsZero():
-		return nil, errors.New("this item names no list: give it a file or a url")
+		return nil, errors.New("this item names no list: give it a file, a url or a host")
 	case given == nil:
 		return d.read(feed)
 	}

@@ -31,7 +31,9 @@ func (f Feed) Location() string { return f.File + f.URL }
 
 // Name is fit for a log, since it has none of a URL's secrets.
 func (f Feed) Name() string {
-	if f.URL != "" {
+	if host := f.Host(); host != "" {
+		return host
+	} else if f.URL != "" {
 		return secret.Name(f.URL)
 	}
 	return f.File
@@ -51,7 +53,7 @@ func CheckURL(text string) error {
 // ReadFile reads a feed that is a regular file.
 func (f Feed) ReadFile() (*Addresses, error) {
 	if f.File == "" {
-		return nil, Invalidf("%s is a URL, which is not fetched here: name a file", f)
+		return nil, Invalidf("%s is not fetched here: name a file", f)
 	}
 	info, err := os.Stat(f.File)
 	if err != nil {

@@ -32,6 +32,8 @@ func (f *formatter) list(indent, key string, list List) {
 func (f *formatter) feed(indent string, part Part) {
 	if part.File != "" {
 		f.printf("%s- file: %s\n", indent, plainScalar(part.File))
+	} else if host := part.Feed().Host(); host != "" {
+		f.printf("%s- host: %q\n%[1]s  every: %[3]s\n", indent, host, FormatDuration(part.Every))
 	} else {
 		f.printf("%s- url: %s\n%[1]s  every: %[3]s\n", indent, plainScalar(part.URL), FormatDuration(part.Every))
 	}

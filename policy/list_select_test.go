@@ -62,6 +62,7 @@ func TestFirstReleasePoliciesLoad(t *testing.T) {
 		t.Error("UDP does not match")
 	}
 	mustParse(t, "rules: [{name: a, protocol: tcp}, {name: b, syn: false, limits: 5/s}]")
+	mustParse(t, "rules: [{name: a, protocol: tcp, syn: false}, {name: b, syn: false}]")
 	if p := mustParse(t, "rules: [{name: a, limits: 5/s, ban: {after: 5, within: 10S, for: 10M}}]"); p.Rules[0].Ban.For != 10*time.Minute {
 		t.Errorf("10M is %s", p.Rules[0].Ban.For)
 	}
@@ -76,5 +77,24 @@ func TestTimesThatPeopleCanRead(t *testing.T) {
 	for _, text := range []string{"1M", "6 M", "1M15d"} {
 		_, err := ParseDuration(text)
 		wantInvalid(t, err, "", "minutes or months")
+	}
+}
+
+func TestHostItems(t *testing.T) {
+	loader := Loader{Read: func(Feed) (*Addresses, error) { return inline(t, "192.0.2.1").Addresses, nil }}
+	p, err := loader.parse([]byte("allow: [{host: Office.Example.com.}, {host: b.example, every: 5m}]"), "p.yaml")
+	if err != nil || p.Allow[0].String() != "1 entry in office.example.com" || p.Allow[0].Every != time.Minute || p.Allow[1].Every != 5*time.Minute {
+		t.Fatalf("got %+v, %v", p, err)
+	}
+	printed, _ := p.Format()
+	if again, err := loader.parse(printed, "printed"); !p.Equal(again) || !strings.Contains(string(printed), "host: ") {
+		t.Errorf("%v in\n%s", err, printed)
+	}
+	for item, want := range map[string]string{
+		"office.example.com": "- host: office.example.com", "{host: 192.0.2.1}": "not a host name", "{host: 'a.example:22'}": "not a host name",
+		"{host: a.example, file: a}": "an item of its own", "{host: a.example, select: DE}": "remove select",
+	} {
+		_, err := parse("allow: [" + item + "]")
+		wantInvalid(t, err, "p.yaml:1: ", want)
 	}
 }

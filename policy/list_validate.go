@@ -48,6 +48,10 @@ func (p Part) checkFeed() error {
 		return nil
 	case p.Every < time.Second:
 		return errors.New("every is under a second: write it like 1h")
+	case p.Feed().Host() != "" && p.Select != "":
+		return errors.New("a host has nothing to select by: remove select")
+	case p.Feed().Host() != "":
+		return nil
 	}
 	return CheckURL(p.URL)
 }

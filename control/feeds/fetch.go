@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"strings"
 	"time"
@@ -23,6 +24,8 @@ type Fetcher struct {
 	Silence  time.Duration // the longest wait for the next byte
 	Total    time.Duration
 	MostSize int64
+
+	resolver *net.Resolver // nil for the host's
 }
 
 // Default has the stated limits.
@@ -38,6 +41,10 @@ func (f Fetcher) Read(ctx context.Context, feed policy.Feed) (*policy.Addresses,
 func (f Fetcher) read(ctx context.Context, feed policy.Feed, last reading) (reading, error) {
 	if feed.URL == "" {
 		entries, err := feed.ReadFile()
+		return reading{Addresses: entries}, err
+	}
+	if host := feed.Host(); host != "" {
+		entries, err := f.resolve(ctx, host)
 		return reading{Addresses: entries}, err
 	}
 	if secret.IsName(feed.URL) {

@@ -55,7 +55,7 @@ var errSuperseded = errors.New("the fleet's policy changed while it was being re
 func Shared(p *policy.Policy) (*policy.Policy, error) {
 	shared, whole := p.Clone(), map[string]string{}
 	for _, part := range shared.FeedParts() {
-		if part.URL == "" {
+		if part.URL == "" || part.Feed().Host() != "" {
 			continue
 		}
 		name := secret.Name(part.URL)

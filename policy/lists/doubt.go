@@ -36,11 +36,14 @@ type row struct {
 	sized, fits uint8 // 1 if it has a number, and one that could be its size
 }
 
+// nearest is the last word of a remark that may still be a bound, as in "up to 50".
+const nearest = 2
+
 // judge applies the rule for doubt. It is the only place that looks at fields.
 func (r *reader) judge(w *row, fields []field) error {
 	side, evidence := noVerdict, false
-	for _, f := range fields {
-		if err := r.judgeBound(w, f); err != nil {
+	for i, f := range fields {
+		if err := r.judgeBound(w, f, f.after == nil || i <= nearest); err != nil {
 			return err
 		}
 		v, stance := verdictOf(f)
@@ -54,7 +57,8 @@ func (r *reader) judge(w *row, fields []field) error {
 	}
 	w.side = cmp.Or(w.side, side)
 	for _, f := range fields {
-		if !evidence && isCountry(f) { // beside a score or a reason, a country only describes
+		isLabel := f.is(roleUnnamed) && isSingle(w.IPRange) && f.value != strings.ToUpper(f.value) // as in "192.0.2.1 db"
+		if !evidence && isCountry(f) && !isLabel {                                                 // beside a score or a reason, a country only describes
 			r.noteSet(f.column, f.value)
 		}
 	}
@@ -63,11 +67,11 @@ func (r *reader) judge(w *row, fields []field) error {
 
 var (
 	hexMask     = regexp.MustCompile(`(?i)^(0x)?ff[0-9a-f]{4}[08cef]0$|^0xf{8}$`)
-	addressTail = regexp.MustCompile(`(?i)^(\.?\d{1,3}(\.\d{1,3}){0,2}|:+[0-9a-f]{1,4})$`)
+	addressTail = regexp.MustCompile(`(?i)^(\.?(\d{1,3}\.){0,2}[012]?\d?\d|:+[0-9a-f]{1,4})$`)
 )
 
 // judgeBound refuses a field that could be a second address or a bound, and notes one that could be a size.
-func (r *reader) judgeBound(w *row, f field) error {
+func (r *reader) judgeBound(w *row, f field, near bool) error {
 	name, single := f.name(), isSingle(w.IPRange)
 	if f.value == "" || name.is(roleRemark) {
 		return nil
@@ -81,12 +85,13 @@ func (r *reader) judgeBound(w *row, f field) error {
 			text.Quote(f.value), FormatRange(w.IPRange))
 	}
 	switch {
-	case (single && name.is(roleJoiner) || f.after != nil && name.asks == allow) && addressTail.MatchString(f.value),
+	case (single && near && name.is(roleJoiner) || f.after != nil && name.asks == allow) && addressTail.MatchString(f.value),
+		single && f.after == nil && name.is(roleLength) && !isNumber(f.value),
 		single && len(f.value) >= len("ffffff00") && len(f.value) <= len("0xffffff00") && hexMask.MatchString(f.value):
 		return fmt.Errorf("%s beside %s could be a mask, an exception or the end of a range: "+
 			"write it like 192.0.2.0/24 or 192.0.2.4-192.0.2.9, or put # before a remark", text.Quote(f.value), FormatRange(w.IPRange))
-	case single && isNumber(f.value):
-		number, _ := strconv.Atoi(f.value)
+	case single && isNumber(strings.TrimSuffix(f.value, ".0")):
+		number, _ := strconv.Atoi(strings.TrimSuffix(f.value, ".0"))
 		if number == w.From().BitLen() { // as a length, that would change nothing
 			break
 		}
@@ -131,10 +136,11 @@ func couldBeSize(addr netip.Addr, number int) bool {
 // verdictOf returns what a field says of its row. Unless that only confirms the row, stance
 // words it for a message. Rows with different stances do not belong in one list.
 func verdictOf(f field) (v verdict, stance string) {
-	name, word := f.name(), fold(f.value)
-	if word == "" || f.is(roleLabel|roleCountry) {
+	name := f.name()
+	if f.value == "" || f.is(roleLabel|roleCountry) || name.asks == noVerdict && !name.is(roleStatus) && isNumber(f.value) {
 		return noVerdict, ""
 	}
+	word := fold(f.value)
 	truth, isTruth := truths[word]
 	switch v = verdicts[word]; {
 	case isTruth && name.asks != noVerdict && !truth:
@@ -144,6 +150,7 @@ func verdictOf(f field) (v verdict, stance string) {
 	case v != noVerdict && name.is(roleNegation):
 		v = [...]verdict{inForce: void, deny: allow, allow: noVerdict, void: noVerdict}[v]
 	case v == noVerdict && name.is(roleStatus) && (isTruth || !isNumber(word)) && !f.prose,
+		v == noVerdict && f.asks != noVerdict && isWord(word), // such as "false" in another language
 		v == noVerdict && f.is(roleUnnamed) && !f.prose && !f.phrase && (word == "true" || word == "false" || word == "yes"):
 		return noVerdict, f.column.name + "=" + word
 	case f.prose && !name.is(roleStatus):
@@ -172,7 +179,7 @@ func isCountry(f field) bool {
 func withMask(entry netipx.IPRange, fields []field) (netipx.IPRange, error) {
 	for i, f := range fields {
 		length, slashed := strings.CutPrefix(f.value, "/")
-		named := f.name().is(roleLength) && (f.after == nil || i <= 2) && (isNumber(length) || netmaskBits[length] != "")
+		named := f.name().is(roleLength) && (f.after == nil || i <= nearest) && (isNumber(length) || netmaskBits[length] != "")
 		if f.depth > 0 || !named && (f.name().is(roleRemark) || !isNetmask(length) && (!slashed || !isNumber(length))) {
 			continue
 		}

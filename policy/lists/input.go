@@ -39,21 +39,30 @@ type input struct {
 	allowed int    // how much more Read may give
 }
 
-func newInput(r io.Reader) (*input, error) {
+// unpack undoes gzip, and reports whether what is left is no text.
+func unpack(r io.Reader) (_ io.Reader, binary bool, _ error) {
 	buffered := bufio.NewReader(r)
 	start, err := buffered.Peek(2)
-	if err != nil && !errors.Is(err, io.EOF) {
-		return nil, err
-	}
-	if r = buffered; string(start) == "\x1f\x8b" {
+	if string(start) == "\x1f\x8b" {
 		if r, err = gzip.NewReader(buffered); err != nil {
-			return nil, err
+			return nil, false, err
 		}
+		buffered = bufio.NewReader(r)
 	}
+	if err == nil {
+		start, err = buffered.Peek(64)
+	}
+	if errors.Is(err, io.EOF) {
+		err = nil
+	}
+	return buffered, isBinary(start), err
+}
+
+func newInput(r io.Reader) *input {
 	in := &input{lines: bufio.NewScanner(text.Decode(r))}
 	in.lines.Buffer(nil, longestLine)
 	in.lines.Split(in.split)
-	return in, nil
+	return in
 }
 
 // split takes LF, CRLF or a lone CR as the end of a line.

@@ -33,14 +33,14 @@ var rolePatterns = map[role]*regexp.Regexp{
 	roleSource:      regexp.MustCompile(`src|source|attacker|client|remote`),
 	roleStart:       regexp.MustCompile(`start|first|begin|from|low|min`),
 	roleEnd:         regexp.MustCompile(`end|last|stop|^to|to$|high|max`),
-	roleJoiner:      regexp.MustCompile(`^(\PL+|(ip|range)?(end|last|stop|to)|through|thru|until|till?|upto|bis|[aà]|au|hasta|tot|and|plus)$`),
+	roleJoiner:      regexp.MustCompile(`^([.~…→>+&]+|(ip|range)?(end|last|stop|to)|through|thru|until|till?|upto|bis|[aà]|au|hasta|tot|and|plus)$`),
 	roleLength:      regexp.MustCompile(`mask|prefix|cidr|^bits$|^plen$|^slash$`),
 	roleCountry:     regexp.MustCompile(`country`),
 	roleStatus:      regexp.MustCompile(`^(list|block|ban|rule)?(status|action|verdict|decision)$`),
 	roleNegation:    regexp.MustCompile(`^(not|never|don'?t)$`),
 	roleEvidence:    regexp.MustCompile(`score|confidence|hits|attempts|attack|report|seen|reason|threat|malware|categor`),
 	roleRemark: regexp.MustCompile(`score|confidence|port|hits|attempts|attacks|ttl|age$|days?$|hours?$|id$|^asn?$|version|` +
-		`note|comment|reason|descr|name$|^(dst|dest|target|victim|sensor|via$|gateway|gw$|router|nexthop|peer|dns|resolver)`),
+		`note|comment|reason|descr|name$|^(dst|dest|target|victim|sensor|via$|gateway|gw$|route|nexthop|peer|dns|resolver)`),
 	roleLabel: regexp.MustCompile(`^(reply|response|region|city|org|isp)`),
 }
 

@@ -63,13 +63,12 @@ func (n names) add(name string) {
 
 func (n names) String() string {
 	const mostShown = 12
-	sorted := slices.Sorted(maps.Keys(n))
 	var shown []string
-	for _, name := range sorted[:min(len(sorted), mostShown)] {
+	for _, name := range slices.Sorted(maps.Keys(n)) {
 		shown = append(shown, text.Quote(name))
 	}
-	if len(sorted) > mostShown {
-		shown = append(shown, "and more")
+	if len(shown) > mostShown {
+		shown = append(shown[:mostShown], "and more")
 	}
 	return strings.Join(shown, ", ")
 }

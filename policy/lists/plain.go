@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"regexp"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -13,9 +12,8 @@ import (
 	"github.com/xdplimit/xdplimit/policy/internal/text"
 )
 
-func isDelimiter(r rune) bool { return r == ',' || r == ';' || r == '|' || r == '\t' }
 func isBlank(r rune) bool     { return r == '"' || r == '\'' || r == '#' || isPadding(r) }
-func isSeparator(r rune) bool { return isDelimiter(r) || isBlank(r) }
+func isSeparator(r rune) bool { return r == ',' || r == ';' || r == '|' || isBlank(r) }
 
 func firstWord(line string) string {
 	for word := range strings.FieldsFuncSeq(line, isSeparator) {
@@ -36,22 +34,25 @@ func withoutComment(line string) string {
 }
 
 var (
-	dashes = strings.NewReplacer("–", " - ", "—", " - ", " to ", " - ", " -", " - ", " / ", "/", " /", "/", "/ ", "/")
-	geoOff = regexp.MustCompile(`^[^\s,;]+\s+(0|"0?"|'0?');`) // a row of nginx's "geo" that turns its variable off
+	dashes   = strings.NewReplacer("–", " - ", "—", " - ", " to ", " - ", " -", " - ", " / ", "/", " /", "/", "/ ", "/")
+	commas   = strings.NewReplacer(";", ",", "|", ",", "\t", ",")
+	hostName = regexp.MustCompile(`(?i)^[\w-]+(\.[\w-]+)*\.[a-z][\w-]*\.?$`)
+	geoOff   = regexp.MustCompile(`^[^\s,;]+\s+(0|"0?"|'0?');`) // a row of nginx's "geo" that turns its variable off
 )
 
 // plainLine reads a line that starts with one or more entries. What follows them are its fields.
 func (r *reader) plainLine(line string) error {
-	if entry, err := parseRange(line); err == nil { // the usual line, quickly
-		return r.add(entry, nil)
+	word, score, _ := strings.Cut(line, "\t")
+	if entry, err := parseRange(word); err == nil && (score == "" || isNumber(score) && !r.scored) { // the usual line, quickly
+		return r.add(entry, []field{{column: r.columns.named("2"), value: score}})
 	}
 	content := dashes.Replace(withoutComment(line))
 	entries, rest, err := leadingEntries(content)
 	if err != nil {
 		return err
 	}
-	fields, number := r.fields[:0], 1+strings.Count(strings.Map(asComma, content[:len(content)-len(rest)]), ",")
-	for cell := range strings.SplitSeq(strings.Map(asComma, rest), ",") {
+	fields, number := make([]field, 0, 8), 1+strings.Count(commas.Replace(content[:len(content)-len(rest)]), ",")
+	for cell := range strings.SplitSeq(commas.Replace(rest), ",") {
 		fields, number = r.withCell(fields, r.columns.named(strconv.Itoa(number)), cell), number+1
 	}
 	if strings.Contains(line, ";") && geoOff.MatchString(line) {
@@ -60,23 +61,11 @@ func (r *reader) plainLine(line string) error {
 	if len(fields) > 0 && r.scored {
 		fields[0].after = r.columns.named("score")
 	}
-	r.fields = fields
-	if entries, err = r.joinPair(line, entries, fields); err != nil {
-		return err
+	entries, err = r.joinPair(line, entries, fields)
+	for i := len(entries) - 1; i >= 0 && err == nil; i-- { // a mask belongs to the last
+		err = r.add(entries[i], fields)
 	}
-	for _, entry := range slices.Backward(entries) { // a mask belongs to the last
-		if err := r.add(entry, fields); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func asComma(r rune) rune {
-	if isDelimiter(r) {
-		return ','
-	}
-	return r
+	return err
 }
 
 // withCell adds a cell to a row's fields. A cell with no header is a remark, so each of its words is a field too.
@@ -174,5 +163,3 @@ func (r *reader) joinPair(line string, entries []netipx.IPRange, fields []field)
 	}
 	return entries, nil
 }
-
-var hostName = regexp.MustCompile(`(?i)^[\w-]+(\.[\w-]+)*\.[a-z][\w-]*\.?$`)

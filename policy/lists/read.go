@@ -34,7 +34,6 @@ type reader struct {
 	*input
 	picker
 	columns columns
-	fields  []field // of the current row, kept for their memory
 
 	rows   int      // lines that were neither titles nor comments
 	values int      // that were read, entries or not
@@ -49,11 +48,14 @@ type reader struct {
 // Read reads the selected rows of a list, gzipped or not. A line that is not understood
 // refuses the whole list, and so does a list with no entries. Errors start with name.
 func Read(from io.Reader, name string, selected Selection) (*Addresses, error) {
-	in, err := newInput(from)
+	from, binary, err := unpack(from)
+	r := &reader{input: newInput(from), picker: newPicker(selected), columns: columns{}, masks: map[string]string{}}
+	if binary && err == nil {
+		err = r.mmdb(from)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("cannot read %s: %w", name, err)
 	}
-	r := &reader{input: in, picker: newPicker(selected), columns: columns{}, masks: map[string]string{}}
 	for err == nil && r.next() {
 		err = cmp.Or(r.readLine(), r.spend(0))
 	}
@@ -135,9 +137,14 @@ func (r *reader) readLine() error {
 		}
 	}
 	if r.rows == 0 {
-		return r.firstRow(line)
+		if isRow, err := r.firstRow(line); !isRow {
+			return err
+		}
 	}
-	return r.row(line)
+	if r.rows++; r.table != nil {
+		return r.tableRow()
+	}
+	return r.plainLine(line)
 }
 
 // isPadding includes the byte order mark that joining files leaves inside, and
@@ -153,26 +160,26 @@ func (r *reader) isComment(line string) bool {
 }
 
 // firstRow tells the title and header, which may come first, from an entry.
-func (r *reader) firstRow(line string) (err error) {
+func (r *reader) firstRow(line string) (isRow bool, err error) {
 	const mostTitles = 10
 	header := ""
 	if len(r.titles) > 0 {
 		header = r.titles[len(r.titles)-1]
 	}
 	if r.table, err = r.findTable(header, r.line); err != nil {
-		return err
+		return false, err
 	}
 	if r.table != nil || !isTitle(line) {
 		r.scored = strings.Contains(strings.ToLower(header), "score")
 		if !strings.Contains(line, "/") && (r.table == nil || r.table.header == nil) {
 			r.first = strings.Join(append(slices.Clone(r.titles), withoutComment(line)), "\n")
 		}
-		return r.row(line)
+		return true, nil
 	}
 	if r.titles = append(r.titles, r.line); len(r.titles) > mostTitles {
-		return fmt.Errorf("there is still no address, and the file starts with %s: check that it is a list", text.Quote(r.titles[0]))
+		err = fmt.Errorf("there is still no address, and the file starts with %s: check that it is a list", text.Quote(r.titles[0]))
 	}
-	return nil
+	return false, err
 }
 
 var (
@@ -184,11 +191,4 @@ var (
 // terminal's colours. Neither may be skipped.
 func isTitle(line string) bool {
 	return !strings.Contains(line, "\x1b") && !isEntry(firstWord(line)) && !addressLike.MatchString(line) && !hostLike.MatchString(line)
-}
-
-func (r *reader) row(line string) error {
-	if r.rows++; r.table != nil {
-		return r.tableRow()
-	}
-	return r.plainLine(line)
 }

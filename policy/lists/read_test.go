@@ -327,6 +327,9 @@ func FuzzRead(f *testing.F) {
 	f.Add(sample(f, "provider.json"), "CDN")
 	f.Add("allow 192.0.2.1;\ndeny 192.0.2.0/24;", "deny")
 	f.Add(gzipped(sample(f, "nft-set.txt")), "blocked")
+	f.Add(geoDatabase(f), "DE")
+	f.Add(azure, "Front")
+	f.Add(lines(proxies), "NO")
 	f.Fuzz(func(t *testing.T, text, selected string) {
 		if entries, err := readList(text, strings.TrimLeft(selected, "\x00")); err == nil {
 			if again, err := readList(strings.ReplaceAll(entries, " ", "\n"), ""); again != entries {

@@ -108,9 +108,11 @@ func mayBeEntry(f field) bool {
 func (r *reader) fieldsOf(t *table, cells []string) []field {
 	fields := make([]field, len(cells))
 	for i, cell := range cells {
-		if fields[i] = (field{column: r.columns.named(strconv.Itoa(i + 1)), value: cell}); i < len(t.header) && t.header[i] != "" {
-			fields[i].column = r.columns.named(t.header[i])
+		name := strconv.Itoa(i + 1)
+		if i < len(t.header) && t.header[i] != "" {
+			name = t.header[i]
 		}
+		fields[i] = field{column: r.columns.named(name), value: cell}
 	}
 	return fields
 }
@@ -178,9 +180,9 @@ func (r *reader) tableRow() error {
 	if err != nil {
 		return err
 	}
-	r.fields = r.fields[:0]
+	fields := make([]field, 0, len(whole))
 	for _, f := range whole {
-		r.fields = r.withCell(r.fields, f.column, f.value)
+		fields = r.withCell(fields, f.column, f.value)
 	}
-	return r.add(entry, r.fields)
+	return r.add(entry, fields)
 }
