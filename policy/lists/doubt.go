@@ -159,9 +159,7 @@ func verdictOf(f field) (v verdict, stance string) {
 	switch {
 	case v != allow && v != void:
 		return v, ""
-	case !f.is(roleUnnamed) && isTruth:
-		return v, f.column.name + "=" + strconv.FormatBool(truth)
-	case !f.is(roleUnnamed) && (v == void || f.column == keyColumn):
+	case !f.is(roleUnnamed) && (isTruth || v == void || f.column == keyColumn):
 		return v, f.column.name + "=" + word
 	}
 	return v, [...]string{allow: "allow", void: word}[v]

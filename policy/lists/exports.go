@@ -1,6 +1,7 @@
 package lists
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -45,13 +46,10 @@ func (r *reader) delegation(groups []string) error {
 	if strings.EqualFold(family, "ipv6") {
 		entry, err = ParseRange(start + "/" + size)
 	}
-	if unused != "" { // no country has it
-		country = unused
-	}
 	if err != nil {
 		return err
 	}
-	return r.add(entry, []field{{column: r.columns.named("country"), value: country}})
+	return r.add(entry, []field{{column: r.columns.named("country"), value: cmp.Or(unused, country)}}) // no country has what is unused
 }
 
 // countFrom returns the range of so many IPv4 addresses.

@@ -50,12 +50,10 @@ func (r *reader) json() error {
 	j := jsonReader{reader: r, tokens: json.NewDecoder(r.input)}
 	j.tokens.UseNumber()
 	for {
-		if err := j.document(); err != nil {
-			return err
-		}
+		err := j.document()
 		buffered, _ := io.ReadAll(j.tokens.Buffered()) // it is in memory
-		if strings.TrimFunc(string(buffered)+r.unread, isPadding) == "" {
-			return nil
+		if err != nil || strings.TrimFunc(string(buffered)+r.unread, isPadding) == "" {
+			return err
 		}
 	}
 }
@@ -197,13 +195,10 @@ func (j *jsonReader) member(of place) ([]field, error) {
 		at.set = at.key
 	}
 	fields, err := j.value(at)
-	if err != nil {
-		return nil, err
-	}
 	if at.key.folded == "error" && len(fields) > 0 && !slices.Contains([]string{"", "false", "0"}, strings.ToLower(fields[0].value)) {
 		return nil, fmt.Errorf("this is not a list, but the error %s: check the download", text.Quote(fields[0].value))
 	}
-	return fields, j.judgeFrom(first, []field{{column: keyColumn, value: key, phrase: true}})
+	return fields, cmp.Or(err, j.judgeFrom(first, []field{{column: keyColumn, value: key, phrase: true}}))
 }
 
 func (j *jsonReader) judgeFrom(first int, fields []field) (err error) {

@@ -1,6 +1,7 @@
 package lists
 
 import (
+	"cmp"
 	"regexp"
 	"strings"
 )
@@ -33,7 +34,7 @@ var rolePatterns = map[role]*regexp.Regexp{
 	roleSource:      regexp.MustCompile(`src|source|attacker|client|remote`),
 	roleStart:       regexp.MustCompile(`start|first|begin|from|low|min`),
 	roleEnd:         regexp.MustCompile(`end|last|stop|^to|to$|high|max`),
-	roleJoiner:      regexp.MustCompile(`^([.~…→>+&]+|(ip|range)?(end|last|stop|to)|through|thru|until|till?|upto|bis|[aà]|au|hasta|tot|and|plus)$`),
+	roleJoiner:      regexp.MustCompile(`^([-.~…→>+&]+|(ip|range)?(end|last|stop|to)|through|thru|until|till?|upto|bis|[aà]|au|hasta|tot|and|plus)$`),
 	roleLength:      regexp.MustCompile(`mask|prefix|cidr|^bits$|^plen$|^slash$`),
 	roleCountry:     regexp.MustCompile(`country`),
 	roleStatus:      regexp.MustCompile(`^(list|block|ban|rule)?(status|action|verdict|decision)$`),
@@ -100,17 +101,14 @@ func (known columns) named(name string) *column {
 	if c := known[name]; c != nil {
 		return c
 	}
-	c := &column{name: strings.Clone(name), folded: fold(name)}
-	c.asks = max(verdicts[c.folded], verdicts[questionAffix.ReplaceAllString(c.folded, "")])
-	for one, pattern := range rolePatterns {
-		if pattern.MatchString(c.folded) {
-			c.role |= one
+	c := &column{name: strings.Clone(name), folded: fold(name), role: roleUnnamed}
+	if !isNumber(name) { // a column with no header goes by its number
+		c.role, c.asks = 0, max(verdicts[c.folded], verdicts[questionAffix.ReplaceAllString(c.folded, "")])
+		for one, pattern := range rolePatterns {
+			if pattern.MatchString(cmp.Or(c.folded, name)) {
+				c.role |= one
+			}
 		}
-	}
-	if isNumber(name) { // a column with no header goes by its number
-		c.role = roleUnnamed
-	} else if c.folded == "" && name != "" { // a dash
-		c.role = roleJoiner
 	}
 	if len(known) == mostKept {
 		clear(known)

@@ -13,6 +13,7 @@ import (
 
 var (
 	nftPart    = regexp.MustCompile(`((?:"[^"]*"|[^{},;#])*)([{},;]|#.*|$)`) // a statement or an element, and what ends it
+	nftDepths  = map[string]int{"{": 1, "}": -1}
 	nftOptions = []string{"", "timeout", "expires", "counter", "comment"}
 )
 
@@ -35,11 +36,7 @@ func (r *reader) nftables([]string) error {
 			if err := cmp.Or(b.take(strings.TrimSpace(part[1]), part[2] == "{"), r.spend(1)); err != nil {
 				return err
 			}
-			if part[2] == "{" {
-				depth++
-			} else if part[2] == "}" {
-				depth, b.elements = depth-1, false
-			}
+			depth, b.elements = depth+nftDepths[part[2]], b.elements && part[2] != "}"
 		}
 		if depth <= 0 {
 			return nil
@@ -51,8 +48,7 @@ func (r *reader) nftables([]string) error {
 func (b *nftBlock) take(part string, opens bool) error {
 	words := strings.Fields(strings.ReplaceAll(part, "=", " "))
 	switch verb := strings.ToLower(firstWord(strings.Join(words, " "))); {
-	case verb == "":
-	case b.elements && b.ignored:
+	case verb == "", b.elements && b.ignored:
 	case b.elements:
 		return b.element(part)
 	case opens && verb == "elements":

@@ -41,9 +41,7 @@ func newPicker(s Selection) picker {
 	}
 	for name, values := range s.Values() {
 		name = fold(name)
-		if p.bare = name == ""; p.wanted[name] == nil {
-			p.wanted[name] = map[string]uint64{}
-		}
+		p.bare, p.wanted[name] = name == "", map[string]uint64{}
 		for _, value := range values {
 			p.wanted[name][strings.ToLower(value)] = 0
 		}

@@ -73,19 +73,16 @@ func (r *reader) withCell(fields []field, c *column, cell string) []field {
 	if cell = strings.TrimFunc(cell, isBlank); !c.is(roleUnnamed) {
 		return append(fields, field{column: c, value: cell})
 	}
-	words, count := 0, 0
+	first, prose := len(fields), false
 	for word := range strings.FieldsFuncSeq(cell, func(r rune) bool { return r == '=' || r != '\'' && isSeparator(r) }) {
-		f := field{column: c, value: bare(word), prose: words > 0}
+		f := field{column: c, value: bare(word), prose: prose}
 		if last := len(fields) - 1; last >= 0 && fields[last].is(roleUnnamed) && isName(fields[last].value) {
 			f.after = r.columns.named(fields[last].value)
 		}
-		if isWord(f.value) {
-			words++
-		}
-		fields, count = append(fields, f), count+1
+		fields, prose = append(fields, f), prose || isWord(f.value)
 	}
-	if count > 1 {
-		fields[len(fields)-count].phrase = true
+	if len(fields) > first+1 {
+		fields[first].phrase = true
 		fields = append(fields, field{column: c, value: cell, prose: true})
 	}
 	return fields

@@ -83,10 +83,10 @@ func (r *reader) findTable(header, row string) (*table, error) {
 		case !named:
 			t.header = nil
 		}
-		fields, ok := r.fieldsOf(t, cells), false
-		t.layout, ok = findLayout(fields, candidates)
+		fields := r.fieldsOf(t, cells)
+		l, ok := findLayout(fields, candidates)
 		// Any title splits at spaces, so there only names that we know make a header.
-		if ok && (delimiter != ' ' || t.end > 0 || slices.ContainsFunc(fields[1:], func(f field) bool { return f.is(roleLength) })) {
+		if t.layout = l; ok && (delimiter != ' ' || t.end > 0 || slices.ContainsFunc(fields[1:], func(f field) bool { return f.is(roleLength) })) {
 			return t, nil
 		} else if !startsWithEntry {
 			return nil, fmt.Errorf("either %s or %s could be the entry: write an entry a line, or head one column \"source\", or two \"start\" and \"end\"",
