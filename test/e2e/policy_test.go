@@ -127,6 +127,22 @@ func TestListFiles(t *testing.T) {
 	r.wantAdmitted(0, "198.51.100.5", 53)
 }
 
+func TestSelectFlag(t *testing.T) {
+	r := newRig(t)
+	r.write("geo.csv", "ip,country,proxy\n198.51.100.1,NO,yes\n198.51.100.2,DE,no\n198.51.100.3,FR,yes\n")
+	r.run("attach eth0 --rate 10/day")
+	r.refuse("deny --file geo.csv", 2, "separate lists")
+	r.refuse("deny --file geo.csv --select NO", 2, `("country", "proxy")`)
+	r.refuse("ban 198.51.100.2 --for 1M", 2, "minutes or months")
+	r.run("deny --file geo.csv --select country=NO,FR")
+	r.write("saved.yaml", r.run("policy", `select: {"country": ["NO", "FR"]}`))
+	r.run("apply saved.yaml", "no change")
+	for source, want := range map[string]int{"198.51.100.1": 0, "198.51.100.2": 10, "198.51.100.3": 0} {
+		r.wantAdmitted(want, source, 53)
+	}
+	r.run("deny --remove --file geo.csv --select country=NO --select FR", "removed 2 entries")
+}
+
 func TestBans(t *testing.T) {
 	r := newRig(t)
 	r.write("p.yaml", twoServices)
