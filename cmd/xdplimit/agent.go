@@ -20,6 +20,7 @@ import (
 	"github.com/xdplimit/xdplimit/control/fleet"
 	"github.com/xdplimit/xdplimit/control/notify"
 	"github.com/xdplimit/xdplimit/control/page"
+	"github.com/xdplimit/xdplimit/internal/crowdsec"
 	"github.com/xdplimit/xdplimit/policy"
 )
 
@@ -27,8 +28,8 @@ func init() { register(groupService, newAgentCommand) }
 
 // agentFlags are the flags that do not go into the agent's Config as they are.
 type agentFlags struct {
-	policy, listen, redis, fleet string
-	webhooks, programs           []string
+	policy, listen, redis, fleet, crowdsec string
+	webhooks, programs                     []string
 }
 
 func newAgentCommand() *cobra.Command {
@@ -42,7 +43,8 @@ again when one is recreated. With none, it looks after what is attached by hand.
 
 It applies its policy file when nothing is attached, when the file has changed
 since it was last applied, and on SIGHUP. So a plain restart keeps changes made
-by hand. With no file, a new limiter only counts packets.
+by hand. With --watch, it also applies the file whenever that changes. With no
+file, a new limiter only counts packets.
 
 It finds the number for "capacity: auto", refreshes feeds, records floods for
 "xdplimit incidents" and serves metrics.
@@ -58,6 +60,9 @@ When it stops, the policy goes on working.`,
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&f.policy, "policy", "", "apply the policy in `FILE`")
+	flags.BoolVar(&config.Watch, "watch", false, "apply the policy file whenever it changes")
+	flags.StringVar(&config.DaemonSet, "daemonset", "", "in a pod: detach on stopping if the DaemonSet `NAME` is removed")
+	flags.StringVar(&f.crowdsec, "crowdsec", "", "follow the ban decisions of the CrowdSec at `URL`, with the key in $"+crowdsec.KeyVariable)
 	flags.StringVar(&f.listen, "listen", "127.0.0.1:9842", "serve /metrics and /healthz at `ADDRESS:PORT`, or \"off\"")
 	flags.StringVar(&f.redis, "redis", "", "share limits, policy and bans through the Redis at `URL`")
 	flags.StringVar(&f.fleet, "fleet", fleet.DefaultName, "the fleet's `NAME`")
@@ -66,7 +71,7 @@ When it stops, the policy goes on working.`,
 	flags.BoolVar(&config.Force, "force", false, "apply the file even if it cuts off SSH, the gateway or Redis")
 	flags.StringSliceVar(&config.FleetLists, "fleet-lists", nil, "refresh the `FILES` and URLs of a fleet's policy that are named here, with commas")
 	xdpFlag(cmd, &config.XDP)
-	fromEnvironment(flags, "policy", "listen", "redis", "fleet", "fleet-lists", "notify", "on-event", "force", "xdp")
+	fromEnvironment(flags, "policy", "watch", "daemonset", "crowdsec", "listen", "redis", "fleet", "fleet-lists", "notify", "on-event", "force", "xdp")
 	return cmd
 }
 
@@ -88,6 +93,15 @@ func runAgent(cmd *cobra.Command, config agent.Config, f agentFlags) (err error)
 			return err
 		}
 	}
+	if config.Watch && f.policy == "" {
+		return policy.Invalidf("--watch needs a file to watch: add --policy FILE")
+	}
+	if f.crowdsec != "" {
+		if config.CrowdSec, err = crowdsec.New(f.crowdsec, os.Getenv(crowdsec.KeyVariable)); err != nil {
+			return err
+		}
+	}
+	_ = os.Unsetenv(crowdsec.KeyVariable) // or --on-event programs would inherit it
 	if config.Receivers, err = f.receivers(config.Log); err != nil {
 		return err
 	}

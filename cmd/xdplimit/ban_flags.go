@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"errors"
-	"fmt"
 	"io"
 	"net/netip"
 	"slices"
@@ -39,7 +38,7 @@ type banRequest struct {
 func banFlags(cmd *cobra.Command) *banRequest {
 	r := &banRequest{length: 10 * time.Minute, missing: "name an address, or a list with --file"}
 	r.addFlags(cmd, "give the ban the tag `NAME`, so that it can be lifted apart from others")
-	parsedVar(cmd.Flags(), &r.length, parseBanLength, "for",
+	parsedVar(cmd.Flags(), &r.length, control.ParseBanLength, "for",
 		"ban for `TIME`, such as 30s, 2h or 7d; a number is seconds, and -1 no end (default 10m)")
 	return r
 }
@@ -55,17 +54,6 @@ func (r *banRequest) addFlags(cmd *cobra.Command, tagUsage string) {
 	r.cmd = cmd
 	cmd.Flags().StringArrayVar(&r.files, "file", nil, "read sources from `FILE`, or from the standard input with \"-\"")
 	parsedVar(cmd.Flags(), &r.tag, func(tag string) (string, error) { return tag, control.CheckTag(tag) }, "tag", tagUsage)
-}
-
-func parseBanLength(text string) (time.Duration, error) {
-	if text == "-1" {
-		return control.Forever, nil
-	}
-	length, err := policy.ParseDuration(text)
-	if err != nil {
-		return 0, fmt.Errorf("%w; -1 is no end", err)
-	}
-	return length, nil
 }
 
 // read finds the sources in the arguments and the files.
@@ -154,17 +142,12 @@ func (r *banRequest) restore(saved []control.Ban) {
 	}
 }
 
-// add takes a lone address for its source, which for IPv6 is usually a /64, unless it is exact.
 func (r *banRequest) add(entry netipx.IPRange, exact bool) {
 	if len(r.sources) > maps.MaxBans {
 		return
 	}
 	r.entries = append(r.entries, entry)
-	if addr := entry.From().Unmap(); entry.From() != entry.To() || exact && addr.Is6() {
-		r.sources = entry.AppendPrefixes(r.sources)
-	} else {
-		r.sources = append(r.sources, maps.SourceOf(addr))
-	}
+	r.sources = append(r.sources, control.SourcesIn(entry, exact)...)
 	r.bans = append(r.bans, maps.NewBans(r.sources[len(r.bans):], r.tag, r.length)...)
 }
 

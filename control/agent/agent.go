@@ -10,6 +10,7 @@ import (
 	"net"
 	"os"
 	"runtime/debug"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -20,6 +21,7 @@ import (
 	"github.com/xdplimit/xdplimit/control/fleet"
 	"github.com/xdplimit/xdplimit/control/incident"
 	"github.com/xdplimit/xdplimit/control/notify"
+	"github.com/xdplimit/xdplimit/internal/crowdsec"
 	"github.com/xdplimit/xdplimit/internal/printable"
 	"github.com/xdplimit/xdplimit/policy"
 )
@@ -31,11 +33,14 @@ type Config struct {
 	Interfaces []string // with none, it follows what is attached by hand
 	XDP        control.XDPMode
 	PolicyFile string   // absolute; with none, a new limiter only counts
+	Watch      bool     // apply the policy file whenever it changes
+	DaemonSet  string   // that runs the agent, if any: when it is removed, so is the limiter
 	FleetLists []string // the files and URLs that a fleet's policy may have this host read
 	Force      bool     // override the lock-out guard
 
-	Listen    string       // the address for /metrics and /healthz; may be empty
-	Fleet     *fleet.Fleet // may be nil
+	Listen    string           // the address for /metrics and /healthz; may be empty
+	Fleet     *fleet.Fleet     // may be nil
+	CrowdSec  *crowdsec.Client // may be nil
 	Receivers []notify.Receiver
 	Reload    <-chan os.Signal
 	Log       *slog.Logger
@@ -56,6 +61,7 @@ type agent struct {
 	holder     *holder // nil without "capacity: auto"
 	membership membership
 	hostCheck  hostCheck
+	watch      watch
 	keeper     *feeds.Keeper
 	incomplete []policy.Feed // missing lists, for want of which the file's drops are not in force
 	onCopy     bool          // the policy file failed, and its last good copy stands in
@@ -67,8 +73,8 @@ type agent struct {
 	health      atomic.Pointer[health]
 }
 
-// Run serves until the context ends, and leaves the limiter as it is. It fails
-// only at the start, if there is no limiter to look after or another agent does that.
+// Run serves until the context ends. It does not start if
+// there is no limiter to look after or another agent does that.
 func Run(ctx context.Context, config Config) error {
 	release, err := config.excludeTwin()
 	if err != nil {
@@ -88,12 +94,16 @@ func Run(ctx context.Context, config Config) error {
 	a.sampler.listen(a.floods.addSample)
 	defer a.floods.close()
 	defer a.release()
+	a.watch.read = versionOf(a.PolicyFile)
 	if err := a.converge(ctx, ifChanged); err != nil {
 		return err
 	}
 	a.look(ctx)
 	defer a.sampler.start(ctx)()
 	defer a.serve(ctx)()
+	if a.CrowdSec != nil {
+		defer inBackground(ctx, func(ctx context.Context) { a.CrowdSec.Follow(ctx, a.BPFFS, a.Log) })()
+	}
 	tellSystemd(daemon.SdNotifyReady)
 	a.Log.Info("ready", a.describe()...)
 
@@ -103,8 +113,7 @@ func Run(ctx context.Context, config Config) error {
 		select {
 		case <-ctx.Done():
 			tellSystemd(daemon.SdNotifyStopping)
-			a.Log.Info("stopping; the limiter stays as it is")
-			return nil
+			return a.leave()
 		case <-a.Reload:
 			a.reload(ctx)
 		case <-ticker.C:
@@ -146,6 +155,7 @@ func (a *agent) look(ctx context.Context) {
 		a.keepCopy(status)
 		a.tendLists(ctx, status)
 		a.followHost(time.Now())
+		a.watchFile(ctx, status)
 	}
 	a.journal.victim = a.floods.victim()
 	if a.journal.record(time.Now(), status, err) {
@@ -183,6 +193,17 @@ func (a *agent) release() {
 	if a.limiter != nil {
 		_ = a.limiter.Close() // only descriptors
 		a.limiter = nil
+	}
+}
+
+// inBackground runs a job until the context ends or stop is called, which waits for it.
+func inBackground(ctx context.Context, job func(context.Context)) (stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	var running sync.WaitGroup
+	running.Go(func() { job(ctx) })
+	return func() {
+		cancel()
+		running.Wait()
 	}
 }
 

@@ -27,11 +27,10 @@ const (
 func (a *agent) converge(ctx context.Context, when occasion) error {
 	defer debug.FreeOSMemory() // reading lists and loading programs take many times what the agent lives on
 	a.upgrade()
-	wasOnCopy := a.onCopy
-	a.onCopy, a.copied = false, ""
 	status, err := a.status()
 	switch {
 	case isDetached(err):
+		a.onCopy, a.copied = false, ""
 		err = a.attachFirst(ctx)
 		a.fileApplied.Store(err == nil && a.incomplete == nil && !a.onCopy || a.PolicyFile == "")
 		return err
@@ -40,12 +39,20 @@ func (a *agent) converge(ctx context.Context, when occasion) error {
 	}
 	a.membership.recordRedis(ctx, a.limiter)
 	if a.PolicyFile != "" {
-		err := a.followFile(ctx, status, when)
-		a.onCopy = wasOnCopy && err != nil
-		a.noteFile(err)
+		_ = a.refollowFile(ctx, status, when) // it is logged
 	}
 	a.await(a.Interfaces)
 	return nil
+}
+
+// refollowFile goes back to the policy file, from its last good copy too, and logs a failure.
+func (a *agent) refollowFile(ctx context.Context, status *control.Status, when occasion) error {
+	wasOnCopy := a.onCopy
+	a.onCopy, a.copied = false, ""
+	err := a.followFile(ctx, status, when)
+	a.onCopy = wasOnCopy && err != nil
+	a.noteFile(err)
+	return err
 }
 
 func (a *agent) noteFile(err error) {

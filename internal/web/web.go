@@ -15,6 +15,9 @@ import (
 
 const mostRedirects = 5
 
+// KeyHeader carries a key, which no redirect takes to another server.
+const KeyHeader = "X-Api-Key"
+
 // ErrRedirect is a redirect that is not followed.
 var ErrRedirect = errors.New("it redirects")
 
@@ -23,6 +26,9 @@ var client = &http.Client{
 	Transport: &http.Transport{Proxy: http.ProxyFromEnvironment, DisableKeepAlives: true, MaxResponseHeaderBytes: 64 << 10},
 	CheckRedirect: func(next *http.Request, earlier []*http.Request) error {
 		next.Header.Del("Referer") // it would pass on a key in the query
+		if next.URL.Host != earlier[0].URL.Host {
+			next.Header.Del(KeyHeader)
+		}
 		switch last := earlier[len(earlier)-1]; {
 		case len(earlier) > mostRedirects:
 			return fmt.Errorf("%w more than %d times", ErrRedirect, mostRedirects)
