@@ -120,14 +120,11 @@ INLINE bool is_banned_from_rule(const struct generation *gen, const struct rule 
 /* The state with whatever has expired taken out. The larger it is, the more the entry matters. */
 INLINE __u64 live_state(const struct rule *rule, const struct offender *o, __u64 state, __u64 now)
 {
-	/* Signed, since another CPU's clock may be ahead. */
-	__s32 age = now / MILLISECOND - state;
-
 	if (!counts_now(rule, o))
 		return 0;
 	if (state & BANNED)
 		return state > (BANNED | now) ? state : 0;
-	return age < (__s32)rule->ban.within_ms && age > -1000 ? state : 0;
+	return ticks_since(now / MILLISECOND, state, 32, 1000) < rule->ban.within_ms ? state : 0;
 }
 
 /* The place of the offender's own entry, or else of the one that matters least. A ban is never

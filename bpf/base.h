@@ -58,6 +58,17 @@
 #define MILLISECOND 1000000ULL
 #define SECOND (1000 * MILLISECOND)
 
+/*
+ * How long ago a time was, on a clock that wraps after so many bits. Another CPU's clock may be
+ * up to lead ticks ahead, which counts as no time.
+ */
+INLINE __u64 ticks_since(__u64 now, __u64 then, int bits, __u64 lead)
+{
+	__u64 since = (now - then + lead) & ((1ULL << bits) - 1);
+
+	return LIKELY(since >= lead) ? since - lead : 0;
+}
+
 /* whole + fraction / 2^64. */
 struct ratio {
 	__u64 whole;

@@ -16,7 +16,7 @@ enum answer {
 	ANSWER_ROOM,
 	ANSWER_REFUSED,
 	ANSWER_CROWDED, /* refused, perhaps for the debts of other sources */
-	ANSWER_UNSURE,	/* ask again, and not in line; another source may have come first */
+	ANSWER_UNSURE,	/* ask again: another source may have come first */
 };
 
 INLINE const struct address *mask_for(const struct limit *limit, const struct packet *p)
@@ -148,8 +148,7 @@ INLINE __u64 index_of_tag(const struct line *line, __u64 tag)
  * newcomer inherits. The least debt in a line never shrinks but by time, so a
  * source that is pushed out cannot come back to more credit than it had.
  */
-INLINE bool find_bucket(const struct limit *limit, const struct packet *p, struct bucket *b,
-			bool may_inherit)
+INLINE bool find_bucket(const struct limit *limit, const struct packet *p, struct bucket *b)
 {
 	__u64 index;
 
@@ -167,14 +166,12 @@ INLINE bool find_bucket(const struct limit *limit, const struct packet *p, struc
 	if (LIKELY((__u16)b->seen == tag_of(b->hash)))
 		return true;
 	index = index_of_tag(b->line, tag_of(b->hash));
-	/* Any word with no debt is the least indebted, so in line a second one is worth a try. */
 	if (index == LINE_WORDS && UNLIKELY(b->debt))
-		index = may_inherit ? least_indebted(limit, b->line, b->clock)
-				    : (~b->hash >> 13) % LINE_WORDS;
+		index = least_indebted(limit, b->line, b->clock);
 	if (index != LINE_WORDS)
 		read_bucket(limit, b, index);
 	b->is_own = (__u16)b->seen == tag_of(b->hash);
-	return b->is_own || !b->debt || may_inherit;
+	return true;
 }
 
 INLINE __u64 own_allowance(const struct limit *limit, const struct packet *p)

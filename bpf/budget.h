@@ -11,12 +11,6 @@ enum budget_layout {
 	HASHED_BUDGET_BITS = 13,
 };
 
-/* See strain.h. */
-struct strain {
-	__u64 rested_at; /* when its shared bucket last owed next to nothing */
-	__u64 reserve;
-};
-
 struct budgets {
 	__u64 cookies;
 	__u64 apart[15]; /* a flood keeps the word above busy */
@@ -25,7 +19,6 @@ struct budgets {
 	__u64 lifelines[LIFELINE_BUDGETS];
 	__u64 cookies_by_victim[1 << HASHED_BUDGET_BITS];
 	__u64 lone_fragments_by_source[1 << HASHED_BUDGET_BITS];
-	struct strain strains[1 << HASHED_BUDGET_BITS];
 };
 
 DIRECT_MAP(budgets, struct budgets)

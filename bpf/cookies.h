@@ -1,14 +1,16 @@
 /*
- * SYN cookies. A SYN that a shared bucket refuses is answered with a SYN-ACK that
- * acknowledges the wrong number: one a little before the client's own, whose low
- * bits are a keyed hash of the flow. TCP requires the client to send that number
- * back in a reset, and to carry on. The reset proves its address, and its next SYN
- * is let in. Linux sends that within milliseconds, and others at their usual retry.
+ * SYN cookies. A SYN that a shared bucket refuses is answered with a SYN-ACK that acknowledges the
+ * wrong number. TCP requires the client to send that number back in a reset, and to carry on. Linux
+ * sends its next SYN within milliseconds, and others at their usual retry. The real handshake is
+ * thus the listener's own, with every option, and the listener may be behind NAT.
  *
- * The real handshake is thus the listener's own, with every option, and the listener
- * may be behind NAT. The kernel's cookies cannot give that: they keep the options in
- * a timestamp whose offset is secret from XDP. The number is within the window
- * of the client's NAT, which therefore lets the answer through.
+ * A firewall such as pf takes our sequence number for the server's, and then drops the real SYN-ACK
+ * until a reset has cleared its state. It lets a reset through only if that has the client's own
+ * number. So the usual answer is a challenge, which acknowledges just that number and harms nobody.
+ *
+ * A flood can forge the reset to a challenge. Only if such answers have plainly grown does a
+ * source get a cookie: a number a little earlier, whose low bits are a keyed hash of the flow. If
+ * that does not come back, the flow's next SYN gets a challenge again, which clears the firewall.
  */
 #pragma once
 
@@ -17,25 +19,41 @@
 #include "connections.h"
 #include "cpu.h"
 #include "macs.h"
-#include "memory.h"
 #include "parse.h"
+#include "senders.h"
+#include "siphash.h"
 
 #define COOKIE_MASK 0x7fff
 #define COOKIES_PER_SECOND 200000 /* 140 Mbit/s on the wire */
 #define COOKIES_PER_VICTIM 200	  /* a second, for a /24 or a /48 */
 #define COOKIE_BURST (SECOND / 20)
-#define COOKIE_LIFE (3 * SECOND)
+#define COOKIE_LIFE_MS 3000
+
+DIRECT_MAP(cookie_key, struct sip_key)
+
+/* Returns the low half of the flow's keyed hash, or the high one. */
+GLOBAL __u32 cookie_hash(const struct packet *p, __u32 high)
+{
+	struct sip s = sip_begin(cookie_key());
+
+	if (!p)
+		return 0;
+	sip_add(&s, p->from.hi);
+	sip_add(&s, p->from.lo);
+	sip_add(&s, p->to.hi);
+	sip_add(&s, p->to.lo);
+	return sip_end(&s, p->ports, 2 * sizeof(p->from) + sizeof(p->ports)) >> (high % 2 * 32);
+}
 
 /*
  * An answer is the SYN's own frame, so it is never larger. Sources that have retried
- * may use more of the budget, and those that are proven or flooding need none.
+ * may use more of the budget, and those that are proven need none.
  */
 INLINE bool may_get_cookie(const struct packet *p)
 {
 	return (p->flags & (IS_SYN | IS_PROVEN | IS_FIRST_FRAGMENT)) == IS_SYN &&
-	       p->rank < RANK_KNOWN && p->depth != DEEPEST &&
 	       budget_has_room(&budgets()->cookies, COOKIES_PER_SECOND,
-			       p->rank == RANK_RETURNING ? 2 * COOKIE_BURST : COOKIE_BURST, p->now);
+			       p->history < AGAIN ? COOKIE_BURST : 2 * COOKIE_BURST, p->now);
 }
 
 INLINE bool is_unicast(const struct address *a, bool ipv6)
@@ -56,17 +74,47 @@ INLINE bool is_plain_syn(const struct packet *p)
 	       is_unicast(&p->from, ipv6) && is_unicast(&p->to, ipv6);
 }
 
-INLINE bool grant_cookie(const struct xdp_md *ctx, const struct packet *p)
+INLINE bool spend_cookie_budgets(const struct packet *p)
 {
-	__u64 victim = mix(p->from.hi >> (p->flags & IS_IPV6 ? 16 : 40) ^ root()->secret);
+	__u64 victim = mix(prefix_of(p, 3) ^ root()->secret);
 
 	if (p->flags & IS_OWN_SOURCE)
 		victim = mix(victim ^ p->from.lo >> 8);
-	if (!is_plain_syn(p) || !is_answerable(ctx, p) ||
-	    !spend_budget(&budgets()->cookies_by_victim[victim >> (64 - HASHED_BUDGET_BITS)],
+	if (!spend_budget(&budgets()->cookies_by_victim[victim >> (64 - HASHED_BUDGET_BITS)],
 			  COOKIES_PER_VICTIM, p))
 		return false;
 	charge_budget(&budgets()->cookies, COOKIES_PER_SECOND, p);
+	return true;
+}
+
+/* A source has one cookie out at a time, so that none is lost track of. */
+INLINE bool needs_real_cookie(const struct generation *gen, const struct packet *p)
+{
+	bool doubted = p->history == HAS_ANSWERED && p->flags & HAS_GROWN;
+	struct memory *m;
+
+	if (p->flags & IS_DRY || !(doubted || p->flags & LOST_COOKIE) || !(m = memory_of(gen, p)))
+		return false;
+	if (p->flags & LOST_COOKIE)
+		m->cookie = 0;
+	if (p->flags & LOST_COOKIE || m->cookie)
+		return false;
+	m->cookie = flow_mark(p);
+	return true;
+}
+
+/* Returns whether the SYN is to be answered, and leaves in it the number to acknowledge. */
+GLOBAL int grant_cookie(struct xdp_md *ctx, const struct generation *gen, struct packet *p)
+{
+	__u32 number;
+
+	if (!gen || !p || !is_plain_syn(p) || !is_answerable(ctx, p) || !spend_cookie_budgets(p))
+		return false;
+	number = bpf_ntohl(p->sequence);
+	if (needs_real_cookie(gen, p))
+		number -= (number - cookie_hash(p, false)) & COOKIE_MASK;
+	p->acknowledged = bpf_htonl(number);
+	p->sequence = cookie_hash(p, true);
 	return true;
 }
 
@@ -91,14 +139,11 @@ INLINE __sum16 checksum(__u64 sum)
 
 INLINE void write_tcp_answer(struct tcphdr *tcp, const struct packet *p, __u64 address_sum)
 {
-	__u32 theirs = bpf_ntohl(p->sequence);
-	__u64 hash = flow_hash(p);
-
 	*tcp = (struct tcphdr){
 		.source = bpf_htons(p->port),
 		.dest = bpf_htons(p->source_port),
-		.seq = mix(hash + p->now) >> 32,
-		.ack_seq = bpf_htonl(theirs - ((theirs - (hash >> 12)) & COOKIE_MASK)),
+		.seq = p->sequence,
+		.ack_seq = p->acknowledged,
 		.doff = sizeof(*tcp) / 4,
 		.syn = 1,
 		.ack = 1,
@@ -160,19 +205,44 @@ GLOBAL int send_cookie(struct xdp_md *ctx, const struct packet *p)
 	return XDP_TX;
 }
 
-INLINE bool brings_cookie_back(const struct packet *p, __u64 hash)
+INLINE bool may_answer_cookie(const struct packet *p)
 {
-	return UNLIKELY(p->tcp_flags & TCP_RST) &&
-	       !((bpf_ntohl(p->sequence) ^ hash >> 12) & COOKIE_MASK) &&
-	       p->now < SHARED(budgets()->cookies) + COOKIE_LIFE;
+	return UNLIKELY(p->tcp_flags == TCP_RST) &&
+	       p->now < SHARED(budgets()->cookies) + COOKIE_LIFE_MS * MILLISECOND;
 }
 
-/* The reset has done its work, and is judged like any other stray packet. */
-GLOBAL int accept_cookie(struct cpu *cpu, const struct generation *gen, struct packet *p)
+/* Returns the memory of a source that has just sent something, or else NULL. */
+INLINE struct memory *recent_sender(const struct generation *gen, const struct packet *p)
 {
-	if (!cpu || !gen || !p || p->flags & IS_DRY || gen->memories.first == NO_TABLE)
+	__u64 hash = memory_hash(gen, p), service = service_of(p);
+	__u32 now_ms = p->now / MILLISECOND;
+	struct memory_place at;
+	struct memory *m;
+
+	if (!find_place(gen, hash, &at))
+		return NULL;
+	if ((m = recall(&at, hash, service, now_ms)))
+		return idle_ms(m, now_ms) <= COOKIE_LIFE_MS ? m : NULL;
+	if (sight(try_hash(hash, service), p->now, COOKIE_LIFE_MS, false) == NEVER_SEEN)
+		return NULL;
+	return make_memory(&at, hash, p, KNOWN_WORTH);
+}
+
+/* A cookie allows one guess. The reset is then judged like any other packet. */
+GLOBAL int accept_cookie(struct cpu *cpu, const struct generation *gen, const struct packet *p)
+{
+	struct memory *m;
+
+	if (!cpu || !gen || !p || p->flags & IS_DRY || gen->memories.first == NO_TABLE ||
+	    !(m = recent_sender(gen, p)))
 		return 0;
+	if (m->cookie == flow_mark(p)) {
+		m->cookie = 0;
+		if ((bpf_ntohl(p->sequence) ^ cookie_hash(p, false)) & COOKIE_MASK)
+			return 0;
+		m->flags |= PROVEN;
+	}
+	m->flags |= ANSWERED;
 	cpu->cookies_back++;
-	p->flags |= IS_PROVEN;
-	return remember(gen, p, false);
+	return 0;
 }

@@ -15,39 +15,12 @@ struct outcomes {
 	__u64 refused;
 };
 
-/* What a CPU has found out about a limit, as of one reading of the clock. See moments.h. */
-struct moment {
-	__u64 key; /* of the time and the limit */
-	__u64 clock;
-
-	/* The last packet that the limit refused, if it has ranks. */
-	struct address bucket;
-	__u64 cost;
-	__u32 ipv6;
-	__u32 precedence;
-	__u64 unused[2]; /* a power of two is quicker to index */
-};
-
-#define MOMENTS 8
-
-/* See haste.h. */
-struct haste {
-	__u64 since;
-	__u64 refused;	   /* by shared buckets, until then */
-	__u32 strangers;   /* light ones, that were noted since then */
-	__u16 passed_over; /* turns */
-	__u8 stride;	   /* of the packets that count as excess, one in so many is ranked */
-	bool sidelines;
-};
-
 struct cpu {
 	__u64 jiffies;
 	__u64 now;	 /* as last read, which was in that jiffy */
 	__s32 countdown; /* of packets, to the next reading */
 	__u32 readings;	 /* in this jiffy */
 
-	struct moment moments[MOMENTS];
-	struct haste haste;
 	__u8 last_rule; /* see without_waiting */
 	__u8 last_generation;
 

@@ -8,6 +8,7 @@
 #include "queue.h"
 #include "rules.h"
 #include "samples.h"
+#include "signatures.h"
 #include "trial.h"
 
 struct exports {
@@ -29,10 +30,12 @@ struct exports {
 	struct root root;
 	struct row row;
 	struct sample sample;
+	struct services services;
 	struct share share;
 	struct share_key share_key;
 	struct signatures signatures;
 	struct ticket ticket;
+	struct sip_key sip_key;
 	struct trial trial;
 
 	enum address_kind address_kind;
@@ -48,7 +51,12 @@ struct exports {
 	enum feature feature;
 	enum field_layout field_layout;
 	enum generation_layout generation_layout;
-	enum heat_layout heat_layout;
+	enum growth_layout growth_layout;
+	enum history history;
+	enum kind kind;
+	enum neighbour_layout neighbour_layout;
+	enum retry_layout retry_layout;
+	enum score score;
 	enum hold_layout hold_layout;
 	enum host_ban_layout host_ban_layout;
 	enum lifeline_port lifeline_port;
@@ -70,7 +78,8 @@ struct exports {
 	enum signature_layout signature_layout;
 	enum sliding_layout sliding_layout;
 	enum table_layout table_layout;
-	enum tier tier;
+	enum priority priority;
+	enum rank rank;
 	enum trial_layout trial_layout;
 };
 

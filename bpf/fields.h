@@ -1,7 +1,7 @@
 /*
  * Fields are the numbers in a packet that a condition can ask about. A table
  * over fields has an entry for every value of each, and then one for a packet
- * that lacks the field. Rules and signatures are both matched with such tables.
+ * that lacks the field. Rules are matched with such a table.
  */
 #pragma once
 

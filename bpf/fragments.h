@@ -24,8 +24,8 @@ struct fragment_note {
 	struct verdict verdict;
 	__u8 left;
 	__u8 rank;
-	__u8 tier;
-	__u8 depth;
+	__u8 priority;
+	__u16 score;
 	__u32 flags;
 };
 
@@ -60,15 +60,15 @@ GLOBAL int note_first_fragment(const struct packet *p, const struct verdict *v)
 		.verdict = *v,
 		.left = MOST_LATER_FRAGMENTS,
 		.rank = p->rank,
-		.tier = p->tier,
-		.depth = p->depth,
-		.flags = p->flags & HAS_RANK,
+		.priority = p->priority,
+		.score = p->score,
+		.flags = p->flags & (HAS_RANK | HAS_GROWN),
 	};
 	return 0;
 }
 
 /*
- * Gives a later fragment the verdict and the tier of its first, if that has come.
+ * Gives a later fragment the verdict and the rank of its first, if that has come.
  * A datagram that was let in is let in whole, and its sender then pays for all of it.
  */
 GLOBAL int follow_first_fragment(struct generation *gen, struct packet *p, struct verdict *v)
@@ -79,19 +79,17 @@ GLOBAL int follow_first_fragment(struct generation *gen, struct packet *p, struc
 	if (!gen || !p || !v)
 		return false;
 	note = fragment_note_of(hash = datagram_hash(p));
-	/* Counted from a second earlier, since another CPU's clock may be ahead. */
 	if (note->check != (__u32)(hash >> 16) || !note->left ||
-	    (__u32)(p->now / MILLISECOND + 1000 - note->time_ms) > 1000 + FRAGMENT_LIFE_MS)
+	    ticks_since(p->now / MILLISECOND, note->time_ms, 32, 1000) > FRAGMENT_LIFE_MS)
 		return false;
 	if (!(p->flags & IS_DRY) && note->verdict.fate != FATE_DROP)
 		note->left--;
 	*v = note->verdict;
 	if (v->fate != FATE_DROP && !(p->flags & IS_TRIAL))
 		p->now = bpf_ktime_get_ns(); /* its rule may need the exact time */
-	p->priority = rule_at(gen, v->rule)->priority;
+	p->priority = note->priority;
 	p->rank = note->rank;
-	p->tier = note->tier;
-	p->depth = note->depth;
+	p->score = note->score;
 	p->flags |= IS_OWED | note->flags;
 	return true;
 }

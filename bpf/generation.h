@@ -19,10 +19,12 @@ enum generation_layout {
 	TAG_BITS = 16,
 	ALLOWANCE_BITS = 15,
 	BLOCK_HASH_BITS = 12,
+	DOUBLING = 8, /* in a logarithm */
+	LOGS = 1024,
 };
 
-/* Who goes first in a shared bucket: a tier is priority * RANKS + rank, or one for admin ports. */
-enum tier {
+/* What people are told of a packet's standing in a shared bucket. See ranks.h. */
+enum rank {
 	RANK_SUSPECT,
 	RANK_STRANGER,
 	RANK_RETURNING,
@@ -30,19 +32,28 @@ enum tier {
 	RANK_ESTABLISHED,
 	RANKS,
 
-	TIER_ADMIN_STRANGER = 3 * RANKS,
-	TIER_ADMIN_RETURNING, /* and known */
-	TIER_ADMIN_ESTABLISHED,
-	TIERS,
-	NO_TIER = TIERS,
-
-	DEEPEST = 255,
+	RANK_ADMIN = RANKS,
+	NO_RANK,
 };
 
-INLINE enum tier tier_of(const struct packet *p)
+/* Those of rules come first. */
+enum priority {
+	PRIORITY_ADMIN = 3,
+	PRIORITIES,
+};
+
+INLINE enum rank shown_rank(const struct packet *p)
 {
-	return p->flags & HAS_RANK ? p->tier : NO_TIER;
+	if (!(p->flags & HAS_RANK))
+		return NO_RANK;
+	return p->priority == PRIORITY_ADMIN ? RANK_ADMIN : p->rank;
 }
+
+/* The part of a shared bucket's burst that is one priority's, in 2^-ALLOWANCE_BITS of it. */
+struct band {
+	__u16 bottom;
+	__u16 height;
+};
 
 enum algorithm {
 	TOKEN_BUCKET,
@@ -53,13 +64,13 @@ enum algorithm {
 
 enum limit_flag {
 	COUNTS_BYTES = 1 << 0,
-	IS_RANKED = 1 << 1,	 /* keeps part of its burst for better tiers */
+	IS_RANKED = 1 << 1,	 /* keeps part of its burst for what has not grown */
 	IS_SINGLE = 1 << 2,	 /* one bucket, the first of its table */
 	IS_FLEET = 1 << 3,	 /* this host may have only a share */
 	FEEDS_BANS = 1 << 4,	 /* its drops count towards a ban */
 	BY_DESTINATION = 1 << 5, /* picks the bucket by that address, not by the source */
 	IS_INTRICATE = 1 << 6,	 /* anything but a token bucket of this host's own */
-	IS_ALONE = 1 << 7,	 /* its rule has no other limit, and the host no capacity */
+	IS_ALONE = 1 << 7,	 /* it has no ranks, and its packets meet no other limit */
 };
 
 /* Amounts are in ticks shifted above the tag, as in a bucket; a sliding window's are plain. */
@@ -72,18 +83,16 @@ struct limit {
 	__u64 unit_cost; /* of a packet, or of a byte */
 
 	__u64 ceiling; /* a greater debt was run up under an earlier, larger burst */
-	__u64 stamp;   /* tells it from every other limit, of any generation */
-	__u64 floor;   /* up to this debt every tier has room */
 	__u64 least;   /* no allowance is less */
 	__u64 max_cost;
 	__u8 algorithm;
 	__u8 flags;
 	__u8 reason;
 	__u8 slices;
-	__u16 index;		 /* in the generation */
-	__u16 span;		 /* from a tier's allowance to that of its deepest packets */
-	__u16 allowances[TIERS]; /* like the span, in 2^-ALLOWANCE_BITS of the burst */
-	__u32 id;		 /* in the shares map; a hold's place */
+	__u16 index; /* in the generation */
+	__u16 knee;  /* the score that may use half of its band */
+	struct band bands[PRIORITIES];
+	__u32 id; /* in the shares map; a hold's place */
 	struct address masks[ADDRESS_KINDS];
 	__u8 prefixes[ADDRESS_KINDS]; /* the lengths of the masks */
 
@@ -193,8 +202,8 @@ struct generation {
 	__u32 zero; /* the verifier does not know that it is: see parse.h */
 	__u16 rule_count;
 	__u16 subnet_count;
-	__u32 tickets;	  /* a power of two */
-	__u32 heat_limit; /* see heat.h */
+	__u32 tickets; /* a power of two */
+	__u8 logs[LOGS];
 	struct hashed_table memories;
 	struct list_index sources;
 	struct list_index destinations;
@@ -276,6 +285,19 @@ INLINE const struct limit *limit_at(const struct generation *gen, __u64 index)
 	limit = &gen->limits[index];
 	OPAQUE(limit);
 	return limit;
+}
+
+/* The logarithm of a positive number, rounded down. It stops growing at 2^24. */
+INLINE __s64 log_of(const struct generation *gen, __u64 x)
+{
+	__u64 halvings = 0;
+
+	if (x >= LOGS) {
+		halvings = x < LOGS << 7 ? 7 : 14;
+		x = MIN(x >> halvings, LOGS - 1);
+	}
+	OPAQUE(x);
+	return gen->logs[x % LOGS] + halvings * DOUBLING;
 }
 
 /* The flags of a packet's destination port or, if it has none, of its protocol. */

@@ -97,6 +97,15 @@ INLINE void read_ports(struct packet *p, const struct transport *t)
 	p->ports = bpf_ntohl(*ports);
 }
 
+/* What lies beyond the datagram's size is padding. */
+INLINE void read_udp(struct packet *p, const struct transport *t, long size)
+{
+	const long header = 8;
+
+	if (LIKELY(size > header))
+		p->first_byte = ((const __u8 *)t)[header];
+}
+
 INLINE void read_icmp(struct packet *p, const struct transport *t)
 {
 	p->source_port = ((const __u8 *)t)[0];
@@ -113,6 +122,7 @@ INLINE __u32 read_tcp(struct packet *p, const struct transport *t, __u8 tcp_flag
 	p->acknowledged = numbers[1];
 	p->tcp_offset = t->tcp_offset;
 	p->tcp_flags = tcp_flags;
+	p->first_byte = t->tcp_offset ^ tcp_flags;
 	return (tcp_flags & (TCP_SYN | TCP_ACK)) == TCP_SYN ? IS_TCP | IS_SYN : IS_TCP;
 }
 
@@ -132,6 +142,8 @@ INLINE enum parsed read_transport(struct packet *p, const struct transport *t, l
 		if (protocol == IPPROTO_TCP)
 			p->flags |= read_tcp(
 				p, t, size < (long)sizeof(*t) ? TCP_SYN : t->tcp_flags & TCP_FLAGS);
+		else
+			read_udp(p, t, size);
 		return PARSED_IP;
 	}
 	if (size >= 4 && protocol == (p->flags & IS_IPV6 ? IPPROTO_ICMPV6 : IPPROTO_ICMP)) {

@@ -46,9 +46,7 @@ GLOBAL int refusing_hold(const struct generation *gen, struct packet *p, __u32 c
 	for (__u64 i = 0; i < MAX_HOLDS; i++) {
 		if (!is_held(&holds()->each[i], p))
 			continue;
-		/* Even a hold that only measures means that packets are lost. */
-		p->flags |= MET_STRAIN;
-		if (meter_any_bucket(gen, &holds()->each[i].limit, p, charge) != ANSWER_ROOM) {
+		if (meter_bucket(gen, &holds()->each[i].limit, p, charge) != ANSWER_ROOM) {
 			count_hold_refusal(cpu, &holds()->each[i].limit, p);
 			return i;
 		}

@@ -10,14 +10,18 @@
 #include "bans.h"
 #include "cookies.h"
 #include "holds.h"
+#include "ranks.h"
 
 #define FIRST_HOLD (MAX_LIMITS + 1) /* as a rule's likeliest */
 
 INLINE void record_refusal(const struct limit *limit, bool enforced, struct packet *p,
 			   struct verdict *v)
 {
-	if (enforced || v->fate == FATE_PASS)
+	if (enforced || v->fate == FATE_PASS) {
 		v->limit = limit->index + 1;
+		p->flags = limit->flags & IS_RANKED ? p->flags & ~RANK_WAS_MOOT
+						    : p->flags | RANK_WAS_MOOT;
+	}
 	refuse(v, limit->reason, enforced);
 	if (p->flags & IS_SYN && enforced && limit->flags & IS_RANKED && may_get_cookie(p))
 		p->flags |= WANTS_COOKIE;
@@ -49,9 +53,6 @@ INLINE bool ask(const struct generation *gen, struct rule *rule, __u64 n, struct
 	if (LIKELY(answer == ANSWER_ROOM))
 		return true;
 	record_refusal(limit, n < rule->enforced_count, p, v);
-	if (v->limit == limit->index + 1)
-		p->flags = limit->flags & IS_RANKED ? p->flags & ~RANK_WAS_MOOT
-						    : p->flags | RANK_WAS_MOOT;
 	if (n < rule->enforced_count && !(limit->flags & IS_INTRICATE))
 		note_likeliest(rule, limit->index, p);
 	if (limit->flags & FEEDS_BANS && answer == ANSWER_REFUSED && can_be_banned(rule, p) &&
@@ -115,11 +116,8 @@ INLINE bool ask_holds(const struct generation *gen, struct rule *rule, struct pa
 }
 
 /* The long way. Its steps follow each other rather than nest, which spares the stack. */
-INLINE void admit(struct xdp_md *ctx, struct cpu *cpu, struct generation *gen, struct rule *rule,
-		  struct packet *p, struct verdict *v)
+INLINE void admit(struct generation *gen, struct rule *rule, struct packet *p, struct verdict *v)
 {
-	if (rule->flags & RULE_RANKED && !(p->flags & HAS_RANK))
-		find_tier(ctx, cpu, gen, p, 1);
 	if (holds_hold(gen, p) && !ask_holds(gen, rule, p, v, false))
 		return;
 	if (rule->limit_count)
@@ -135,12 +133,13 @@ INLINE void admit(struct xdp_md *ctx, struct cpu *cpu, struct generation *gen, s
 }
 
 /* Returns whether that settled it: by a refusal, or by a charge to the only limit. */
-INLINE bool ask_likeliest(struct xdp_md *ctx, struct cpu *cpu, struct generation *gen,
-			  const struct rule *rule, struct packet *p, struct verdict *v)
+INLINE bool ask_likeliest(struct cpu *cpu, struct generation *gen, const struct rule *rule,
+			  struct packet *p, struct verdict *v)
 {
 	__u64 likeliest = SHARED(rule->likeliest);
 	const struct limit *limit;
 	enum answer answer;
+	bool alone;
 
 	OPAQUE(likeliest);
 	if (LIKELY(likeliest < MAX_LIMITS))
@@ -148,9 +147,12 @@ INLINE bool ask_likeliest(struct xdp_md *ctx, struct cpu *cpu, struct generation
 	else if (!(limit = limit_of_hold(p, likeliest - FIRST_HOLD)))
 		return false;
 	OPAQUE(limit);
-	answer = meter_in_line(ctx, cpu, gen, limit, p);
+	alone = limit->flags & IS_ALONE && !(p->flags & IS_DRY);
+	if (UNLIKELY(limit->flags & FEEDS_BANS))
+		return false;
+	answer = meter_bucket(gen, limit, p, alone);
 	if (UNLIKELY(answer != ANSWER_REFUSED))
-		return answer == ANSWER_ROOM;
+		return answer == ANSWER_ROOM && alone;
 	record_refusal(limit, true, p, v);
 	if (UNLIKELY(limit->index == HOLD_INDEX))
 		count_hold_refusal(cpu, limit, p);

@@ -1,12 +1,10 @@
 /*
- * Memories of the sources that were let in. In calm a source's usual rate is
- * learnt, and all the usual rates together fit the capacity, or it would not have
- * been calm. So in a flood each can be given its own, and a bot that warmed up
- * gently has earned only a gentle rate.
+ * What the host remembers of a source at one service: how fast it sends now, and how fast it
+ * usually does. Usual rates are learnt only in calm, so together they fit the capacity.
  */
 #pragma once
 
-#include "retries.h"
+#include "generation.h"
 
 enum memory_layout {
 	KNOWN_AFTER_MS = 1000,
@@ -16,24 +14,27 @@ enum memory_layout {
 	LONGEST_SPAN_MS = 48 * 1000,
 	MEMORY_TAG_SHIFT = 16,
 	MEMORY_CHECK_MASK = 0xfff0,
+	HALF_LIFE_BITS = 9, /* of recent, in milliseconds */
+	ONE_PACKET = 16,    /* in recent counts */
+	ANY_SERVICE = 0,
 };
 
 enum memory_flag {
 	SEEN_IN_CALM = 1 << 0,
-	KNOWN = 1 << 1,	  /* seen in calm, a second apart */
-	RETRIED = 1 << 2, /* and was then let in */
-	PROVEN = 1 << 3,  /* by a handshake or a cookie */
-	FROZEN = 1 << 4,  /* its usual rate stays as it was when the overload began */
+	KNOWN = 1 << 1,	   /* seen in calm, a second apart */
+	ANSWERED = 1 << 2, /* a challenge: see cookies.h */
+	PROVEN = 1 << 3,   /* by a handshake or a cookie */
+	NEIGHBOUR = 1 << 4,
 };
 
 /* Of two CPUs that write at once, either is near enough, so nothing here is atomic. */
 struct memory {
 	__u16 check; /* more of the hash */
 	__u8 flags;
-	__u8 standing; /* the seconds of calm in which it was seen */
+	__u8 cookie; /* which of its flows was sent one that has not come back */
 	__u32 seen_ms;
-	__u32 ready_us; /* from when on its usual rate allows another packet */
-	__u16 weight;	/* of its packets within the span */
+	__u32 recent; /* its packets, fading so that they add up to about a second's worth */
+	__u16 weight; /* of its packets within the span */
 	__u16 span_ms;
 };
 
@@ -46,15 +47,17 @@ struct memory_block {
 	struct memory_set sets[BLOCK_SETS];
 };
 
-/* A microsecond of 1024 nanoseconds spares a division. */
-INLINE __u32 microseconds(__u64 ns)
-{
-	return ns >> 10;
-}
-
 INLINE __u64 memory_hash(const struct generation *gen, const struct packet *p)
 {
 	return mix(source_of(p) ^ gen->memories.seed);
+}
+
+/* A protocol and a port, hashed to 16 bits. It is never ANY_SERVICE. */
+INLINE __u64 service_of(const struct packet *p)
+{
+	__u64 port = LIKELY(p->flags & HAS_PORTS) ? p->port : 0;
+
+	return mix((port << 8 | p->protocol) ^ root()->secret) >> 48 | 1;
 }
 
 /* Large packets weigh more, or a bot could warm up with small ones and flood with large. */
@@ -63,24 +66,21 @@ INLINE __u32 weight_of(const struct packet *p)
 	return 1 + (__u16)p->length / 256;
 }
 
-/* Another CPU's clock may be a little ahead. */
 INLINE __u32 idle_ms(const struct memory *m, __u32 now_ms)
 {
-	__u32 idle = now_ms - m->seen_ms;
-
-	return idle > -1000U ? 0 : idle;
+	return ticks_since(now_ms, m->seen_ms, 32, 1000);
 }
 
-INLINE bool is_forgotten(const struct memory *m, __u32 now_ms)
+INLINE bool is_forgotten(const struct memory *m, __u32 idle)
 {
-	return idle_ms(m, now_ms) > (m->flags & SEEN_IN_CALM ? CALM_MEMORY_MS : OVERLOAD_MEMORY_MS);
+	return UNLIKELY(idle > OVERLOAD_MEMORY_MS) &&
+	       (idle > CALM_MEMORY_MS || !(m->flags & SEEN_IN_CALM));
 }
 
-/* Where a source's memory would be. */
+/* The set that holds a source's memories, one for each service that it uses. */
 struct memory_place {
 	struct tags *tags;
 	struct memory_set *set;
-	__u32 way_bit; /* of the entry that has its tag; 0 if none has */
 };
 
 INLINE bool find_place(const struct generation *gen, __u64 hash, struct memory_place *at)
@@ -94,24 +94,26 @@ INLINE bool find_place(const struct generation *gen, __u64 hash, struct memory_p
 	OPAQUE(index);
 	at->tags = &block->tags[index % BLOCK_SETS];
 	at->set = &block->sets[index % BLOCK_SETS];
-	at->way_bit = way_bit_of(at->tags, hash >> MEMORY_TAG_SHIFT);
 	return true;
 }
 
-INLINE struct memory *recall(const struct memory_place *at, __u64 hash, __u32 now_ms)
+INLINE __u16 memory_tag(__u64 hash, __u64 service)
 {
-	struct memory *m;
-	__u64 way;
+	return hash >> MEMORY_TAG_SHIFT ^ service;
+}
 
-	if (LIKELY(!at->way_bit))
-		return NULL;
-	way = lowest_bit(at->way_bit);
+INLINE struct memory *recall(const struct memory_place *at, __u64 hash, __u64 service, __u32 now_ms)
+{
+	__u64 way = quick_way_of(at->tags, memory_tag(hash, service));
+	struct memory *m;
+
 	OPAQUE(way);
 	if (way >= SET_WAYS)
 		return NULL;
 	m = &at->set->entries[way];
-
-	return m->check == (hash & MEMORY_CHECK_MASK) && !is_forgotten(m, now_ms) ? m : NULL;
+	if (UNLIKELY(m->check != (hash & MEMORY_CHECK_MASK)) || is_forgotten(m, idle_ms(m, now_ms)))
+		return NULL;
+	return m;
 }
 
 INLINE struct memory *memory_of(const struct generation *gen, const struct packet *p)
@@ -119,187 +121,94 @@ INLINE struct memory *memory_of(const struct generation *gen, const struct packe
 	__u64 hash = memory_hash(gen, p);
 	struct memory_place at;
 
-	return find_place(gen, hash, &at) ? recall(&at, hash, p->now / MILLISECOND) : NULL;
+	if (!find_place(gen, hash, &at))
+		return NULL;
+	return recall(&at, hash, service_of(p), p->now / MILLISECOND);
 }
 
-/*
- * Most of a botnet's sources have only retried. A note beside the tag says so, which
- * spares their ranking the cache miss of reading the memory.
- */
-INLINE bool has_only_retried(const struct memory_place *at)
-{
-	return SHARED(at->tags->notes) & at->way_bit;
-}
+#define SEEN_WORTH (1 << 20) /* more than the longest silence, in milliseconds */
+#define KNOWN_WORTH (2 * SEEN_WORTH)
 
-/* A note that loses a race with another CPU is put right at the source's next admission. */
-INLINE void note_flags(const struct memory_place *at, __u8 flags)
-{
-	__u16 notes = SHARED(at->tags->notes);
-
-	if (!!(notes & at->way_bit) != ((flags & (KNOWN | RETRIED | PROVEN)) == RETRIED))
-		SHARED(at->tags->notes) = notes ^ at->way_bit;
-}
-
-#define SEEN_ONCE_WORTH (1ULL << 24)
-#define SEEN_AGAIN_WORTH (1ULL << 25)
-#define GRACE_MS 5000 /* for a source to come again, before a first sighting may push it out */
-
-/* How valuable a memory is. Each second of standing makes up for four of silence. */
+/* Known sources are the most valuable, then proven ones, and among equals those seen last. */
 GLOBAL int worth_of(const struct memory *m, __u32 now_ms)
 {
-	if (!m || !m->flags || is_forgotten(m, now_ms))
+	if (!m || (!m->recent && !m->flags) || is_forgotten(m, idle_ms(m, now_ms)))
 		return 0;
-	return (m->flags == SEEN_IN_CALM && !m->standing ? SEEN_ONCE_WORTH : SEEN_AGAIN_WORTH) +
-	       m->standing * 4000 - idle_ms(m, now_ms);
+	if (m->flags & KNOWN)
+		return KNOWN_WORTH + SEEN_WORTH - idle_ms(m, now_ms);
+	return (m->flags & PROVEN ? 2 : 1) * SEEN_WORTH - idle_ms(m, now_ms);
 }
 
-/*
- * Gives a new source the place of the least valuable memory. A source seen for the first
- * time cannot push out one that has come twice, so forged sources push out no real ones. A
- * source that has come twice can push out any, so a full table never shuts out later
- * clients.
- */
-GLOBAL int make_room(struct tags *tags, struct memory_set *set, __u64 hash, const struct packet *p,
-		     __u32 came_twice)
+/* Returns the way of the least valuable memory, if that is worth no more than most. */
+GLOBAL int cheapest_way(const struct memory_set *set, __u32 now_ms, __u32 most)
 {
-	__u64 least = -1ULL, way;
-	__u32 now_ms;
+	__u64 least = -1ULL;
 
-	if (!tags || !set || !p)
-		return NO_WAY;
-	now_ms = p->now / MILLISECOND;
-	if ((way = way_of(tags, hash >> MEMORY_TAG_SHIFT)) == NO_WAY) {
-		for (int i = 0; i < SET_WAYS && least >> 3; i++) {
-			__u64 ranked = (__u64)(__u32)worth_of(&set->entries[i], now_ms) << 3 | i;
+	for (int i = 0; set && i < SET_WAYS && least >> 3; i++) {
+		__u64 ranked = (__u64)(__u32)worth_of(&set->entries[i], now_ms) << 3 | i;
 
-			least = MIN(least, ranked);
-		}
-		way = least % 8;
-	} else {
-		least = 0;
+		least = MIN(least, ranked);
 	}
+	return least >> 3 > most ? NO_WAY : least % 8;
+}
+
+/* Gives the packet's source a new memory, in place of one that is worth no more than most. */
+INLINE struct memory *make_memory(const struct memory_place *at, __u64 hash, const struct packet *p,
+				  __u32 most)
+{
+	__u16 tag = memory_tag(hash, service_of(p));
+	__u64 way = way_of(at->tags, tag);
+
+	if (way == NO_WAY)
+		way = (__u32)cheapest_way(at->set, p->now / MILLISECOND, most);
 	OPAQUE(way);
-	if (way >= SET_WAYS || (least >> 3 > SEEN_ONCE_WORTH - GRACE_MS && !came_twice))
-		return NO_WAY;
-	set->entries[way] = (struct memory){ .check = hash & MEMORY_CHECK_MASK,
-					     .standing = !!came_twice,
-					     .seen_ms = now_ms };
-	SHARED(tags->of[way]) = hash >> MEMORY_TAG_SHIFT;
-	return way;
+	if (way >= SET_WAYS)
+		return NULL;
+	at->set->entries[way] = (struct memory){ .check = hash & MEMORY_CHECK_MASK,
+						 .seen_ms = p->now / MILLISECOND,
+						 .recent = weight_of(p) * ONE_PACKET };
+	SHARED(at->tags->of[way]) = tag;
+	return &at->set->entries[way];
 }
 
-/* A fast source's span is halved before it reaches a second, so its standing tells the time. */
-INLINE bool becomes_known(const struct memory *m, const struct packet *p, __u32 span, __u32 weight)
+/* What is left of a recent count after a pause. Between halvings it falls in a straight line. */
+INLINE __u64 faded(__u64 recent, __u64 pause_ms)
 {
-	return !(p->flags & MET_STRAIN) &&
-	       (span >= KNOWN_AFTER_MS || (weight > 0xffff && m->standing >= 2));
+	if (UNLIKELY(pause_ms >> HALF_LIFE_BITS))
+		recent >>= MIN(pause_ms >> HALF_LIFE_BITS, 32);
+	return recent - (recent * (pause_ms % (1 << HALF_LIFE_BITS)) >> (HALF_LIFE_BITS + 1));
 }
 
-INLINE void learn_usual_rate(struct memory *m, const struct packet *p, __u32 now_ms)
+/* A usual rate fades in a pause, or bots could each earn a high one by taking turns. */
+INLINE __u64 weight_after(const struct memory *m, __u32 pause_ms)
 {
-	__u32 idle = idle_ms(m, now_ms);
-	/* A rate fades in a pause, or bots could each earn a high one by taking turns. */
-	__u32 fading = MIN(idle / MAX(m->span_ms, KNOWN_AFTER_MS), 16);
-	__u32 span = m->span_ms + MIN(idle, LONGEST_PAUSE_MS);
-	__u32 weight = (m->weight >> fading) + weight_of(p);
+	if (LIKELY(pause_ms < KNOWN_AFTER_MS))
+		return m->weight;
+	return m->weight >> MIN(pause_ms / MAX(m->span_ms, KNOWN_AFTER_MS), 16);
+}
 
-	if (!(m->flags & SEEN_IN_CALM)) {
+/* The recent count that the source has at its usual rate. */
+INLINE __u64 usual_recent(const struct memory *m, __u32 pause_ms)
+{
+	return (weight_after(m, pause_ms) * ONE_PACKET << (HALF_LIFE_BITS + 1)) / (m->span_ms ?: 1);
+}
+
+INLINE void learn_usual_rate(struct memory *m, const struct packet *p)
+{
+	__u32 span = m->span_ms + MIN(p->pause_ms, LONGEST_PAUSE_MS);
+	__u32 weight = m->weight + weight_of(p);
+
+	if (UNLIKELY(!(m->flags & SEEN_IN_CALM))) {
 		m->flags |= SEEN_IN_CALM;
-		span = weight = 0;
-	} else if (idle > now_ms % 1000 && m->standing < 255) {
-		m->standing++;
+		return;
 	}
-	/* A slow source's rate is a rough guess, so each pause fills its bucket anew. */
-	if (m->flags & KNOWN ? idle >= KNOWN_AFTER_MS : becomes_known(m, p, span, weight)) {
+	if (span >= KNOWN_AFTER_MS || weight > 0xffff)
 		m->flags |= KNOWN;
-		m->ready_us = microseconds(p->now - 10 * 60 * SECOND);
-	}
 	/* Halving both keeps the rate, and lets older packets count for less. */
-	if (span > LONGEST_SPAN_MS || weight > 0xffff) {
+	if (UNLIKELY(span > LONGEST_SPAN_MS || weight > 0xffff)) {
 		span /= 2;
 		weight = (weight + 1) / 2;
 	}
 	m->span_ms = span;
 	m->weight = weight;
-}
-
-/*
- * Notes a source that was let in. In calm its usual rate is learnt; under overload, only
- * that it is real.
- */
-GLOBAL int remember(const struct generation *gen, const struct packet *p, __u32 calm)
-{
-	struct memory_place at;
-	struct memory *m;
-	__u32 now_ms, proof;
-	__u64 hash, way;
-
-	if (!gen || !p || !find_place(gen, hash = memory_hash(gen, p), &at))
-		return 0;
-	now_ms = p->now / MILLISECOND;
-	proof = (p->flags & IS_PROVEN ? PROVEN : 0) | (p->flags & HAS_RETRIED ? RETRIED : 0);
-	if (!(m = recall(&at, hash, now_ms))) {
-		if (!calm && !proof)
-			return 0;
-		way = (__u32)make_room(at.tags, at.set, hash, p, proof);
-		OPAQUE(way);
-		if (way >= SET_WAYS)
-			return 0;
-		m = &at.set->entries[way];
-		at.way_bit = 1 << way;
-	}
-	if (m->flags & KNOWN && p->flags & MET_STRAIN) /* see strain.h */
-		calm = false;
-	/* A known source's first packet in an overload ends a pause, which must count. */
-	if (calm || (m->flags & (KNOWN | FROZEN)) == KNOWN)
-		learn_usual_rate(m, p, now_ms);
-	if (calm)
-		m->flags &= ~FROZEN;
-	else if (m->flags & KNOWN)
-		m->flags |= FROZEN;
-	else /* it has to show a second of calm anew */
-		m->flags &= ~SEEN_IN_CALM;
-	m->flags |= proof;
-	m->seen_ms = now_ms;
-	note_flags(&at, m->flags);
-	return 0;
-}
-
-#define USUAL_BURST_PACKETS 8
-#define USUAL_BURST_US 2000000
-#define LONGEST_GAP_US 60000000
-
-/*
- * Each known source has a token bucket of its own, a little faster than its usual
- * rate. With more to spare, bots that warmed up could together crowd out the clients. It is
- * charged for what the source offers, let in or not, so one that floods keeps it empty.
- */
-INLINE bool is_within_usual_rate(const struct memory *m, const struct packet *p)
-{
-	/* A time further ahead is an old one that has wrapped round. */
-	return m->ready_us - microseconds(p->now) - 1 >= LONGEST_GAP_US;
-}
-
-/* In nanoseconds. */
-INLINE __u64 wait_for_usual_rate(const struct memory *m, const struct packet *p)
-{
-	return is_within_usual_rate(m, p) ? 0 : (__u64)(m->ready_us - microseconds(p->now)) << 10;
-}
-
-/* Charges that bucket, and returns how empty it was, in 256ths. */
-INLINE __u32 spend_usual_rate(struct memory *m, const struct packet *p)
-{
-	__u64 gap, burst, credit, emptiness;
-	__u32 now_us;
-
-	now_us = microseconds(p->now);
-	gap = (__u64)microseconds(m->span_ms * MILLISECOND) * weight_of(p) / (m->weight ?: 1);
-	gap = MIN(gap, LONGEST_GAP_US) * 7 / 8;
-	/* Bursts differ by up to a packet, or bots that start together would come in waves. */
-	burst = MAX(USUAL_BURST_PACKETS * gap, USUAL_BURST_US) + (gap * m->check >> 16);
-	credit = MIN((__u32)(now_us - m->ready_us), burst);
-	emptiness = (burst - credit) * 255 / burst;
-	if (!(p->flags & IS_DRY))
-		m->ready_us = now_us - credit + gap;
-	return emptiness;
 }

@@ -2,21 +2,12 @@
 #pragma once
 
 #include "fixed_window.h"
-#include "moments.h"
 #include "queue.h"
-#include "ranks.h"
 #include "shared_bucket.h"
 #include "shares.h"
 #include "sliding_window.h"
-#include "strain.h"
 
 #define MAX_ATTEMPTS 4
-
-/* The compiler makes a version of the functions below for each of two uses. */
-enum metering {
-	CHARGE = 1 << 0,  /* or else only ask */
-	IN_LINE = 1 << 1, /* the limit is not intricate, and the packet is ranked only if need be */
-};
 
 /* What a packet is charged, and how far it may run the debt up. */
 struct terms {
@@ -35,10 +26,8 @@ INLINE enum answer own_refusal(const struct limit *limit, struct bucket *b, cons
 	return b->debt ? ANSWER_CROWDED : ANSWER_REFUSED;
 }
 
-/* In line, a packet is ranked only once the bucket is too full for the lowest tier. */
-INLINE bool shared_has_room(struct xdp_md *ctx, struct cpu *cpu, const struct generation *gen,
-			    const struct limit *limit, struct packet *p, const struct bucket *b,
-			    struct terms *t, enum metering how)
+INLINE bool shared_has_room(const struct limit *limit, struct packet *p, const struct bucket *b,
+			    struct terms *t)
 {
 	__u64 *refused_at;
 
@@ -47,30 +36,16 @@ INLINE bool shared_has_room(struct xdp_md *ctx, struct cpu *cpu, const struct ge
 		return true;
 	if (UNLIKELY(!(refused_at = last_refusal(limit, b))))
 		return true;
-	if (!(how & IN_LINE) && is_overloaded(refused_at, p))
+	if (is_overloaded(refused_at, p))
 		p->flags |= MET_OVERLOAD;
-	if (!(how & IN_LINE))
-		note_strain(limit, b, p);
-	if (UNLIKELY(fits(b->debt, t->cost, limit->floor)))
-		return true;
-	if (how & IN_LINE && !(p->flags & HAS_RANK))
-		assign_tier(ctx, cpu, gen, p);
-	t->allowance = allowance_of(limit, p, refused_at);
-	if (!(how & IN_LINE) && p->flags & IS_OWED)
+	t->allowance = allowance_of(limit, p, is_overloaded(refused_at, p));
+	if (UNLIKELY(p->flags & IS_OWED))
 		t->allowance += limit->overdraft;
-	if (UNLIKELY(b->debt + t->cost <= t->allowance))
+	if (fits(b->debt, t->cost, t->allowance))
 		return true;
-	if (may_use_reserve(limit, b, p)) {
-		t->allowance = mark_of(limit, p->tier + 1);
-		if (how & IN_LINE || (b->debt + t->cost <= t->allowance &&
-				      reserve_has_room(limit, b, t->cost, how & CHARGE)))
-			return true;
-	}
-	if (!(how & IN_LINE) && !(p->flags & IS_DRY))
+	if (!(p->flags & IS_DRY))
 		forgive_excess(limit, b);
 	note_refusal(refused_at, p);
-	if (how & IN_LINE)
-		note_in_moment(moment_of(cpu, limit), limit, p);
 	return false;
 }
 
@@ -83,68 +58,38 @@ INLINE void plan_wait(const struct limit *limit, const struct bucket *b, struct 
 	p->flags = must_queue(limit, b) ? p->flags | MUST_QUEUE : p->flags & ~MUST_QUEUE;
 }
 
-INLINE enum answer meter_bucket(struct xdp_md *ctx, struct cpu *cpu, const struct generation *gen,
-				const struct limit *limit, struct packet *p, enum metering how)
+GLOBAL int meter_bucket(const struct generation *gen, const struct limit *limit, struct packet *p,
+			__u32 charge)
 {
-	bool intricate = !(how & IN_LINE) && limit->flags & IS_INTRICATE;
 	struct bucket b;
 	struct terms t;
 
-	if (how & IN_LINE)
-		b.clock = clock_of_moment(cpu, limit, p);
-	else
-		b.clock = intricate && limit->algorithm == FIXED_WINDOW
-				  ? window_clock(limit, p->now)
-				  : running_clock(limit, p->now);
-	if (UNLIKELY(!find_bucket(limit, p, &b, !(how & IN_LINE))))
-		return how & IN_LINE ? ANSWER_UNSURE : ANSWER_ROOM;
-	if (how & IN_LINE && UNLIKELY(b.debt > limit->ceiling))
-		return ANSWER_UNSURE;
-
+	if (!gen || !limit || !p)
+		return ANSWER_ROOM;
+	b.clock = UNLIKELY(limit->algorithm == FIXED_WINDOW) ? window_clock(limit, p->now)
+							     : running_clock(limit, p->now);
+	if (UNLIKELY(!find_bucket(limit, p, &b)))
+		return ANSWER_ROOM;
 	t.cost = cost_of(limit, p);
-	t.allowance = how & IN_LINE ? limit->burst : own_allowance(limit, p);
-	if (intricate && limit->flags & IS_FLEET)
+	t.allowance = own_allowance(limit, p);
+	if (UNLIKELY(limit->flags & IS_FLEET))
 		t.cost = cost_in_fleet(limit, p, t.cost);
-	if (UNLIKELY(!b.is_own))
-		t.allowance = inherit(gen, limit, p, b.hash, how & IN_LINE ? 0 : b.debt, &t.cost,
-				      t.allowance, how & CHARGE);
-	if (intricate && limit->algorithm == LEAKY_BUCKET)
+	if (!b.is_own)
+		t.allowance = inherit(gen, limit, p, b.hash, b.debt, &t.cost, t.allowance, charge);
+	if (UNLIKELY(limit->algorithm == LEAKY_BUCKET))
 		plan_wait(limit, &b, p, &t);
 
 	if (limit->flags & IS_RANKED) {
-		if (LIKELY(!shared_has_room(ctx, cpu, gen, limit, p, &b, &t, how)))
+		if (!shared_has_room(limit, p, &b, &t))
 			return ANSWER_REFUSED;
-		if (how & IN_LINE)
-			return ANSWER_UNSURE;
-	} else if (LIKELY(!fits(b.debt, t.cost, t.allowance))) {
-		if (how & IN_LINE)
-			return UNLIKELY(limit->flags & FEEDS_BANS) ? ANSWER_UNSURE : ANSWER_REFUSED;
+	} else if (!fits(b.debt, t.cost, t.allowance)) {
 		return own_refusal(limit, &b, p);
 	}
-	if (!(how & CHARGE) || (how & IN_LINE && (!(limit->flags & IS_ALONE) || p->flags & IS_DRY)))
-		return how & IN_LINE ? ANSWER_UNSURE : ANSWER_ROOM;
-	if (!(how & IN_LINE) && limit->batch)
+	if (!charge)
+		return ANSWER_ROOM;
+	if (limit->batch)
 		return charge_in_batches(gen, limit, &b, t.cost, t.allowance);
 	return charge_bucket(limit, &b, t.cost, t.allowance);
-}
-
-INLINE enum answer meter_in_line(struct xdp_md *ctx, struct cpu *cpu, const struct generation *gen,
-				 const struct limit *limit, struct packet *p)
-{
-	if (limit->flags & IS_RANKED && LIKELY(follows_refusal(moment_of(cpu, limit), limit, p))) {
-		assign_tier(ctx, cpu, gen, p);
-		if (LIKELY(stands_behind_refusal(moment_of(cpu, limit), p)))
-			return ANSWER_REFUSED;
-	}
-	return meter_bucket(ctx, cpu, gen, limit, p, IN_LINE | CHARGE);
-}
-
-GLOBAL int meter_any_bucket(const struct generation *gen, const struct limit *limit,
-			    struct packet *p, __u32 charge)
-{
-	if (!gen || !limit || !p)
-		return ANSWER_ROOM;
-	return meter_bucket(NULL, NULL, gen, limit, p, charge & CHARGE);
 }
 
 /* A new algorithm gets a header and a line here. docs/architecture.md lists the rest. */
@@ -153,7 +98,7 @@ INLINE enum answer meter_once(const struct generation *gen, const struct limit *
 {
 	if (UNLIKELY(limit->algorithm == SLIDING_WINDOW))
 		return meter_sliding_window(gen, limit, p, charge);
-	return meter_any_bucket(gen, limit, p, charge);
+	return meter_bucket(gen, limit, p, charge);
 }
 
 INLINE enum answer meter(const struct generation *gen, const struct limit *limit, struct packet *p,

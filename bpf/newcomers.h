@@ -8,6 +8,9 @@
 
 #include "bucket.h"
 #include "memory.h"
+#include "retries.h"
+
+#define VISIT_MS 5500
 
 enum heir {
 	FIRST_VISIT, /* not seen for some seconds */
@@ -20,7 +23,7 @@ GLOBAL int kind_of_heir(const struct generation *gen, const struct packet *p, __
 {
 	struct memory *m;
 
-	if (!gen || !p || sight(hash, p->now, charge) == NOT_SEEN)
+	if (!gen || !p || sight(hash, p->now, VISIT_MS, charge) == NEVER_SEEN)
 		return FIRST_VISIT;
 	if (gen->memories.first == NO_TABLE)
 		return KNOWN_HEIR; /* for all that can be told */

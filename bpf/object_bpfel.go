@@ -24,17 +24,18 @@ const (
 	objectMapDirectBanFilter       = "direct_ban_filter"
 	objectMapDirectBudgets         = "direct_budgets"
 	objectMapDirectConnections     = "direct_connections"
+	objectMapDirectCookieKey       = "direct_cookie_key"
 	objectMapDirectDatagrams       = "direct_datagrams"
-	objectMapDirectExcesses        = "direct_excesses"
 	objectMapDirectFirstChunk      = "direct_first_chunk"
 	objectMapDirectFragmentNotes   = "direct_fragment_notes"
 	objectMapDirectGenerationPairs = "direct_generation_pairs"
 	objectMapDirectHeard           = "direct_heard"
-	objectMapDirectHeats           = "direct_heats"
 	objectMapDirectHolds           = "direct_holds"
+	objectMapDirectNeighbours      = "direct_neighbours"
 	objectMapDirectOwnMacs         = "direct_own_macs"
 	objectMapDirectRetries         = "direct_retries"
 	objectMapDirectRoot            = "direct_root"
+	objectMapDirectServices        = "direct_services"
 	objectMapDirectSignatures      = "direct_signatures"
 	objectMapDirectTaggedSenders   = "direct_tagged_senders"
 	objectMapLeases                = "leases"
@@ -111,17 +112,18 @@ type objectMapSpecs struct {
 	DirectBanFilter       *ebpf.MapSpec `ebpf:"direct_ban_filter"`
 	DirectBudgets         *ebpf.MapSpec `ebpf:"direct_budgets"`
 	DirectConnections     *ebpf.MapSpec `ebpf:"direct_connections"`
+	DirectCookieKey       *ebpf.MapSpec `ebpf:"direct_cookie_key"`
 	DirectDatagrams       *ebpf.MapSpec `ebpf:"direct_datagrams"`
-	DirectExcesses        *ebpf.MapSpec `ebpf:"direct_excesses"`
 	DirectFirstChunk      *ebpf.MapSpec `ebpf:"direct_first_chunk"`
 	DirectFragmentNotes   *ebpf.MapSpec `ebpf:"direct_fragment_notes"`
 	DirectGenerationPairs *ebpf.MapSpec `ebpf:"direct_generation_pairs"`
 	DirectHeard           *ebpf.MapSpec `ebpf:"direct_heard"`
-	DirectHeats           *ebpf.MapSpec `ebpf:"direct_heats"`
 	DirectHolds           *ebpf.MapSpec `ebpf:"direct_holds"`
+	DirectNeighbours      *ebpf.MapSpec `ebpf:"direct_neighbours"`
 	DirectOwnMacs         *ebpf.MapSpec `ebpf:"direct_own_macs"`
 	DirectRetries         *ebpf.MapSpec `ebpf:"direct_retries"`
 	DirectRoot            *ebpf.MapSpec `ebpf:"direct_root"`
+	DirectServices        *ebpf.MapSpec `ebpf:"direct_services"`
 	DirectSignatures      *ebpf.MapSpec `ebpf:"direct_signatures"`
 	DirectTaggedSenders   *ebpf.MapSpec `ebpf:"direct_tagged_senders"`
 	Leases                *ebpf.MapSpec `ebpf:"leases"`
@@ -168,17 +170,18 @@ type objectMaps struct {
 	DirectBanFilter       *ebpf.Map `ebpf:"direct_ban_filter"`
 	DirectBudgets         *ebpf.Map `ebpf:"direct_budgets"`
 	DirectConnections     *ebpf.Map `ebpf:"direct_connections"`
+	DirectCookieKey       *ebpf.Map `ebpf:"direct_cookie_key"`
 	DirectDatagrams       *ebpf.Map `ebpf:"direct_datagrams"`
-	DirectExcesses        *ebpf.Map `ebpf:"direct_excesses"`
 	DirectFirstChunk      *ebpf.Map `ebpf:"direct_first_chunk"`
 	DirectFragmentNotes   *ebpf.Map `ebpf:"direct_fragment_notes"`
 	DirectGenerationPairs *ebpf.Map `ebpf:"direct_generation_pairs"`
 	DirectHeard           *ebpf.Map `ebpf:"direct_heard"`
-	DirectHeats           *ebpf.Map `ebpf:"direct_heats"`
 	DirectHolds           *ebpf.Map `ebpf:"direct_holds"`
+	DirectNeighbours      *ebpf.Map `ebpf:"direct_neighbours"`
 	DirectOwnMacs         *ebpf.Map `ebpf:"direct_own_macs"`
 	DirectRetries         *ebpf.Map `ebpf:"direct_retries"`
 	DirectRoot            *ebpf.Map `ebpf:"direct_root"`
+	DirectServices        *ebpf.Map `ebpf:"direct_services"`
 	DirectSignatures      *ebpf.Map `ebpf:"direct_signatures"`
 	DirectTaggedSenders   *ebpf.Map `ebpf:"direct_tagged_senders"`
 	Leases                *ebpf.Map `ebpf:"leases"`
@@ -197,17 +200,18 @@ func (m *objectMaps) Close() error {
 		m.DirectBanFilter,
 		m.DirectBudgets,
 		m.DirectConnections,
+		m.DirectCookieKey,
 		m.DirectDatagrams,
-		m.DirectExcesses,
 		m.DirectFirstChunk,
 		m.DirectFragmentNotes,
 		m.DirectGenerationPairs,
 		m.DirectHeard,
-		m.DirectHeats,
 		m.DirectHolds,
+		m.DirectNeighbours,
 		m.DirectOwnMacs,
 		m.DirectRetries,
 		m.DirectRoot,
+		m.DirectServices,
 		m.DirectSignatures,
 		m.DirectTaggedSenders,
 		m.Leases,

@@ -34,17 +34,17 @@ enum packet_flag {
 	IS_OWED = 1 << 14, /* a later fragment whose first was let in */
 	HAS_RANK = 1 << 15,
 	IS_PROVEN = 1 << 16, /* its source has shown that it gets our packets */
-	HAS_RETRIED = 1 << 17,
+	HAS_GROWN = 1 << 17, /* plainly: see ranks.h */
 	MET_OVERLOAD = 1 << 18,
 	MET_FULL_TABLE = 1 << 19,
 	IS_NEWCOMER = 1 << 20,
 	MUST_QUEUE = 1 << 21,
 	IS_SAMPLED = 1 << 22,
 	WANTS_COOKIE = 1 << 23,
-	MET_STRAIN = 1 << 24,	    /* see strain.h */
-	IS_KNOWN = 1 << 25,	    /* its source is, though it sends beyond its usual rate */
-	MAY_BE_SIDELINED = 1 << 26, /* see haste.h */
-	RANK_WAS_MOOT = 1 << 27,    /* the limit that refused it has no ranks */
+	LOST_COOKIE = 1 << 24,	 /* its flow was sent one, which did not come back */
+	IS_COUNTED = 1 << 25,	 /* among its service's kinds */
+	FOUND_CALM = 1 << 26,	 /* it was let in, and met no overload */
+	RANK_WAS_MOOT = 1 << 27, /* the limit that refused it has no ranks */
 };
 
 enum address_kind {
@@ -85,10 +85,13 @@ struct packet {
 	__u16 transport_at;
 	__u32 fragment_id;
 
+	__u8 first_byte; /* of a datagram's payload; for TCP, the header's size and flags */
 	__u8 priority;
 	__u8 rank;
-	__u8 tier;
-	__u8 depth; /* how far back it stands within its tier */
+	__u8 history;
+	__u32 score;
+	__u32 recent;	/* what its source sent before it: see memory.h */
+	__u32 pause_ms; /* since its source's last packet */
 	union {
 		__u32 listing; /* of its source, until it has a rule */
 		__u64 delay;   /* nanoseconds in the queue */
@@ -104,6 +107,12 @@ INLINE __u64 source_of(const struct packet *p)
 	if (!(p->flags & IS_IPV6))
 		return 0xffffffff00000000 | p->from.hi >> 32;
 	return UNLIKELY(p->flags & IS_OWN_SOURCE) ? p->from.hi ^ mix(p->from.lo) : p->from.hi;
+}
+
+/* The source's /8, /16 or /24, for 1, 2 or 3 bytes. In IPv6 a prefix is twice as long. */
+INLINE __u64 prefix_of(const struct packet *p, int bytes)
+{
+	return p->from.hi >> (64 - (8 * bytes << (p->flags & IS_IPV6)));
 }
 
 /* The bytes from the transport header to the end of the IP packet, without Ethernet's padding. */

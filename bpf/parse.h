@@ -37,6 +37,7 @@ INLINE bool read_usual_transport(struct packet *p, const struct transport *t, __
 	} else if (UNLIKELY(size < LEAST_UDP)) {
 		return false;
 	} else if (LIKELY(protocol == IPPROTO_UDP)) {
+		read_udp(p, t, size);
 		flags ^= HAS_PORTS;
 	} else {
 		if (protocol != (flags & IS_IPV6 ? IPPROTO_ICMPV6 : IPPROTO_ICMP))

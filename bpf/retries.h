@@ -1,7 +1,7 @@
 /*
- * Proof by retry. A real client whose packet was dropped sends again, and a
- * randomly forged address hardly ever does. So each stranger is noted, in a table
- * that holds 99% of them for a second of a million packets, and half for five.
+ * First tries. A real client sends again, and a randomly forged address hardly ever does. So
+ * a source gets a memory only at its second packet. The first is noted here, in a table that
+ * holds 99% of them for a second of a million packets, and half for five.
  *
  * A word holds four tags, the newest lowest, under the time of the newest. A new
  * tag shifts the oldest out.
@@ -12,30 +12,23 @@
 
 enum retry_layout {
 	RETRY_WORDS = 10 << 17, /* 10 MiB */
+	RETRY_TAG_BITS = 13,
+	RETRY_TICK_SHIFT = 24,	 /* 17 ms */
+	LATEST_RETRY_MS = 11500, /* a resolver with two servers comes back after ten seconds */
+	USUAL_RETRY_MS = 1000,
+	NEVER_SEEN = 0xffffffff,
 };
 
-#define RETRY_TAG_BITS 13
 #define RETRY_TAG_MASK ((1ULL << RETRY_TAG_BITS) - 1)
 #define RETRY_TIME_SHIFT (4 * RETRY_TAG_BITS)
 #define RETRY_TAGS ((1ULL << RETRY_TIME_SHIFT) - 1)
 #define RETRY_LANES (RETRY_TAGS / RETRY_TAG_MASK) /* the lowest bit of each tag */
-
-/* In ticks of 17 ms. A copy sent at once is no retry; stub resolvers wait five seconds. */
-#define RETRY_TICK_SHIFT 24
-#define SOONEST_RETRY 2
-#define LATEST_RETRY 330
 
 struct retries {
 	__u64 words[RETRY_WORDS];
 };
 
 DIRECT_MAP(retries, struct retries)
-
-enum sighting {
-	NOT_SEEN,
-	JUST_SEEN,
-	SEEN_BEFORE,
-};
 
 INLINE __u64 *retry_word(__u64 hash)
 {
@@ -45,23 +38,25 @@ INLINE __u64 *retry_word(__u64 hash)
 	return &retries()->words[LIKELY(index < RETRY_WORDS) ? index : 0];
 }
 
-/* Says whether the hash was noted lately. If it was not, and note is set, it now is. */
-INLINE enum sighting sight(__u64 hash, __u64 now, bool note)
+/*
+ * Returns how many milliseconds ago the hash was noted, which is a guess for any but a word's
+ * newest. If that was not within_ms, it returns NEVER_SEEN, and may note the hash now.
+ */
+INLINE __u32 sight(__u64 hash, __u64 now, __u32 within_ms, bool note)
 {
-	__u64 *word = retry_word(hash), seen = SHARED(*word), tag = hash >> 16 & RETRY_TAG_MASK;
-	__u64 time = now >> RETRY_TICK_SHIFT << RETRY_TIME_SHIFT;
-	/* Counted from a tick earlier, since another CPU's clock may be ahead. */
-	__u64 age = ((time - (seen & ~RETRY_TAGS)) >> RETRY_TIME_SHIFT) + 1;
+	__u64 *word = retry_word(hash), seen = SHARED(*word);
+	__u64 tag = (hash >> 16 & RETRY_TAG_MASK) ?: 1, tick = now >> RETRY_TICK_SHIFT;
+	__u64 age_ms = 17 * ticks_since(tick, seen >> RETRY_TIME_SHIFT, 64 - RETRY_TIME_SHIFT, 1);
 	__u64 differences = seen ^ tag * RETRY_LANES;
 
-	age &= -1ULL >> RETRY_TIME_SHIFT;
-	if (age > LATEST_RETRY)
+	if (age_ms > LATEST_RETRY_MS)
 		seen = 0;
-	else if (!(differences & RETRY_TAG_MASK))
-		return age > SOONEST_RETRY ? SEEN_BEFORE : JUST_SEEN;
-	else if ((differences - RETRY_LANES) & ~differences & RETRY_LANES << (RETRY_TAG_BITS - 1))
-		return SEEN_BEFORE;
+	else if (UNLIKELY((differences - RETRY_LANES) & ~differences &
+			  RETRY_LANES << (RETRY_TAG_BITS - 1)) &&
+		 age_ms <= within_ms)
+		return differences & RETRY_TAG_MASK ? MAX(age_ms, USUAL_RETRY_MS) : age_ms;
 	if (note)
-		SHARED(*word) = time | (seen << RETRY_TAG_BITS & RETRY_TAGS) | tag;
-	return NOT_SEEN;
+		SHARED(*word) =
+			tick << RETRY_TIME_SHIFT | (seen << RETRY_TAG_BITS & RETRY_TAGS) | tag;
+	return NEVER_SEEN;
 }

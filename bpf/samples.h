@@ -34,7 +34,7 @@ struct sample {
 	__u16 row;
 	__u8 reason;
 	__u8 fate;
-	__u8 tier;
+	__u8 rank;
 };
 
 struct {
@@ -151,7 +151,7 @@ GLOBAL int send_sample(struct xdp_md *ctx, struct cpu *cpu, const struct packet 
 	__builtin_memset(&s, 0, sizeof(s));
 	s.time = bpf_ktime_get_ns();
 	s.length = p->length;
-	s.tier = tier_of(p);
+	s.rank = shown_rank(p);
 	s.row = v->row;
 	s.reason = v->reason;
 	s.fate = v->fate;

@@ -1,8 +1,8 @@
 /*
- * A token bucket that many sources share. Each tier may run the debt up only
- * to its own allowance, which leaves the rest of the burst to those above it.
+ * A token bucket that many sources share. Each packet may run the debt up only to its
+ * own allowance, which leaves the rest of the burst to those with a lower score.
  *
- * A single bucket's line also holds its strain and the time of its last refusal. The lines of a
+ * A single bucket's line also holds the time of its last refusal. The lines of a
  * hashed table are full, so a word for each line follows them with that time.
  */
 #pragma once
@@ -11,7 +11,6 @@
 
 enum shared_layout {
 	REFUSED_AT_WORD = 1,
-	STRAIN_WORD = 2,
 };
 
 INLINE __u64 *last_refusal(const struct limit *limit, const struct bucket *b)
@@ -39,31 +38,18 @@ INLINE bool is_overloaded(const __u64 *refused_at, const struct packet *p)
 	return LIKELY(p->now < time + SECOND) && LIKELY(time);
 }
 
-/* The most that a tier may owe. */
-INLINE __u64 mark_of(const struct limit *limit, __u64 tier)
-{
-	OPAQUE(tier);
-	return tier < TIERS ? limit->allowances[tier] * (limit->burst >> ALLOWANCE_BITS)
-			    : limit->burst;
-}
-
 /*
- * Until an overload, strangers all have the same room. Among known sources depth always
- * counts, or bots' bursts would run the debt past every client's mark at a flood's onset.
+ * A packet has the bands of lower priorities, and a part of its own that falls with its score.
+ * Until there is a sign of a flood, everyone has at least half of the burst.
  */
-INLINE __u64 allowance_of(const struct limit *limit, const struct packet *p,
-			  const __u64 *refused_at)
+INLINE __u64 allowance_of(const struct limit *limit, const struct packet *p, bool overloaded)
 {
-	__u64 tier = p->tier, share;
+	const struct band *band = &limit->bands[p->priority % PRIORITIES];
+	__u64 share = band->bottom + (__u32)band->height * limit->knee / (limit->knee + p->score);
+	__u64 least = overloaded || p->flags & HAS_GROWN ? limit->least
+							 : MAX(limit->least, limit->burst / 2);
 
-	OPAQUE(tier);
-	if (UNLIKELY(tier >= TIERS))
-		return limit->burst;
-	share = limit->allowances[tier];
-	if (is_overloaded(refused_at, p) || p->rank == RANK_KNOWN)
-		share -= limit->span * p->depth >> 8;
-	share *= limit->burst >> ALLOWANCE_BITS;
-	return LIKELY(share > limit->least) ? share : limit->least;
+	return MAX(share * (limit->burst >> ALLOWANCE_BITS), least);
 }
 
 /* Tokens that a CPU has taken in advance, under the generation with this serial number. */

@@ -139,14 +139,15 @@ INLINE bool has_tag(const struct tags *tags, __u16 tag)
 	return matching_lanes(tags, 0, tag) | matching_lanes(tags, 1, tag);
 }
 
-/* Returns 1 << way, or 0. Unlike way_of, it has no branch that the CPU could not foresee. */
-INLINE __u32 way_bit_of(const struct tags *tags, __u16 tag)
+/* Unlike way_of, it has no branch for each way, which the CPU could not foresee. */
+INLINE __u64 quick_way_of(const struct tags *tags, __u16 tag)
 {
 	const __u64 gather = 1ULL << 48 | 1ULL << 33 | 1 << 18 | 1 << 3;
+	const __u64 de_bruijn = 0x1d, places = 0x34572610;
 	__u64 ways = matching_lanes(tags, 0, tag) >> 15 | matching_lanes(tags, 1, tag) >> 11;
 
 	if (!ways)
-		return 0;
+		return NO_WAY;
 	ways = ways * gather >> 48;
-	return ways & -ways & ((1 << SET_WAYS) - 1);
+	return places >> ((ways & -ways) * de_bruijn >> 3 & 0x1c) & 7;
 }

@@ -17,7 +17,7 @@ struct trial {
 	__u32 length;
 	__u16 magic;
 	__u8 flags; /* IS_DRY, IS_REPLAYED */
-	__u8 tier;
+	__u8 rank;
 	struct verdict verdict;
 };
 
@@ -43,7 +43,7 @@ INLINE void end_trial(struct xdp_md *ctx, const struct packet *p, const struct v
 
 	if (trial) {
 		trial->verdict = *v;
-		trial->tier = tier_of(p);
+		trial->rank = shown_rank(p);
 		trial->time = p->flags & MUST_QUEUE ? p->delay : 0;
 	}
 }

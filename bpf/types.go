@@ -70,29 +70,6 @@ type ConnectionBlock struct {
 	Sets [256]ConnectionSet
 }
 
-// struct moment
-type Moment struct {
-	_          structs.HostLayout
-	Key        uint64
-	Clock      uint64
-	Bucket     Address
-	Cost       uint64
-	IPv6       uint32
-	Precedence uint32
-	Unused     [2]uint64
-}
-
-// struct haste
-type Haste struct {
-	_          structs.HostLayout
-	Since      uint64
-	Refused    uint64
-	Strangers  uint32
-	PassedOver uint16
-	Stride     uint8
-	Sidelines  bool
-}
-
 // struct outcomes
 type Outcomes struct {
 	_        structs.HostLayout
@@ -107,8 +84,6 @@ type CPU struct {
 	Now              uint64
 	Countdown        int32
 	Readings         uint32
-	Moments          [8]Moment
-	Haste            Haste
 	LastRule         uint8
 	LastGeneration   uint8
 	_                [2]byte
@@ -238,6 +213,13 @@ type Ratio struct {
 	Fraction uint64
 }
 
+// struct band
+type Band struct {
+	_      structs.HostLayout
+	Bottom uint16
+	Height uint16
+}
+
 // struct limit
 type Limit struct {
 	_           structs.HostLayout
@@ -248,8 +230,6 @@ type Limit struct {
 	Horizon     uint64
 	UnitCost    uint64
 	Ceiling     uint64
-	Stamp       uint64
-	Floor       uint64
 	Least       uint64
 	MaxCost     uint64
 	Algorithm   uint8
@@ -257,9 +237,10 @@ type Limit struct {
 	Reason      uint8
 	Slices      uint8
 	Index       uint16
-	Span        uint16
-	Allowances  [18]uint16
+	Knee        uint16
+	Bands       [4]Band
 	ID          uint32
+	_           [4]byte
 	Masks       [4]Address
 	Prefixes    [4]uint8
 	_           [4]byte
@@ -283,8 +264,7 @@ type Generation struct {
 	RuleCount             uint16
 	SubnetCount           uint16
 	Tickets               uint32
-	HeatLimit             uint32
-	_                     [4]byte
+	Logs                  [1024]uint8
 	Memories              HashedTable
 	Sources               ListIndex
 	Destinations          ListIndex
@@ -351,14 +331,14 @@ type Listing struct {
 
 // struct memory
 type Memory struct {
-	_        structs.HostLayout
-	Check    uint16
-	Flags    uint8
-	Standing uint8
-	SeenMs   uint32
-	ReadyUs  uint32
-	Weight   uint16
-	SpanMs   uint16
+	_      structs.HostLayout
+	Check  uint16
+	Flags  uint8
+	Cookie uint8
+	SeenMs uint32
+	Recent uint32
+	Weight uint16
+	SpanMs uint16
 }
 
 // struct memory_set
@@ -429,8 +409,37 @@ type Sample struct {
 	Row        uint16
 	Reason     uint8
 	Fate       uint8
-	Tier       uint8
+	Rank       uint8
 	_          [1]byte
+}
+
+// struct tally
+type Tally struct {
+	_      structs.HostLayout
+	Lately uint64
+	InCalm uint64
+}
+
+// struct service
+type Service struct {
+	_         structs.HostLayout
+	Skipped   uint64
+	Growth    [2240]uint8
+	Apart     [8]uint64
+	Stride    uint64
+	UpdatedAt uint64
+	Due       uint64
+	CalmMs    uint64
+	WasCalm   uint64
+	Total     Tally
+	Tallies   [2240]Tally
+}
+
+// struct services
+type Services struct {
+	_       structs.HostLayout
+	Each    [64]Service
+	FirstAt uint64
 }
 
 // struct share
@@ -449,23 +458,11 @@ type ShareKey struct {
 	IPv6   uint32
 }
 
-// struct signature
-type Signature struct {
-	_       structs.HostLayout
-	Payload Pattern
-	To      Prefix
-	HasTo   uint64
-}
-
 // struct signatures
 type Signatures struct {
-	_         structs.HostLayout
-	Until     uint64
-	Intricate uint64
-	Each      [8]Signature
-	Accepting [197706]uint8
-	Text      [8192]uint8
-	_         [6]byte
+	_     structs.HostLayout
+	Until uint64
+	Text  [8192]uint8
 }
 
 // struct ticket
@@ -477,6 +474,12 @@ type Ticket struct {
 	Mac       uint64
 }
 
+// struct sip_key
+type SipKey struct {
+	_     structs.HostLayout
+	Words [2]uint64
+}
+
 // struct trial
 type Trial struct {
 	_       structs.HostLayout
@@ -484,7 +487,7 @@ type Trial struct {
 	Length  uint32
 	Magic   uint16
 	Flags   uint8
-	Tier    uint8
+	Rank    uint8
 	Verdict Verdict
 }
 
@@ -605,14 +608,76 @@ const (
 	TagBits       = 16
 	AllowanceBits = 15
 	BlockHashBits = 12
+	Doubling      = 8
+	Logs          = 1024
 )
 
-// enum heat_layout
+// enum growth_layout
 const (
-	HeatBits      = 19
-	HeatLevel     = 65536
-	HeatTimeShift = 14
-	Hottest       = 1048575
+	ServiceBits     = 6
+	KindsAtOnce     = 32
+	LatelyMs        = 128
+	CalmHorizonMs   = 2097152
+	UpdatesLately   = 4
+	FewestPerUpdate = 16
+	SamplesLately   = 1024
+	ChancePackets   = 6
+)
+
+// enum history
+const (
+	FirstTry        = 0
+	FirstTryNearby  = 1
+	Again           = 2
+	AgainNearby     = 3
+	HasAnswered     = 4
+	HasProved       = 5
+	AtUsualRate     = 8
+	UsualRates      = 6
+	BeyondUsualRate = 14
+	StepsBeyond     = 3
+	Histories       = 32
+)
+
+// enum kind
+const (
+	ByHistory            = 0
+	ByPace               = 128
+	Paces                = 32
+	ByPause              = 160
+	ByLength             = 192
+	ByTTL                = 448
+	ByFirstByte          = 704
+	ByDestinationAddress = 960
+	BySourcePort         = 1216
+	ByWidePrefix         = 1472
+	ByPrefix             = 1728
+	ByNarrowPrefix       = 1984
+	Kinds                = 2240
+)
+
+// enum neighbour_layout
+const (
+	NeighbourBits      = 16
+	NeighbourTickShift = 36
+	NeighbourTicks     = 13
+)
+
+// enum retry_layout
+const (
+	RetryWords     = 1310720
+	RetryTagBits   = 13
+	RetryTickShift = 24
+	LatestRetryMs  = 11500
+	UsualRetryMs   = 1000
+	NeverSeen      = 4294967295
+)
+
+// enum score
+const (
+	HeadStart    = 24
+	Luck         = 8
+	PlainlyGrown = 96
 )
 
 // enum hold_layout
@@ -682,9 +747,9 @@ const (
 const (
 	SeenInCalm = 1
 	Known      = 2
-	Retried    = 4
+	Answered   = 4
 	Proven     = 8
-	Frozen     = 16
+	Neighbour  = 16
 )
 
 // enum memory_layout
@@ -696,6 +761,9 @@ const (
 	LongestSpanMs    = 48000
 	MemoryTagShift   = 16
 	MemoryCheckMask  = 65520
+	HalfLifeBits     = 9
+	OnePacket        = 16
+	AnyService       = 0
 )
 
 // enum multiplier
@@ -722,16 +790,16 @@ const (
 	IsOwed          = 16384
 	HasRank         = 32768
 	IsProven        = 65536
-	HasRetried      = 131072
+	HasGrown        = 131072
 	MetOverload     = 262144
 	MetFullTable    = 524288
 	IsNewcomer      = 1048576
 	MustQueue       = 2097152
 	IsSampled       = 4194304
 	WantsCookie     = 8388608
-	MetStrain       = 16777216
-	IsKnown         = 33554432
-	MayBeSidelined  = 67108864
+	LostCookie      = 16777216
+	IsCounted       = 33554432
+	FoundCalm       = 67108864
 	RankWasMoot     = 134217728
 )
 
@@ -805,7 +873,6 @@ const (
 // enum shared_layout
 const (
 	RefusedAtWord = 1
-	StrainWord    = 2
 )
 
 // enum signature_layout
@@ -832,20 +899,22 @@ const (
 	BlockLines  = 512
 )
 
-// enum tier
+// enum priority
 const (
-	RankSuspect          = 0
-	RankStranger         = 1
-	RankReturning        = 2
-	RankKnown            = 3
-	RankEstablished      = 4
-	Ranks                = 5
-	TierAdminStranger    = 15
-	TierAdminReturning   = 16
-	TierAdminEstablished = 17
-	Tiers                = 18
-	NoTier               = 18
-	Deepest              = 255
+	PriorityAdmin = 3
+	Priorities    = 4
+)
+
+// enum rank
+const (
+	RankSuspect     = 0
+	RankStranger    = 1
+	RankReturning   = 2
+	RankKnown       = 3
+	RankEstablished = 4
+	Ranks           = 5
+	RankAdmin       = 5
+	NoRank          = 6
 )
 
 // enum trial_layout

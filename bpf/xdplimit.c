@@ -56,7 +56,9 @@ INLINE enum next_step decide_by_rule(struct xdp_md *ctx, struct cpu *cpu, struct
 		    rule_refuses(gen, rule, p, v))
 			return NOTHING;
 	}
-	return ask_likeliest(ctx, cpu, gen, rule, p, v) ? NOTHING : ASK_LIMITS;
+	if (rule->flags & RULE_RANKED)
+		rank_packet(gen, p);
+	return ask_likeliest(cpu, gen, rule, p, v) ? NOTHING : ASK_LIMITS;
 }
 
 /* Returns whether the packet is a reply. */
@@ -64,14 +66,13 @@ INLINE bool find_belonging(struct xdp_md *ctx, struct cpu *cpu, const struct gen
 			   struct packet *p)
 {
 	enum belonging belonging;
-	__u64 hash;
 
 	if (!may_belong(p))
 		return false;
-	belonging = belonging_of(ctx, p, hash = flow_hash(p));
+	belonging = belonging_of(ctx, p, flow_hash(p));
 	if (UNLIKELY(belonging == BELONGS_TO_PEERS))
 		p->flags |= IS_ESTABLISHED | IS_PROVEN;
-	else if (brings_cookie_back(p, hash))
+	else if (may_answer_cookie(p))
 		accept_cookie(cpu, gen, p);
 	return belonging == BELONGS_TO_OURS;
 }
@@ -99,11 +100,8 @@ GLOBAL int finish(struct xdp_md *ctx, struct cpu *cpu, const struct generation *
 	if (UNLIKELY(p->flags & MUST_QUEUE) && v->fate != FATE_DROP && !(p->flags & IS_TRIAL) &&
 	    !join_queue(ctx, gen->tickets, p->now, p->delay))
 		refuse(v, REASON_RULE, true);
-	if (p->flags & WANTS_COOKIE && grant_cookie(ctx, p))
-		v->reason = REASON_COOKIE;
-	else if ((p->flags & (MAY_BE_SIDELINED | RANK_WAS_MOOT)) == MAY_BE_SIDELINED &&
-		 v->fate == FATE_DROP)
-		sideline(gen, p);
+	if (p->flags & (WANTS_COOKIE | LOST_COOKIE) && grant_cookie(ctx, gen, p))
+		refuse(v, REASON_COOKIE, true);
 	if (UNLIKELY(p->flags & IS_FIRST_FRAGMENT) && !(p->flags & IS_DRY))
 		note_first_fragment(p, v);
 	if (v->reason < FIRST_RULE_REASON) /* observed before the rules, and not dropped by one */
@@ -114,6 +112,8 @@ GLOBAL int finish(struct xdp_md *ctx, struct cpu *cpu, const struct generation *
 		return v->fate == FATE_DROP ? XDP_DROP : XDP_PASS;
 
 	count(cpu, p, v, v->fate);
+	if (p->flags & IS_COUNTED)
+		count_kinds(gen, p, !!(p->flags & FOUND_CALM));
 	if (UNLIKELY(p->flags & IS_SAMPLED))
 		send_sample(ctx, cpu, p, v);
 	if (v->fate == FATE_DROP)
@@ -133,7 +133,7 @@ SEC("xdp.frags")
 int xdplimit(struct xdp_md *ctx)
 {
 	const __u32 needs_finishing = IS_TRIAL | IS_SAMPLED | IS_FIRST_FRAGMENT | WANTS_COOKIE |
-				      MUST_QUEUE | MAY_BE_SIDELINED;
+				      LOST_COOKIE | MUST_QUEUE | IS_COUNTED;
 	struct cpu *cpu = this_cpu();
 	struct generation *gen;
 	struct verdict v = {};
@@ -153,7 +153,7 @@ int xdplimit(struct xdp_md *ctx)
 	gen = generation_for(cpu, p.now);
 
 	if (UNLIKELY(decide(ctx, cpu, gen, &p, &v, flags ^ gen->zero) == ASK_LIMITS))
-		admit(ctx, cpu, gen, rule_at(gen, v.rule), &p, &v);
+		admit(gen, rule_at(gen, v.rule), &p, &v);
 	if (LIKELY(v.fate == FATE_DROP && !(p.flags & needs_finishing))) {
 		count(cpu, &p, &v, FATE_DROP);
 		return XDP_DROP;

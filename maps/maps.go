@@ -47,7 +47,7 @@ func Create(store Store, clock Clock) (*Maps, error) {
 	if clock.Simulated() {
 		root.Secret = bpf.Mix(1)
 	}
-	if err := errors.Join(m.DirectRoot.Put(uint32(0), &root), m.Chunks.Put(uint32(0), m.DirectFirstChunk)); err != nil {
+	if err := errors.Join(m.DirectRoot.Put(uint32(0), &root), m.Chunks.Put(uint32(0), m.DirectFirstChunk), m.drawCookieKey()); err != nil {
 		return nil, errors.Join(err, m.Close())
 	}
 	for name, field := range m.fields() {
@@ -56,6 +56,14 @@ func Create(store Store, clock Clock) (*Maps, error) {
 		}
 	}
 	return m, nil
+}
+
+// drawCookieKey gives cookies a key of their own, since they leave the host. A simulation keeps zeros.
+func (m *Maps) drawCookieKey() error {
+	if m.clock.Simulated() {
+		return nil
+	}
+	return m.DirectCookieKey.Put(uint32(0), &bpf.SipKey{Words: [2]uint64{rand.Uint64(), rand.Uint64()}})
 }
 
 // Open opens the maps that Create put in a store.

@@ -182,7 +182,7 @@ func decodeSample(record []byte, rules map[uint16]string, unixOffset uint64) Sam
 	raw := &bpf.View[bpf.Sample](record)[0]
 	s := Sample{
 		Time: time.Unix(0, int64(raw.Time+unixOffset)), Weight: int(raw.Weight), Length: int(raw.Length),
-		Rule: rules[raw.Row], Reason: reasons[raw.Reason], Rank: rankOf(raw.Tier),
+		Rule: rules[raw.Row], Reason: reasons[raw.Reason], Rank: rankNames[raw.Rank],
 		Drop: raw.Fate == bpf.FateDrop, Observed: raw.Fate == bpf.FateObserve,
 		Frame: bytes.Clone(record[unsafe.Sizeof(*raw):][:raw.FrameBytes]),
 	}

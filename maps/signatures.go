@@ -10,7 +10,6 @@ import (
 	"go4.org/netipx"
 
 	"github.com/xdplimit/xdplimit/bpf"
-	"github.com/xdplimit/xdplimit/maps/compiler"
 	"github.com/xdplimit/xdplimit/policy"
 )
 
@@ -48,12 +47,8 @@ func (m *Maps) SetSignatures(signatures []policy.Conditions, lease time.Duration
 	}
 	return withValue(m.DirectSignatures, func(live *bpf.Signatures) error {
 		if live.Text != text {
-			fresh := &bpf.Signatures{Text: text}
-			if err := compiler.CompileSignatures(fresh, signatures); err != nil {
-				return err
-			}
 			atomic.StoreUint64(&live.Until, 0)
-			*live = *fresh
+			live.Text = text
 		}
 		atomic.StoreUint64(&live.Until, bpf.Flag(m.clock.Now()+uint64(lease), len(signatures) > 0))
 		return nil

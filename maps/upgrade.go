@@ -41,7 +41,7 @@ func Renew(store Store, clock Clock) (*Maps, error) {
 	}
 	manifest, err := m.Manifest()
 	if err == nil {
-		err = m.recompile(manifest)
+		err = errors.Join(m.recompile(manifest), m.drawCookieKey())
 	}
 	if err != nil {
 		return nil, errors.Join(err, m.Close())

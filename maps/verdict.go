@@ -70,19 +70,9 @@ const (
 // Ranks lists those of sources, from the first served to the last.
 var Ranks = []Rank{Established, Known, Returning, Stranger, Suspect}
 
-var rankNames = [bpf.Ranks]Rank{
+var rankNames = [bpf.NoRank + 1]Rank{
 	bpf.RankSuspect: Suspect, bpf.RankStranger: Stranger, bpf.RankReturning: Returning,
-	bpf.RankKnown: Known, bpf.RankEstablished: Established,
-}
-
-func rankOf(tier uint8) Rank {
-	switch {
-	case tier >= bpf.NoTier:
-		return ""
-	case tier >= bpf.TierAdminStranger:
-		return Admin
-	}
-	return rankNames[tier%bpf.Ranks]
+	bpf.RankKnown: Known, bpf.RankEstablished: Established, bpf.RankAdmin: Admin,
 }
 
 // Verdict is what the program decided about a packet.
@@ -100,7 +90,7 @@ type Verdict struct {
 func verdictOf(trial *bpf.Trial, g *Generation, manifest *Manifest) Verdict {
 	raw := trial.Verdict
 	v := Verdict{
-		Observed: raw.Fate == bpf.FateObserve, Reason: reasons[raw.Reason], Rule: manifest.RuleOf(raw.Row), Rank: rankOf(trial.Tier),
+		Observed: raw.Fate == bpf.FateObserve, Reason: reasons[raw.Reason], Rule: manifest.RuleOf(raw.Row), Rank: rankNames[trial.Rank],
 	}
 	if raw.Limit != 0 && int(raw.Limit) <= len(g.Limits) {
 		v.Limit = &g.Limits[raw.Limit-1].ID

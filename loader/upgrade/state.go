@@ -81,10 +81,7 @@ func (c carrier) copyDebts() (err error) {
 }
 
 // A memory of layout 1 is a word: a 28-bit tag, a 4-bit standing, and when it was seen, in milliseconds.
-const (
-	returning1 = 6
-	known1     = 8
-)
+const known1 = 8
 
 func (c carrier) copyMemories() error {
 	places, now := int(c.from.Tables[ranksKey].Hashed), maps.SystemClock{}.Now()
@@ -107,10 +104,7 @@ func convertMemory(word, now uint64) (memory bpf.Memory, ok bool) {
 	idle := int32(uint32(now/uint64(time.Millisecond)) - memory.SeenMs)
 	switch standing := word >> 32 & 0xf; {
 	case standing == known1 && idle <= bpf.CalmMemoryMs:
-		memory.Flags, memory.Standing = bpf.Known|bpf.SeenInCalm, 31
-		memory.Weight, memory.SpanMs, memory.ReadyUs = usualPerSecond, 1000, uint32((now-uint64(10*time.Minute))>>10)
-	case standing >= returning1 && standing < known1 && idle <= bpf.OverloadMemoryMs:
-		memory.Flags = bpf.Retried
+		memory.Flags, memory.Weight, memory.SpanMs = bpf.Known|bpf.SeenInCalm, usualPerSecond, 1000
 	default:
 		return memory, false
 	}

@@ -3,7 +3,6 @@ package compiler
 import (
 	"cmp"
 	"math"
-	"math/bits"
 	"slices"
 
 	"github.com/xdplimit/xdplimit/bpf"
@@ -40,13 +39,13 @@ func Compile(out *bpf.Generation, g *Generation, t Takeover) {
 	c.feature(bpf.UsesHolds, p.AutoCapacity)
 	c.feature(bpf.LimitsAnything, len(c.limits) > 0 || slices.ContainsFunc(p.Rules, func(r policy.Rule) bool { return r.Drop }))
 	out.Tickets = g.Tables[TicketsKey].Lines * bpf.TicketsPerLine
-	out.Memories, out.HeatLimit = g.Tables[MemoriesKey].hashed(), heatLimit(c.limits)
+	out.Memories, out.Logs = g.Tables[MemoriesKey].hashed(), logs()
 	c.conditions()
 	c.services()
 
-	hostTiers := capacityTiers(&g.Setting)
+	hostPriorities := capacityPriorities(&g.Setting)
 	for i := range p.Capacity {
-		c.limit(i, hostTiers)
+		c.limit(i, hostPriorities)
 	}
 	next := len(p.Capacity)
 	for i := range p.Rules {
@@ -60,16 +59,12 @@ func Compile(out *bpf.Generation, g *Generation, t Takeover) {
 
 func (c *compiler) feature(feature uint32, used bool) { c.out.Features |= bpf.Flag(feature, used) }
 
-// heatLimit gives one returning source up to an eighth of the host's smallest
-// shared rate, but from 64 to 512 packets a second.
-func heatLimit(limits []policy.Limit) uint32 {
-	share := 512.0
-	for _, l := range limits {
-		if IsRanked(l) && IsSingle(l) && l.Rate.Unit == policy.Packets {
-			share = min(share, l.Rate.PerSecond()/8)
-		}
+// logs are the logarithms that generation.h looks up.
+func logs() (table [bpf.Logs]uint8) {
+	for x := 1; x < len(table); x++ {
+		table[x] = uint8(bpf.Doubling * math.Log2(float64(x)))
 	}
-	return uint32(bits.Len(uint(max(share, 64)))) * bpf.HeatLevel
+	return table
 }
 
 // rule compiles a rule whose limits begin at the index first.
@@ -80,10 +75,10 @@ func (c *compiler) rule(r *policy.Rule, index, first int, row uint16) bpf.Rule {
 		Until:  c.end(r), Payload: compilePattern(r.Payload),
 	}
 	set := func(flag uint16, is bool) { out.Flags |= bpf.Flag(flag, is) }
-	ownTiers := ruleTiers(&c.Setting, r)
+	ownPriorities := rulePriorities(&c.Setting, r)
 	for i, l := range r.Limits {
-		c.limit(first+i, ownTiers)
-		alone := len(r.Limits)+len(c.Policy.Capacity) == 1 && !c.Policy.AutoCapacity
+		c.limit(first+i, ownPriorities)
+		alone := len(r.Limits)+len(c.Policy.Capacity) == 1 && !c.Policy.AutoCapacity && !IsRanked(l)
 		c.out.Limits[first+i].Flags |= bpf.Flag[uint8](bpf.FeedsBans, feedsBans(r, l)) | bpf.Flag[uint8](bpf.IsAlone, alone)
 	}
 	for n, step := range c.order(r, first) {

@@ -16,13 +16,13 @@ func CompileHold(s *Setting, place int, rate float64) bpf.Limit {
 	const nanosecond = 1 << bpf.TagBits
 	out := bpf.Limit{
 		Table: bpf.HashedTable{First: uint32(FirstHoldLine + place), Places: 1}, TicksPerNs: bpf.Ratio{Whole: 1},
-		Index: bpf.HoldIndex, ID: uint32(place), Stamp: bpf.Mix(^uint64(place)),
+		Index: bpf.HoldIndex, ID: uint32(place),
 		Algorithm: bpf.TokenBucket, Flags: bpf.IsRanked | bpf.IsSingle, Reason: bpf.ReasonCapacity,
 		Burst: uint64(holdDepth) * nanosecond, Overdraft: uint64(holdDepth) / 8 * nanosecond,
 		Ceiling: uint64(holdDepth+2*ceilingLag) * nanosecond, Horizon: uint64(holdDepth+horizonLag) * nanosecond,
 	}
 	out.UnitCost = uint64(float64(time.Second) * nanosecond / min(max(rate, 1), 1e9))
-	t := capacityTiers(s)
+	t := capacityPriorities(s)
 	t.spread(&out)
 	return out
 }

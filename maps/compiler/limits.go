@@ -11,13 +11,12 @@ var scopeReasons = map[policy.Per]uint8{
 	policy.PerRule: bpf.ReasonRule, policy.PerHost: bpf.ReasonCapacity,
 }
 
-func (c *compiler) limit(index int, t tiers) {
+func (c *compiler) limit(index int, t priorities) {
 	l, state, out := c.limits[index], &c.Limits[index], &c.out.Limits[index]
 	table, algorithm := c.Tables[LimitKey(state.ID)], algorithms[l.Algorithm]
 	*out = bpf.Limit{
 		Table: table.hashed(), ID: table.ID, Index: uint16(index), Algorithm: algorithm.code, Reason: scopeReasons[l.Per],
 		UnitCost: 1 << (state.Precision + bpf.TagBits), UnixOffset: c.UnixOffset, Flags: limitFlags(l),
-		Stamp: bpf.Mix(c.Serial*bpf.MaxLimits + uint64(index)),
 	}
 	for kind, length := range prefixLengths(l) {
 		out.Masks[kind], out.Prefixes[kind] = bpf.Mask(length), uint8(length)

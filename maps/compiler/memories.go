@@ -83,7 +83,7 @@ func (m Memories) copy(from Memories, now uint64) {
 func (m Memories) Add(place, places int, tag uint16, memory bpf.Memory) {
 	for i := place * m.sets / places; i <= ((place+1)*m.sets-1)/places; i++ {
 		tags, set := m.set(i)
-		way := slices.IndexFunc(set.Entries[:], func(m bpf.Memory) bool { return m.Flags == 0 })
+		way := slices.IndexFunc(set.Entries[:], func(m bpf.Memory) bool { return m == bpf.Memory{} })
 		if way >= 0 && !slices.Contains(tags.Of[:way], tag) {
 			tags.Of[way], set.Entries[way] = tag, memory
 		}

@@ -2,7 +2,6 @@ package datapath
 
 import (
 	"testing"
-	"time"
 
 	"github.com/cilium/ebpf"
 
@@ -13,7 +12,12 @@ import (
 
 // If an answer were taken for a question, the client's next packets would pass as replies.
 func TestAnswerIsRecognizedAfterThousandsOfOtherFlows(t *testing.T) {
-	c := newOneCPU(t, limited("{rate: 1000/s}"))
+	c := newLive(t, limited("{rate: 1000/s}"))
+	pinned, err := c.folder.Open()
+	testbed.Check(t, err)
+	defer pinned.Close()
+	manifest, err := pinned.Manifest()
+	testbed.Check(t, err)
 	programs, err := c.folder.Pinned()
 	testbed.Check(t, err)
 	defer programs.Close()
@@ -24,8 +28,10 @@ func TestAnswerIsRecognizedAfterThousandsOfOtherFlows(t *testing.T) {
 		testbed.Check(t, err)
 	}
 	receive := func(p frame.Packet) maps.Verdict {
-		c.now = time.Unix(0, int64(maps.SystemClock{}.Now()))
-		return c.send(p)
+		data := p.Bytes()
+		v, err := pinned.Try(c.program, manifest, maps.Trial{Frame: data, Length: len(data), At: maps.SystemClock{}.Now()})
+		testbed.Check(t, err)
+		return v
 	}
 
 	const count, queued = 5000, 4000

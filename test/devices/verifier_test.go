@@ -3,6 +3,7 @@
 package devices
 
 import (
+	"errors"
 	"testing"
 
 	"github.com/cilium/ebpf"
@@ -19,6 +20,9 @@ func TestVerifierHasRoomToSpare(t *testing.T) {
 	testbed.Check(t, err)
 	defer m.Close()
 	programs, err := loader.Load(m)
+	if refusal, ok := errors.AsType[*ebpf.VerifierError](err); ok {
+		t.Fatalf("%-40v", refusal) // the end of its log
+	}
 	testbed.Check(t, err)
 	defer programs.Close()
 	for name, program := range map[string]*ebpf.Program{

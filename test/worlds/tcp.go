@@ -13,8 +13,8 @@ const promptly = 1500 * time.Millisecond
 type dial struct {
 	*client
 	syn packet
-	// strict is a firewall like pf or Open vSwitch. It takes a cookie for the server's own
-	// answer, and from then on drops the client's reset and the real SYN-ACK.
+	// strict is a firewall like pf or Open vSwitch. It takes a cookie for the server's own answer, and
+	// drops the real SYN-ACK until a reset clears its state. That reset must have the SYN's own number.
 	strict, stuck bool
 	began         time.Duration
 	tries         int
@@ -60,7 +60,7 @@ func (d *dial) try() {
 func (d *dial) answerCookie(cookie []byte) {
 	const ticks = 10 * time.Millisecond
 	reset, ok := resetFor(&d.syn, cookie)
-	if d.stuck = d.strict; d.stuck || !ok {
+	if d.stuck = d.strict && reset.seq != d.syn.seq; d.stuck || !ok {
 		return
 	}
 	d.after(d.roundTrip, func() {
@@ -157,7 +157,7 @@ func (c *crowd) established() *crowd {
 // Visitors each open one connection, and fetch a little. The score is the connections that open.
 func Visitors(s Service, load float64) Class { return visitors("visitors", s, load, false) }
 
-// FirewalledVisitors are Visitors behind a firewall that a cookie confuses for good.
+// FirewalledVisitors are Visitors behind a firewall that a cookie can confuse.
 func FirewalledVisitors(s Service, load float64) Class { return visitors("firewalled", s, load, true) }
 
 func visitors(name string, s Service, load float64, strict bool) Class {

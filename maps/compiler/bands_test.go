@@ -49,17 +49,19 @@ func TestBatchesComeOutOfTheBurst(t *testing.T) {
 	}
 }
 
-func TestNoDepthFallsToTheTierBelow(t *testing.T) {
+func TestEachPriorityHasABandOfItsOwn(t *testing.T) {
 	const whole = 1 << bpf.AllowanceBits
 	got := compiledCapacity(t, packets(1000, 0), 2,
 		policy.Rule{Name: "low", Priority: policy.Low, Conditions: policy.Conditions{Protocols: []int{policy.TCP}, Ports: []policy.PortRange{policy.Only(1)}}},
 		policy.Rule{Name: "high", Priority: policy.High, Conditions: policy.Conditions{Ports: []policy.PortRange{policy.Only(2)}}})
-	for tier := 1; tier < bpf.Tiers; tier++ {
-		if got.Allowances[tier]-got.Span <= got.Allowances[tier-1] {
-			t.Errorf("tier %d reaches down to the one below: %d, less %d", tier, got.Allowances, got.Span)
+	top := uint16(0)
+	for _, band := range got.Bands[:bpf.PriorityAdmin] {
+		if band.Bottom != top || band.Height == 0 {
+			t.Errorf("the bands are %+v, want each to begin where the one below ends", got.Bands)
 		}
+		top += band.Height
 	}
-	if got.Allowances[bpf.RankStranger] != whole/2 || got.Allowances[bpf.Tiers-1] != whole {
-		t.Errorf("the allowances are %d, want half for the lowest strangers and all for the top", got.Allowances)
+	if got.Bands[0].Height < whole/2 || top != whole {
+		t.Errorf("the bands are %+v, want at least half for the lowest, and the whole burst in use", got.Bands)
 	}
 }

@@ -1,0 +1,242 @@
+/*
+ * How much each kind of traffic has grown since calm. A packet is of one kind in each of several
+ * ways: by its sender's history and pace, its prefixes, its length and so on. Each service counts
+ * a sample of its packets by kind, both lately and over a long time of calm. Every so often a
+ * packet turns those counts into a byte of growth for each kind, which is all that the others read.
+ */
+#pragma once
+
+#include "senders.h"
+
+/* Where each way's kinds begin. */
+enum kind {
+	BY_HISTORY = 0, /* for each of four sorts of packet */
+	BY_PACE = BY_HISTORY + 4 * HISTORIES,
+	PACES = 32,
+	BY_PAUSE = BY_PACE + PACES,
+	BY_LENGTH = BY_PAUSE + PACES,
+	BY_TTL = BY_LENGTH + 256,
+	BY_FIRST_BYTE = BY_TTL + 256,
+	BY_DESTINATION_ADDRESS = BY_FIRST_BYTE + 256,
+	BY_SOURCE_PORT = BY_DESTINATION_ADDRESS + 256,
+	BY_WIDE_PREFIX = BY_SOURCE_PORT + 256,
+	BY_PREFIX = BY_WIDE_PREFIX + 256,
+	BY_NARROW_PREFIX = BY_PREFIX + 256,
+	KINDS = BY_NARROW_PREFIX + 256,
+};
+
+enum growth_layout {
+	SERVICE_BITS = 6, /* services that share a place are counted as one */
+	KINDS_AT_ONCE = 32,
+	LATELY_MS = 128,
+	CALM_HORIZON_MS = 1 << 21, /* 35 minutes */
+	UPDATES_LATELY = 4,
+	FEWEST_PER_UPDATE = 16, /* packets */
+	SAMPLES_LATELY = 1024,
+	CHANCE_PACKETS = 6, /* so many may come lately of any kind, and mean nothing */
+};
+
+/* In units of ONE_PACKET. */
+struct tally {
+	__u64 lately;
+	__u64 in_calm;
+};
+
+struct service {
+	__u64 skipped; /* the share of packets that are not counted, of 2^64 */
+	__u8 growth[KINDS];
+	__u64 apart[8]; /* every packet reads the lines above, and counted ones write those below */
+
+	__u64 stride; /* each packet that is counted stands for so many */
+	__u64 updated_at;
+	__u64 due; /* at this total of packets lately */
+	__u64 calm_ms;
+	__u64 was_calm; /* for some packet since the update */
+	struct tally total;
+	struct tally tallies[KINDS];
+};
+
+struct services {
+	struct service each[1 << SERVICE_BITS];
+	__u64 first_at; /* a service that nobody has used has been calm since then */
+};
+
+DIRECT_MAP(services, struct services)
+
+INLINE struct service *service_at(__u64 service)
+{
+	struct service *s = &services()->each[service >> (16 - SERVICE_BITS)];
+
+	OPAQUE(s);
+	return s;
+}
+
+/* The sorts are what is not TCP, TCP of no connection, open connections, and SYNs. */
+INLINE __u64 history_kind(const struct packet *p)
+{
+	__u64 sort = (p->flags & (IS_TCP | IS_SYN)) / IS_TCP +
+		     (p->flags & IS_ESTABLISHED) / IS_ESTABLISHED;
+	__u64 kind = sort * HISTORIES + p->history;
+
+	OPAQUE(kind);
+	return BY_HISTORY + kind % (4 * HISTORIES);
+}
+
+/* Each half of a doubling is a kind. */
+INLINE __u64 pace_kind(const struct generation *gen, __u64 amount)
+{
+	__u64 kind = log_of(gen, amount + 1) / (DOUBLING / 2);
+
+	OPAQUE(kind);
+	return LIKELY(kind < PACES) ? kind : PACES - 1;
+}
+
+INLINE __u64 hashed_kind(__u64 key, __u64 value)
+{
+	return value * key >> 56;
+}
+
+/* The kinds of a packet other than its history. The key is secret and odd. */
+#define EACH_TRAIT(use, gen, p, key)                                             \
+	use(BY_PACE + pace_kind(gen, (p)->recent / ONE_PACKET));                 \
+	use(BY_PAUSE + pace_kind(gen, (p)->pause_ms));                           \
+	use(BY_LENGTH + (__u8)(p)->ip_length);                                   \
+	use(BY_TTL + (p)->hop_limit);                                            \
+	use(BY_FIRST_BYTE + (p)->first_byte);                                    \
+	use(BY_DESTINATION_ADDRESS + hashed_kind(key, (p)->to.hi ^ (p)->to.lo)); \
+	use(BY_SOURCE_PORT + hashed_kind(key, (p)->source_port));                \
+	use(BY_WIDE_PREFIX + hashed_kind(key, prefix_of(p, 1)));                 \
+	use(BY_PREFIX + hashed_kind(key, prefix_of(p, 2)));                      \
+	use(BY_NARROW_PREFIX + hashed_kind(key, prefix_of(p, 3)))
+
+/* What an update does to every tally. */
+struct update {
+	__u64 keep;	 /* of lately, in 65536ths */
+	__u64 forget;	 /* halvings of in_calm */
+	__u64 calm_ms;	 /* that in_calm covers */
+	__u64 allowance; /* for chance and for kinds never seen, like in_calm */
+	__u64 common;	 /* growth up to this counts half */
+};
+
+/* Returns the tally's growth, as a logarithm. */
+INLINE __u64 update_tally(const struct generation *gen, struct tally *t, const struct update *u)
+{
+	__u64 lately = t->lately * u->keep >> 16, in_calm = t->in_calm >> u->forget;
+	__u64 at_this_rate = lately * u->calm_ms / LATELY_MS, growth;
+
+	t->lately = lately;
+	t->in_calm = in_calm;
+	if (at_this_rate <= in_calm)
+		return 0;
+	growth = log_of(gen, (at_this_rate + u->allowance) * 16 / (in_calm + u->allowance)) -
+		 4 * DOUBLING;
+	return growth - MIN(growth, u->common) / 2;
+}
+
+GLOBAL int update_kinds(const struct generation *gen, struct service *s, const struct update *u,
+			__u64 first)
+{
+	if (!gen || !s || !u || first > KINDS - KINDS_AT_ONCE)
+		return 0;
+#pragma nounroll
+	for (__u64 i = 0; i < KINDS_AT_ONCE; i++)
+		s->growth[first + i] = update_tally(gen, &s->tallies[first + i], u);
+	return 0;
+}
+
+/*
+ * What a kind may send without having grown, as halvings of the service's rate in calm. It is
+ * most where one new session can fill a kind by itself, as it does its prefixes and its port.
+ */
+INLINE __u64 allowance_shift(__u64 kind)
+{
+	if (kind < BY_LENGTH)
+		return kind < BY_PACE ? 5 : 4;
+	return kind < BY_SOURCE_PORT ? 6 : 3;
+}
+
+/* The clock of calm stands still while no packet finds calm. Older calm counts for half. */
+INLINE void plan_update(struct service *s, __u64 elapsed_ms, struct update *u)
+{
+	__u64 calm_ms = s->calm_ms + (s->was_calm || elapsed_ms > LATELY_MS ? elapsed_ms : 0);
+
+	u->keep = (LATELY_MS << 16) / (LATELY_MS + elapsed_ms);
+	u->forget = MIN(calm_ms / CALM_HORIZON_MS, 63);
+	s->calm_ms = calm_ms >> u->forget;
+	s->was_calm = false;
+	u->calm_ms = MAX(s->calm_ms, LATELY_MS);
+}
+
+/* Updates come by the count of packets, so a flood's first few dozen already bring one. */
+INLINE void plan_counting(struct service *s)
+{
+	__u64 lately = s->total.lately, stride = lately / (SAMPLES_LATELY * ONE_PACKET) + 1;
+
+	s->due = lately + MAX(lately / UPDATES_LATELY, FEWEST_PER_UPDATE * ONE_PACKET);
+	s->stride = stride;
+	s->skipped = -1ULL - -1ULL / stride;
+}
+
+/*
+ * A flood that looks like the clients makes every shape and prefix grow as the whole service does.
+ * That says less about a packet than growth of its own, so it counts half.
+ */
+GLOBAL int update_growth(const struct generation *gen, struct service *s, __u64 elapsed_ms)
+{
+	struct update u = {};
+	__u64 chance, common;
+
+	if (!gen || !s)
+		return 0;
+	plan_update(s, elapsed_ms, &u);
+	u.allowance = chance = CHANCE_PACKETS * ONE_PACKET * u.calm_ms / LATELY_MS;
+	common = update_tally(gen, &s->total, &u);
+	plan_counting(s);
+#pragma nounroll
+	for (__u64 first = 0; first < KINDS; first += KINDS_AT_ONCE) {
+		u.allowance = chance + (s->total.in_calm >> allowance_shift(first));
+		u.common = first < BY_LENGTH ? 0 : common;
+		update_kinds(gen, s, &u, first);
+	}
+	return 0;
+}
+
+/* By chance rather than by count, which traffic with a rhythm would fool. */
+INLINE bool is_due_to_be_counted(const struct service *s, const struct packet *p, __u64 hash)
+{
+	return (hash + p->now + p->recent) * GOLDEN_RATIO >= s->skipped;
+}
+
+INLINE void add_to_tally(struct tally *t, __u64 amount, bool calm)
+{
+	t->lately += amount;
+	t->in_calm += amount * calm;
+}
+
+/* A count that loses a race with another CPU is lost, which a sample can bear. */
+GLOBAL int count_kinds(const struct generation *gen, const struct packet *p, __u32 calm)
+{
+	__u64 amount, last, since, now_ms;
+	struct service *s;
+
+	if (!gen || !p)
+		return 0;
+	s = service_at(service_of(p));
+	amount = (s->stride ?: 1) * ONE_PACKET;
+#define ADD(kind) add_to_tally(&s->tallies[kind], amount, calm & 1)
+	ADD(history_kind(p));
+	EACH_TRAIT(ADD, gen, p, root()->secret | 1);
+#undef ADD
+	add_to_tally(&s->total, amount, calm & 1);
+	s->was_calm |= calm;
+
+	now_ms = p->now / MILLISECOND;
+	if (UNLIKELY(!services()->first_at))
+		services()->first_at = now_ms;
+	last = SHARED(s->updated_at);
+	since = MIN(last ?: services()->first_at, now_ms);
+	if ((s->total.lately >= s->due || now_ms - since >= LATELY_MS / 2) &&
+	    __sync_val_compare_and_swap(&s->updated_at, last, MAX(now_ms, last)) == last)
+		update_growth(gen, s, now_ms - since);
+	return 0;
+}
