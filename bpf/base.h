@@ -64,9 +64,9 @@
  */
 INLINE __u64 ticks_since(__u64 now, __u64 then, int bits, __u64 lead)
 {
-	__u64 since = (now - then + lead) & ((1ULL << bits) - 1);
+	__u64 mask = (1ULL << bits) - 1, since = (now - then) & mask;
 
-	return LIKELY(since >= lead) ? since - lead : 0;
+	return LIKELY(since <= mask - lead) ? since : 0;
 }
 
 /* whole + fraction / 2^64. */

@@ -143,19 +143,14 @@ INLINE __u64 index_of_tag(const struct line *line, __u64 tag)
 	return LINE_WORDS;
 }
 
-/*
- * Finds the source's bucket, or the least indebted of its line, whose debt a
- * newcomer inherits. The least debt in a line never shrinks but by time, so a
- * source that is pushed out cannot come back to more credit than it had.
- */
-INLINE bool find_bucket(const struct limit *limit, const struct packet *p, struct bucket *b)
+/* Reads the word that the source's hash favours, which is mostly its own if it has one. */
+INLINE bool find_favoured_bucket(const struct limit *limit, const struct packet *p,
+				 struct bucket *b)
 {
-	__u64 index;
-
-	b->is_own = true;
 	if (limit->flags & IS_SINGLE) {
 		b->line = &first_chunk()->lines[limit->table.first % CHUNK_LINES];
 		b->hash = 0;
+		b->is_own = true;
 		read_word_of(limit, b, &b->line->words[0]);
 		return true;
 	}
@@ -163,14 +158,31 @@ INLINE bool find_bucket(const struct limit *limit, const struct packet *p, struc
 	if (UNLIKELY(!(b->line = hashed_line(&limit->table, b->hash))))
 		return false;
 	read_bucket(limit, b, b->hash >> 13);
-	if (LIKELY((__u16)b->seen == tag_of(b->hash)))
-		return true;
-	index = index_of_tag(b->line, tag_of(b->hash));
-	if (index == LINE_WORDS && UNLIKELY(b->debt))
-		index = least_indebted(limit, b->line, b->clock);
+	b->is_own = (__u16)b->seen == tag_of(b->hash);
+	return true;
+}
+
+/* Looks through the rest of the line. */
+INLINE bool find_own_bucket(const struct limit *limit, struct bucket *b)
+{
+	__u64 index = index_of_tag(b->line, tag_of(b->hash));
+
 	if (index != LINE_WORDS)
 		read_bucket(limit, b, index);
-	b->is_own = (__u16)b->seen == tag_of(b->hash);
+	return b->is_own = (__u16)b->seen == tag_of(b->hash);
+}
+
+/*
+ * Finds the source's bucket, or the least indebted of its line, whose debt a
+ * newcomer inherits. The least debt in a line never shrinks but by time, so a
+ * source that is pushed out cannot come back to more credit than it had.
+ */
+INLINE bool find_bucket(const struct limit *limit, const struct packet *p, struct bucket *b)
+{
+	if (UNLIKELY(!find_favoured_bucket(limit, p, b)))
+		return false;
+	if (!b->is_own && !find_own_bucket(limit, b) && UNLIKELY(b->debt))
+		read_bucket(limit, b, least_indebted(limit, b->line, b->clock));
 	return true;
 }
 

@@ -19,7 +19,8 @@ struct cpu {
 	__u64 jiffies;
 	__u64 now;	 /* as last read, which was in that jiffy */
 	__s32 countdown; /* of packets, to the next reading */
-	__u32 readings;	 /* in this jiffy */
+	__u32 now_ms;
+	__u32 readings; /* in this jiffy */
 
 	__u8 last_rule; /* see without_waiting */
 	__u8 last_generation;
@@ -112,6 +113,12 @@ INLINE bool clock_is_due(struct cpu *cpu)
 	return UNLIKELY(--cpu->countdown < 0) || UNLIKELY(bpf_jiffies64() != cpu->jiffies);
 }
 
+/* Spares most packets a division. */
+INLINE __u32 milliseconds(const struct cpu *cpu, __u64 now)
+{
+	return LIKELY(now == cpu->now) ? cpu->now_ms : now / MILLISECOND;
+}
+
 /* Returns whether a new jiffy has begun. */
 INLINE bool read_clock(struct cpu *cpu)
 {
@@ -119,6 +126,7 @@ INLINE bool read_clock(struct cpu *cpu)
 	bool new_jiffy = bpf_jiffies64() != cpu->jiffies;
 
 	cpu->now = bpf_ktime_get_ns();
+	cpu->now_ms = cpu->now / MILLISECOND;
 	if (new_jiffy)
 		begin_jiffy(cpu);
 	cpu->countdown = cpu->readings++ - exact_readings;

@@ -292,7 +292,7 @@ INLINE __s64 log_of(const struct generation *gen, __u64 x)
 {
 	__u64 halvings = 0;
 
-	if (x >= LOGS) {
+	if (UNLIKELY(x >= LOGS)) {
 		halvings = x < LOGS << 7 ? 7 : 14;
 		x = MIN(x >> halvings, LOGS - 1);
 	}

@@ -12,7 +12,7 @@
 enum kind {
 	BY_HISTORY = 0, /* for each of four sorts of packet */
 	BY_PACE = BY_HISTORY + 4 * HISTORIES,
-	PACES = 32,
+	PACES = 64,
 	BY_PAUSE = BY_PACE + PACES,
 	BY_LENGTH = BY_PAUSE + PACES,
 	BY_TTL = BY_LENGTH + 256,
@@ -85,10 +85,8 @@ INLINE __u64 history_kind(const struct packet *p)
 /* Each half of a doubling is a kind. */
 INLINE __u64 pace_kind(const struct generation *gen, __u64 amount)
 {
-	__u64 kind = log_of(gen, amount + 1) / (DOUBLING / 2);
-
-	OPAQUE(kind);
-	return LIKELY(kind < PACES) ? kind : PACES - 1;
+	OPAQUE(amount);
+	return (__u64)log_of(gen, amount + 1) / (DOUBLING / 2) % PACES;
 }
 
 INLINE __u64 hashed_kind(__u64 key, __u64 value)

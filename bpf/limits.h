@@ -139,7 +139,6 @@ INLINE bool ask_likeliest(struct cpu *cpu, struct generation *gen, const struct 
 	__u64 likeliest = SHARED(rule->likeliest);
 	const struct limit *limit;
 	enum answer answer;
-	bool alone;
 
 	OPAQUE(likeliest);
 	if (LIKELY(likeliest < MAX_LIMITS))
@@ -147,12 +146,14 @@ INLINE bool ask_likeliest(struct cpu *cpu, struct generation *gen, const struct 
 	else if (!(limit = limit_of_hold(p, likeliest - FIRST_HOLD)))
 		return false;
 	OPAQUE(limit);
-	alone = limit->flags & IS_ALONE && !(p->flags & IS_DRY);
 	if (UNLIKELY(limit->flags & FEEDS_BANS))
 		return false;
-	answer = meter_bucket(gen, limit, p, alone);
+	if (limit->flags & IS_ALONE)
+		answer = meter_bucket(gen, limit, p, !(p->flags & IS_DRY));
+	else
+		answer = surely_refuses(limit, p) ? ANSWER_REFUSED : ANSWER_UNSURE;
 	if (UNLIKELY(answer != ANSWER_REFUSED))
-		return answer == ANSWER_ROOM && alone;
+		return answer == ANSWER_ROOM;
 	record_refusal(limit, true, p, v);
 	if (UNLIKELY(limit->index == HOLD_INDEX))
 		count_hold_refusal(cpu, limit, p);

@@ -57,7 +57,7 @@ INLINE __u64 service_of(const struct packet *p)
 {
 	__u64 port = LIKELY(p->flags & HAS_PORTS) ? p->port : 0;
 
-	return mix((port << 8 | p->protocol) ^ root()->secret) >> 48 | 1;
+	return (port << 8 | p->protocol) * (root()->secret | 1) >> 48 | 1;
 }
 
 /* Large packets weigh more, or a bot could warm up with small ones and flood with large. */
@@ -111,6 +111,7 @@ INLINE struct memory *recall(const struct memory_place *at, __u64 hash, __u64 se
 	if (way >= SET_WAYS)
 		return NULL;
 	m = &at->set->entries[way];
+	OPAQUE(m); /* or the compiler would work the address out anew at each use */
 	if (UNLIKELY(m->check != (hash & MEMORY_CHECK_MASK)) || is_forgotten(m, idle_ms(m, now_ms)))
 		return NULL;
 	return m;

@@ -58,6 +58,27 @@ INLINE void plan_wait(const struct limit *limit, const struct bucket *b, struct 
 	p->flags = must_queue(limit, b) ? p->flags | MUST_QUEUE : p->flags & ~MUST_QUEUE;
 }
 
+/*
+ * Says yes only where meter_bucket would refuse and leave everything as it is. That is nearly every
+ * packet of a flood, which is thus spared a call. The limit is a plain token bucket.
+ */
+INLINE bool surely_refuses(const struct limit *limit, const struct packet *p)
+{
+	__u64 allowance = limit->burst, *refused_at;
+	struct bucket b = { .clock = running_clock(limit, p->now) };
+
+	if (UNLIKELY(!find_favoured_bucket(limit, p, &b)) ||
+	    UNLIKELY(!b.is_own && !find_own_bucket(limit, &b)) || UNLIKELY(b.debt > limit->ceiling))
+		return false;
+	if (limit->flags & IS_RANKED) {
+		if (UNLIKELY(!(refused_at = last_refusal(limit, &b))) ||
+		    UNLIKELY(!is_noted(refused_at, p)))
+			return false;
+		allowance = allowance_of(limit, p, true);
+	}
+	return !fits(b.debt, cost_of(limit, p), allowance);
+}
+
 GLOBAL int meter_bucket(const struct generation *gen, const struct limit *limit, struct packet *p,
 			__u32 charge)
 {

@@ -92,6 +92,7 @@ struct packet {
 	__u32 score;
 	__u32 recent;	/* what its source sent before it: see memory.h */
 	__u32 pause_ms; /* since its source's last packet */
+	__u32 now_ms;	/* once it is ranked */
 	union {
 		__u32 listing; /* of its source, until it has a rule */
 		__u64 delay;   /* nanoseconds in the queue */

@@ -55,11 +55,12 @@ INLINE bool is_within_admin_budget(const struct packet *p)
 	return budget_has_room(&budgets()->admin, ADMIN_PER_SECOND, depth, p->now);
 }
 
-INLINE void rank_packet(const struct generation *gen, struct packet *p)
+INLINE void rank_packet(const struct cpu *cpu, const struct generation *gen, struct packet *p)
 {
 	__u64 hash = memory_hash(gen, p), service = service_of(p);
 	const struct service *s = service_at(service);
 
+	p->now_ms = milliseconds(cpu, p->now);
 	find_sender(gen, p, hash, service);
 	p->score = score_of(gen, s, p, hash);
 	p->flags |= HAS_RANK;

@@ -1,6 +1,7 @@
 /* Finds out a packet's history and pace from what is remembered of its source, and updates that. */
 #pragma once
 
+#include "cpu.h"
 #include "neighbours.h"
 #include "retries.h"
 
@@ -32,21 +33,26 @@ INLINE __u64 try_hash(__u64 source_hash, __u64 service)
 }
 
 /* Both rates count this packet too, so that a slow source's single packets are no excess. */
-INLINE enum history known_history(const struct generation *gen, const struct memory *m,
-				  const struct packet *p)
+GLOBAL int known_history(const struct generation *gen, const struct memory *m,
+			 const struct packet *p)
 {
-	__u64 packet = weight_of(p) * ONE_PACKET, usual = usual_recent(m, p->pause_ms);
-	__u64 rate = (__u64)log_of(gen, usual * 4 / ONE_PACKET + 1) / (2 * DOUBLING);
-	__s64 beyond = log_of(gen, p->recent + packet) - log_of(gen, usual + packet) - DOUBLING / 4;
-	__u64 steps = beyond > 0 ? MIN((__u64)beyond / DOUBLING + 1, STEPS_BEYOND) : 0;
+	__u64 packet, usual, rate, steps;
+	__s64 beyond;
 
+	if (!gen || !m || !p)
+		return AT_USUAL_RATE;
+	packet = weight_of(p) * ONE_PACKET;
+	usual = usual_recent(m, p->pause_ms);
+	rate = (__u64)log_of(gen, usual * 4 / ONE_PACKET + 1) / (2 * DOUBLING);
+	beyond = log_of(gen, p->recent + packet) - log_of(gen, usual + packet) - DOUBLING / 4;
+	steps = beyond > 0 ? MIN((__u64)beyond / DOUBLING + 1, STEPS_BEYOND) : 0;
 	return AT_USUAL_RATE + steps * USUAL_RATES + MIN(rate, USUAL_RATES - 1);
 }
 
 INLINE enum history history_of(const struct generation *gen, const struct memory *m,
 			       const struct packet *p)
 {
-	if (m->flags & KNOWN)
+	if (UNLIKELY(m->flags & KNOWN))
 		return known_history(gen, m, p);
 	if (UNLIKELY(m->flags & (PROVEN | ANSWERED)))
 		return m->flags & PROVEN ? HAS_PROVED : HAS_ANSWERED;
@@ -55,7 +61,7 @@ INLINE enum history history_of(const struct generation *gen, const struct memory
 
 INLINE void follow_sender(const struct generation *gen, struct memory *m, struct packet *p)
 {
-	__u32 now_ms = p->now / MILLISECOND, pause_ms = idle_ms(m, now_ms);
+	__u32 pause_ms = idle_ms(m, p->now_ms);
 
 	p->pause_ms = pause_ms;
 	p->recent = faded(m->recent, pause_ms);
@@ -74,53 +80,64 @@ INLINE void follow_sender(const struct generation *gen, struct memory *m, struct
 	m->seen_ms += pause_ms;
 }
 
-/*
- * For a source that has no memory at this service, but has been seen: by its first try, or at
- * no service in particular, as in the tables that an upgrade takes over. Returns whether it was.
- */
-GLOBAL int meet_again(const struct generation *gen, struct packet *p, __u32 pause_ms, __u32 nearby)
+/* Gives a source its memory, from its first try or from what another memory holds. */
+GLOBAL int meet_again(const struct generation *gen, struct packet *p, struct memory *met)
 {
-	struct memory met = { .flags = nearby ? NEIGHBOUR : 0 }, *m;
 	struct memory_place at;
+	struct memory *m;
 	__u64 hash;
 
-	if (!gen || !p || !find_place(gen, hash = memory_hash(gen, p), &at))
-		return false;
-	met.seen_ms = p->now / MILLISECOND - pause_ms;
-	met.recent = weight_of(p) * ONE_PACKET;
-	if ((m = recall(&at, hash, ANY_SERVICE, p->now / MILLISECOND))) {
-		met.flags = m->flags & (SEEN_IN_CALM | KNOWN | PROVEN);
-		met.seen_ms = m->seen_ms;
-		met.weight = m->weight;
-		met.span_ms = m->span_ms;
-	} else if (pause_ms == NEVER_SEEN) {
-		return false;
-	}
-	met.check = hash & MEMORY_CHECK_MASK;
-	follow_sender(gen, &met, p);
+	if (!gen || !p || !met || !find_place(gen, hash = memory_hash(gen, p), &at))
+		return 0;
+	met->check = hash & MEMORY_CHECK_MASK;
+	met->recent = weight_of(p) * ONE_PACKET;
+	follow_sender(gen, met, p);
 	if (!(p->flags & IS_DRY) && (m = make_memory(&at, hash, p, KNOWN_WORTH)))
-		*m = met;
-	return true;
+		*m = *met;
+	return 0;
+}
+
+/*
+ * For a source that has no memory at this service. It may have one for any service, as those
+ * are that an upgrade takes over, or have made a first try.
+ */
+GLOBAL int meet_stranger(const struct generation *gen, struct packet *p, struct tags *tags,
+			 struct memory_set *set, __u64 hash)
+{
+	struct memory_place at = { tags, set };
+	struct memory met = {}, *m;
+	__u64 service;
+	bool nearby;
+
+	if (!gen || !p || !tags || !set)
+		return 0;
+	if (UNLIKELY(m = recall(&at, hash, ANY_SERVICE, p->now_ms))) {
+		met = *m;
+		met.flags &= SEEN_IN_CALM | KNOWN | PROVEN;
+		met.cookie = 0;
+		return meet_again(gen, p, &met);
+	}
+	nearby = is_neighbour(gen, p, service = service_of(p));
+	p->history = nearby ? FIRST_TRY_NEARBY : FIRST_TRY;
+	p->pause_ms = sight(try_hash(hash, service), p->now, LATEST_RETRY_MS, !(p->flags & IS_DRY));
+	if (LIKELY(p->pause_ms == NEVER_SEEN))
+		return 0;
+	met.flags = nearby ? NEIGHBOUR : 0;
+	met.seen_ms = p->now_ms - p->pause_ms;
+	return meet_again(gen, p, &met);
 }
 
 INLINE void find_sender(const struct generation *gen, struct packet *p, __u64 hash, __u64 service)
 {
 	struct memory_place at;
 	struct memory *m;
-	__u32 pause_ms;
-	bool nearby;
 
 	if (UNLIKELY(!find_place(gen, hash, &at)))
 		return;
-	if ((m = recall(&at, hash, service, p->now / MILLISECOND)))
-		return follow_sender(gen, m, p);
-	nearby = is_neighbour(gen, p, service);
-	pause_ms = sight(try_hash(hash, service), p->now, LATEST_RETRY_MS, !(p->flags & IS_DRY));
-	if (UNLIKELY(pause_ms != NEVER_SEEN || has_tag(at.tags, memory_tag(hash, ANY_SERVICE))) &&
-	    meet_again(gen, p, pause_ms, nearby))
-		return;
-	p->history = nearby ? FIRST_TRY_NEARBY : FIRST_TRY;
-	p->pause_ms = NEVER_SEEN;
+	if (LIKELY(m = recall(&at, hash, service, p->now_ms)))
+		follow_sender(gen, m, p);
+	else
+		meet_stranger(gen, p, at.tags, at.set, hash);
 }
 
 /*
@@ -135,7 +152,7 @@ GLOBAL int learn_sender(const struct generation *gen, const struct packet *p)
 
 	if (!gen || !p || !find_place(gen, hash = memory_hash(gen, p), &at))
 		return 0;
-	if ((m = recall(&at, hash, service_of(p), p->now / MILLISECOND)) ||
+	if ((m = recall(&at, hash, service_of(p), p->now_ms)) ||
 	    (m = make_memory(&at, hash, p, p->history < AGAIN ? KNOWN_WORTH : -1U)))
 		learn_usual_rate(m, p);
 	if (p->pause_ms >= KNOWN_AFTER_MS || p->flags & IS_COUNTED)

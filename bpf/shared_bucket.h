@@ -24,10 +24,15 @@ INLINE __u64 *last_refusal(const struct limit *limit, const struct bucket *b)
 	return word_at(limit->table.first + limit->table.places, index);
 }
 
-/* Written once a millisecond, so that CPUs that drop can share the line. */
+/* A refusal is noted once a millisecond, so that CPUs that drop can share the line. */
+INLINE bool is_noted(const __u64 *refused_at, const struct packet *p)
+{
+	return p->now <= SHARED(*refused_at) + MILLISECOND;
+}
+
 INLINE void note_refusal(__u64 *refused_at, const struct packet *p)
 {
-	if (UNLIKELY(p->now > SHARED(*refused_at) + MILLISECOND) && !(p->flags & IS_DRY))
+	if (!is_noted(refused_at, p) && !(p->flags & IS_DRY))
 		SHARED(*refused_at) = p->now;
 }
 

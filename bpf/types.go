@@ -83,11 +83,13 @@ type CPU struct {
 	Jiffies          uint64
 	Now              uint64
 	Countdown        int32
+	NowMs            uint32
 	Readings         uint32
 	LastRule         uint8
 	LastGeneration   uint8
 	_                [2]byte
 	Stride           uint32
+	_                [4]byte
 	Random           uint64
 	Newcomers        uint64
 	EarlierNewcomers uint64
@@ -424,7 +426,7 @@ type Tally struct {
 type Service struct {
 	_         structs.HostLayout
 	Skipped   uint64
-	Growth    [2240]uint8
+	Growth    [2304]uint8
 	Apart     [8]uint64
 	Stride    uint64
 	UpdatedAt uint64
@@ -432,7 +434,7 @@ type Service struct {
 	CalmMs    uint64
 	WasCalm   uint64
 	Total     Tally
-	Tallies   [2240]Tally
+	Tallies   [2304]Tally
 }
 
 // struct services
@@ -643,17 +645,17 @@ const (
 const (
 	ByHistory            = 0
 	ByPace               = 128
-	Paces                = 32
-	ByPause              = 160
-	ByLength             = 192
-	ByTTL                = 448
-	ByFirstByte          = 704
-	ByDestinationAddress = 960
-	BySourcePort         = 1216
-	ByWidePrefix         = 1472
-	ByPrefix             = 1728
-	ByNarrowPrefix       = 1984
-	Kinds                = 2240
+	Paces                = 64
+	ByPause              = 192
+	ByLength             = 256
+	ByTTL                = 512
+	ByFirstByte          = 768
+	ByDestinationAddress = 1024
+	BySourcePort         = 1280
+	ByWidePrefix         = 1536
+	ByPrefix             = 1792
+	ByNarrowPrefix       = 2048
+	Kinds                = 2304
 )
 
 // enum neighbour_layout

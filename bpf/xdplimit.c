@@ -57,7 +57,7 @@ INLINE enum next_step decide_by_rule(struct xdp_md *ctx, struct cpu *cpu, struct
 			return NOTHING;
 	}
 	if (rule->flags & RULE_RANKED)
-		rank_packet(gen, p);
+		rank_packet(cpu, gen, p);
 	return ask_likeliest(cpu, gen, rule, p, v) ? NOTHING : ASK_LIMITS;
 }
 
