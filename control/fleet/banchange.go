@@ -103,19 +103,14 @@ func distinct(keys []banKey) []banKey {
 	return slices.Compact(keys)
 }
 
-const skipsPrefixes = "its release skips prefixes and tags: upgrade xdplimit there, and it catches up"
-
 func (f *Fleet) changeBans(ctx context.Context, operation string, keys []banKey, argsOf func(banKey) []any) (*Change, error) {
 	before, last, err := f.writeBans(ctx, operation, keys, argsOf)
 	if err != nil {
 		return nil, err
 	}
-	plain := !slices.ContainsFunc(keys, func(k banKey) bool { return !k.isPlain() })
 	return &Change{fleet: f, handled: func(p progress) (done bool, refusal string) {
 		if before < p.Bans.RefusedAt && p.Bans.RefusedAt <= last {
 			refusal = p.Bans.Refusal
-		} else if !plain && !p.Bans.Prefixes {
-			refusal = skipsPrefixes
 		}
 		return p.Bans.Position >= last, refusal
 	}}, nil

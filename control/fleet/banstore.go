@@ -61,11 +61,6 @@ func parseBanKey(text string) (k banKey, ok bool) {
 	return k, err == nil && k.String() == text && (tag == "" || control.CheckTag(tag) == nil)
 }
 
-// isPlain reports whether hosts of the first release understand the key.
-func (k banKey) isPlain() bool {
-	return k.tag == "" && k.source.Bits() == min(k.source.Addr().BitLen(), 64)
-}
-
 // A ban is the latest change to one key. An unban is stored as a ban that has ended.
 type ban struct {
 	stamp  stamp

@@ -34,7 +34,7 @@ func (fo *follower) followBans(ctx context.Context, head string) error {
 			return err
 		}
 		s.take(news)
-		fo.note.Progress.Bans.Position, fo.note.Progress.Bans.Prefixes = news.next.position, true
+		fo.note.Progress.Bans.Position = news.next.position
 		if len(news.bans) > MaxBans/10 {
 			defer debug.FreeOSMemory() // an idle agent would hold on to it for minutes
 		}
@@ -90,11 +90,7 @@ func (fo *follower) restoreBans(ctx context.Context) error {
 
 // handled returns the stamp of the last change to a key that this host has carried out.
 func (fo *follower) handled(key banKey) stamp {
-	known := fo.bans.copy.bans[key].stamp
-	if !key.isPlain() && !fo.note.Progress.Bans.Prefixes {
-		return known // the agent before this one was of the first release, and skipped the key
-	}
-	return max(known, fo.bans.handledBefore)
+	return max(fo.bans.copy.bans[key].stamp, fo.bans.handledBefore)
 }
 
 // applyBans carries out the changes that are new to this host. It repeats no
@@ -130,8 +126,8 @@ func (fo *follower) applyBans(news map[banKey]ban) error {
 	return nil
 }
 
-// bansAfter returns the bans that lie within unbans that arrived late, as after an
-// upgrade or a loss in Redis, and that were made after them. They must be made again.
+// bansAfter returns the bans that lie within unbans that arrived late, as after a
+// loss in Redis, and that were made after them. They must be made again.
 func (fo *follower) bansAfter(late []banKey, news map[banKey]ban) map[banKey]ban {
 	if len(late) == 0 {
 		return nil

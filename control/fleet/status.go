@@ -50,10 +50,6 @@ type banProgress struct {
 	Position  stamp  `json:"position,omitempty"`
 	RefusedAt stamp  `json:"refused_at,omitempty"` // the latest ban that was refused
 	Refusal   string `json:"refusal,omitempty"`
-
-	// Prefixes is false for a host of the first release, which skips every ban
-	// that has a tag or is not exactly one IPv4 address or IPv6 /64.
-	Prefixes bool `json:"prefixes,omitempty"`
 }
 
 // Share is a host's part in one bucket. Rates are in the limit's unit, a second.

@@ -14,13 +14,9 @@ func (r *rig) runReleased(release testbed.Release, args ...string) string {
 	return r.operator.RunReleased(r.t, release, append([]string{"fleet", "--redis", r.url}, args...)...)
 }
 
-func TestAFleetOfEachReleaseIsUpgradedOneHostAtATime(t *testing.T) {
+func TestAFleetOfTheSecondReleaseIsUpgradedOneHostAtATime(t *testing.T) {
 	t.Parallel()
-	testbed.EachRelease(t, upgradeOneHostAtATime)
-}
-
-func upgradeOneHostAtATime(t *testing.T, release testbed.Release) {
-	t.Parallel()
+	const release = testbed.SecondRelease
 	r := newRig(t, noLimits)
 	for _, s := range r.servers {
 		s.release = release
@@ -50,28 +46,18 @@ func upgradeOneHostAtATime(t *testing.T, release testbed.Release) {
 	r.wantHeard("203.0.113.2", true, false, false) // the upgrade repeats no change
 	loadedRig(r).offer()
 
-	// Both releases change the mixed fleet. Hosts that cannot follow are named.
+	// Both releases change the mixed fleet.
 	r.runReleased(release, "ban", "203.0.113.4")
 	r.run(0, "on 3 hosts", "ban", "203.0.113.5")
 	r.run(0, "on 3 hosts", "apply", r.write(perRule+"deny: [203.0.113.1, 203.0.113.6]"))
-	lacksPrefixes := release == testbed.FirstRelease
-	if lacksPrefixes {
-		r.run(1, "upgrade xdplimit there", "unban", "198.51.100.0/24")
-		r.run(1, "on 1 of 3 hosts", "ban", "192.0.2.128/25", "--tag", "wide")
-	} else {
-		r.run(0, "on 3 hosts", "unban", "198.51.100.0/24")
-		r.runReleased(release, "ban", "192.0.2.128/25", "--tag", "wide")
-	}
+	r.run(0, "on 3 hosts", "unban", "198.51.100.0/24")
+	r.run(0, "on 3 hosts", "ban", "192.0.2.128/25", "--tag", "wide")
 	r.run(0, "on 3 hosts", "ban", "198.51.100.1")
-	r.wantHeard("192.0.2.130", false, lacksPrefixes, lacksPrefixes)
+	r.wantHeard("192.0.2.130", nowhere...)
 	r.redis.Do("FLUSHALL")
 	inStep(6)
 	if page := r.runReleased(release, "status"); !strings.Contains(page, "bans: 6") {
 		t.Errorf("the release sees\n%s", page)
-	}
-
-	if release == testbed.FirstRelease {
-		r.run(1, "upgrade xdplimit here", "apply", r.write(perRule+"signatures: off\ndeny: [203.0.113.1, 203.0.113.6]"))
 	}
 
 	upgrade(r.servers[1])
@@ -84,6 +70,24 @@ func upgradeOneHostAtATime(t *testing.T, release testbed.Release) {
 	for _, source := range []string{"203.0.113.1", "203.0.113.4", "203.0.113.5", "203.0.113.6", "198.51.100.1", "2001:db8:2::2"} {
 		r.wantHeard(source, nowhere...)
 	}
+}
+
+func TestAHostOfTheFirstReleaseKeepsItsPlaceInTheFleet(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, noLimits)
+	s := r.servers[0]
+	s.release = testbed.FirstRelease
+	r.start(s)
+	r.runReleased(s.release, "apply", r.write("deny: [203.0.113.1]"))
+	r.runReleased(s.release, "ban", "203.0.113.2", "203.0.113.3", "--for", "-1")
+	s.RunReleased(t, s.release, "unban", "203.0.113.2")
+
+	s.kill()
+	s.release = ""
+	r.start(r.servers...)
+	r.heardBy("203.0.113.1", nowhere...)
+	r.heardBy("203.0.113.3", nowhere...)
+	r.wantHeard("203.0.113.2", true, false, false) // the upgrade repeats no change
 }
 
 func TestRedisDataOfEachReleaseIsReadWhole(t *testing.T) {

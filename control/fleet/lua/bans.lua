@@ -9,9 +9,6 @@
 --
 -- The field "head" has the log's last position and its first. The first changes
 -- when the data is lost, which tells the hosts to put it back.
---
--- Hosts of the first release run their own script on these keys. It clears them
--- if it finds another kind of value, or a set that lacks an entry.
 
 local bans, log, expiry, endings = KEYS[1], KEYS[2], KEYS[3], KEYS[4]
 local keep_unban_us, max_entries = tonumber(ARGV[2]), tonumber(ARGV[3])
