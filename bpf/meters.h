@@ -79,6 +79,14 @@ INLINE bool surely_refuses(const struct limit *limit, const struct packet *p)
 	return !fits(b.debt, cost_of(limit, p), allowance);
 }
 
+INLINE void apply_share(const struct limit *limit, const struct packet *p, struct terms *t)
+{
+	if (limit->algorithm == FIXED_WINDOW)
+		t->allowance -= lent_to_fleet(limit, p, limit->burst >> TAG_BITS) << TAG_BITS;
+	else
+		t->cost = cost_in_fleet(limit, p, t->cost);
+}
+
 GLOBAL int meter_bucket(const struct generation *gen, const struct limit *limit, struct packet *p,
 			__u32 charge)
 {
@@ -94,7 +102,7 @@ GLOBAL int meter_bucket(const struct generation *gen, const struct limit *limit,
 	t.cost = cost_of(limit, p);
 	t.allowance = own_allowance(limit, p);
 	if (UNLIKELY(limit->flags & IS_FLEET))
-		t.cost = cost_in_fleet(limit, p, t.cost);
+		apply_share(limit, p, &t);
 	if (!b.is_own)
 		t.allowance = inherit(gen, limit, p, b.hash, b.debt, &t.cost, t.allowance, charge);
 	if (UNLIKELY(limit->algorithm == LEAKY_BUCKET))

@@ -1,6 +1,7 @@
 /*
- * A host's share of a fleet's limit. A host with a third of it pays three
- * times the cost for each packet, which divides the rate and the burst alike.
+ * A host's share of a fleet's limit. In a bucket, a host with a third of it pays three
+ * times the cost for each packet, which divides the rate and the burst alike. A window
+ * counts whole packets up to a third of its size, so a larger share helps at once.
  */
 #pragma once
 
@@ -32,7 +33,7 @@ struct {
 	__type(value, struct share);
 } shares SEC(".maps");
 
-INLINE __u64 cost_in_fleet(const struct limit *limit, const struct packet *p, __u64 cost)
+INLINE __u64 share_multiplier(const struct limit *limit, const struct packet *p)
 {
 	struct share_key key = {
 		.source = bucket_key(limit, p),
@@ -42,8 +43,23 @@ INLINE __u64 cost_in_fleet(const struct limit *limit, const struct packet *p, __
 	struct share *share = bpf_map_lookup_elem(&shares, &key);
 
 	if (!share)
-		return cost;
-	cost = (cost >> TAG_BITS) *
-	       (p->now < share->until ? share->multiplier : share->multiplier_after);
+		return WHOLE_SHARE;
+	return p->now < share->until ? share->multiplier : share->multiplier_after;
+}
+
+INLINE __u64 cost_in_fleet(const struct limit *limit, const struct packet *p, __u64 cost)
+{
+	cost = (cost >> TAG_BITS) * share_multiplier(limit, p);
 	return cost < limit->max_cost ? cost & ~TAG_MASK : limit->max_cost;
+}
+
+/* The part of a window that is other hosts', to the nearest packet or byte. */
+GLOBAL __u64 lent_to_fleet(const struct limit *limit, const struct packet *p, __u64 size)
+{
+	__u64 multiplier;
+
+	if (!limit || !p)
+		return 0;
+	multiplier = share_multiplier(limit, p);
+	return size - (size * WHOLE_SHARE + multiplier / 2) / multiplier;
 }

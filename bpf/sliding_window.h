@@ -10,6 +10,7 @@
 #pragma once
 
 #include "newcomers.h"
+#include "shares.h"
 
 enum sliding_layout {
 	ENTRY_HEADER_WORDS = 3
@@ -157,6 +158,8 @@ GLOBAL int meter_sliding_window(const struct generation *gen, const struct limit
 
 	cost = cost_of(limit, p);
 	allowance = own_allowance(limit, p);
+	if (UNLIKELY(limit->flags & IS_FLEET))
+		allowance -= lent_to_fleet(limit, p, limit->burst);
 	if ((seen & TAG_MASK) != tag)
 		allowance = inherit(gen, limit, p, hash, next.total - next.floor, &cost, allowance,
 				    charge);

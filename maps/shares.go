@@ -62,7 +62,7 @@ type LiveShare struct {
 	Lapsed   bool           `json:"lapsed"` // the fleet has given none lately, so this is the fallback
 }
 
-// LiveShares reads them as cost_in_fleet of shares.h does.
+// LiveShares reads them as share_multiplier of shares.h does.
 func (m *Maps) LiveShares(g *Generation) (shares []LiveShare, err error) {
 	for i, l := range compiler.AllLimits(g.Policy) {
 		if !l.Fleet || !compiler.IsSingle(l) {

@@ -234,7 +234,6 @@ func TestMistakes(t *testing.T) {
 		{limit("burst: 64KiB", "rate: 5"), 4, "burst 64KiB is in bytes, but rate 5/s is in packets"},
 		{limit("rate: 5", "burst: 2T"), 5, "2^40"},
 		{limit("rate: 5", "burst: 5", "algorithm: fixed-window"), 5, "burst belongs to token-bucket"},
-		{limit("rate: 5", "fleet: true", "algorithm: fixed-window"), 5, "fleet belongs to token-bucket"},
 		{limit("rate: 5", "slices: 5"), 5, "slices belongs to sliding-window"},
 		{limit("rate: 5", "slices: 1", "algorithm: sliding-window"), 5, "from 2 to 60"},
 		{limit("rate: 5/5ms", "algorithm: sliding-window"), 4, "under 1ms"},

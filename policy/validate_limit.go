@@ -43,7 +43,6 @@ func (l *Limit) checkOptions() error {
 		of    Algorithm
 	}{
 		{"burst", l.Burst != 0, TokenBucket},
-		{"fleet", l.Fleet, TokenBucket},
 		{"slices", l.Slices != 0, SlidingWindow},
 		{"queue", l.Queue != nil, LeakyBucket},
 	} {

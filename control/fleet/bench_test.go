@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"math"
 	"math/rand/v2"
 	"net/netip"
 	"sync"
@@ -17,7 +18,7 @@ import (
 )
 
 // The benchmark runs the real budgets and exchanges against a real Redis, in
-// real time. Only the packets and the kernel's token bucket are simulated.
+// real time. Only the packets and the kernel's meters are simulated.
 const (
 	simRate     = 100_000 // a second, and the burst
 	simOverload = 5
@@ -48,6 +49,7 @@ var simPhases = []load{quiet, even, mostlyOn(0), mostlyOn(1), even}
 
 type simulation struct {
 	per      policy.Per
+	shape    windowShape
 	crowd    bool // as many other heavy sources as a host will share
 	hosts    int
 	start    time.Time
@@ -56,7 +58,7 @@ type simulation struct {
 	exchanges, failures atomic.Int64
 }
 
-// simHost meters packets as the program does: each costs the inverse of the share.
+// simHost meters packets as the program does. A leaky bucket admits what a token bucket would.
 type simHost struct {
 	*simulation
 	index  int
@@ -66,6 +68,10 @@ type simHost struct {
 	clock, fullAt   time.Duration
 	share, fallback float64
 	lapses          time.Duration
+
+	slices   [policy.DefaultSlices]float64 // of a window, in a ring
+	slice    int64
+	inWindow float64
 }
 
 // receive meters the packets that have come, at random times, since the last call.
@@ -120,12 +126,34 @@ func (h *simHost) admit(at time.Duration) bool {
 	if at >= h.lapses {
 		share = h.fallback
 	}
+	if h.shape.isWindow() && !h.chargeWindow(at, share) || !h.shape.isWindow() && !h.chargeBucket(at, share) {
+		return false
+	}
+	h.admitted[at/simBin].Add(1)
+	return true
+}
+
+func (h *simHost) chargeBucket(at time.Duration, share float64) bool {
 	cost := time.Duration(1e9 / (simRate * share))
 	if h.fullAt > at && h.fullAt-at+cost > time.Second {
 		return false
 	}
 	h.fullAt = max(h.fullAt, at) + cost
-	h.admitted[at/simBin].Add(1)
+	return true
+}
+
+// chargeWindow relies on a simulation's starting at a whole second.
+func (h *simHost) chargeWindow(at time.Duration, share float64) bool {
+	for h.slice < int64(at)*h.shape.slices/int64(time.Second) {
+		h.slice++
+		h.inWindow -= h.slices[h.slice%h.shape.slices]
+		h.slices[h.slice%h.shape.slices] = 0
+	}
+	if h.inWindow > 0 && h.inWindow >= math.Round(simRate*share) {
+		return false
+	}
+	h.inWindow++
+	h.slices[h.slice%h.shape.slices]++
 	return true
 }
 
@@ -172,6 +200,7 @@ func (s *simulation) reportAccuracy(b *testing.B) {
 	b.ReportMetric(s.admittedIn(simPhase+simSettle, 2*simPhase), "even/limit")
 	b.ReportMetric(s.admittedIn(2*simPhase+simSettle, 3*simPhase), "skewed/limit")
 	b.ReportMetric(s.admittedIn(3*simPhase+simSettle, 4*simPhase), "moved/limit")
+	b.ReportMetric(s.admittedIn(simPhase+simSettle, 5*simPhase), "all/limit")
 
 	// The overshoot is the most that the fleet was ever ahead of a single bucket
 	// with the same rate and burst.
@@ -187,18 +216,24 @@ func (s *simulation) reportAccuracy(b *testing.B) {
 // host, then to another, then evenly again.
 func BenchmarkFleet(b *testing.B) {
 	for _, hosts := range []int{10, 100, 1000} {
-		b.Run(fmt.Sprint("rule/hosts=", hosts), func(b *testing.B) { simulate(b, policy.PerRule, hosts, false) })
-		b.Run(fmt.Sprint("source/hosts=", hosts), func(b *testing.B) { simulate(b, policy.PerSource, hosts, false) })
-		b.Run(fmt.Sprint("crowd/hosts=", hosts), func(b *testing.B) { simulate(b, policy.PerSource, hosts, true) })
+		b.Run(fmt.Sprint("token-bucket/crowd/hosts=", hosts), func(b *testing.B) { simulate(b, policy.TokenBucket, policy.PerSource, hosts, true) })
+		for _, algorithm := range []policy.Algorithm{policy.TokenBucket, policy.FixedWindow, policy.SlidingWindow, policy.LeakyBucket} {
+			for _, per := range []policy.Per{policy.PerRule, policy.PerSource} {
+				b.Run(fmt.Sprintf("%s/%s/hosts=%d", algorithm, per, hosts), func(b *testing.B) { simulate(b, algorithm, per, hosts, false) })
+			}
+		}
 	}
 }
 
-func simulate(b *testing.B, per policy.Per, hosts int, crowd bool) {
+func simulate(b *testing.B, algorithm policy.Algorithm, per policy.Per, hosts int, crowd bool) {
 	server := redisbed.Start(b, "tcp-backlog 4096")
-	p := testbed.Policy(b, fmt.Sprintf("rules: [{name: all, limits: [{per: %s, rate: %d/s, fleet: true}]}]", per, simRate))
+	p := testbed.Policy(b, fmt.Sprintf("rules: [{name: all, limits: [{per: %s, rate: %d/s, algorithm: %s, fleet: true}]}]", per, simRate, algorithm))
 	length := time.Duration(len(simPhases)) * simPhase
-	s := &simulation{per: per, crowd: crowd, hosts: hosts, start: time.Now(), admitted: make([]atomic.Int64, length/simBin)}
-	ctx, cancel := context.WithTimeout(b.Context(), length)
+	s := &simulation{
+		per: per, shape: shapeOf(p.Rules[0].Limits[0]), crowd: crowd, hosts: hosts,
+		start: time.Now().Truncate(time.Second), admitted: make([]atomic.Int64, length/simBin),
+	}
+	ctx, cancel := context.WithDeadline(b.Context(), s.start.Add(length))
 	defer cancel()
 	var running sync.WaitGroup
 	for i := range hosts {

@@ -38,7 +38,8 @@ type limit struct {
 	id            policy.LimitID
 	perSecond     float64
 	refill        time.Duration // of an empty bucket
-	ipv4, ipv6    int           // prefix lengths
+	shape         windowShape
+	ipv4, ipv6    int // prefix lengths
 	byDestination bool
 	enforced      bool
 	hasSibling    bool // another limit refuses packets under the same reason
@@ -79,10 +80,13 @@ func fleetLimits(p *policy.Policy) (limits []limit) {
 			}
 			sibling := func(id policy.LimitID) bool { return id.Per == l.Per && id != ids[i] }
 			refill := min(float64(l.EffectiveBurst())/l.Rate.PerSecond(), maxLinger.Seconds())
+			if l.Algorithm == policy.LeakyBucket {
+				refill = float64(l.EffectiveQueue()) / l.Rate.PerSecond()
+			}
 			ipv4, ipv6 := l.EffectivePrefixes()
 			limits = append(limits, limit{
 				id: ids[i], perSecond: l.Rate.PerSecond(), refill: time.Duration(refill * float64(time.Second)),
-				ipv4: ipv4, ipv6: ipv6, byDestination: l.Per.Scope().ByDestination,
+				shape: shapeOf(l), ipv4: ipv4, ipv6: ipv6, byDestination: l.Per.Scope().ByDestination,
 				enforced: mode == policy.Enforce, hasSibling: slices.ContainsFunc(ids, sibling),
 			})
 		}
@@ -103,6 +107,8 @@ type bucket struct {
 	offered, admitted meter
 	cookies           meter // the part of offered that was answered with a cookie
 	grant             grant
+	window            window
+	mayHaveSpent      float64 // of the window, by its grants so far
 
 	// These are for sources only.
 	heavyAt time.Time
@@ -112,7 +118,7 @@ type bucket struct {
 }
 
 func newBucket(l *limit, source netip.Prefix) *bucket {
-	b := &bucket{limit: l, source: source, name: l.id.String(), grant: grant{Share: 1, Among: 1}}
+	b := &bucket{limit: l, source: source, name: l.id.String(), grant: grant{Share: 1, Among: 1}, window: window{windowShape: l.shape}, mayHaveSpent: 1}
 	if source.IsValid() {
 		b.name += " " + source.String()
 	}
@@ -133,11 +139,18 @@ func (b *bucket) add(f flow, seen uint64) {
 	}
 }
 
-func (b *bucket) endRound(seconds, equalShare float64) {
+func (b *bucket) endRound(now time.Time, seconds, equalShare float64) {
+	b.window.endRound(now, seconds, b.admitted.amount)
 	b.offered.endRound(seconds, equalShare)
 	b.admitted.endRound(seconds, equalShare)
 	b.cookies.endRound(seconds, equalShare)
 }
+
+// spent is the part of its window that the host has used. An estimate from samples
+// may be high, and must not keep from the others more than the host was given.
+func (b *bucket) spent() float64 { return min(b.window.spent(), b.mayHaveSpent) }
+
+func (b *bucket) take(g grant) { b.grant, b.mayHaveSpent = g, max(g.Share, b.spent()) }
 
 // demand is what the host could use. Two limits of one scope drop under the same
 // reason, and all shared buckets do when they send a cookie. If much of this one's
@@ -145,7 +158,7 @@ func (b *bucket) endRound(seconds, equalShare float64) {
 func (b *bucket) demand() float64 {
 	const mostly = 0.8
 	switch {
-	case b.admitted.rate >= mostly*b.grant.Share:
+	case max(b.admitted.rate, b.spent()) >= mostly*b.grant.Share:
 		return min(b.offered.rate, maxDemand)
 	case b.limit.hasSibling:
 		return b.admitted.rate
@@ -220,7 +233,7 @@ func (b *budget) endRound(now time.Time) {
 	if !b.roundStart.IsZero() {
 		seconds := now.Sub(b.roundStart).Seconds()
 		for _, c := range b.common {
-			c.endRound(seconds, 1/float64(b.hosts()))
+			c.endRound(now, seconds, 1/float64(b.hosts()))
 		}
 		b.sources.endRound(now, seconds, b.hosts())
 	}
@@ -239,7 +252,7 @@ func (b *budget) trade(ctx context.Context, f *Fleet, host string, report []byte
 	b.counted = append(b.counted[max(0, len(b.counted)+1-rememberRounds):], a.counted)
 	granted := slices.Concat(b.common, due)
 	for i, c := range granted {
-		c.grant = a.grants[i]
+		c.take(a.grants[i])
 	}
 	for _, c := range due {
 		c.schedule(b.roundStart)
@@ -250,7 +263,7 @@ func (b *budget) trade(ctx context.Context, f *Fleet, host string, report []byte
 func claims(buckets []*bucket) []claim {
 	claims := make([]claim, len(buckets))
 	for i, b := range buckets {
-		claims[i] = claim{bucket: b.name, demand: b.demand()}
+		claims[i] = claim{bucket: b.name, demand: b.demand(), isWindow: b.limit.shape.isWindow(), spent: b.spent()}
 	}
 	return claims
 }

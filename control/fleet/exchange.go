@@ -31,8 +31,18 @@ var exchangeScript = newScript(exchangeLua, "ledger0", "ledger1", "heard", "repo
 
 // A claim is a host's demand for one bucket, as a multiple of the limit's rate.
 type claim struct {
-	bucket string
-	demand float64
+	bucket   string
+	demand   float64
+	isWindow bool
+	spent    float64 // of that window, by this host
+}
+
+func (c claim) args() []any {
+	text := func(x float64) string { return strconv.FormatFloat(x, 'g', 6, 64) }
+	if c.isWindow {
+		return []any{c.bucket, text(c.demand), text(c.spent)}
+	}
+	return []any{c.bucket, text(c.demand), ""}
 }
 
 // A grant answers a claim.
@@ -72,7 +82,7 @@ func (f *Fleet) exchange(ctx context.Context, r request) (*answer, error) {
 	}
 	for _, claims := range [][]claim{r.common, r.sources} {
 		for _, c := range claims {
-			args = append(args, c.bucket, strconv.FormatFloat(c.demand, 'g', 6, 64))
+			args = append(args, c.args()...)
 		}
 	}
 	fields, err := f.run(ctx, exchangeScript, args...)

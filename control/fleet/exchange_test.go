@@ -18,7 +18,7 @@ func settle(t testing.TB, f *Fleet, rounds int, demands ...float64) (shares []fl
 	shares = make([]float64, len(demands))
 	for range rounds {
 		for i, demand := range demands {
-			a, err := f.exchange(t.Context(), request{host: fmt.Sprint(i), common: []claim{{"bucket", demand}}})
+			a, err := f.exchange(t.Context(), request{host: fmt.Sprint(i), common: []claim{{bucket: "bucket", demand: demand}}})
 			testbed.Check(t, err)
 			shares[i] = a.grants[0].Share
 		}
@@ -73,7 +73,7 @@ func TestASourceIsDividedAmongTheHostsThatSeeIt(t *testing.T) {
 	f, _ := newFleet(t)
 	settle(t, f, 1, make([]float64, 10)...)
 	claimSource := func(host string) grant {
-		a, err := f.exchange(t.Context(), request{host: host, sources: []claim{{"source", 0.01}}})
+		a, err := f.exchange(t.Context(), request{host: host, sources: []claim{{bucket: "source", demand: 0.01}}})
 		testbed.Check(t, err)
 		return a.grants[0]
 	}

@@ -29,7 +29,7 @@ func useEverything(t *testing.T, f *Fleet) error {
 	t.Helper()
 	ctx, cancel := context.WithTimeout(t.Context(), 10*time.Second)
 	defer cancel()
-	if _, err := f.exchange(ctx, request{host: "a", report: []byte("{}"), common: []claim{{"b", 1}}}); err != nil {
+	if _, err := f.exchange(ctx, request{host: "a", report: []byte("{}"), common: []claim{{bucket: "b", demand: 1}}}); err != nil {
 		return err
 	}
 	if _, err := f.Apply(ctx, testbed.Policy(t, "deny: [203.0.113.0/24]"), Options{ConfirmWithin: time.Minute}); err != nil {

@@ -105,7 +105,7 @@ func (s *sources) endRound(now time.Time, seconds float64, hosts int) {
 	s.now, s.hosts = now, hosts
 	s.sieve.advance(seconds)
 	for key, b := range s.heavy {
-		b.endRound(seconds, 1/float64(hosts))
+		b.endRound(now, seconds, 1/float64(hosts))
 		if b.offered.rate >= s.threshold() {
 			b.heavyAt = now
 		}

@@ -55,3 +55,40 @@ func TestShareDividesTheRateAndFallsBack(t *testing.T) {
 		})
 	}
 }
+
+func TestShareDividesAWindowAndGrowsAtOnce(t *testing.T) {
+	b := newBox(t)
+	for _, algorithm := range []string{"fixed-window", "sliding-window"} {
+		for _, per := range []policy.Per{policy.PerRule, policy.PerSource} {
+			name := algorithm + "-" + string(per)
+			b.start("rules: [{name: " + name + ", limits: [{rate: 100/day, fleet: true, per: " + string(per) + ", algorithm: " + algorithm + "}]}]")
+			share := control.Share{Limit: policy.LimitID{Rule: name, Per: per, Unit: policy.Packets}, For: time.Second, Then: 1}
+			if per == policy.PerSource {
+				share.Source = maps.SourceOf(client4)
+			}
+			for _, step := range []struct {
+				fraction float64
+				more     int
+			}{{0.3, 30}, {0.1, 0}, {0.7, 40}} {
+				share.Fraction = step.fraction
+				testbed.Check(t, b.SetShares([]control.Share{share}, b.now))
+				b.expectPassed(udp(client4, 53), 200, step.more)
+			}
+			b.wait(2 * time.Second)
+			b.expectPassed(udp(client4, 53), 200, 30)
+		}
+	}
+}
+
+func TestShareSlowsALeakyBucketAndShortensItsQueue(t *testing.T) {
+	b := newBox(t)
+	b.start("rules: [{name: paced, limits: [{per: rule, rate: 100/s, algorithm: leaky-bucket, fleet: true}]}]")
+	id := policy.LimitID{Rule: "paced", Per: policy.PerRule, Unit: policy.Packets}
+	testbed.Check(t, b.SetShares([]control.Share{{Limit: id, Fraction: 0.25, For: time.Minute, Then: 1}}, b.now))
+	for i := range 26 {
+		if v, want := b.send(udp(client4, 53)), time.Duration(i)*40*time.Millisecond; v.Drop || (v.Delay-want).Abs() > time.Millisecond {
+			t.Fatalf("packet %d: %+v, want a delay of %s", i, v, want)
+		}
+	}
+	b.expectPassed(udp(client4, 53), 10, 0)
+}

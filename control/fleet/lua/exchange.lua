@@ -14,6 +14,7 @@ local FIRST_BUCKET = 8
 
 -- A host that is under its fair part may grow by this much before it reports again.
 local HEADROOM = 1.5
+local LEAST_SHARE = 1 / 16384
 
 local epoch = math.floor(now / epoch_ms)
 local current, previous = KEYS[1 + epoch % 2], KEYS[2 - epoch % 2]
@@ -65,18 +66,22 @@ end
 -- which the budget runs out, so a flood on one host takes nothing from the
 -- real traffic of another. An equal share is always a host's to use; what it
 -- leaves unused is lent. Beyond that it takes only what others have given up.
-local function divide(demand, equal, budget, hungry, modest, given)
+--
+-- A window also has what the host has spent of it, which stays the host's until
+-- the window moves on. So there a hungry host may find less than an equal share.
+local function divide(demand, spent, equal, budget, hungry, modest, given)
   local level = math.max(equal, (budget - modest) / (hungry + 1))
+  demand = math.max(demand, spent or 0)
   if demand <= level then
     return math.max(equal, math.min(level, demand * HEADROOM)), 0, demand, 0
   end
-  local share = math.max(equal, math.min(level, budget - modest - given))
-  return share, 1, 0, share
+  local share = math.max(spent and LEAST_SHARE or equal, math.min(level, budget - modest - given))
+  return share, 1, 0, math.max(share, spent or 0)
 end
 
 -- settle returns this host's share, how many hosts divide the bucket, and how
 -- much of it they use. For a source, those are the hosts that report it.
-local function settle(bucket, demand, fleet_size, budget)
+local function settle(bucket, demand, spent, fleet_size, budget)
   local total_field, entry_field = '=' .. bucket, host .. bucket
   local new = call('HMGET', current, total_field, entry_field)
   local old = call('HMGET', previous, total_field, entry_field)
@@ -88,7 +93,7 @@ local function settle(bucket, demand, fleet_size, budget)
 
   local among = fleet_size or hosts + old_hosts + 1
   local share, my_hungry, my_modest, my_given =
-    divide(demand, 1 / among, budget, hungry + old_hungry, modest + old_modest, given + old_given)
+    divide(demand, spent, 1 / among, budget, hungry + old_hungry, modest + old_modest, given + old_given)
   hungry, modest, given = hungry + my_hungry, modest + my_modest, given + my_given
   call('HSET', current, total_field, pack(hosts + 1, hungry, modest, given),
     entry_field, pack(1, my_hungry, my_modest, my_given))
@@ -110,10 +115,10 @@ local counted = call('ZCOUNT', heard, now - reserve_ms, '+inf')
 local fleet_size = math.max(counted, hosts_remembered)
 
 local shares = {}
-for i = FIRST_BUCKET, #ARGV, 2 do
+for i = FIRST_BUCKET, #ARGV, 3 do
   local common = #shares < common_buckets
   shares[#shares + 1] = struct.pack('<ddd',
-    settle(ARGV[i], tonumber(ARGV[i + 1]), common and fleet_size, common and live / fleet_size or 1))
+    settle(ARGV[i], tonumber(ARGV[i + 1]), tonumber(ARGV[i + 2]), common and fleet_size, common and live / fleet_size or 1))
 end
 
 return {
