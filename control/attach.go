@@ -23,6 +23,8 @@ type Attachment struct {
 	// Edit gets a copy of the live policy, or an empty one at the first attach.
 	// Nil joins the running limiter, and gives ErrNotAttached if there is none.
 	Edit func(*policy.Policy) error
+	// StateDir is where the limiter keeps its history, unless it has a folder already. With none, it keeps none.
+	StateDir string
 	Options
 }
 
@@ -146,6 +148,7 @@ func (l *Limiter) attach(live *maps.Live, devices []netlink.Link, a Attachment) 
 	if outcome.Upgraded, err = l.link(c, &s, mode); err != nil {
 		return nil, err
 	}
+	l.recordAttach(c, a.StateDir, outcome.Linked)
 	all, err := l.folder.Interfaces()
 	c.warn("list the interfaces", err)
 	outcome.Warnings = c.warnings

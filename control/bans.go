@@ -59,7 +59,12 @@ func (l *Limiter) AddBans(bans []NewBan, o Options) error {
 		if err := l.guardBan(sources, o); err != nil || o.DryRun {
 			return err
 		}
-		return l.maps.AddBans(bans)
+		now := time.Now()
+		if err := l.maps.AddBans(bans); err != nil {
+			return err
+		}
+		l.recordBans(bans, now, o)
+		return nil
 	})
 }
 
@@ -91,6 +96,9 @@ func (l *Limiter) LiftBans(prefixes []netip.Prefix, tag string) (lifted int, err
 		live, err := l.live()
 		if err == nil {
 			lifted, err = l.maps.LiftBans(live.Generation, prefixes, tag)
+		}
+		if err == nil {
+			l.recordUnban(prefixes, tag, lifted)
 		}
 		return err
 	})

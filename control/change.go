@@ -4,6 +4,7 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/xdplimit/xdplimit/control/history"
 	"github.com/xdplimit/xdplimit/maps"
 	"github.com/xdplimit/xdplimit/policy"
 )
@@ -14,6 +15,7 @@ type Options struct {
 	DryRun        bool          // check everything and change nothing
 	ConfirmWithin time.Duration // undo it unless Confirm follows
 	Origin        *Origin       // its Kind, Name and File.Agents; nil for an edit by hand
+	UntilReboot   bool          // of bans: whatever made them makes them again, so the agent does not restore them
 }
 
 // Outcome is what a change did, or would do.
@@ -89,6 +91,7 @@ func (l *Limiter) change(edit func(*maps.Setting) error, o Options) (outcome *Ou
 		if err := l.carryOut(c, indexes); err != nil {
 			return err
 		}
+		l.recordChange(c, history.Change)
 		outcome.Warnings = c.warnings
 		return nil
 	})

@@ -2,6 +2,8 @@ package control
 
 import (
 	"errors"
+
+	"github.com/xdplimit/xdplimit/control/history"
 )
 
 // Errors about changes that wait for Confirm.
@@ -35,6 +37,7 @@ func (l *Limiter) Confirm() (confirmed bool, err error) {
 			return err
 		}
 		confirmed = true
+		l.recordChange(c, history.Confirm)
 		return errors.Join(c.warnings...)
 	})
 	return confirmed, err

@@ -16,6 +16,8 @@ type Detachment struct {
 	Interfaces []string            // none is all
 	Force      bool                // without the lock, and from a folder of anyone's
 	Waiting    func(holder string) // if not nil, is told when another process keeps the lock for long
+	StateDir   string              // has the saved bans to end, if no limiter says where those are
+	Unrecorded func(error)         // if not nil, is told when the history could not be written
 }
 
 // Detach is DetachWith for the named interfaces, or all.
@@ -33,6 +35,7 @@ func DetachWith(bpffs string, d Detachment) (detached []Interface, err error) {
 	if exists, err := l.folder.Exists(); err != nil {
 		return nil, explainDenial(err)
 	} else if !exists && len(l.folder.Strays()) == 0 {
+		d.endSaved()
 		return nil, ErrNotAttached
 	}
 	if !d.Force {
@@ -42,7 +45,9 @@ func DetachWith(bpffs string, d Detachment) (detached []Interface, err error) {
 		}
 		defer unlock()
 	}
+	kept := l.keeping()
 	detached, err = l.detach(d.Interfaces)
+	d.record(l, kept, detached)
 	return detached, explainDenial(err)
 }
 

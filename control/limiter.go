@@ -22,6 +22,10 @@ var ErrOtherVersion = loader.ErrOtherVersion
 type Limiter struct {
 	folder loader.Folder
 	maps   *maps.Maps
+
+	stateDir   string // overrides the limiter's own
+	via        string // the history's name for what uses this handle
+	unrecorded error
 }
 
 // Open returns the running limiter, or ErrNotAttached.
@@ -34,7 +38,7 @@ func Open(bpffs string) (*Limiter, error) {
 	if err != nil {
 		return nil, explainDenial(err)
 	}
-	return &Limiter{folder, m}, nil
+	return &Limiter{folder: folder, maps: m}, nil
 }
 
 // explainDenial turns the kernel's bare refusal into the missing privilege.

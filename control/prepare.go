@@ -15,7 +15,8 @@ type change struct {
 	live    *maps.Live // nil at the first attach
 	after   maps.Setting
 	changed bool
-	plan    *maps.Plan // nil if there is nothing to commit
+	changes []policy.Change // in words, which need the old lists, and so cannot wait until after the commit
+	plan    *maps.Plan      // nil if there is nothing to commit
 
 	look     guard.Look // finds the admin ports and the contacts
 	warnings []error
@@ -72,6 +73,7 @@ func (l *Limiter) prepare(live *maps.Live, edit func(*maps.Setting) error, o Opt
 		return nil, fmt.Errorf(`%w: run "xdplimit confirm", wait %s for it to be undone, or give this one --confirm-within too`,
 			ErrPending, live.Pending.Round(time.Second))
 	}
+	c.changes = describe(before, c.after)
 	var err error
 	c.plan, err = l.maps.Plan(c.after)
 	return c, err

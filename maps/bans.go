@@ -135,7 +135,7 @@ func (m *Maps) LiftBans(g *Generation, prefixes []netip.Prefix, tag string) (lif
 		return 0, err
 	}
 	err = m.withBans(func(b *banMap) (err error) {
-		lifted, err = b.lift(prefixes, within, tag)
+		lifted, err = b.lift(within, tag)
 		return err
 	})
 	if err != nil || tag != "" {
@@ -150,10 +150,10 @@ func (m *Maps) LiftBans(g *Generation, prefixes []netip.Prefix, tag string) (lif
 	return lifted, errors.Join(err, m.liftRuleBans(g, within.OverlapsPrefix))
 }
 
-func (b *banMap) lift(prefixes []netip.Prefix, within *netipx.IPSet, tag string) (lifted int, err error) {
+func (b *banMap) lift(within *netipx.IPSet, tag string) (lifted int, err error) {
 	lifts := func(entry bpf.BanEntry) bool { return tag == "" || banTag(entry) == tag }
-	sources := slices.Clone(prefixes)
-	if slices.ContainsFunc(prefixes, b.filter.hasLonger) {
+	sources := within.Prefixes()
+	if slices.ContainsFunc(sources, b.filter.hasLonger) {
 		sources = sources[:0]
 		kept := 0
 		err := b.each(func(key bpf.BanKey, entry bpf.BanEntry) {
@@ -192,11 +192,17 @@ func (m *Maps) EachBan(g *Generation, visit func(Ban)) error {
 			b.each(func(key bpf.BanKey, entry bpf.BanEntry) {
 				visit(Ban{Source: bannedPrefix(key), Tag: banTag(entry), Until: banEnd(entry.Until, offset)})
 			}),
-			m.eachRuleBan(g, func(rule string, source netip.Prefix, until uint64) {
-				if until > b.now {
-					visit(Ban{Source: source, Rule: rule, Until: banEnd(until, offset)})
-				}
-			}))
+			m.EachRuleBan(g, visit))
+	})
+}
+
+// EachRuleBan visits those of the bans that rules have made.
+func (m *Maps) EachRuleBan(g *Generation, visit func(Ban)) error {
+	now, offset := m.clock.Now(), m.clock.UnixOffset()
+	return m.eachRuleBan(g, func(rule string, source netip.Prefix, until uint64) {
+		if until > now {
+			visit(Ban{Source: source, Rule: rule, Until: banEnd(until, offset)})
+		}
 	})
 }
 

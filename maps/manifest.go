@@ -89,7 +89,7 @@ func (m *Maps) readManifest() (*Manifest, error) {
 		return nil, fmt.Errorf("%s holds no policy", manifestName(serial))
 	}
 	for _, g := range manifest.generations() {
-		if err := g.Policy.FetchListsFrom(m.fetchList); err != nil {
+		if err := g.Policy.FetchListsFrom(m.PackedList); err != nil {
 			return nil, err
 		}
 	}
@@ -97,7 +97,8 @@ func (m *Maps) readManifest() (*Manifest, error) {
 	return manifest, nil
 }
 
-func (m *Maps) fetchList(digest string) ([]byte, error) { return getBytes(m.store, listPrefix+digest) }
+// PackedList returns the entries of one of the last commit's lists, as they are stored.
+func (m *Maps) PackedList(digest string) ([]byte, error) { return getBytes(m.store, listPrefix+digest) }
 
 func (m *Manifest) generations() []*Generation {
 	if m.Fallback == nil {

@@ -84,7 +84,7 @@ func (m *Maps) Import(manifest *Manifest, adjust func(g *Generation, own []strin
 		slices.Reverse(generations)
 	}
 	for i, g := range generations {
-		if err := g.Policy.FetchListsFrom(m.fetchList); err != nil {
+		if err := g.Policy.FetchListsFrom(m.PackedList); err != nil {
 			return err
 		}
 		planned, created, err := compiler.Plan(g.Setting, machine(m.clock), generations[:i], nil)

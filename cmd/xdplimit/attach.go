@@ -37,7 +37,7 @@ refused.`,
 	xdpFlag(cmd, &mode)
 	c := changeFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, interfaces []string) error {
-		a := control.Attachment{Interfaces: interfaces, XDP: mode, Options: c.Options}
+		a := control.Attachment{Interfaces: interfaces, XDP: mode, StateDir: stateDir(cmd), Options: c.Options}
 		if err := source.prepare(&a); err != nil {
 			return err
 		}
@@ -49,6 +49,7 @@ refused.`,
 			return err
 		}
 		defer limiter.Close()
+		defer warnUnrecorded(cmd, limiter.Unrecorded())
 		c.keep(source.lists)
 		return c.report(outcome)
 	}

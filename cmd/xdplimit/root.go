@@ -6,6 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/xdplimit/xdplimit/control/history"
 	"github.com/xdplimit/xdplimit/policy"
 )
 
@@ -51,14 +52,17 @@ Exit status: 0 done, 1 failed, 2 wrong usage or invalid input, 3 nothing attache
   xdplimit agent
   xdplimit incidents
   xdplimit detach`,
-		Version:           buildVersion(),
-		SilenceErrors:     true,
-		SilenceUsage:      true,
-		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error { return readEnvironment(cmd) },
+		Version:       buildVersion(),
+		SilenceErrors: true,
+		SilenceUsage:  true,
+		PersistentPreRunE: func(cmd *cobra.Command, _ []string) error {
+			history.NameProgram(cmd.CommandPath())
+			return readEnvironment(cmd)
+		},
 	}
 	root.SetFlagErrorFunc(flagError)
 	root.PersistentFlags().String("bpffs", "", "pin state in `DIR`, a BPF file system (default /sys/fs/bpf)")
-	root.PersistentFlags().String("state-dir", "/var/lib/xdplimit", "keep incidents and last good copies in `DIR`")
+	root.PersistentFlags().String("state-dir", "/var/lib/xdplimit", "keep bans, the history, incidents and last good copies in `DIR`")
 	fromEnvironment(root.PersistentFlags(), "bpffs", "state-dir")
 	showStatus(root)
 	root.AddGroup(groups...)

@@ -61,6 +61,7 @@ type agent struct {
 	holder     *holder // nil without "capacity: auto"
 	membership membership
 	hostCheck  hostCheck
+	historian  historian
 	watch      watch
 	keeper     *feeds.Keeper
 	incomplete []policy.Feed // missing lists, for want of which the file's drops are not in force
@@ -149,6 +150,7 @@ func (a *agent) look(ctx context.Context) {
 		status, err = a.status()
 	}
 	if err == nil {
+		a.keepHistory(status)
 		a.floods.watch(a.limiter, incident.Second{End: time.Now(), After: status, Holds: a.holder.holds()})
 		a.followCapacity(status)
 		a.membership.join(ctx)

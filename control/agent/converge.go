@@ -96,7 +96,7 @@ func (a *agent) attachWith(ctx context.Context, p *policy.Policy, options contro
 		return reword(err)
 	}
 	limiter, outcome, err := control.Attach(a.BPFFS, control.Attachment{
-		Interfaces: names, XDP: a.XDP, Edit: control.Replace(p), Options: options,
+		Interfaces: names, XDP: a.XDP, Edit: control.Replace(p), StateDir: a.StateDir, Options: options,
 	})
 	if err != nil {
 		return reword(err)

@@ -36,7 +36,7 @@ func (m *membership) join(ctx context.Context) {
 		m.standAlone(limiter)
 		return
 	}
-	member := fleet.NewMember(m.Fleet, limiter, m.Log)
+	member := fleet.NewMember(m.Fleet, limiter.Via("the fleet"), m.Log)
 	m.member.Store(member)
 	ctx, cancel := context.WithCancel(ctx)
 	var running sync.WaitGroup

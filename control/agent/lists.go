@@ -23,7 +23,7 @@ func newKeeper(config Config) *feeds.Keeper {
 				return err
 			}
 			defer limiter.Close()
-			outcome, err := limiter.Change(edit, control.Options{}) // --force is for the operator's file, not for a third party
+			outcome, err := limiter.Via("a refresh of lists").Change(edit, control.Options{}) // --force is for the operator's file, not for a third party
 			outcome.LogWarnings(config.Log)
 			return err
 		},

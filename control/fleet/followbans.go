@@ -174,7 +174,7 @@ func (fo *follower) impose(bans map[banKey]ban, forced bool) error {
 		wanted = append(wanted, control.NewBan{Source: key.source, Tag: key.tag, Length: length})
 	}
 	for len(wanted) > 0 {
-		err := fo.limiter.AddBans(wanted, control.Options{Force: forced})
+		err := fo.limiter.AddBans(wanted, control.Options{Force: forced, UntilReboot: true})
 		if !isFinal(err) {
 			return err
 		}

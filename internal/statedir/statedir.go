@@ -112,15 +112,22 @@ func (f Folder) ReadFile(name string) ([]byte, error) {
 }
 
 // Time returns when a file was last written or touched, or zero if there is none.
-func (f Folder) Time(name string) (written time.Time) {
-	_ = f.at(name, false, func(dir int) (err error) {
-		var info unix.Stat_t
-		if err = unix.Fstatat(dir, name, &info, unix.AT_SYMLINK_NOFOLLOW); err == nil {
-			written = time.Unix(info.Mtim.Unix())
-		}
-		return err
-	})
-	return written
+func (f Folder) Time(name string) time.Time {
+	if info, err := f.stat(name); err == nil {
+		return time.Unix(info.Mtim.Unix())
+	}
+	return time.Time{}
+}
+
+// Size returns a file's length, or zero if there is none.
+func (f Folder) Size(name string) int64 {
+	info, _ := f.stat(name)
+	return info.Size
+}
+
+func (f Folder) stat(name string) (info unix.Stat_t, err error) {
+	err = f.at(name, false, func(dir int) error { return unix.Fstatat(dir, name, &info, unix.AT_SYMLINK_NOFOLLOW) })
+	return info, err
 }
 
 // Touch sets a file's time.
@@ -157,6 +164,18 @@ func (f Folder) WriteFile(name string, data []byte) error {
 	return f.Write(name, func(file *os.File) error {
 		_, err := file.Write(data)
 		return err
+	})
+}
+
+// Append adds to the end of a file that exists, and returns once that is on the disk.
+func (f Folder) Append(name string, data []byte) error {
+	return f.at(name, false, func(dir int) error {
+		file, err := f.openAt(dir, name, unix.O_WRONLY|unix.O_APPEND)
+		if err != nil {
+			return err
+		}
+		_, err = file.Write(data)
+		return errors.Join(err, file.Sync(), file.Close())
 	})
 }
 

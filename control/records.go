@@ -1,0 +1,356 @@
+package control
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net/netip"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"go4.org/netipx"
+	"golang.org/x/sys/unix"
+
+	"github.com/xdplimit/xdplimit/control/guard"
+	"github.com/xdplimit/xdplimit/control/history"
+	"github.com/xdplimit/xdplimit/maps"
+	"github.com/xdplimit/xdplimit/policy"
+)
+
+const historyNote = "history"
+
+// keeping says where the history is. It is pinned, so that every program that changes the limiter writes the same one.
+type keeping struct {
+	StateDir  string `json:"state_dir"`
+	Namespace string `json:"namespace"`
+	Waiting   int    `json:"waiting,omitempty"` // saved bans that are yet to be restored
+	Copy      string `json:"copy,omitempty"`    // as in history.Setting
+	Damage    string `json:"damage,omitempty"`  // found when the limiter started
+
+	Unread  bool `json:"unread,omitempty"`  // the folder could not be read yet, so nothing may be written
+	Started bool `json:"started,omitempty"` // the log tells this limiter's bans from the earlier one's
+
+	// A record is missing, so the history must begin again from the limiter's own state.
+	Failure string    `json:"failure,omitempty"`
+	RetryAt time.Time `json:"retry_at,omitzero"`
+}
+
+func (l *Limiter) keeping() (k keeping) {
+	if l.ReadNote(historyNote, &k) != nil {
+		k.Namespace = history.Namespace()
+	}
+	return k
+}
+
+func (l *Limiter) storeOf(k keeping) history.Store {
+	return history.In(cmp.Or(l.stateDir, k.StateDir), k.Namespace)
+}
+
+// StateDir returns the state folder, or "" if the limiter has none.
+func (l *Limiter) StateDir() string { return cmp.Or(l.stateDir, l.keeping().StateDir) }
+
+// UseStateDir makes this handle look for the state folder at another path, as it must from another container.
+func (l *Limiter) UseStateDir(dir string) { l.stateDir = dir }
+
+// History returns the limiter's history, which has no meaning unless it has a state folder.
+func (l *Limiter) History() history.Store { return l.storeOf(l.keeping()) }
+
+// Via returns a handle whose changes the history ascribes to something, such as "the fleet".
+// It shares this one's descriptors, so close only one of the two.
+func (l *Limiter) Via(what string) *Limiter {
+	return &Limiter{folder: l.folder, maps: l.maps, stateDir: l.stateDir, via: what}
+}
+
+// Unrecorded says why the last change through this handle is in force but not in the history, or is nil.
+func (l *Limiter) Unrecorded() error { return l.unrecorded }
+
+func (l *Limiter) stamp(r history.Record) history.Record {
+	r.Time, r.By = time.Now(), history.Self()
+	r.By.Via = l.via
+	return r
+}
+
+// record adds what has been done to the history. A failure undoes nothing, and is noted for status and the agent.
+func (l *Limiter) record(build func(*keeping, history.Store) (history.Record, error)) {
+	before := l.keeping()
+	if cmp.Or(l.stateDir, before.StateDir) == "" {
+		return
+	}
+	k, store := before, l.storeOf(before)
+	r, err := build(&k, store)
+	if l.unrecorded = cmp.Or(l.add(&k, l.stamp(r)), err); l.unrecorded != nil {
+		k.Failure = l.unrecorded.Error()
+	}
+	if k != before {
+		l.unrecorded = errors.Join(l.unrecorded, l.putNote(historyNote, k))
+	}
+}
+
+func (l *Limiter) add(k *keeping, r history.Record) error {
+	if k.Unread && l.stateDir == "" {
+		return errors.New(k.Failure)
+	}
+	store := l.storeOf(*k)
+	err := store.Add(r)
+	switch {
+	case errors.Is(err, history.ErrEmpty):
+		if err = l.beginHistory(k); err == nil {
+			r.Time = time.Now()
+			err = store.Add(r)
+		}
+	case err != nil:
+	case r.Kind == history.Start:
+		k.Started = true
+	case k.Failure != "" && time.Now().After(k.RetryAt):
+		err = l.beginHistory(k)
+	}
+	return err
+}
+
+// beginHistory starts a file from what is in force. That may be a million bans, so tries take at most a hundredth of the time.
+func (l *Limiter) beginHistory(k *keeping) error {
+	start, store := time.Now(), l.storeOf(*k)
+	defer func() { k.RetryAt = time.Now().Add(100 * time.Since(start)) }()
+	live, err := l.live()
+	if err != nil {
+		return err
+	}
+	saved, err := store.Now()
+	if err != nil {
+		return err
+	}
+	state := &history.State{}
+	if !k.Started {
+		saved.Suspend()
+	}
+	if k.Waiting > 0 {
+		state.Waiting = saved.Waiting
+	}
+	if state.Setting, err = l.settingFor(store, live.Setting, k); err != nil {
+		return err
+	}
+	if live.Pending > 0 {
+		state.ConfirmBy = l.maps.Date(live.Manifest.Deadline)
+		if state.Confirmed, err = l.settingFor(store, live.Manifest.Fallback.Setting, k); err != nil {
+			return err
+		}
+	}
+	if state.Bans, err = l.bansByHand(live, saved); err == nil {
+		err = store.Begin(state)
+	}
+	if err == nil {
+		k.Failure, k.Started = "", true
+	}
+	return err
+}
+
+// bansByHand returns those that hold. Only the records know which of them end with a reboot.
+func (l *Limiter) bansByHand(live *maps.Live, saved *history.State) (bans []history.Ban, err error) {
+	untilReboot := map[history.Ban]bool{}
+	for _, ban := range saved.Bans {
+		if ban.UntilReboot {
+			untilReboot[history.Ban{Source: ban.Source, Tag: ban.Tag}] = true
+		}
+	}
+	err = l.maps.EachBan(live.Generation, func(b Ban) {
+		if ban := (history.Ban{Source: b.Source, Tag: b.Tag}); b.Rule == "" {
+			ban.UntilReboot, ban.Until = untilReboot[ban], b.Until
+			bans = append(bans, ban)
+		}
+	})
+	return bans, err
+}
+
+func (l *Limiter) settingFor(store history.Store, s maps.Setting, k *keeping) (*history.Setting, error) {
+	status := Status{Policy: s.Policy, Hash: s.Policy.Hash(), Origin: s.Origin}
+	status.noteDrift()
+	fromFlags := cmp.Or(s.Origin.Kind, FromFlags) == FromFlags && !s.Policy.Equal(policy.New())
+	if k.Copy != "" && k.Copy == s.Policy.WrittenHash() {
+		k.Copy = ""
+	}
+	setting := &history.Setting{Policy: s.Policy, Shed: s.Shed, Copy: k.Copy, ByHand: fromFlags || status.Drifted || status.DiffersFrom != ""}
+	return setting, store.KeepLists(s.Policy, l.maps.PackedList)
+}
+
+func describe(before, after maps.Setting) []policy.Change {
+	changes := policy.Diff(before.Policy, after.Policy)
+	if before.Shed != after.Shed {
+		changes = append(changes, policy.Change{
+			Subject: "shed", Before: string(cmp.Or(before.Shed, "off")), After: string(cmp.Or(after.Shed, "off")),
+		})
+	}
+	return changes
+}
+
+func (l *Limiter) recordChange(c *change, kind history.Kind) {
+	if c.DryRun || c.plan == nil || kind == history.Change && len(c.changes) == 0 && c.after.Origin == c.before().Origin {
+		return
+	}
+	l.record(func(k *keeping, store history.Store) (r history.Record, err error) {
+		r = history.Record{Kind: kind, Changes: c.changes, Forced: c.Force}
+		if c.ConfirmWithin > 0 {
+			r.ConfirmBy = time.Now().Add(c.ConfirmWithin)
+		}
+		if kind == history.Start {
+			r.Booted = bootTime()
+		}
+		r.Setting, err = l.settingFor(store, c.after, k)
+		return r, err
+	})
+}
+
+func bootTime() time.Time {
+	var since unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_BOOTTIME, &since) // fails only for a bad clock or pointer
+	return time.Now().Add(-time.Duration(since.Nano()))
+}
+
+func (l *Limiter) recordAttach(c *change, stateDir string, linked []string) {
+	var attached []policy.Change
+	for _, name := range linked {
+		attached = append(attached, policy.Change{Subject: "interface", After: name})
+	}
+	if stateDir != "" && l.keeping().StateDir == "" {
+		if l.unrecorded = l.adopt(stateDir, c.live != nil); l.unrecorded != nil {
+			return
+		}
+	}
+	if c.live == nil {
+		c.changes = append(attached, c.changes...)
+		l.recordChange(c, history.Start)
+		return
+	}
+	if len(attached) > 0 {
+		l.record(func(*keeping, history.Store) (history.Record, error) {
+			return history.Record{Kind: history.Change, Changes: attached}, nil
+		})
+	}
+	l.recordChange(c, history.Change)
+}
+
+func absolute(dir string) string {
+	if path, err := filepath.Abs(dir); err == nil {
+		return path
+	}
+	return dir
+}
+
+// recordBans marks a ban that was forced past the guard, so that a reboot stays the way out of a lock-out.
+func (l *Limiter) recordBans(bans []NewBan, now time.Time, o Options) {
+	if len(bans) == 0 {
+		return
+	}
+	l.record(func(*keeping, history.Store) (history.Record, error) {
+		var contacts []guard.Contact
+		if o.Force {
+			indexes, _ := l.indexes() // what forces a ban may be that these cannot be read
+			contacts, _ = l.contacts(&guard.Look{}, indexes, Options{})
+		}
+		r := history.Record{Kind: history.Banned, Forced: o.Force, Count: len(bans), Bans: make([]history.Ban, len(bans))}
+		for i, b := range bans {
+			cutsOff := slices.ContainsFunc(contacts, func(c guard.Contact) bool { return b.Source.Contains(c.Peer.Addr().WithZone("")) })
+			r.Bans[i] = history.Ban{Source: b.Source.Masked(), Tag: b.Tag, UntilReboot: o.UntilReboot || cutsOff}
+			if b.Length != Forever {
+				r.Bans[i].Until = now.Add(b.Length)
+			}
+		}
+		return r, nil
+	})
+}
+
+func (l *Limiter) recordUnban(prefixes []netip.Prefix, tag string, lifted int) {
+	if k := l.keeping(); lifted == 0 && k.Waiting == 0 && k.Failure == "" {
+		return
+	}
+	l.record(func(*keeping, history.Store) (history.Record, error) {
+		var builder netipx.IPSetBuilder
+		for _, prefix := range prefixes {
+			builder.AddPrefix(prefix)
+		}
+		within, err := builder.IPSet()
+		r := history.Record{Kind: history.Lifted, Count: lifted}
+		for _, prefix := range within.Prefixes() {
+			r.Bans = append(r.Bans, history.Ban{Source: prefix, Tag: tag})
+		}
+		return r, err
+	})
+}
+
+// RecordRuleBans adds the bans that rules made between two times to the history.
+func (l *Limiter) RecordRuleBans(from, to time.Time) error {
+	const mostNamed = 100_000
+	live, err := l.live()
+	if err != nil {
+		return err
+	}
+	records := map[string]*history.Record{} // one for each rule and second
+	named := 0
+	err = l.maps.EachRuleBan(live.Generation, func(ban Ban) {
+		rule := live.Policy.Rule(ban.Rule)
+		if rule.Ban == nil || ban.Until.Add(-rule.Ban.For).Before(from) || !ban.Until.Add(-rule.Ban.For).Before(to) {
+			return
+		}
+		made := ban.Until.Add(-rule.Ban.For)
+		key := fmt.Sprint(ban.Rule, " ", made.Unix())
+		if records[key] == nil {
+			records[key] = &history.Record{Time: made, Kind: history.Banned, Rule: ban.Rule}
+		}
+		r := records[key]
+		if r.Count, named = r.Count+1, named+1; named <= mostNamed {
+			r.Bans = append(r.Bans, history.Ban{Source: ban.Source, Until: ban.Until, UntilReboot: true})
+		}
+		if made.Before(r.Time) {
+			r.Time = made
+		}
+	})
+	store := l.History()
+	for _, r := range records {
+		err = cmp.Or(err, store.AddRuleBans(*r))
+	}
+	return err
+}
+
+// record tells the history of a detach. With the last interface the limiter's notes have gone, so kept is from before.
+func (d *Detachment) record(l *Limiter, kept keeping, detached []Interface) {
+	dir := cmp.Or(kept.StateDir, d.StateDir)
+	if dir == "" {
+		return
+	}
+	r := l.stamp(history.Record{Kind: history.Change})
+	for _, i := range detached {
+		r.Changes = append(r.Changes, policy.Change{Subject: "interface", Before: i.Name})
+	}
+	store := history.In(dir, kept.Namespace)
+	if exists, _ := l.folder.Exists(); exists {
+		if len(detached) == 0 {
+			return
+		}
+		if err := store.Add(r); !errors.Is(err, history.ErrEmpty) {
+			d.warn(err)
+		}
+		return
+	}
+	r.Kind = history.Stop
+	d.warn(store.End(r))
+	if d.StateDir != "" && absolute(d.StateDir) != dir {
+		d.endSaved()
+	}
+}
+
+// endSaved is for when nothing is attached, as after a boot without the agent.
+func (d *Detachment) endSaved() {
+	if d.StateDir == "" || len(d.Interfaces) > 0 || PinnedElsewhere() != nil {
+		return
+	}
+	store := history.In(d.StateDir, history.Namespace())
+	if state, _ := store.Now(); state.Setting != nil || len(state.Bans)+len(state.Waiting) > 0 {
+		d.warn(store.End(new(Limiter).stamp(history.Record{Kind: history.Stop})))
+	}
+}
+
+func (d *Detachment) warn(err error) {
+	if err != nil && d.Unrecorded != nil {
+		d.Unrecorded(err)
+	}
+}
