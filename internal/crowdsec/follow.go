@@ -77,6 +77,7 @@ func (f *follower) apply() (err error) {
 	if f.limiter, err = control.Open(f.bpffs); err != nil {
 		return err
 	}
+	f.limiter = f.limiter.Via("CrowdSec")
 	refusals, err := matchBans(f.limiter, f.decisions.ends())
 	logged := f.refusals
 	f.refusals = map[string]bool{}

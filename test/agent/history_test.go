@@ -154,7 +154,7 @@ func TestAFullOrDamagedStateFolderCostsOnlyTheRecord(t *testing.T) {
 func TestHistoryHasBansByRulesAndRollbacks(t *testing.T) {
 	t.Parallel()
 	host, client := testbed.Pair(t)
-	startAgent(t, host, "eth0", "--policy", policyFile(t, "rules: [{name: door, ports: [9000], limits: [{rate: 1/day}], ban: {after: 5, for: 1h}}]"))
+	startAgent(t, host, "eth0", "--policy", policyFile(t, "rules: [{name: door, ports: [9000], limits: [{rate: 1/day}], ban: {after: 5, within: 1m, for: 1h}}]"))
 	host.Run(t, "deny", "233.252.0.2", "--confirm-within", "1s")
 	delivered(t, host, client)
 	testbed.Eventually(t, "the ban and the rollback to be listed", func() bool {
