@@ -30,6 +30,7 @@ enum growth_layout {
 	KINDS_AT_ONCE = 32,
 	LATELY_MS = 128,
 	CALM_HORIZON_MS = 1 << 21, /* 35 minutes */
+	SHORTEST_CALM_MS = 2000,
 	UPDATES_LATELY = 4,
 	FEWEST_PER_UPDATE = 16, /* packets */
 	SAMPLES_LATELY = 1024,
@@ -153,16 +154,22 @@ INLINE __u64 allowance_shift(__u64 kind)
 	return kind < BY_SOURCE_PORT ? 6 : 3;
 }
 
-/* The clock of calm stands still while no packet finds calm. Older calm counts for half. */
-INLINE void plan_update(struct service *s, __u64 elapsed_ms, struct update *u)
+/*
+ * The clock of calm stands still while no packet finds calm, and older calm counts for half. What
+ * came just before an overload was its start, so a calm that was no longer than that is forgotten.
+ * Returns whether there is a calm to compare with.
+ */
+INLINE bool plan_update(struct service *s, __u64 elapsed_ms, struct update *u)
 {
 	__u64 calm_ms = s->calm_ms + (s->was_calm || elapsed_ms > LATELY_MS ? elapsed_ms : 0);
+	bool has_calm = s->was_calm || calm_ms >= SHORTEST_CALM_MS;
 
 	u->keep = (LATELY_MS << 16) / (LATELY_MS + elapsed_ms);
-	u->forget = MIN(calm_ms / CALM_HORIZON_MS, 63);
+	u->forget = has_calm ? MIN(calm_ms / CALM_HORIZON_MS, 63) : 63;
 	s->calm_ms = calm_ms >> u->forget;
 	s->was_calm = false;
 	u->calm_ms = MAX(s->calm_ms, LATELY_MS);
+	return has_calm;
 }
 
 /* Updates come by the count of packets, so a flood's first few dozen already bring one. */
@@ -177,22 +184,25 @@ INLINE void plan_counting(struct service *s)
 
 /*
  * A flood that looks like the clients makes every shape and prefix grow as the whole service does.
- * That says less about a packet than growth of its own, so it counts half.
+ * That says less about a packet than growth of its own, so it counts half. With no calm, the
+ * allowances are parts of the present traffic, and the kinds that send most go last.
  */
 GLOBAL int update_growth(const struct generation *gen, struct service *s, __u64 elapsed_ms)
 {
 	struct update u = {};
-	__u64 chance, common;
+	__u64 chance, common, whole;
+	bool has_calm;
 
 	if (!gen || !s)
 		return 0;
-	plan_update(s, elapsed_ms, &u);
+	has_calm = plan_update(s, elapsed_ms, &u);
 	u.allowance = chance = CHANCE_PACKETS * ONE_PACKET * u.calm_ms / LATELY_MS;
-	common = update_tally(gen, &s->total, &u);
+	common = update_tally(gen, &s->total, &u) * has_calm;
+	whole = has_calm ? s->total.in_calm : 2 * s->total.lately;
 	plan_counting(s);
 #pragma nounroll
 	for (__u64 first = 0; first < KINDS; first += KINDS_AT_ONCE) {
-		u.allowance = chance + (s->total.in_calm >> allowance_shift(first));
+		u.allowance = chance + (whole >> allowance_shift(first));
 		u.common = first < BY_LENGTH ? 0 : common;
 		update_kinds(gen, s, &u, first);
 	}

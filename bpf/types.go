@@ -620,6 +620,7 @@ const (
 	KindsAtOnce     = 32
 	LatelyMs        = 128
 	CalmHorizonMs   = 2097152
+	ShortestCalmMs  = 2000
 	UpdatesLately   = 4
 	FewestPerUpdate = 16
 	SamplesLately   = 1024
