@@ -47,11 +47,6 @@ INLINE void count_verdict(const struct packet *p, __u32 row_index, __u64 reason,
 	cell->bytes += p->length;
 }
 
-INLINE void count_newcomer(struct cpu *cpu, const struct packet *p)
-{
-	cpu->newcomers += (p->flags & IS_NEWCOMER) / IS_NEWCOMER;
-}
-
 INLINE void count(struct cpu *cpu, const struct packet *p, const struct verdict *v, enum fate fate)
 {
 	count_verdict(p, v->row, v->reason, fate == FATE_OBSERVE);
@@ -61,7 +56,7 @@ INLINE void count(struct cpu *cpu, const struct packet *p, const struct verdict 
 		++*(fate == FATE_PASS ? &of_rank->admitted : &of_rank->refused);
 	}
 	if (fate == FATE_PASS)
-		count_newcomer(cpu, p);
+		cpu->newcomers += (p->flags & IS_NEWCOMER) / IS_NEWCOMER;
 	if (UNLIKELY(p->flags & MET_FULL_TABLE))
 		cpu->shared_buckets++;
 }

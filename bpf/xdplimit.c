@@ -158,11 +158,9 @@ int xdplimit(struct xdp_md *ctx)
 		count(cpu, &p, &v, FATE_DROP);
 		return XDP_DROP;
 	}
-	if (UNLIKELY(v.fate != FATE_PASS || !v.row ||
-		     p.flags & (needs_finishing | HAS_RANK | MET_FULL_TABLE)))
+	if (UNLIKELY(v.fate != FATE_PASS || !v.row || p.flags & needs_finishing))
 		return finish(ctx, cpu, gen, &p, &v);
-	count_verdict(&p, v.row, v.reason, false);
-	count_newcomer(cpu, &p);
+	count(cpu, &p, &v, FATE_PASS);
 	note_passed(&p);
 	return XDP_PASS;
 }

@@ -42,13 +42,17 @@ var floods = []flood{
 	{name: "web-ack", policy: "web.yaml", packets: load{port: 443, tcpFlags: frame.ACK}},
 }
 
-func (f flood) start(r *rig) attached {
-	if filepath.Ext(f.policy) == ".yaml" {
-		p, err := policy.Load(filepath.Join("../../examples", f.policy), "")
-		testbed.Check(r.tb, err)
-		return r.attach(p)
+func (f flood) load(tb testing.TB) *policy.Policy {
+	if filepath.Ext(f.policy) != ".yaml" {
+		return parse(tb, f.policy)
 	}
-	a := r.attach(parse(r.tb, f.policy))
+	p, err := policy.Load(filepath.Join("../../examples", f.policy), "")
+	testbed.Check(tb, err)
+	return p
+}
+
+func (f flood) start(r *rig) attached {
+	a := r.attach(f.load(r.tb))
 	if f.hold > 0 {
 		testbed.Check(r.tb, a.SetHolds([]control.Hold{{Protocol: policy.UDP, Port: 53, Rate: f.hold}}, time.Hour))
 	}
