@@ -29,8 +29,8 @@ C_FILES = $(shell find . -name '*.[ch]' -not -path './.*')
 SCRIPTS = $(shell grep -rlE '^.(!/bin/| shellcheck )' .ci packaging scripts test/vm)
 
 .NOTPARALLEL:
-.PHONY: build demo test test-host test-vm test-package bench fuzz lint generate check-generated \
-        package clean help
+.PHONY: build demo test test-host test-vm test-package test-containers bench fuzz lint generate check-generated \
+        package image clean help
 
 build: ## Build bin/xdplimit; needs only Go
 	go build -o bin/xdplimit ./cmd/xdplimit
@@ -52,6 +52,11 @@ test-package: $(NFPM) ## Install, upgrade and remove the packages under systemd,
 	@scripts/install $(VM_PACKAGES) e2fsprogs
 	NFPM=$(NFPM) test/vm/package
 
+test-containers: build ## Run the image under runc, and the chart on an API server; needs etcd, helm, kube-apiserver and kubectl
+	@scripts/install ca-certificates iproute2 nftables runc skopeo umoci
+	ARCHES=$$(go env GOHOSTARCH) DIST=.cache/test packaging/image
+	$(GO_TEST) -tags containers ./test/containers
+
 bench: build ## Run the benchmarks; BENCH narrows them
 	@scripts/install $(HOST_PACKAGES)
 	-@scripts/install $(BPF_PACKAGES) # one benchmark compiles C; the rest do without
@@ -62,7 +67,7 @@ fuzz: ## Run each fuzzer for FUZZTIME
 
 lint: $(GOLANGCI_LINT) ## Check the Go, C and shell code
 	@scripts/install $(LINT_PACKAGES)
-	go vet -tags vm ./...
+	go vet -tags vm,containers ./...
 	$(GOLANGCI_LINT) run
 	clang-format-16 --dry-run --Werror $(C_FILES)
 	shellcheck -x $(SCRIPTS)
@@ -76,6 +81,10 @@ check-generated: ## Fail if the committed BPF objects are not what the C compile
 
 package: $(NFPM) ## Put binaries, .deb and .rpm packages for amd64 and arm64 in dist/
 	NFPM=$(NFPM) packaging/build
+
+image: ## Put an OCI image for amd64 and arm64 in dist/image.tar; needs no Docker engine
+	@scripts/install ca-certificates
+	packaging/image
 
 clean: ## Remove what was built
 	rm -rf bin dist .cache
