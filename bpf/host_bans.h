@@ -31,19 +31,22 @@ struct ban_entry {
 };
 
 /* The slot is empty while there are no bans. */
-struct {
-	__uint(type, BPF_MAP_TYPE_ARRAY_OF_MAPS);
-	__uint(max_entries, 1);
-	__type(key, __u32);
-	__array(
-		values, struct {
-			__uint(type, BPF_MAP_TYPE_HASH);
-			__uint(max_entries, 1);
-			__uint(map_flags, BPF_F_NO_PREALLOC);
-			__uint(key_size, sizeof(struct ban_key));
-			__uint(value_size, sizeof(struct ban_entry));
-		});
-} bans SEC(".maps");
+#define BAN_MAP(name)                                                         \
+	struct {                                                              \
+		__uint(type, BPF_MAP_TYPE_ARRAY_OF_MAPS);                     \
+		__uint(max_entries, 1);                                       \
+		__type(key, __u32);                                           \
+		__array(                                                      \
+			values, struct {                                      \
+				__uint(type, BPF_MAP_TYPE_HASH);              \
+				__uint(max_entries, 1);                       \
+				__uint(map_flags, BPF_F_NO_PREALLOC);         \
+				__uint(key_size, sizeof(struct ban_key));     \
+				__uint(value_size, sizeof(struct ban_entry)); \
+			});                                                   \
+	} name SEC(".maps")
+
+BAN_MAP(bans);
 
 /*
  * A summary of the bans. It may still show bans that have ended, but never
@@ -72,9 +75,8 @@ INLINE bool has_ban_bit(const __u64 *words, __u64 hash, int bits)
 	return words[hash >> (64 - bits + 6)] >> (hash >> (64 - bits) & 63) & 1;
 }
 
-INLINE bool may_be_banned(const struct packet *p)
+INLINE bool may_be_covered(const struct ban_filter *filter, const struct packet *p)
 {
-	const struct ban_filter *filter = ban_filter();
 	__u64 hi = p->from.hi;
 
 	if (LIKELY(p->now >= filter->until))
@@ -107,12 +109,11 @@ INLINE bool is_banned_at(void *banned, struct ban_key *key, __u64 *word, __u64 l
 	return false;
 }
 
-/* It takes the address by value, so that its caller can keep the packet in registers. */
-GLOBAL int find_host_ban(__u64 hi, __u64 lo, __u32 ipv6, __u64 now)
+INLINE bool is_covered(void *map, const struct ban_filter *filter, __u64 hi, __u64 lo, __u32 ipv6,
+		       __u64 now)
 {
 	struct ban_key key = { .prefix = { hi, lo }, .ipv6 = ipv6 };
-	const struct ban_filter *filter = ban_filter();
-	void *banned = bpf_map_lookup_elem(&bans, &key.place);
+	void *banned = bpf_map_lookup_elem(map, &key.place);
 	const __u64 *lengths;
 
 	if (!banned)
@@ -126,6 +127,17 @@ GLOBAL int find_host_ban(__u64 hi, __u64 lo, __u32 ipv6, __u64 now)
 		return true;
 	key.prefix.hi = 0;
 	return is_banned_at(banned, &key, &key.prefix.hi, lengths[2] & 1, 0, now);
+}
+
+/* It takes the address by value, so that its caller can keep the packet in registers. */
+GLOBAL int find_host_ban(__u64 hi, __u64 lo, __u32 ipv6, __u64 now)
+{
+	return is_covered(&bans, ban_filter(), hi, lo, ipv6, now);
+}
+
+INLINE bool may_be_banned(const struct packet *p)
+{
+	return may_be_covered(ban_filter(), p);
 }
 
 INLINE bool is_banned(const struct packet *p)

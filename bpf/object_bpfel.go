@@ -38,10 +38,12 @@ const (
 	objectMapDirectServices        = "direct_services"
 	objectMapDirectSignatures      = "direct_signatures"
 	objectMapDirectTaggedSenders   = "direct_tagged_senders"
+	objectMapDirectVouchFilter     = "direct_vouch_filter"
 	objectMapLeases                = "leases"
 	objectMapPrograms              = "programs"
 	objectMapRings                 = "rings"
 	objectMapShares                = "shares"
+	objectMapVouches               = "vouches"
 	objectProgNoteOutgoing         = "note_outgoing"
 	objectProgStampDeparture       = "stamp_departure"
 	objectProgXdplimit             = "xdplimit"
@@ -126,10 +128,12 @@ type objectMapSpecs struct {
 	DirectServices        *ebpf.MapSpec `ebpf:"direct_services"`
 	DirectSignatures      *ebpf.MapSpec `ebpf:"direct_signatures"`
 	DirectTaggedSenders   *ebpf.MapSpec `ebpf:"direct_tagged_senders"`
+	DirectVouchFilter     *ebpf.MapSpec `ebpf:"direct_vouch_filter"`
 	Leases                *ebpf.MapSpec `ebpf:"leases"`
 	Programs              *ebpf.MapSpec `ebpf:"programs"`
 	Rings                 *ebpf.MapSpec `ebpf:"rings"`
 	Shares                *ebpf.MapSpec `ebpf:"shares"`
+	Vouches               *ebpf.MapSpec `ebpf:"vouches"`
 }
 
 // objectVariableSpecs contains global variables before they are loaded into the kernel.
@@ -184,10 +188,12 @@ type objectMaps struct {
 	DirectServices        *ebpf.Map `ebpf:"direct_services"`
 	DirectSignatures      *ebpf.Map `ebpf:"direct_signatures"`
 	DirectTaggedSenders   *ebpf.Map `ebpf:"direct_tagged_senders"`
+	DirectVouchFilter     *ebpf.Map `ebpf:"direct_vouch_filter"`
 	Leases                *ebpf.Map `ebpf:"leases"`
 	Programs              *ebpf.Map `ebpf:"programs"`
 	Rings                 *ebpf.Map `ebpf:"rings"`
 	Shares                *ebpf.Map `ebpf:"shares"`
+	Vouches               *ebpf.Map `ebpf:"vouches"`
 }
 
 func (m *objectMaps) Close() error {
@@ -214,10 +220,12 @@ func (m *objectMaps) Close() error {
 		m.DirectServices,
 		m.DirectSignatures,
 		m.DirectTaggedSenders,
+		m.DirectVouchFilter,
 		m.Leases,
 		m.Programs,
 		m.Rings,
 		m.Shares,
+		m.Vouches,
 	)
 }
 

@@ -7,6 +7,7 @@
 
 #include "budget.h"
 #include "growth.h"
+#include "vouches.h"
 
 #define ADMIN_PER_SECOND 1000
 
@@ -19,7 +20,7 @@ enum score {
 
 INLINE bool is_regular(const struct packet *p)
 {
-	return p->flags & IS_ESTABLISHED ||
+	return p->flags & IS_ESTABLISHED || p->history == VOUCHED ||
 	       (p->history >= AT_USUAL_RATE && p->history < BEYOND_USUAL_RATE);
 }
 
@@ -63,6 +64,10 @@ INLINE void rank_packet(const struct cpu *cpu, const struct generation *gen, str
 	p->now_ms = milliseconds(cpu, p->now);
 	find_sender(gen, p, hash, service);
 	p->score = score_of(gen, s, p, hash);
+	if (is_vouched(p)) {
+		p->history = VOUCHED;
+		p->score = 0;
+	}
 	p->flags |= HAS_RANK;
 	if (p->score >= PLAINLY_GROWN)
 		p->flags |= HAS_GROWN;

@@ -12,6 +12,7 @@ enum history {
 	AGAIN_NEARBY,
 	HAS_ANSWERED,
 	HAS_PROVED,
+	VOUCHED, /* a kind apart, so that its growth counts against no other */
 
 	/* Known sources go by their usual rates, and then by how far they are beyond those. */
 	AT_USUAL_RATE = 8,

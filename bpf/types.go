@@ -635,6 +635,7 @@ const (
 	AgainNearby     = 3
 	HasAnswered     = 4
 	HasProved       = 5
+	Vouched         = 6
 	AtUsualRate     = 8
 	UsualRates      = 6
 	BeyondUsualRate = 14

@@ -89,6 +89,12 @@ func (s *Sandbox) Ban(sources []netip.Prefix, at time.Time, length time.Duration
 	return s.maps.Ban(sources, length)
 }
 
+// Vouch is Limiter.Vouch, with no tag.
+func (s *Sandbox) Vouch(sources []netip.Prefix, at time.Time, length time.Duration) error {
+	s.clock.set(at)
+	return s.maps.Vouch(sources, "", length)
+}
+
 // SetShares is Limiter.SetShares.
 func (s *Sandbox) SetShares(shares []Share, at time.Time) error {
 	s.clock.set(at)

@@ -9,18 +9,18 @@ import (
 // banFilter is struct ban_filter of host_bans.h.
 type banFilter struct{ bpf.BanFilter }
 
-func (m *Maps) readBanFilter() (*banFilter, error) {
+func (s banSet) readFilter() (*banFilter, error) {
 	f := &banFilter{}
-	return f, m.DirectBanFilter.Lookup(uint32(0), &f.BanFilter)
+	return f, s.summary.Lookup(uint32(0), &f.BanFilter)
 }
 
-// writeBanFilter is not atomic, and need not be: the bits of a ban that holds
+// writeFilter is not atomic, and need not be: the bits of a ban that holds
 // are set in the old filter and in the new.
-func (m *Maps) writeBanFilter(f *banFilter) error {
-	return m.DirectBanFilter.Put(uint32(0), &f.BanFilter)
+func (s banSet) writeFilter(f *banFilter) error {
+	return s.summary.Put(uint32(0), &f.BanFilter)
 }
 
-// add makes may_be_banned true for every address of a ban.
+// add makes may_be_covered true for every address of a ban.
 func (f *banFilter) add(key bpf.BanKey, until uint64) {
 	f.Until = max(f.Until, until)
 	setBanBit(f.Lengths[key.IPv6][:], uint64(128-key.Length))

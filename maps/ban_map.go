@@ -14,7 +14,13 @@ import (
 	"github.com/xdplimit/xdplimit/policy"
 )
 
-const bansPrefix = "banned_"
+// banSet is where bans are kept, or vouches.
+type banSet struct {
+	outer, summary *ebpf.Map
+	pinPrefix      string
+	noun           string // also the name of outer
+	whenFull       string // the remedy
+}
 
 // A hash map's buckets are allocated up front, so the map is made anew at
 // another of these sizes as the number of bans grows and shrinks.
@@ -38,6 +44,7 @@ func bannedPrefix(key bpf.BanKey) netip.Prefix {
 // Only a sweep walks over all bans, and it waits until the hash is full or
 // about half of its bans have ended, so its cost is spread over many changes.
 type banMap struct {
+	banSet
 	maps   *Maps
 	hash   *ebpf.Map // nil while there are no bans
 	filter *banFilter
@@ -47,25 +54,29 @@ type banMap struct {
 	added   int
 }
 
-func (m *Maps) withBans(use func(*banMap) error) (err error) {
-	b := &banMap{maps: m, now: m.clock.Now()}
-	if b.filter, err = m.readBanFilter(); err != nil {
+func (m *Maps) withBans(use func(*banMap) error) error {
+	return m.withSet(banSet{m.Bans, m.DirectBanFilter, "banned_", "bans", "use a deny list"}, use)
+}
+
+func (m *Maps) withSet(set banSet, use func(*banMap) error) (err error) {
+	b := &banMap{banSet: set, maps: m, now: m.clock.Now()}
+	if b.filter, err = set.readFilter(); err != nil {
 		return err
 	}
-	if b.hash, err = m.openBans(); err != nil {
+	if b.hash, err = b.open(); err != nil {
 		return err
 	}
 	err = use(b)
 	return errors.Join(err, b.hash.Close())
 }
 
-func (m *Maps) openBans() (hash *ebpf.Map, err error) {
+func (b *banMap) open() (hash *ebpf.Map, err error) {
 	for range maxRereads {
 		var id uint32
-		if id, err = innerID(m.Bans); err != nil || id == 0 {
+		if id, err = innerID(b.outer); err != nil || id == 0 {
 			return nil, err
 		}
-		if hash, err = m.store.Get(fmt.Sprint(bansPrefix, id)); !errors.Is(err, fs.ErrNotExist) {
+		if hash, err = b.maps.store.Get(fmt.Sprint(b.pinPrefix, id)); !errors.Is(err, fs.ErrNotExist) {
 			break
 		}
 	}
@@ -131,7 +142,7 @@ func (b *banMap) save() error {
 	for i, key := range b.changes.keys {
 		b.filter.add(key, b.changes.entries[i].Until)
 	}
-	if err := b.maps.writeBanFilter(b.filter); err != nil {
+	if err := b.writeFilter(b.filter); err != nil {
 		return err
 	}
 	if err := b.changes.put(b.hash); err != nil {
@@ -174,7 +185,7 @@ func (b *banMap) sweep(room int) error {
 	size := banMapSizes[slices.IndexFunc(banMapSizes, func(size int) bool { return 2*total <= size || size == MaxBans })]
 	switch {
 	case total > MaxBans:
-		return policy.Invalidf("that makes %d bans, and at most %d can hold at once: use a deny list", total, MaxBans)
+		return policy.Invalidf("that makes %d %s, and at most %d can hold at once: %s", total, b.noun, MaxBans, b.whenFull)
 	case total == 0:
 		return b.clear()
 	case b.hash == nil || size != int(b.hash.MaxEntries()):
@@ -186,15 +197,15 @@ func (b *banMap) sweep(room int) error {
 		return err
 	}
 	b.filter = filter
-	return b.maps.writeBanFilter(filter)
+	return b.writeFilter(filter)
 }
 
 // clear removes every ban.
 func (b *banMap) clear() error {
-	if err := clearSlot(b.maps.Bans, 0); err != nil {
+	if err := clearSlot(b.outer, 0); err != nil {
 		return err
 	}
-	return errors.Join(b.maps.writeBanFilter(&banFilter{}), RemoveAll(b.maps.store, bansPrefix, nil))
+	return errors.Join(b.writeFilter(&banFilter{}), RemoveAll(b.maps.store, b.pinPrefix, nil))
 }
 
 // resize moves the bans that hold to a new hash.
@@ -203,7 +214,7 @@ func (b *banMap) resize(size int) error {
 	if err := b.each(kept.add); err != nil {
 		return err
 	}
-	hash, err := b.maps.newInner("bans", uint32(size))
+	hash, err := b.maps.newInner(b.noun, uint32(size))
 	if err != nil {
 		return err
 	}
@@ -213,14 +224,14 @@ func (b *banMap) resize(size int) error {
 	if err := errors.Join(err, kept.put(hash)); err != nil {
 		return err
 	}
-	name := fmt.Sprint(bansPrefix, id)
+	name := fmt.Sprint(b.pinPrefix, id)
 	if err := b.maps.store.Put(name, hash); err != nil {
 		return err
 	}
-	if err := b.maps.Bans.Put(uint32(0), hash); err != nil {
+	if err := b.outer.Put(uint32(0), hash); err != nil {
 		return err
 	}
-	return RemoveAll(b.maps.store, bansPrefix, map[string]bool{name: true})
+	return RemoveAll(b.maps.store, b.pinPrefix, map[string]bool{name: true})
 }
 
 type banBatch struct {

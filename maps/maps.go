@@ -24,6 +24,7 @@ type Maps struct {
 	store Store
 	clock Clock
 	spec  *ebpf.CollectionSpec
+	kept  []string // the maps that Renew took from the store
 
 	mu          sync.Mutex
 	manifest    *Manifest // the last one read

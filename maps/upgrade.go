@@ -15,10 +15,13 @@ import (
 
 // Lasting names the maps that one build of the program hands on to the next.
 // The others are derived: they are compiled from the manifest, or soon fill again.
-var Lasting = []string{
+var Lasting = append([]string{
 	"bans", "chunks", "counters", "direct_ban_filter", "direct_connections", "direct_datagrams",
 	"direct_first_chunk", "direct_own_macs", "direct_root", "programs", "shares",
-}
+}, newlyLasting...)
+
+// newlyLasting are those that an earlier build of this layout may lack. They then start empty.
+var newlyLasting = []string{"direct_vouch_filter", "vouches"}
 
 // Renew opens the lasting maps, makes the derived ones anew, and compiles the
 // manifest into them. It changes nothing in the store, or for the running program.
@@ -30,10 +33,14 @@ func Renew(store Store, clock Clock) (*Maps, error) {
 	}
 	lasting := map[string]*ebpf.Map{}
 	for _, name := range Lasting {
-		if lasting[name], err = store.Get(name); err != nil {
+		kept, err := store.Get(name)
+		if errors.Is(err, fs.ErrNotExist) && slices.Contains(newlyLasting, name) {
+			continue
+		} else if err != nil {
 			return nil, err
 		}
-		defer lasting[name].Close()
+		defer kept.Close()
+		lasting[name], m.kept = kept, append(m.kept, name)
 	}
 	spec.Maps["direct_connections"].ValueSize = lasting["direct_connections"].ValueSize()
 	if err := spec.LoadAndAssign(&m.Maps, &ebpf.CollectionOptions{MapReplacements: lasting}); err != nil {
@@ -52,7 +59,7 @@ func Renew(store Store, clock Clock) (*Maps, error) {
 // StoreDerived puts the maps that Renew made in place of the old ones.
 func (m *Maps) StoreDerived() error {
 	for name, field := range m.fields() {
-		if slices.Contains(Lasting, name) {
+		if slices.Contains(m.kept, name) {
 			continue
 		}
 		if err := m.store.Put(name, *field); err != nil {

@@ -63,6 +63,8 @@ When it stops, the policy goes on working.`,
 	flags.BoolVar(&config.Watch, "watch", false, "apply the policy file whenever it changes")
 	flags.StringVar(&config.DaemonSet, "daemonset", "", "in a pod: detach on stopping if the DaemonSet `NAME` is removed")
 	flags.StringVar(&f.crowdsec, "crowdsec", "", "follow the ban decisions of the CrowdSec at `URL`, with the key in $"+crowdsec.KeyVariable)
+	flags.StringVar(&config.Socket, "socket", "", "let programs ban and vouch through a Unix socket at `PATH`")
+	flags.StringVar(&config.SocketGroup, "socket-group", "", "open that socket to `GROUP`, beside root")
 	flags.StringVar(&f.listen, "listen", "127.0.0.1:9842", "serve /metrics and /healthz at `ADDRESS:PORT`, or \"off\"")
 	flags.StringVar(&f.redis, "redis", "", "share limits, policy and bans through the Redis at `URL`")
 	flags.StringVar(&f.fleet, "fleet", fleet.DefaultName, "the fleet's `NAME`")
@@ -71,7 +73,7 @@ When it stops, the policy goes on working.`,
 	flags.BoolVar(&config.Force, "force", false, "apply the file even if it cuts off SSH, the gateway or Redis")
 	flags.StringSliceVar(&config.FleetLists, "fleet-lists", nil, "refresh the `FILES` and URLs of a fleet's policy that are named here, with commas")
 	xdpFlag(cmd, &config.XDP)
-	fromEnvironment(flags, "policy", "watch", "daemonset", "crowdsec", "listen", "redis", "fleet", "fleet-lists", "notify", "on-event", "force", "xdp")
+	fromEnvironment(flags, "policy", "watch", "daemonset", "crowdsec", "socket", "socket-group", "listen", "redis", "fleet", "fleet-lists", "notify", "on-event", "force", "xdp")
 	return cmd
 }
 
@@ -102,6 +104,9 @@ func runAgent(cmd *cobra.Command, config agent.Config, f agentFlags) (err error)
 		}
 	}
 	_ = os.Unsetenv(crowdsec.KeyVariable) // or --on-event programs would inherit it
+	if config.Socket, err = parseSocket(config.Socket, config.SocketGroup); err != nil {
+		return err
+	}
 	if config.Receivers, err = f.receivers(config.Log); err != nil {
 		return err
 	}
@@ -154,6 +159,21 @@ func parseListen(address string) (string, error) {
 		return "", policy.Invalidf("--listen %q is not an address and a port: write it like 127.0.0.1:9842, or off", address)
 	}
 	return address, nil
+}
+
+// parseSocket returns an absolute path. One that began with @ would have no file, and so be open to all.
+func parseSocket(path, group string) (string, error) {
+	const longest = 107
+	if path == "" && group != "" {
+		return "", policy.Invalidf("--socket-group needs a socket: add --socket PATH")
+	} else if path == "" {
+		return "", nil
+	}
+	path, err := filepath.Abs(path)
+	if len(path) > longest {
+		return "", policy.Invalidf("--socket %q is too long for a socket: choose a path of at most %d bytes", path, longest)
+	}
+	return path, err
 }
 
 // agentLog leaves the time to the journal, under systemd.

@@ -36,7 +36,7 @@ type banRequest struct {
 }
 
 func banFlags(cmd *cobra.Command) *banRequest {
-	r := &banRequest{length: 10 * time.Minute, missing: "name an address, or a list with --file"}
+	r := &banRequest{length: control.UsualBanLength, missing: "name an address, or a list with --file"}
 	r.addFlags(cmd, "give the ban the tag `NAME`, so that it can be lifted apart from others")
 	parsedVar(cmd.Flags(), &r.length, control.ParseBanLength, "for",
 		"ban for `TIME`, such as 30s, 2h or 7d; a number is seconds, and -1 no end (default 10m)")

@@ -38,12 +38,14 @@ type Config struct {
 	FleetLists []string // the files and URLs that a fleet's policy may have this host read
 	Force      bool     // override the lock-out guard
 
-	Listen    string           // the address for /metrics and /healthz; may be empty
-	Fleet     *fleet.Fleet     // may be nil
-	CrowdSec  *crowdsec.Client // may be nil
-	Receivers []notify.Receiver
-	Reload    <-chan os.Signal
-	Log       *slog.Logger
+	Listen      string           // the address for /metrics and /healthz; may be empty
+	Socket      string           // the path of the Unix socket; may be empty
+	SocketGroup string           // that may use it, beside root
+	Fleet       *fleet.Fleet     // may be nil
+	CrowdSec    *crowdsec.Client // may be nil
+	Receivers   []notify.Receiver
+	Reload      <-chan os.Signal
+	Log         *slog.Logger
 }
 
 // period is how often the agent looks at the limiter. An overload lasts at
@@ -102,6 +104,7 @@ func Run(ctx context.Context, config Config) error {
 	a.look(ctx)
 	defer a.sampler.start(ctx)()
 	defer a.serve(ctx)()
+	defer config.startSocket(ctx)()
 	if a.CrowdSec != nil {
 		defer inBackground(ctx, func(ctx context.Context) { a.CrowdSec.Follow(ctx, a.BPFFS, a.Log) })()
 	}

@@ -184,6 +184,7 @@ func keepEverything(t *testing.T, r *rig, upgrade func(*rig)) {
 	r.run("why 2001:db8:0:66::7 --port 53", "drop (deny)")
 	r.wantAdmitted(10, "198.51.100.4", 53)
 	r.run("bans", "198.51.100.2", offender, "2001:db8:0:77::/64")
+	r.run("vouch 198.51.100.5", "vouched for")
 	r.run("why "+offender+" --port 54 --protocol udp", "ban")
 	r.run("why "+offender6+" --port 54 --protocol udp", "ban")
 	r.run("why "+offender6+" --port 62 --protocol udp", "drop (ban)")

@@ -1,0 +1,35 @@
+package maps
+
+import (
+	"net/netip"
+	"time"
+
+	"go4.org/netipx"
+)
+
+// withVouches opens the vouches, which are kept just as bans are, in maps of their own.
+func (m *Maps) withVouches(use func(*banMap) error) error {
+	return m.withSet(banSet{m.Vouches, m.DirectVouchFilter, "vouched_", "vouches", "vouch for a shorter time"}, use)
+}
+
+// Vouch ranks all of the sources as known for a time, or none. No vouch is shortened.
+func (m *Maps) Vouch(sources []netip.Prefix, tag string, length time.Duration) error {
+	return m.withVouches(func(b *banMap) error { return b.add(NewBans(sources, tag, length)) })
+}
+
+// EndVouches ends those within the prefixes, of one tag or else of all, and returns how many there were.
+func (m *Maps) EndVouches(prefixes []netip.Prefix, tag string) (ended int, err error) {
+	var builder netipx.IPSetBuilder
+	for _, prefix := range prefixes {
+		builder.AddPrefix(prefix)
+	}
+	within, err := builder.IPSet()
+	if err != nil {
+		return 0, err
+	}
+	err = m.withVouches(func(b *banMap) (err error) {
+		ended, err = b.lift(within, tag)
+		return err
+	})
+	return ended, err
+}
