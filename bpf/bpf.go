@@ -17,9 +17,6 @@ import (
 // Maps are the maps that every generation shares.
 type Maps = objectMaps
 
-// Programs are the XDP program, its entry, and the two tc programs.
-type Programs = objectPrograms
-
 // Spec returns a fresh description of the shipped object. Its programs need Finish before they are loaded.
 func Spec() (*ebpf.CollectionSpec, error) { return loadObject() }
 

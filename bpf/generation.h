@@ -16,6 +16,7 @@ enum generation_layout {
 	MAX_BAN_LIMITS = 6,
 	MAX_LIMITS = (MAX_RULES + 1) * 6,
 	MAX_SUBNETS = 32,
+	MAX_TUNNELS = 32,
 	TAG_BITS = 16,
 	ALLOWANCE_BITS = 15,
 	BLOCK_HASH_BITS = 12,
@@ -178,6 +179,13 @@ INLINE bool covers(const struct prefix *prefix, const struct address *a, bool ip
 		 ((a->lo & prefix->mask.lo) ^ prefix->address.lo) | (prefix->ipv6 ^ ipv6));
 }
 
+/* How the outer packets of a filtered tunnel arrive. */
+struct tunnel {
+	struct prefix peer;
+	__u32 protocol;
+	__u32 port; /* 0 if the protocol has none */
+};
+
 /* A feature that the policy does not use costs one test of this word. */
 enum feature {
 	HOST_ENFORCED = 1 << 0,
@@ -189,7 +197,7 @@ enum feature {
 
 /* A class is the index of a set of rules, with these above it. */
 enum class_flag {
-	MAY_BE_LIFELINE = MAX_CLASSES << 0, /* a protocol or a port */
+	MAY_BE_LIFELINE = MAX_CLASSES << 0, /* a protocol or a port; or a tunnel's */
 	IS_ADMIN_PORT = MAX_CLASSES << 1,
 	IS_SERVED_PORT = MAX_CLASSES << 2,   /* a rule names it for UDP */
 	IS_OUTGOING_PORT = MAX_CLASSES << 3, /* the kernel gives it to clients */
@@ -220,6 +228,9 @@ struct generation {
 	/* For each value of each field, the class of the rules that a packet can still match. */
 	__u16 classes[FIELD_ENTRIES];
 	struct rule_set rule_sets[MAX_CLASSES];
+
+	__u16 tunnel_count;
+	struct tunnel tunnels[MAX_TUNNELS];
 };
 
 struct generations {

@@ -89,10 +89,12 @@ INLINE enum lifeline udp_lifeline(const struct packet *p)
 	case PORT_BFD:
 	case PORT_BFD_ECHO:
 		return LIFELINE_BFD;
-	case PORT_BGP:
-		return NO_LIFELINE;
-	default:
+	case PORT_RIP:
+	case PORT_RIPNG:
+	case PORT_BABEL:
 		return LIFELINE_ROUTING;
+	default:
+		return NO_LIFELINE;
 	}
 }
 

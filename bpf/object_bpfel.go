@@ -48,6 +48,7 @@ const (
 	objectProgStampDeparture       = "stamp_departure"
 	objectProgXdplimit             = "xdplimit"
 	objectProgXdplimitEntry        = "xdplimit_entry"
+	objectProgXdplimitTunnelEntry  = "xdplimit_tunnel_entry"
 	objectVarChosenPortMask        = "chosen_port_mask"
 	objectVarChosenPortOffset      = "chosen_port_offset"
 	objectVarConnectionBlockMask   = "connection_block_mask"
@@ -96,10 +97,11 @@ type objectSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type objectProgramSpecs struct {
-	NoteOutgoing   *ebpf.ProgramSpec `ebpf:"note_outgoing"`
-	StampDeparture *ebpf.ProgramSpec `ebpf:"stamp_departure"`
-	Xdplimit       *ebpf.ProgramSpec `ebpf:"xdplimit"`
-	XdplimitEntry  *ebpf.ProgramSpec `ebpf:"xdplimit_entry"`
+	NoteOutgoing        *ebpf.ProgramSpec `ebpf:"note_outgoing"`
+	StampDeparture      *ebpf.ProgramSpec `ebpf:"stamp_departure"`
+	Xdplimit            *ebpf.ProgramSpec `ebpf:"xdplimit"`
+	XdplimitEntry       *ebpf.ProgramSpec `ebpf:"xdplimit_entry"`
+	XdplimitTunnelEntry *ebpf.ProgramSpec `ebpf:"xdplimit_tunnel_entry"`
 }
 
 // objectMapSpecs contains maps before they are loaded into the kernel.
@@ -243,10 +245,11 @@ type objectVariables struct {
 //
 // It can be passed to loadObjectObjects or ebpf.CollectionSpec.LoadAndAssign.
 type objectPrograms struct {
-	NoteOutgoing   *ebpf.Program `ebpf:"note_outgoing"`
-	StampDeparture *ebpf.Program `ebpf:"stamp_departure"`
-	Xdplimit       *ebpf.Program `ebpf:"xdplimit"`
-	XdplimitEntry  *ebpf.Program `ebpf:"xdplimit_entry"`
+	NoteOutgoing        *ebpf.Program `ebpf:"note_outgoing"`
+	StampDeparture      *ebpf.Program `ebpf:"stamp_departure"`
+	Xdplimit            *ebpf.Program `ebpf:"xdplimit"`
+	XdplimitEntry       *ebpf.Program `ebpf:"xdplimit_entry"`
+	XdplimitTunnelEntry *ebpf.Program `ebpf:"xdplimit_tunnel_entry"`
 }
 
 func (p *objectPrograms) Close() error {
@@ -255,6 +258,7 @@ func (p *objectPrograms) Close() error {
 		p.StampDeparture,
 		p.Xdplimit,
 		p.XdplimitEntry,
+		p.XdplimitTunnelEntry,
 	)
 }
 

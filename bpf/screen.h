@@ -6,6 +6,7 @@
 #include "lifelines.h"
 #include "lists.h"
 #include "parse.h"
+#include "tunnels.h"
 
 /* What is left to do about a packet. */
 enum next_step {
@@ -64,5 +65,7 @@ GLOBAL int screen(struct xdp_md *ctx, struct generation *gen, struct packet *p, 
 		return NOTHING;
 	if (is_banned(p) && refuse(v, REASON_BAN, enforced))
 		return NOTHING;
+	if (service & MAY_BE_LIFELINE && is_outer_packet(gen, p))
+		return settle(v, REASON_TUNNEL);
 	return FIND_RULE;
 }

@@ -256,6 +256,14 @@ type Limit struct {
 	_           [6]byte
 }
 
+// struct tunnel
+type Tunnel struct {
+	_        structs.HostLayout
+	Peer     Prefix
+	Protocol uint32
+	Port     uint32
+}
+
 // struct generation
 type Generation struct {
 	_                     structs.HostLayout
@@ -280,6 +288,9 @@ type Generation struct {
 	Classes               [197706]uint16
 	_                     [4]byte
 	RuleSets              [4096]RuleSet
+	TunnelCount           uint16
+	_                     [6]byte
+	Tunnels               [32]Tunnel
 }
 
 // struct generations
@@ -607,6 +618,7 @@ const (
 	MaxBanLimits  = 6
 	MaxLimits     = 1542
 	MaxSubnets    = 32
+	MaxTunnels    = 32
 	TagBits       = 16
 	AllowanceBits = 15
 	BlockHashBits = 12
@@ -829,7 +841,8 @@ const (
 	ReasonDeny        = 4
 	ReasonReply       = 5
 	ReasonBan         = 6
-	EndOfHostReasons  = 7
+	ReasonTunnel      = 7
+	EndOfHostReasons  = 8
 	FirstRuleReason   = 32
 	ReasonRuleBan     = 32
 	ReasonAction      = 33

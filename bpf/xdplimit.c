@@ -179,3 +179,25 @@ int xdplimit_entry(struct xdp_md *ctx)
 	bpf_tail_call_static(ctx, &programs, 0);
 	return XDP_PASS;
 }
+
+/* A tail call ends only the function that makes it, so this returns the verdict. */
+GLOBAL int judge_frame(struct xdp_md *ctx)
+{
+	int verdict = XDP_PASS;
+
+	bpf_tail_call_static(ctx, &programs, 0);
+	OPAQUE(verdict); /* or the compiler would tell the caller that it is always this */
+	return verdict;
+}
+
+SEC("xdp.frags")
+int xdplimit_tunnel_entry(struct xdp_md *ctx)
+{
+	int verdict;
+
+	if (!lend_header(ctx))
+		return XDP_PASS;
+	verdict = judge_frame(ctx);
+	take_header_back(ctx);
+	return verdict;
+}

@@ -81,7 +81,7 @@ func (l *Limiter) openUpgraded(o Options) (upgraded bool, err error) {
 	if l.maps, err = l.folder.Open(); errors.Is(err, ErrOtherVersion) && o.DryRun {
 		return false, fmt.Errorf("a dry run cannot check the change, since %w", err)
 	} else if errors.Is(err, ErrOtherVersion) {
-		host := func(p *policy.Policy) maps.Host { return findHost(&guard.Look{}, p, maps.Host{}) }
+		host := func(p *policy.Policy) maps.Host { return findHost(&guard.Look{}, p, maps.Host{}, nil) }
 		if err := upgrade.Run(l.folder, upgrade.Options{Host: host, Force: o.Force}); err != nil {
 			return false, fmt.Errorf("upgrade the running limiter: %w", err)
 		}
@@ -122,7 +122,7 @@ func (l *Limiter) attach(live *maps.Live, devices []netlink.Link, a Attachment) 
 	if err != nil {
 		return nil, err
 	}
-	c, err := l.prepare(live, func(s *maps.Setting) error {
+	c, err := l.prepare(live, slices.Concat(s.held, s.joining), func(s *maps.Setting) error {
 		if a.Edit == nil {
 			return nil
 		}

@@ -80,7 +80,7 @@ func (l *Limiter) change(edit func(*maps.Setting) error, o Options) (outcome *Ou
 		if err != nil {
 			return err
 		}
-		c, err := l.prepare(live, edit, o)
+		c, err := l.prepare(live, indexes, edit, o)
 		if err != nil {
 			return err
 		}

@@ -111,9 +111,10 @@ func (l *Limiter) release(interfaces []Interface) (err error) {
 		return err // damaged state must not stop a detach
 	}
 	defer l.Close()
-	if _, damaged := l.maps.Live(); damaged != nil {
+	live, damaged := l.maps.Live()
+	if damaged != nil {
 		return err
 	}
 	rest, restErr := l.indexes()
-	return errors.Join(err, restErr, l.matchDevices(rest), l.matchEgress())
+	return errors.Join(err, restErr, l.forgetTunnels(live, rest), l.matchDevices(rest), l.matchEgress())
 }

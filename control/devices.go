@@ -53,7 +53,7 @@ func prepareBPFFS(dir string) error {
 func findDevice(name string) (netlink.Link, error) {
 	device, err := netlink.LinkByName(name)
 	if err == nil {
-		return device, probe.Ethernet(device)
+		return device, probe.Framing(device)
 	}
 	all, listErr := probe.Links()
 	if listErr != nil {

@@ -92,7 +92,7 @@ func leak(status *Status) error {
 		return nil
 	}
 	return &probe.Fault{
-		Problem: fmt.Sprintf("%d packets skipped the queue, for another tc filter or a second VLAN tag", status.Queue.Skipped),
+		Problem: fmt.Sprintf("%d packets skipped the queue, for another tc filter, a second VLAN tag or a tunnel", status.Queue.Skipped),
 		Remedy:  "let other filters continue; with two tags, attach to the outer tag's VLAN device",
 	}
 }
@@ -103,7 +103,7 @@ func devicesToExamine(name string, status *Status) ([]netlink.Link, error) {
 		if device == nil {
 			return nil, err
 		}
-		return []netlink.Link{device}, nil // one without Ethernet is a finding, not an error
+		return []netlink.Link{device}, nil // one that cannot be filtered is a finding, not an error
 	}
 	all, err := probe.Links()
 	if err != nil {
@@ -136,7 +136,10 @@ func modeOn(device netlink.Link, status *Status) XDPMode {
 func examineDevice(device netlink.Link, status *Status) []probe.Finding {
 	mode := modeOn(device, status)
 	findings := probe.Interface(device, string(mode))
-	if mode != "" && maps.Queues(status.Policy) {
+	if err := probe.ChargedTwice(device); err != nil && mode != "" && len(status.Interfaces) > 1 {
+		findings = append(findings, probe.Judge("tunnel", err, probe.Warning, ""))
+	}
+	if mode != "" && maps.Queues(status.Policy) && !probe.IsTunnel(device) {
 		findings = append(findings, probe.Judge("queue", queue.Check(device), probe.Warning, "packets wait in "+queue.DeviceName))
 	}
 	return findings

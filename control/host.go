@@ -12,12 +12,13 @@ import (
 	"github.com/xdplimit/xdplimit/control/guard"
 	"github.com/xdplimit/xdplimit/loader/probe"
 	"github.com/xdplimit/xdplimit/maps"
+	"github.com/xdplimit/xdplimit/maps/compiler"
 	"github.com/xdplimit/xdplimit/policy"
 )
 
 // findHost returns what a generation depends on beside its policy. What cannot be read is left out.
-func findHost(look *guard.Look, p *policy.Policy, earlier maps.Host) maps.Host {
-	host := maps.Host{AdminPorts: earlier.AdminPorts, Subnets: subnets(), OutgoingPorts: outgoingPorts()}
+func findHost(look *guard.Look, p *policy.Policy, earlier maps.Host, filtered []int) maps.Host {
+	host := maps.Host{AdminPorts: earlier.AdminPorts, Subnets: subnets(), OutgoingPorts: outgoingPorts(), Tunnels: tunnels(filtered)}
 	if p.FindsAdminPorts() {
 		if ports, err := look.AdminPorts(earlier.AdminPorts...); err == nil {
 			host.AdminPorts = ports
@@ -26,7 +27,7 @@ func findHost(look *guard.Look, p *policy.Policy, earlier maps.Host) maps.Host {
 	return host
 }
 
-// FollowHost commits the live policy again if the host's admin ports, subnets or
+// FollowHost commits the live policy again if the host's admin ports, subnets, tunnels or
 // outgoing ports have changed, and reports whether they had. It leaves a change
 // that waits for Confirm alone, and for a while one that was undone, because a
 // commit would erase the record that a late Confirm reports.
@@ -36,8 +37,9 @@ func (l *Limiter) FollowHost() (changed bool, err error) {
 	if err != nil || live.Pending > 0 || live.Undone() && time.Since(l.maps.Date(live.Manifest.Deadline)) < undoneIsNews {
 		return false, err
 	}
-	if findHost(&guard.Look{}, live.Policy, live.Host).Equal(live.Host) {
-		return false, nil
+	filtered, err := l.indexes()
+	if err != nil || findHost(&guard.Look{}, live.Policy, live.Host, filtered).Equal(live.Host) {
+		return false, err
 	}
 	outcome, err := l.Change(func(*policy.Policy) error { return nil }, Options{})
 	if err != nil {
@@ -70,4 +72,31 @@ func outgoingPorts() []policy.PortRange {
 		return nil
 	}
 	return []policy.PortRange{{First: uint16(ports[0]), Last: uint16(ports[1])}}
+}
+
+// tunnels returns the outer ends of those that are filtered, whose packets would otherwise be charged twice.
+func tunnels(filtered []int) (found []compiler.Tunnel) {
+	if len(filtered) < 2 {
+		return nil
+	}
+	for _, index := range slices.Sorted(slices.Values(filtered)) {
+		if device, err := netlink.LinkByIndex(index); err == nil {
+			for _, outer := range probe.Outers(device) {
+				found = append(found, compiler.Tunnel(outer))
+			}
+		}
+	}
+	return found
+}
+
+// forgetTunnels limits the outer packets of tunnels that are no longer filtered. The caller holds the lock.
+func (l *Limiter) forgetTunnels(live *maps.Live, filtered []int) error {
+	if slices.Equal(live.Host.Tunnels, tunnels(filtered)) {
+		return nil
+	}
+	c, err := l.prepare(live, filtered, func(*maps.Setting) error { return nil }, Options{})
+	if err != nil {
+		return err
+	}
+	return l.commit(c)
 }

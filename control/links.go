@@ -29,7 +29,7 @@ func (l *Limiter) link(c *change, s *attaching, mode XDPMode) (upgraded bool, er
 	}
 	var links []*loader.Link
 	for _, device := range s.added {
-		link, err := loader.Attach(programs, device, mode)
+		link, err := loader.Attach(l.maps, programs, device, mode)
 		if err != nil {
 			return false, err
 		}
@@ -121,10 +121,10 @@ func (l *Limiter) move(programs *loader.Programs, device netlink.Link, was Inter
 	if err := l.folder.Suspend(was.Index); err != nil {
 		return err
 	}
-	link, refusal := loader.Attach(programs, device, mode)
+	link, refusal := loader.Attach(l.maps, programs, device, mode)
 	if refusal != nil {
 		var err error
-		if link, err = loader.Attach(programs, device, was.XDP); err != nil {
+		if link, err = loader.Attach(l.maps, programs, device, was.XDP); err != nil {
 			return fmt.Errorf("%w; and it is now unfiltered: %w", refusal, err)
 		}
 		link.Interface = was

@@ -44,7 +44,7 @@ func (c *change) outcome() *Outcome {
 }
 
 // prepare edits a copy of the live setting, checks it and plans its tables. It changes nothing.
-func (l *Limiter) prepare(live *maps.Live, edit func(*maps.Setting) error, o Options) (*change, error) {
+func (l *Limiter) prepare(live *maps.Live, filtered []int, edit func(*maps.Setting) error, o Options) (*change, error) {
 	c := &change{Options: o, live: live, after: maps.Setting{Policy: policy.New()}}
 	before := c.before()
 	if live != nil {
@@ -57,7 +57,7 @@ func (l *Limiter) prepare(live *maps.Live, edit func(*maps.Setting) error, o Opt
 	if err := c.after.Policy.Validate(); err != nil {
 		return nil, err
 	}
-	c.after.Host = findHost(&c.look, c.after.Policy, before.Host)
+	c.after.Host = findHost(&c.look, c.after.Policy, before.Host, filtered)
 	c.changed = live == nil || c.after.Shed != before.Shed || !c.after.Policy.Equal(before.Policy)
 	c.takeOrigin()
 	newRecord := c.after.Origin != known || !c.after.Host.Equal(before.Host)

@@ -27,7 +27,7 @@ func (f Folder) WatchOutgoing(m *maps.Maps, p *Programs, filtered []int, joining
 func addOwnMACs(m *maps.Maps, filtered []int) error {
 	devices, err := probe.Links()
 	for _, device := range devices {
-		if slices.Contains(filtered, device.Attrs().Index) {
+		if slices.Contains(filtered, device.Attrs().Index) && !probe.IsTunnel(device) {
 			err = errors.Join(err, m.AddOwnMAC(device.Attrs().HardwareAddr))
 		}
 	}

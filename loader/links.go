@@ -108,26 +108,43 @@ type Link struct {
 }
 
 // Attach puts the program on an interface.
-func Attach(p *Programs, device netlink.Link, mode XDPMode) (*Link, error) {
+func Attach(m *maps.Maps, p *Programs, device netlink.Link, mode XDPMode) (*Link, error) {
 	l := &Link{Interface: Interface{Name: device.Attrs().Name, Index: device.Attrs().Index, XDP: Native, Requested: mode}}
+	entry := p.XdplimitEntry
 	var err error
-	if mode != Generic {
-		if l.link, err = attach(p, l.Index, link.XDPDriverMode); err == nil {
-			return l, nil
+	if probe.IsTunnel(device) {
+		if entry, err = loadTunnelEntry(m); err != nil {
+			return nil, fmt.Errorf("%s: %w", l.Name, err)
 		}
-		if l.Reason = probe.WhyNotNative(device, err); mode == Native {
+		defer entry.Close()
+	}
+	if mode != Generic {
+		if l.link, l.Reason = attachNatively(entry, device); l.link != nil {
+			return l, nil
+		} else if mode == Native {
 			return nil, fmt.Errorf("%s: %s", l.Name, l.Reason)
 		}
 	}
 	l.XDP = Generic
-	if l.link, err = attach(p, l.Index, link.XDPGenericMode); err != nil {
+	if l.link, err = attach(entry, l.Index, link.XDPGenericMode); err != nil {
 		return nil, fmt.Errorf("%s: attach in generic mode: %w", l.Name, err)
 	}
 	return l, nil
 }
 
-func attach(p *Programs, index int, flags link.XDPAttachFlags) (link.Link, error) {
-	return link.AttachXDP(link.XDPOptions{Program: p.XdplimitEntry, Interface: index, Flags: flags})
+func attachNatively(entry *ebpf.Program, device netlink.Link) (_ link.Link, whyNot string) {
+	if probe.IsTunnel(device) { // tun would accept, but has a native path only for Ethernet frames
+		return nil, probe.OnlyGeneric
+	}
+	l, err := attach(entry, device.Attrs().Index, link.XDPDriverMode)
+	if err != nil {
+		return nil, probe.WhyNotNative(device, err)
+	}
+	return l, ""
+}
+
+func attach(entry *ebpf.Program, index int, flags link.XDPAttachFlags) (link.Link, error) {
+	return link.AttachXDP(link.XDPOptions{Program: entry, Interface: index, Flags: flags})
 }
 
 // Close releases the link.

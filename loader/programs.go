@@ -24,8 +24,29 @@ func (b Build) Outdated() bool { return b.Object != bpf.Digest() }
 
 // Programs are loaded programs.
 type Programs struct {
-	bpf.Programs
+	Xdplimit       *ebpf.Program `ebpf:"xdplimit"`
+	XdplimitEntry  *ebpf.Program `ebpf:"xdplimit_entry"`
+	StampDeparture *ebpf.Program `ebpf:"stamp_departure"`
+	NoteOutgoing   *ebpf.Program `ebpf:"note_outgoing"`
+
 	pinned bool
+}
+
+// Close releases the programs.
+func (p *Programs) Close() (err error) {
+	for _, program := range p.byPin() {
+		err = errors.Join(err, (*program).Close())
+	}
+	return err
+}
+
+// loadTunnelEntry is done only for a tunnel, since this program alone needs the JIT compiler.
+func loadTunnelEntry(m *maps.Maps) (*ebpf.Program, error) {
+	var loaded struct {
+		Program *ebpf.Program `ebpf:"xdplimit_tunnel_entry"`
+	}
+	err := load(m, &loaded, nil)
+	return loaded.Program, err
 }
 
 func (p *Programs) byPin() map[string]**ebpf.Program {
@@ -65,7 +86,7 @@ func load(m *maps.Maps, to any, settings map[string]any) error {
 // Load loads the shipped programs, to work on the given maps.
 func Load(m *maps.Maps) (*Programs, error) {
 	p := &Programs{}
-	return p, load(m, &p.Programs, chosenPortBit())
+	return p, load(m, p, chosenPortBit())
 }
 
 // LoadForTrials loads the XDP program alone.

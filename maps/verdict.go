@@ -18,6 +18,7 @@ const (
 	Control     Reason = "control"
 	Deny        Reason = "deny"
 	Banned      Reason = "ban"
+	Tunnel      Reason = "tunnel"
 	Reply       Reason = "reply"
 	Action      Reason = "action"
 	Shed        Reason = "shed"
@@ -33,7 +34,7 @@ const (
 
 // Reasons lists them in that order.
 var Reasons = []Reason{
-	NotIP, Allow, Malformed, Control, Deny, Banned, Reply,
+	NotIP, Allow, Malformed, Control, Deny, Banned, Tunnel, Reply,
 	Action, Shed, Fragment, Source, Subnet, Destination, Rule, Capacity, Cookie, Within,
 }
 
@@ -42,12 +43,12 @@ var reasons = [bpf.FirstRuleReason + bpf.RowReasons]Reason{
 	bpf.ReasonDeny: Deny, bpf.ReasonReply: Reply, bpf.ReasonBan: Banned, bpf.ReasonRuleBan: Banned,
 	bpf.ReasonAction: Action, bpf.ReasonShed: Shed, bpf.ReasonFragment: Fragment, bpf.ReasonSource: Source,
 	bpf.ReasonSubnet: Subnet, bpf.ReasonDestination: Destination, bpf.ReasonRule: Rule, bpf.ReasonCapacity: Capacity,
-	bpf.ReasonCookie: Cookie, bpf.ReasonWithin: Within,
+	bpf.ReasonCookie: Cookie, bpf.ReasonWithin: Within, bpf.ReasonTunnel: Tunnel,
 }
 
 // Drops reports whether the reason is one for dropping.
 func (r Reason) Drops() bool {
-	return r != NotIP && r != Allow && r != Control && r != Reply && r != Within
+	return r != NotIP && r != Allow && r != Control && r != Tunnel && r != Reply && r != Within
 }
 
 // Per returns the scope of the limit that refused a packet for this reason, or ""

@@ -55,7 +55,7 @@ func (l *Learner) Knows(s *control.Sample) bool {
 }
 
 // settled are the reasons that come ahead of any drop rule.
-var settled = []control.Reason{maps.NotIP, maps.Allow, maps.Malformed, maps.Control, maps.Deny, maps.Banned, maps.Reply}
+var settled = []control.Reason{maps.NotIP, maps.Allow, maps.Malformed, maps.Control, maps.Deny, maps.Banned, maps.Tunnel, maps.Reply}
 
 // Add takes a sample, and keeps no part of its frame.
 func (l *Learner) Add(s *control.Sample) {

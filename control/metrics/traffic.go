@@ -71,7 +71,7 @@ func possibleOutcomes(p *policy.Policy) []outcome {
 			outcomes = append(outcomes, outcome{rule, reason.Drops() && !observed, reason})
 		}
 	}
-	beforeRules := []control.Reason{maps.NotIP, maps.Allow, maps.Malformed, maps.Control, maps.Deny, maps.Reply, maps.Banned}
+	beforeRules := []control.Reason{maps.NotIP, maps.Allow, maps.Malformed, maps.Control, maps.Deny, maps.Reply, maps.Banned, maps.Tunnel}
 	add("", p.Mode, slices.Concat(beforeRules, reasonsOf(p, &policy.Rule{})))
 	for _, rule := range p.Rules {
 		add(rule.Name, p.ModeOf(&rule), reasonsOf(p, &rule))

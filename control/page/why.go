@@ -102,6 +102,8 @@ func causeAndRemedy(a *why.Answer) (cause, remedy string) {
 		return "The deny list holds " + describeEntry(a) + ".", removeFromList("deny", a)
 	case maps.Control:
 		return "It is control traffic, which has a small budget of its own ahead of lists, bans and rules.", ""
+	case maps.Tunnel:
+		return "It is an outer packet of a filtered tunnel, so only what it carries is limited.", ""
 	case maps.Reply:
 		return "It answers a connection that this host opened, so it uses up no limit.", ""
 	case maps.Banned:

@@ -73,7 +73,7 @@ func Sysctl(name string) ([]int, error) {
 
 // Interface checks one interface. If the limiter is on it, mode is its XDP mode there.
 func Interface(link netlink.Link, mode string) []Finding {
-	if err := Ethernet(link); err != nil {
+	if err := Framing(link); err != nil {
 		return []Finding{Judge("driver", err, Problem, "")}
 	}
 	n := inspect(link)
@@ -81,7 +81,11 @@ func Interface(link netlink.Link, mode string) []Finding {
 	if mode == "" {
 		occupant = Judge("programs", Occupant(link), Problem, "no other XDP program")
 	}
-	findings := append([]Finding{Judge("driver", nil, OK, n.describe()), occupant}, n.modeFindings(mode)...)
+	findings := []Finding{Judge("driver", nil, OK, n.describe()), occupant}
+	if IsTunnel(link) {
+		return append(findings, tunnelFindings(link)...)
+	}
+	findings = append(findings, n.modeFindings(mode)...)
 	links, _ := Links()
 	if fault := n.strippedTags(Above(link, links)); fault != nil {
 		findings = append(findings, Judge("offloads", fault, Warning, ""))

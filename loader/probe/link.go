@@ -8,18 +8,6 @@ import (
 	"github.com/vishvananda/netlink"
 )
 
-// Ethernet refuses an interface whose packets have no Ethernet header: the
-// program would misread every one of them.
-func Ethernet(link netlink.Link) error {
-	if encap := link.Attrs().EncapType; encap == "ether" || encap == "loopback" {
-		return nil
-	}
-	return &Fault{
-		fmt.Sprintf("%s (%s) carries no Ethernet headers", link.Attrs().Name, link.Type()),
-		"attach to the Ethernet interface that its traffic arrives on",
-	}
-}
-
 // Occupant names an XDP program that is in the way of attaching to link: on
 // link itself, on a device above it such as its bond, or on a member if link
 // is a bond.

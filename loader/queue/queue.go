@@ -99,7 +99,7 @@ func install(pins maps.Pins, stamp *ebpf.Program, ifindexes []int) (int, error) 
 	// redirected. That keeps generic XDP from judging it again when it returns.
 	filter := clsact.Filter{Direction: clsact.Ingress, Program: stamp, Action: netlink.NewMirredAction(entrance.Attrs().Index)}
 	for _, link := range links {
-		if slices.Contains(ifindexes, link.Attrs().Index) {
+		if slices.Contains(ifindexes, link.Attrs().Index) && !probe.IsTunnel(link) { // its packets have no MAC address for the ticket
 			if err := setFilter(pins, link, filter); err != nil {
 				return 0, err
 			}

@@ -24,12 +24,20 @@ type Host struct {
 	AdminPorts    []policy.PortRange `json:"admin_ports,omitempty"`    // those that SSH uses
 	Subnets       []netip.Prefix     `json:"subnets,omitempty"`        // on its links
 	OutgoingPorts []policy.PortRange `json:"outgoing_ports,omitempty"` // those that its kernel gives to clients
+	Tunnels       []Tunnel           `json:"tunnels,omitempty"`        // those that are filtered
+}
+
+// Tunnel says how a tunnel's outer packets arrive.
+type Tunnel struct {
+	Peer     netip.Addr `json:"peer"`
+	Protocol uint8      `json:"protocol"`
+	Port     uint16     `json:"port,omitempty"`
 }
 
 // Equal reports whether nothing has changed.
 func (h Host) Equal(other Host) bool {
 	return slices.Equal(h.AdminPorts, other.AdminPorts) && slices.Equal(h.Subnets, other.Subnets) &&
-		slices.Equal(h.OutgoingPorts, other.OutgoingPorts)
+		slices.Equal(h.OutgoingPorts, other.OutgoingPorts) && slices.Equal(h.Tunnels, other.Tunnels)
 }
 
 // AdminPorts returns the admin ports in force.

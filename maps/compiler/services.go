@@ -1,6 +1,7 @@
 package compiler
 
 import (
+	"net/netip"
 	"slices"
 
 	"github.com/xdplimit/xdplimit/bpf"
@@ -43,6 +44,19 @@ func (c *compiler) services() {
 	for i, subnet := range c.Host.Subnets[:min(len(c.Host.Subnets), bpf.MaxSubnets)] {
 		c.out.Subnets[i] = bpf.PrefixOf(subnet)
 		c.out.SubnetCount++
+	}
+	c.tunnels()
+}
+
+func (c *compiler) tunnels() {
+	for i, t := range c.Host.Tunnels[:min(len(c.Host.Tunnels), bpf.MaxTunnels)] {
+		c.out.Tunnels[i] = bpf.Tunnel{Peer: bpf.PrefixOf(netip.PrefixFrom(t.Peer, t.Peer.BitLen())), Protocol: uint32(t.Protocol), Port: uint32(t.Port)}
+		c.out.TunnelCount++
+		if t.Port == 0 {
+			c.out.Classes[bpf.AtProtocol+int(t.Protocol)] |= bpf.MayBeLifeline
+		} else {
+			c.out.Classes[bpf.AtPort+int(t.Port)] |= bpf.MayBeLifeline
+		}
 	}
 }
 

@@ -146,7 +146,7 @@ func (r *rig) pacesBothMembers(t *testing.T) {
 	}
 }
 
-func (r *rig) refusesWireGuard(t *testing.T) {
-	add(t, r.server, &netlink.Wireguard{LinkAttrs: named("wg0")})
-	wantWords(t, r.refusal(t, "wg0", loader.Auto), "wg0 (wireguard)", "no Ethernet headers")
+func (r *rig) refusesMultipointGRE(t *testing.T) {
+	r.server.Exec(t, "ip link add hub type gre local 192.0.2.1 key 1")
+	wantWords(t, r.refusal(t, "hub", loader.Auto), "hub", "no single remote address")
 }

@@ -31,7 +31,7 @@ func TestDevices(t *testing.T) {
 	t.Run("virtio with MTU 9000", r.takesJumboFrames)
 	t.Run("VLAN", r.limitsVLANs)
 	t.Run("bond", r.limitsBonds)
-	t.Run("WireGuard", r.refusesWireGuard)
+	t.Run("GRE with no remote", r.refusesMultipointGRE)
 	t.Run("queue until detach", r.givesAddressesBackUntilDetach)
 }
 

@@ -141,7 +141,7 @@ func TestErrorsLeaveWhatWasRunning(t *testing.T) {
 	r.refuse("attach eth0 --xdp fast", 2, `"fast"`, "native")
 	r.refuse("attach free eth9 --rate 5/s", 1, "eth9")
 	r.refuse("attach free taken --rate 5/s", 1, "taken", "someone_else")
-	r.refuse("attach tun0 --rate 5/s", 1, "tun0", "Ethernet")
+	r.refuse("attach tun0 --xdp native --rate 5/s", 1, "tun0", "no native XDP")
 	r.refuse("attach eth0 --rate 5/s --bpffs "+r.dir, 1, r.dir)
 	r.refuse("attach", 2, "IFACE")
 	r.refuse("apply bad.yaml", 2, "bad.yaml:4:")

@@ -138,12 +138,6 @@ func TestInterfacesShareOneBudget(t *testing.T) {
 	}
 }
 
-func TestTunIsRefused(t *testing.T) {
-	server, _ := testbed.Pair(t)
-	server.Exec(t, "ip tuntap add tun0 mode tun")
-	wantSameProblem(t, server, "tun0", "driver", wantAttachRefused(t, server, []string{"eth0", "tun0"}, "tun0", "no Ethernet headers"))
-}
-
 func TestAnotherProgramIsNamedAndLeftAlone(t *testing.T) {
 	server, _ := testbed.Pair(t)
 	const pass = 2
