@@ -12,6 +12,7 @@ enum host_ban_layout {
 	BAN_TAG_BYTES = 40,
 	NARROW_BAN_BITS = 19,
 	WIDE_BAN_BITS = 16,
+	FINE_BAN_BITS = 21,
 };
 
 /*
@@ -75,13 +76,16 @@ INLINE bool has_ban_bit(const __u64 *words, __u64 hash, int bits)
 	return words[hash >> (64 - bits + 6)] >> (hash >> (64 - bits) & 63) & 1;
 }
 
-INLINE bool may_be_covered(const struct ban_filter *filter, const struct packet *p)
+/* If there are fine bits, they are a second and larger filter for the narrow entries. */
+INLINE bool may_be_covered(const struct ban_filter *filter, const __u64 *fine,
+			   const struct packet *p)
 {
 	__u64 hi = p->from.hi;
 
 	if (LIKELY(p->now >= filter->until))
 		return false;
-	if (UNLIKELY(has_ban_bit(filter->narrow, hi * GOLDEN_RATIO, NARROW_BAN_BITS)))
+	if (UNLIKELY(has_ban_bit(filter->narrow, hi * GOLDEN_RATIO, NARROW_BAN_BITS)) &&
+	    (!fine || has_ban_bit(fine, mix(hi), FINE_BAN_BITS)))
 		return true;
 	if (LIKELY(!filter->has_wide))
 		return false;
@@ -137,7 +141,7 @@ GLOBAL int find_host_ban(__u64 hi, __u64 lo, __u32 ipv6, __u64 now)
 
 INLINE bool may_be_banned(const struct packet *p)
 {
-	return may_be_covered(ban_filter(), p);
+	return may_be_covered(ban_filter(), NULL, p);
 }
 
 INLINE bool is_banned(const struct packet *p)

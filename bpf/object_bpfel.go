@@ -38,6 +38,7 @@ const (
 	objectMapDirectServices        = "direct_services"
 	objectMapDirectSignatures      = "direct_signatures"
 	objectMapDirectTaggedSenders   = "direct_tagged_senders"
+	objectMapDirectVouchBits       = "direct_vouch_bits"
 	objectMapDirectVouchFilter     = "direct_vouch_filter"
 	objectMapLeases                = "leases"
 	objectMapPrograms              = "programs"
@@ -130,6 +131,7 @@ type objectMapSpecs struct {
 	DirectServices        *ebpf.MapSpec `ebpf:"direct_services"`
 	DirectSignatures      *ebpf.MapSpec `ebpf:"direct_signatures"`
 	DirectTaggedSenders   *ebpf.MapSpec `ebpf:"direct_tagged_senders"`
+	DirectVouchBits       *ebpf.MapSpec `ebpf:"direct_vouch_bits"`
 	DirectVouchFilter     *ebpf.MapSpec `ebpf:"direct_vouch_filter"`
 	Leases                *ebpf.MapSpec `ebpf:"leases"`
 	Programs              *ebpf.MapSpec `ebpf:"programs"`
@@ -190,6 +192,7 @@ type objectMaps struct {
 	DirectServices        *ebpf.Map `ebpf:"direct_services"`
 	DirectSignatures      *ebpf.Map `ebpf:"direct_signatures"`
 	DirectTaggedSenders   *ebpf.Map `ebpf:"direct_tagged_senders"`
+	DirectVouchBits       *ebpf.Map `ebpf:"direct_vouch_bits"`
 	DirectVouchFilter     *ebpf.Map `ebpf:"direct_vouch_filter"`
 	Leases                *ebpf.Map `ebpf:"leases"`
 	Programs              *ebpf.Map `ebpf:"programs"`
@@ -222,6 +225,7 @@ func (m *objectMaps) Close() error {
 		m.DirectServices,
 		m.DirectSignatures,
 		m.DirectTaggedSenders,
+		m.DirectVouchBits,
 		m.DirectVouchFilter,
 		m.Leases,
 		m.Programs,

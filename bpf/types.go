@@ -707,6 +707,7 @@ const (
 	BanTagBytes   = 40
 	NarrowBanBits = 19
 	WideBanBits   = 16
+	FineBanBits   = 21
 )
 
 // enum lifeline_port

@@ -7,17 +7,42 @@ import (
 )
 
 // banFilter is struct ban_filter of host_bans.h.
-type banFilter struct{ bpf.BanFilter }
+type banFilter struct {
+	bpf.BanFilter
+	narrow  []uint64 // the sources that were added since it was read or made
+	wasRead bool
+}
 
 func (s banSet) readFilter() (*banFilter, error) {
-	f := &banFilter{}
+	f := &banFilter{wasRead: true}
 	return f, s.summary.Lookup(uint32(0), &f.BanFilter)
 }
 
 // writeFilter is not atomic, and need not be: the bits of a ban that holds
 // are set in the old filter and in the new.
 func (s banSet) writeFilter(f *banFilter) error {
+	if s.fine != nil {
+		if err := WithBytes(s.fine, f.writeFine); err != nil {
+			return err
+		}
+	}
 	return s.summary.Put(uint32(0), &f.BanFilter)
+}
+
+// writeFine adds to the bits, or replaces them if the filter was made anew.
+func (f *banFilter) writeFine(memory []byte) error {
+	live := bpf.View[uint64](memory)
+	bits := live
+	if !f.wasRead {
+		bits = make([]uint64, len(live))
+	}
+	for _, source := range f.narrow {
+		setBanBit(bits, bpf.Mix(source)>>(64-bpf.FineBanBits))
+	}
+	if !f.wasRead {
+		copy(live, bits)
+	}
+	return nil
 }
 
 // add makes may_be_covered true for every address of a ban.
@@ -26,6 +51,7 @@ func (f *banFilter) add(key bpf.BanKey, until uint64) {
 	setBanBit(f.Lengths[key.IPv6][:], uint64(128-key.Length))
 	if key.Length >= 32<<key.IPv6 { // within an IPv4 address or an IPv6 /64
 		setBanBit(f.Narrow[:], key.Prefix.Hi*bpf.GoldenRatio>>(64-bpf.NarrowBanBits))
+		f.narrow = append(f.narrow, key.Prefix.Hi)
 		return
 	}
 	f.HasWide = 1

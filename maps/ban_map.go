@@ -17,6 +17,7 @@ import (
 // banSet is where bans are kept, or vouches.
 type banSet struct {
 	outer, summary *ebpf.Map
+	fine           *ebpf.Map // a second filter; may be nil
 	pinPrefix      string
 	noun           string // also the name of outer
 	whenFull       string // the remedy
@@ -55,7 +56,7 @@ type banMap struct {
 }
 
 func (m *Maps) withBans(use func(*banMap) error) error {
-	return m.withSet(banSet{m.Bans, m.DirectBanFilter, "banned_", "bans", "use a deny list"}, use)
+	return m.withSet(banSet{m.Bans, m.DirectBanFilter, nil, "banned_", "bans", "use a deny list"}, use)
 }
 
 func (m *Maps) withSet(set banSet, use func(*banMap) error) (err error) {

@@ -21,7 +21,7 @@ var Lasting = append([]string{
 }, newlyLasting...)
 
 // newlyLasting are those that an earlier build of this layout may lack. They then start empty.
-var newlyLasting = []string{"direct_vouch_filter", "vouches"}
+var newlyLasting = []string{"direct_vouch_bits", "direct_vouch_filter", "vouches"}
 
 // Renew opens the lasting maps, makes the derived ones anew, and compiles the
 // manifest into them. It changes nothing in the store, or for the running program.

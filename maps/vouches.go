@@ -9,7 +9,7 @@ import (
 
 // withVouches opens the vouches, which are kept just as bans are, in maps of their own.
 func (m *Maps) withVouches(use func(*banMap) error) error {
-	return m.withSet(banSet{m.Vouches, m.DirectVouchFilter, "vouched_", "vouches", "vouch for a shorter time"}, use)
+	return m.withSet(banSet{m.Vouches, m.DirectVouchFilter, m.DirectVouchBits, "vouched_", "vouches", "vouch for a shorter time"}, use)
 }
 
 // Vouch ranks all of the sources as known for a time, or none. No vouch is shortened.

@@ -67,6 +67,23 @@ func TestVouchHoldsAtAnyRateAndServiceUntilItsEnd(t *testing.T) {
 	}
 }
 
+func TestVouchesOutlastTheSweepOfOthers(t *testing.T) {
+	b := newBox(t)
+	b.start("capacity: [{rate: 100k/s}]")
+	b.vouch(time.Hour, client4, client6)
+	var others []netip.Addr
+	for n := range 5000 {
+		others = append(others, nth(newcomers, n))
+	}
+	b.vouch(time.Minute, others...)
+	b.expectRank(udp(others[4999], 53), "known")
+	b.wait(time.Minute)
+	b.vouch(time.Minute, others[0])
+	for source, rank := range map[netip.Addr]string{client4: "known", client6: "known", others[0]: "known", others[1]: "stranger"} {
+		b.expectRank(udp(source, 53), rank)
+	}
+}
+
 func TestVouchPassesNoLimitBanOrDenyEntry(t *testing.T) {
 	b := newBox(t)
 	denied, banned := nth(clients, 1), nth(clients, 2)
