@@ -57,6 +57,7 @@ struct exports {
 	enum neighbour_layout neighbour_layout;
 	enum retry_layout retry_layout;
 	enum score score;
+	enum hold_flag hold_flag;
 	enum hold_layout hold_layout;
 	enum host_ban_layout host_ban_layout;
 	enum lifeline_port lifeline_port;

@@ -38,6 +38,7 @@ const (
 	objectMapDirectServices        = "direct_services"
 	objectMapDirectSignatures      = "direct_signatures"
 	objectMapDirectTaggedSenders   = "direct_tagged_senders"
+	objectMapDirectVisits          = "direct_visits"
 	objectMapDirectVouchBits       = "direct_vouch_bits"
 	objectMapDirectVouchFilter     = "direct_vouch_filter"
 	objectMapLeases                = "leases"
@@ -131,6 +132,7 @@ type objectMapSpecs struct {
 	DirectServices        *ebpf.MapSpec `ebpf:"direct_services"`
 	DirectSignatures      *ebpf.MapSpec `ebpf:"direct_signatures"`
 	DirectTaggedSenders   *ebpf.MapSpec `ebpf:"direct_tagged_senders"`
+	DirectVisits          *ebpf.MapSpec `ebpf:"direct_visits"`
 	DirectVouchBits       *ebpf.MapSpec `ebpf:"direct_vouch_bits"`
 	DirectVouchFilter     *ebpf.MapSpec `ebpf:"direct_vouch_filter"`
 	Leases                *ebpf.MapSpec `ebpf:"leases"`
@@ -192,6 +194,7 @@ type objectMaps struct {
 	DirectServices        *ebpf.Map `ebpf:"direct_services"`
 	DirectSignatures      *ebpf.Map `ebpf:"direct_signatures"`
 	DirectTaggedSenders   *ebpf.Map `ebpf:"direct_tagged_senders"`
+	DirectVisits          *ebpf.Map `ebpf:"direct_visits"`
 	DirectVouchBits       *ebpf.Map `ebpf:"direct_vouch_bits"`
 	DirectVouchFilter     *ebpf.Map `ebpf:"direct_vouch_filter"`
 	Leases                *ebpf.Map `ebpf:"leases"`
@@ -225,6 +228,7 @@ func (m *objectMaps) Close() error {
 		m.DirectServices,
 		m.DirectSignatures,
 		m.DirectTaggedSenders,
+		m.DirectVisits,
 		m.DirectVouchBits,
 		m.DirectVouchFilter,
 		m.Leases,

@@ -303,10 +303,12 @@ type Generations struct {
 // struct hold
 type Hold struct {
 	_        structs.HostLayout
-	InUse    uint32
+	Flags    uint32
 	Port     uint16
 	Protocol uint8
-	SYN      uint8
+	ToLength uint8
+	To       Address
+	ToMask   Address
 	Before   Outcomes
 	Limit    Limit
 }
@@ -694,6 +696,15 @@ const (
 	HeadStart    = 24
 	Luck         = 8
 	PlainlyGrown = 96
+)
+
+// enum hold_flag
+const (
+	HoldIPv4     = 1
+	HoldIPv6     = 2
+	HoldSYN      = 4
+	HoldRequests = 8
+	HoldWary     = 16
 )
 
 // enum hold_layout

@@ -12,6 +12,7 @@
 #include "samples.h"
 #include "screen.h"
 #include "trial.h"
+#include "visits.h"
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
 
@@ -58,6 +59,8 @@ INLINE enum next_step decide_by_rule(struct xdp_md *ctx, struct cpu *cpu, struct
 	}
 	if (rule->flags & RULE_RANKED)
 		rank_packet(cpu, gen, p);
+	if (holds_hold(gen, p) && p->flags & IS_TCP)
+		weigh_visits(gen, p);
 	return ask_likeliest(cpu, gen, rule, p, v) ? NOTHING : ASK_LIMITS;
 }
 

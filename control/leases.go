@@ -15,6 +15,8 @@ type (
 	Hold = maps.Hold
 	// LiveHold is a hold in force, with what it has done.
 	LiveHold = maps.LiveHold
+	// Outcomes is what became of some packets.
+	Outcomes = maps.Outcomes
 )
 
 // SetSignatures makes the packets that meet any of the conditions suspect.
@@ -33,3 +35,6 @@ func (l *Limiter) SetHolds(holds []Hold, lease time.Duration) error {
 
 // Holds returns those in force.
 func (l *Limiter) Holds() ([]LiveHold, error) { return l.maps.Holds() }
+
+// OutcomesByCPU says what became of the packets that met a shared bucket or "capacity: auto", on each CPU.
+func (l *Limiter) OutcomesByCPU() ([]Outcomes, error) { return l.maps.OutcomesByCPU() }

@@ -1,7 +1,7 @@
 # A box that routes or bridges many customers; attach it to the uplink. Each of
 # their addresses has buckets of its own, so a flood at one costs the rest nothing.
 # Answers to what a customer asked for pass before these rules.
-capacity:
+capacity:                       # "auto" cannot see the queues of other machines
   - {rate: 2M/s}                # what the box can forward; measure yours
   - {rate: 9Gbit/s}
 rules:

@@ -2,9 +2,7 @@
 allow: [192.0.2.20]             # the monitoring host
 deny:
   - file: lists/blocked.txt
-capacity:
-  - {rate: 250k/s}
-  - {rate: 800Mbit/s}
+capacity: auto                  # needs the agent, which finds what the server can take
 rules:
   - name: amplified             # answers that somebody else asked for in our name
     protocol: udp

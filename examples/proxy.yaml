@@ -1,15 +1,12 @@
 # An origin behind a CDN or load balancer. One proxy speaks for many visitors,
-# so proxies share a budget and have no limit of their own.
-capacity:
-  - {rate: 200k/s}
+# so proxies have no limit of their own.
+capacity: auto                  # needs the agent, which finds what the server can take
 rules:
   - name: proxies
     from:
       - file: lists/proxies.txt
     protocol: tcp
     ports: [443]
-    limits:
-      - {per: rule, rate: 180k/s}
   - name: around-the-proxies
     ports: [80, 443]
     action: drop

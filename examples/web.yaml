@@ -1,6 +1,5 @@
 # A web server that faces its visitors directly.
-capacity:
-  - {rate: 300k/s}
+capacity: auto                  # needs the agent, which finds what the site can serve
 rules:
   - name: connections           # before "web", which would take these packets too
     ports: [80, 443]
@@ -8,7 +7,7 @@ rules:
     limits:
       - {per: source, rate: 50/s, burst: 200}     # a browser opens many at once
       - {per: subnet, rate: 500/s}
-      - {per: rule, rate: 20k/s}
+      - {per: rule, rate: 20k/s}                  # beyond this, a SYN must prove its address
   - name: web                   # TCP, and UDP for HTTP/3
     ports: [80, 443]
     limits:

@@ -2,12 +2,14 @@ package maps
 
 import (
 	"fmt"
+	"net/netip"
 	"slices"
 	"sync/atomic"
 	"time"
 
 	"github.com/xdplimit/xdplimit/bpf"
 	"github.com/xdplimit/xdplimit/maps/compiler"
+	"github.com/xdplimit/xdplimit/policy"
 )
 
 // MaxHolds is how many holds there can be at once.
@@ -15,10 +17,26 @@ const MaxHolds = bpf.MaxHolds
 
 // Hold is a shared bucket that "capacity: auto" puts on one service. See holds.h.
 type Hold struct {
-	Protocol int     `json:"protocol,omitempty"` // 0 for any
-	Port     uint16  `json:"port,omitempty"`     // 0 for any
-	SYN      bool    `json:"syn,omitempty"`      // only connection attempts
-	Rate     float64 `json:"rate"`               // packets a second
+	Protocol  int          `json:"protocol,omitempty"` // 0 for any
+	Port      uint16       `json:"port,omitempty"`     // 0 for any
+	Addresses netip.Prefix `json:"addresses,omitzero"` // of destinations; invalid for any
+	SYN       bool         `json:"syn,omitempty"`      // only connection attempts
+	Requests  bool         `json:"requests,omitempty"` // and with those, segments that have PSH
+	Rate      float64      `json:"rate"`               // packets a second
+	Wary      bool         `json:"-"`                  // nothing that the service is sent is learnt as calm
+}
+
+// Identity leaves out what can change while a hold keeps its debt and its counts.
+func (h Hold) Identity() Hold {
+	h.Rate, h.Wary = 0, false
+	return h
+}
+
+// Meets reports whether the hold applies to a packet.
+func (h Hold) Meets(f *policy.Flow) bool {
+	return (h.Protocol == 0 || h.Protocol == f.Protocol) && (h.Port == 0 || h.Port == f.Port) &&
+		(!h.Addresses.IsValid() || h.Addresses.Contains(f.Destination)) &&
+		(!h.SYN || f.IsAttempt() || h.Requests && f.TCPFlags&policy.FlagPSH != 0)
 }
 
 // LiveHold is a hold in force, with what it has done since it was first set.
@@ -28,8 +46,25 @@ type LiveHold struct {
 	Overloaded bool `json:"overloaded"` // it refused a packet within the last second
 }
 
+func (h Hold) flags() uint32 {
+	address := h.Addresses.Addr()
+	return bpf.Flag[uint32](bpf.HoldIPv4, !address.Is6()) | bpf.Flag[uint32](bpf.HoldIPv6, !address.Is4()) |
+		bpf.Flag[uint32](bpf.HoldSYN, h.SYN) | bpf.Flag[uint32](bpf.HoldRequests, h.Requests) | bpf.Flag[uint32](bpf.HoldWary, h.Wary)
+}
+
+func holdIn(raw *bpf.Hold) Hold {
+	h := Hold{
+		Protocol: int(raw.Protocol), Port: raw.Port, Rate: compiler.HoldRate(&raw.Limit),
+		SYN: raw.Flags&bpf.HoldSYN != 0, Requests: raw.Flags&bpf.HoldRequests != 0, Wary: raw.Flags&bpf.HoldWary != 0,
+	}
+	if families := raw.Flags & (bpf.HoldIPv4 | bpf.HoldIPv6); families != bpf.HoldIPv4|bpf.HoldIPv6 {
+		h.Addresses = netip.PrefixFrom(raw.To.Addr(families == bpf.HoldIPv6), int(raw.ToLength))
+	}
+	return h
+}
+
 func (h Hold) isIn(raw *bpf.Hold) bool {
-	return raw.InUse != 0 && int(raw.Protocol) == h.Protocol && raw.Port == h.Port && (raw.SYN != 0) == h.SYN
+	return raw.Flags != 0 && holdIn(raw).Identity() == h.Identity()
 }
 
 // SetHolds replaces the holds, until the lease ends. Those that stay keep their
@@ -46,7 +81,7 @@ func (m *Maps) SetHolds(g *Generation, holds []Hold, lease time.Duration) error 
 		now := m.clock.Now()
 		for i := range all.Each {
 			if raw := &all.Each[i]; now >= all.Until || !slices.ContainsFunc(holds, func(h Hold) bool { return h.isIn(raw) }) {
-				atomic.StoreUint32(&raw.InUse, 0)
+				atomic.StoreUint32(&raw.Flags, 0)
 			}
 		}
 		for _, h := range holds {
@@ -60,15 +95,19 @@ func (m *Maps) SetHolds(g *Generation, holds []Hold, lease time.Duration) error 
 func setHold(all *bpf.Holds, g *Generation, h Hold, counts [MaxHolds]Outcomes) {
 	place := slices.IndexFunc(all.Each[:], func(raw bpf.Hold) bool { return h.isIn(&raw) })
 	if place < 0 {
-		place = slices.IndexFunc(all.Each[:], func(raw bpf.Hold) bool { return raw.InUse == 0 })
+		place = slices.IndexFunc(all.Each[:], func(raw bpf.Hold) bool { return raw.Flags == 0 })
 		all.Each[place] = bpf.Hold{
-			Protocol: uint8(h.Protocol), Port: h.Port, SYN: bpf.Flag[uint8](1, h.SYN),
+			Protocol: uint8(h.Protocol), Port: h.Port,
 			Before: bpf.Outcomes{Admitted: counts[place].Admitted, Refused: counts[place].Refused},
+		}
+		if raw, bits := &all.Each[place], h.Addresses.Bits(); bits >= 0 {
+			raw.To, raw.ToLength = bpf.AddressOf(h.Addresses.Addr()), uint8(bits)
+			raw.ToMask = bpf.Mask(bits)
 		}
 	}
 	// Only the cost and the allowances can differ, and a packet may see any mix of those.
-	all.Each[place].Limit = compiler.CompileHold(&g.Setting, place, h.Rate)
-	atomic.StoreUint32(&all.Each[place].InUse, 1)
+	all.Each[place].Limit = compiler.CompileHold(&g.Setting, place, h.Rate, h.SYN)
+	atomic.StoreUint32(&all.Each[place].Flags, h.flags())
 }
 
 func (m *Maps) holdCounts() (counts [MaxHolds]Outcomes, err error) {
@@ -94,9 +133,9 @@ func (m *Maps) Holds() (holds []LiveHold, err error) {
 	}
 	err = m.withTable(compiler.Table{First: compiler.FirstHoldLine, Lines: MaxHolds}, func(words []uint64) error {
 		for i, raw := range all.Each {
-			if raw.InUse != 0 {
+			if raw.Flags != 0 {
 				holds = append(holds, LiveHold{
-					Hold{int(raw.Protocol), raw.Port, raw.SYN != 0, compiler.HoldRate(&raw.Limit)},
+					holdIn(&raw),
 					Outcomes{counts[i].Admitted - raw.Before.Admitted, counts[i].Refused - raw.Before.Refused},
 					m.anyWithinASecond(words[i*bpf.LineWords+bpf.RefusedAtWord:][:1]),
 				})
@@ -105,4 +144,17 @@ func (m *Maps) Holds() (holds []LiveHold, err error) {
 		return nil
 	})
 	return holds, err
+}
+
+// OutcomesByCPU adds up each CPU's ranked packets.
+func (m *Maps) OutcomesByCPU() ([]Outcomes, error) {
+	var cpus []bpf.CPU
+	err := m.Cpus.Lookup(uint32(0), &cpus)
+	sums := make([]Outcomes, len(cpus))
+	for i := range cpus {
+		for _, outcomes := range cpus[i].Ranks {
+			sums[i] = sums[i].plus(outcomes)
+		}
+	}
+	return sums, err
 }

@@ -6,6 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/xdplimit/xdplimit/control"
+	"github.com/xdplimit/xdplimit/control/capacity"
 	"github.com/xdplimit/xdplimit/control/page"
 	"github.com/xdplimit/xdplimit/loader/probe"
 )
@@ -33,6 +34,7 @@ limiter works, but more slowly or without a feature.`,
 		if err != nil {
 			return err
 		}
+		findings = append(findings, capacity.Findings(bpffsDir(cmd))...)
 		works := !slices.ContainsFunc(findings, func(f probe.Finding) bool { return f.Level == probe.Problem })
 		if *asJSON {
 			err = printJSON(cmd, doctorReport{works, findings})

@@ -89,7 +89,7 @@ func Run(ctx context.Context, config Config) error {
 		defer a.listener.Close()
 	}
 	a.membership.Config, a.membership.started = config, time.Now()
-	a.sampler = sampler{bpffs: config.BPFFS, log: config.Log}
+	a.sampler = sampler{bpffs: config.BPFFS, log: config.Log, batches: make(chan batch, 2)}
 	a.fileApplied.Store(true)
 	a.keeper = newKeeper(config)
 	defer a.keeper.Wait()

@@ -1,9 +1,11 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
+	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -13,9 +15,6 @@ import (
 	"github.com/xdplimit/xdplimit/control/capacity"
 	"github.com/xdplimit/xdplimit/control/incident"
 	"github.com/xdplimit/xdplimit/control/page"
-	"github.com/xdplimit/xdplimit/control/sockets"
-	"github.com/xdplimit/xdplimit/internal/backoff"
-	"github.com/xdplimit/xdplimit/policy"
 )
 
 // holder runs "capacity: auto" for one limiter. It has goroutines of its own,
@@ -29,12 +28,11 @@ type holder struct {
 	cancel  context.CancelFunc
 	running sync.WaitGroup
 
-	gauge      capacity.Gauge
-	controller capacity.Controller
-	counted    map[sockets.Service]capacity.Flow
-	readAt     time.Time
-	logged     map[sockets.Service]time.Time // when each hold's beginning was last logged
-	announced  map[sockets.Service]bool
+	controller *capacity.Controller
+	counted    map[control.Hold]control.Outcomes // by each hold's identity
+	holding    bool
+	logged     map[string]time.Time // when each hold's beginning was last logged
+	announced  map[string]bool
 }
 
 // followCapacity starts or stops the holder, as the policy says.
@@ -54,11 +52,12 @@ func (a *agent) followCapacity(status *control.Status) {
 	ctx, cancel := context.WithCancel(context.Background())
 	h := &holder{
 		log: a.Log, limiter: limiter, cancel: cancel, changed: make(chan struct{}, 1),
-		logged: map[sockets.Service]time.Time{}, announced: map[sockets.Service]bool{},
+		logged: map[string]time.Time{}, announced: map[string]bool{},
 	}
+	h.controller = capacity.NewController(limiter, h.devices)
 	h.status.Store(status)
 	h.report.Store(&capacity.Report{Holds: []capacity.Hold{}})
-	h.running.Go(func() { h.govern(ctx) })
+	h.running.Go(func() { h.govern(ctx, a.sampler.batches) })
 	go h.publish(ctx)
 	a.holder = h
 }
@@ -81,52 +80,75 @@ func (h *holder) holds() (holds []incident.Hold) {
 	return holds
 }
 
-func (h *holder) govern(ctx context.Context) {
-	for {
-		holds, err := h.step()
-		h.tell(slices.DeleteFunc(append([]capacity.Hold{}, holds...), capacity.Hold.Measuring), err)
-		if !backoff.Sleep(ctx, h.controller.Pause()) {
+func (h *holder) devices() (indexes []int) {
+	for _, i := range h.status.Load().Interfaces {
+		indexes = append(indexes, i.Index)
+	}
+	return indexes
+}
+
+// govern wakes for each batch of samples, and whenever a queue is due to be read.
+func (h *holder) govern(ctx context.Context, batches <-chan batch) {
+	var due <-chan time.Time
+	for countedAt := time.Now(); ; {
+		var problem error
+		select {
+		case <-ctx.Done():
 			_ = h.limiter.SetHolds(nil, 0) // or else they lapse
 			return
+		case b := <-batches:
+			if b.end.After(countedAt) { // or else it was read before this holder began
+				countedAt = b.end
+				h.controller.Count(time.Now(), b.samples, b.length)
+			}
+		case <-due:
+		case <-time.After(capacity.Lease):
 		}
+		if time.Since(countedAt) >= capacity.Lease {
+			problem = errNoSamples
+		}
+		holds, next, err := h.step()
+		if due = nil; !next.IsZero() {
+			due = time.After(time.Until(next))
+		}
+		h.tell(slices.DeleteFunc(append([]capacity.Hold{}, holds...), capacity.Hold.Measuring), cmp.Or(err, problem))
 	}
 }
 
-func (h *holder) step() ([]capacity.Hold, error) {
-	status := h.status.Load()
-	var indexes []int
-	for _, i := range status.Interfaces {
-		indexes = append(indexes, i.Index)
+var errNoSamples = errors.New("it gets no samples of the traffic")
+
+func (h *holder) step() ([]capacity.Hold, time.Time, error) {
+	flows, err := h.flows()
+	if err != nil {
+		return nil, time.Time{}, err
 	}
-	now := time.Now()
-	flows, flowErr := h.flows(status.Mode)
-	strains, err := h.gauge.Read(indexes)
-	if err = errors.Join(flowErr, err); err != nil {
-		return nil, err
-	}
-	holds := h.controller.Advance(capacity.Reading{Length: now.Sub(h.readAt), Strains: strains, Flows: flows})
-	if h.readAt = now; len(holds) == 0 && len(flows) == 0 {
-		return nil, nil
-	}
+	flowOf := func(hold capacity.Hold) capacity.Flow { return flows[hold.Bucket().Identity()] }
+	holds, next := h.controller.Advance(time.Now(), flowOf, h.status.Load().Mode)
 	var buckets []control.Hold
 	for _, hold := range holds {
-		buckets = append(buckets, control.Hold{Protocol: hold.Protocol, Port: hold.Port, SYN: hold.Protocol == policy.TCP, Rate: hold.Rate})
+		buckets = append(buckets, hold.Bucket())
 	}
-	return holds, h.limiter.SetHolds(buckets, capacity.Lease)
+	if h.holding || len(holds) > 0 {
+		h.holding, err = len(holds) > 0, h.limiter.SetHolds(buckets, capacity.Lease)
+	}
+	return holds, next, err
 }
 
 // flows returns what each live hold has counted since the last call.
-func (h *holder) flows(mode policy.Mode) (map[sockets.Service]capacity.Flow, error) {
+func (h *holder) flows() (map[control.Hold]capacity.Flow, error) {
+	if !h.holding {
+		h.counted = nil
+		return nil, nil
+	}
 	live, err := h.limiter.Holds()
-	flows, counted := map[sockets.Service]capacity.Flow{}, map[sockets.Service]capacity.Flow{}
+	flows, counted := map[control.Hold]capacity.Flow{}, map[control.Hold]control.Outcomes{}
 	for _, hold := range live {
-		service := sockets.Service{Protocol: hold.Protocol, Port: hold.Port}
-		total, before := capacity.Flow{Passed: float64(hold.Admitted), Refused: float64(hold.Refused)}, h.counted[service]
-		flow := capacity.Flow{Passed: max(total.Passed-before.Passed, 0), Refused: max(total.Refused-before.Refused, 0)}
-		if mode == policy.Observe {
-			flow = capacity.Flow{Passed: flow.Passed + flow.Refused}
+		id := hold.Identity()
+		before := h.counted[id]
+		flows[id] = capacity.Flow{
+			Passed: max(float64(hold.Admitted)-float64(before.Admitted), 0), Refused: max(float64(hold.Refused)-float64(before.Refused), 0),
 		}
-		flows[service], counted[service] = flow, total
+		counted[id] = hold.Outcomes
 	}
 	h.counted = counted
 	return flows, err
@@ -134,7 +156,7 @@ func (h *holder) flows(mode policy.Mode) (map[sockets.Service]capacity.Flow, err
 
 // tell logs what has changed, and has the report published.
 func (h *holder) tell(holds []capacity.Hold, err error) {
-	report := &capacity.Report{Holds: holds}
+	report := &capacity.Report{Holds: holds, Concerns: h.controller.Concerns()}
 	if err != nil {
 		report.Problem = err.Error()
 	}
@@ -142,22 +164,27 @@ func (h *holder) tell(holds []capacity.Hold, err error) {
 	if err != nil && before.Problem == "" && !h.limiter.Detached() {
 		h.log.Error("capacity auto cannot work", "error", err)
 	}
-	for _, hold := range holds {
-		if time.Since(h.logged[hold.Service]) >= reminder {
-			h.logged[hold.Service], h.announced[hold.Service] = time.Now(), true
-			h.log.Warn("holding", "service", hold.Name(), "to", page.Count(hold.Rate)+" packets/s", "why", page.Evidence(hold))
-		}
-	}
-	for _, old := range before.Holds {
-		if h.announced[old.Service] && !slices.ContainsFunc(holds, func(hold capacity.Hold) bool { return hold.Service == old.Service }) {
-			delete(h.announced, old.Service)
-			h.log.Info("holding ended", "service", old.Name())
-		}
-	}
-	if len(holds) != len(before.Holds) {
+	h.logHolds(before.Holds, holds)
+	if len(holds) != len(before.Holds) || len(report.Concerns) != len(before.Concerns) {
 		select {
 		case h.changed <- struct{}{}:
 		default:
+		}
+	}
+}
+
+func (h *holder) logHolds(before, holds []capacity.Hold) {
+	maps.DeleteFunc(h.logged, func(_ string, at time.Time) bool { return time.Since(at) >= reminder })
+	for _, hold := range holds {
+		if name := hold.Name(); h.logged[name].IsZero() {
+			h.logged[name], h.announced[name] = time.Now(), true
+			h.log.Warn("holding", "service", name, "to", page.Count(hold.Rate)+" packets/s", "why", page.Evidence(hold))
+		}
+	}
+	for _, old := range before {
+		if name := old.Name(); h.announced[name] && !slices.ContainsFunc(holds, func(hold capacity.Hold) bool { return hold.Name() == name }) {
+			delete(h.announced, name)
+			h.log.Info("holding ended", "service", name)
 		}
 	}
 }

@@ -21,6 +21,14 @@ type sampler struct {
 	bpffs     string
 	log       *slog.Logger
 	listeners []func(*control.Sample)
+	batches   chan batch // of each read, for whoever takes them
+}
+
+// batch is the samples of a length of time.
+type batch struct {
+	samples []control.Sample
+	end     time.Time
+	length  time.Duration
 }
 
 // listen hands every sample to a function, on the sampler's goroutine. The
@@ -68,13 +76,20 @@ func (s *sampler) follow(ctx context.Context) error {
 	defer watcher.Close()
 	detector := newDetector(limiter, s.log)
 	defer detector.publisher.close()
-	for err == nil && backoff.Sleep(ctx, readEvery) && !limiter.Detached() {
+	for readAt := time.Now(); err == nil && backoff.Sleep(ctx, readEvery) && !limiter.Detached(); {
+		b := batch{end: time.Now()}
+		b.length, readAt = b.end.Sub(readAt), b.end
 		err = watcher.Read(func(sample control.Sample) {
+			b.samples = append(b.samples, sample)
 			detector.Add(&sample)
 			for _, visit := range s.listeners {
 				visit(&sample)
 			}
 		})
+		select {
+		case s.batches <- b:
+		default:
+		}
 		if err == nil {
 			err = detector.advance(time.Now())
 		}

@@ -1,173 +1,221 @@
-// Package capacity is "capacity: auto". It limits nothing while the host copes.
-// When the kernel shows that a service or the host loses traffic, it works out
-// how much of that traffic is really served.
+// Package capacity is "capacity: auto". Traffic is left alone unless it has grown and the very
+// queue that it goes to is falling behind. Then the grown traffic gives way, just enough to keep
+// the server busy and its queue short.
+//
+// Samples show what each address and port is sent (demand.go). Only where that has grown is the
+// server's queue found (gauge.go) and read, many times a second, to steer a hold (valve.go).
 package capacity
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"time"
 
-	"github.com/xdplimit/xdplimit/control/sockets"
-	"github.com/xdplimit/xdplimit/maps"
+	"github.com/xdplimit/xdplimit/control"
 	"github.com/xdplimit/xdplimit/policy"
 )
 
 const (
-	// interval is the time between readings while anything is held or measured.
-	interval  = 250 * time.Millisecond
-	mostHolds = maps.MaxHolds
-	// unlimited is the rate of a hold that is there only to count. The kernel
-	// counts what a socket drops, but not what it receives.
-	unlimited = policy.MaxPacketRate
-	// Any host takes leastForHost packets a second, so a lower figure would be
-	// another namespace's trouble: the counters of CPUs are not kept apart.
-	leastForHost, leastForService = 10_000, 10
+	// The time between readings of a socket's queue, in trouble and otherwise.
+	quickly, slowly = 20 * time.Millisecond, 100 * time.Millisecond
+	// The time between readings of the CPUs, whose times the kernel gives by the hundredth of a second.
+	cpuInterval = 250 * time.Millisecond
+	// The time between searches for a target's queue, if its traffic has grown and otherwise.
+	searchEvery, surveyEvery = time.Second, 10 * time.Second
+
+	// These bound the memory and the work under a flood of many ports or addresses.
+	mostDemands, mostValves, mostSearches = 4096, 32, 4
 )
 
-// Host stands for all of the host's traffic.
-var Host = sockets.Service{}
-
-// Strain is what the kernel says of a service, or of the host, since the last reading.
-type Strain struct {
-	Dropped float64 // packets lost after the limiter
-	Missed  float64 // packets lost before it
-	Excess  float64 // the share of admitted packets that there was no CPU time to spare for
-	Waiting float64 // packets in its queue now
-	Sign    string  // what shows it, for people
+// gauge finds and reads queues.
+type gauge interface {
+	find(t target, example *policy.Flow) (place, error)
+	// read also says how long the kernel took.
+	read(p place, now time.Time) (queue, time.Duration, error)
+	forget(p place)
 }
 
-// Flow is what a hold has counted since the last reading. Passed includes
-// what was refused only in observe mode.
-type Flow struct{ Passed, Refused float64 }
-
-// Reading covers the time since the one before.
-type Reading struct {
-	Length  time.Duration
-	Strains map[sockets.Service]Strain // of the host, and of every service that exists
-	Flows   map[sockets.Service]Flow
-}
-
-// Hold is a rate for a service, with its evidence.
-type Hold struct {
-	sockets.Service
-	Rate   float64 `json:"packets_per_second"`
-	Serves float64 `json:"serves_per_second"` // 0 while it is being measured
-	Lost   float64 `json:"lost_share"`        // when the hold began
-	Sign   string  `json:"evidence"`
-}
-
-// Measuring reports that the hold refuses nothing, and only counts.
-func (h Hold) Measuring() bool { return h.Serves == 0 }
-
-// Name says what is held.
-func (h Hold) Name() string {
-	switch {
-	case h.Service == Host:
-		return "the host"
-	case h.Protocol == policy.TCP:
-		return "new connections to " + h.String()
-	}
-	return h.String()
-}
-
-// Controller turns readings into holds. It reads no clock and no kernel, and its zero value is ready.
+// Controller turns samples and readings into holds. It reads no clock.
 type Controller struct {
-	watched map[sockets.Service]*watched
+	gauge      gauge
+	demands    map[target]*demand
+	valves     []*valve
+	attempts   attempts
+	surveyedAt time.Time
+	flows      map[*valve]Flow // since each one's last reading
 }
 
-type watched struct {
-	governor
-	strain Strain // the last, with the last Sign that there was
+func newController(g gauge) *Controller {
+	return &Controller{gauge: g, demands: map[target]*demand{}, flows: map[*valve]Flow{}}
 }
 
-// Advance takes a reading, and returns the holds that should be in force until the next.
-func (c *Controller) Advance(r Reading) []Hold {
-	for service, w := range c.watched {
-		strain, exists := r.Strains[service]
-		if flow, counted := r.Flows[service]; counted {
-			w.advance(w.stepOf(strain, flow, r.Length))
-		}
-		strain.Sign = cmp.Or(strain.Sign, w.strain.Sign)
-		if w.strain = strain; !exists || w.done() {
-			delete(c.watched, service)
+// Count takes the samples of the last length of time.
+func (c *Controller) Count(now time.Time, samples []control.Sample, length time.Duration) {
+	for i := range samples {
+		s := &samples[i]
+		c.attempts.eachTarget(s, func(t target) { c.count(t, s) })
+	}
+	for t, d := range c.demands {
+		d.second.troubled = d.second.troubled || d.valve == nil && d.needsReading() && d.unseen != nil
+		if d.advance(length); d.valve == nil && d.isNegligible(len(c.demands) >= mostDemands) {
+			delete(c.demands, t)
 		}
 	}
-	c.watchStrained(r)
-	var holds []Hold
-	for service, w := range c.watched {
-		hold := Hold{Service: service, Rate: unlimited, Sign: w.strain.Sign}
-		if w.rate > 0 {
-			hold.Rate, hold.Serves, hold.Lost = w.rate, w.serves, w.lost
-		}
-		holds = append(holds, hold)
-	}
-	slices.SortFunc(holds, func(a, b Hold) int { return a.Compare(b.Service) })
-	return holds
+	c.search(now)
 }
 
-// Pause says how long to wait for the next reading. It is short during a probe,
-// so that one that goes too far ends before a small buffer overflows.
-func (c *Controller) Pause() time.Duration {
-	if len(c.watched) == 0 {
-		return 2 * interval
-	}
-	for _, w := range c.watched {
-		if w.probe > 0 {
-			return interval / 2
-		}
-	}
-	return interval
-}
-
-func (w *watched) stepOf(strain Strain, flow Flow, length time.Duration) step {
-	dropped := strain.Dropped + strain.Excess*flow.Passed
-	served := max(flow.Passed-dropped-(strain.Waiting-w.strain.Waiting), 0)
-	if flow.Passed == 0 {
-		served = 0 // the queue moves with traffic that no hold meets, such as loopback's
-	}
-	seconds := length.Seconds()
-	return step{
-		length: length, served: served / seconds, lost: (dropped + strain.Missed) / seconds,
-		refused: flow.Refused / seconds, offered: (flow.Passed + flow.Refused) / seconds,
-		waiting: strain.Waiting, fallingBehind: strain.Waiting > w.strain.Waiting,
-	}
-}
-
-// watchStrained starts to measure what has lost traffic, the worst first. With
-// no room, one takes the place of another that is only measured and loses far less.
-func (c *Controller) watchStrained(r Reading) {
-	var strained []sockets.Service
-	for service, strain := range r.Strains {
-		if strain.size() > 0 && c.watched[service] == nil {
-			strained = append(strained, service)
-		}
-	}
-	slices.SortFunc(strained, func(a, b sockets.Service) int {
-		return cmp.Or(cmp.Compare(r.Strains[b].size(), r.Strains[a].size()), a.Compare(b))
-	})
-	for _, service := range strained {
-		if !c.makeRoom(r.Strains[service]) {
+func (c *Controller) count(t target, s *control.Sample) {
+	d := c.demands[t]
+	if d == nil {
+		if len(c.demands) >= mostDemands {
 			return
 		}
-		w := &watched{governor{least: leastForService}, r.Strains[service]}
-		if service == Host {
-			w.least = leastForHost
+		d = &demand{target: t}
+		c.demands[t] = d
+	}
+	if !s.Drop || !d.example.Source.IsValid() {
+		d.example = s.Flow
+	}
+	d.counted, d.weight = d.counted+float64(s.Weight), float64(s.Weight)
+}
+
+// search finds the queues that have to be read, the busiest first. A container may have come or gone.
+func (c *Controller) search(now time.Time) {
+	var due []*demand
+	var stalest *demand
+	for _, d := range c.demands {
+		switch since := now.Sub(d.lookedAt); {
+		case !d.isBusy() || d.kind == transfers || d.valve != nil && d.valve.trouble > 0:
+		case d.needsReading() && (since >= searchEvery || d.valve == nil && d.unseen == nil):
+			due = append(due, d)
+		case since >= surveyEvery && (stalest == nil || d.lookedAt.Before(stalest.lookedAt)):
+			stalest = d
 		}
-		c.watched[service] = w
+	}
+	slices.SortFunc(due, func(a, b *demand) int { return cmp.Or(cmp.Compare(b.lately, a.lately), a.compare(b.target)) })
+	if stalest != nil && now.Sub(c.surveyedAt) >= searchEvery { // so that status can speak of every busy port
+		due, c.surveyedAt = append(due, stalest), now
+	}
+	for _, d := range due[:min(len(due), mostSearches)] {
+		c.locate(d, now)
 	}
 }
 
-func (c *Controller) makeRoom(wanted Strain) bool {
-	if c.watched == nil {
-		c.watched = map[sockets.Service]*watched{}
+func (c *Controller) locate(d *demand, now time.Time) {
+	p, err := c.gauge.find(d.target, &d.example)
+	if d.valve != nil && (err != nil || d.valve.place != p) {
+		c.close(d.valve)
 	}
-	for service, w := range c.watched {
-		if len(c.watched) >= mostHolds && w.rate == 0 && 2*w.strain.size() < wanted.size() {
-			delete(c.watched, service)
-		}
+	if d.lookedAt, d.unseen = now, err; err == nil && d.valve == nil {
+		c.open(d, p, now)
 	}
-	return len(c.watched) < mostHolds
 }
 
-func (s Strain) size() float64 { return s.Dropped + s.Missed + s.Excess }
+// open has a demand's queue read. Several addresses may lead to one queue.
+func (c *Controller) open(d *demand, p place, now time.Time) {
+	at := slices.IndexFunc(c.valves, func(v *valve) bool { return v.place == p })
+	if at < 0 {
+		if len(c.valves) >= mostValves {
+			d.unseen = errTooMany
+			c.gauge.forget(p)
+			return
+		}
+		at, c.valves = len(c.valves), append(c.valves, &valve{place: p, openedAt: now})
+	}
+	d.valve = c.valves[at]
+	d.valve.demands = append(d.valve.demands, d)
+}
+
+func (c *Controller) close(v *valve) {
+	for _, d := range v.demands {
+		d.valve = nil
+	}
+	c.gauge.forget(v.place)
+	delete(c.flows, v)
+	c.valves = slices.DeleteFunc(c.valves, func(other *valve) bool { return other == v })
+}
+
+// Advance reads the queues that are due. It takes what each hold has counted since the last call, and
+// returns the holds that should be in force, and when to call again. That time is zero if nothing is read.
+func (c *Controller) Advance(now time.Time, flowOf func(Hold) Flow, mode policy.Mode) (holds []Hold, next time.Time) {
+	for _, v := range slices.Clone(c.valves) {
+		if hold, needed := v.hold(); needed {
+			flow, sum := flowOf(hold), c.flows[v]
+			if mode == policy.Observe && v.kind != packets {
+				flow.Passed += flow.Refused
+			}
+			c.flows[v] = Flow{sum.Passed + flow.Passed, sum.Refused + flow.Refused}
+		}
+		if !now.Before(v.due) && !c.read(v, now, mode) {
+			c.close(v)
+		}
+	}
+	for _, v := range c.valves {
+		if hold, needed := v.hold(); needed {
+			holds = append(holds, hold)
+		}
+		if next.IsZero() || v.due.Before(next) {
+			next = v.due
+		}
+	}
+	return mostNeeded(holds), next
+}
+
+// read reports whether there is reason to go on reading the queue.
+func (c *Controller) read(v *valve, now time.Time, mode policy.Mode) bool {
+	q, took, err := c.gauge.read(v.place, now)
+	if err != nil {
+		for _, d := range v.demands {
+			d.unseen = err
+		}
+		return false
+	}
+	l := v.load()
+	if d := c.demands[hostTransfers]; d != nil {
+		l.transfers = d.lately
+	}
+	if v.readAt.IsZero() {
+		v.last = q
+	} else {
+		v.step(q, c.flows[v], l, now.Sub(v.readAt), mode == policy.Observe)
+	}
+	delete(c.flows, v)
+	for _, d := range v.demands {
+		d.noteReading(q.lost/float64(len(v.demands)), v.isStruggling())
+	}
+	// Among very many sockets a reading is slow, so it is done less often.
+	v.readAt, v.due = now, now.Add(min(max(v.interval(), 10*took), patience/2))
+	surveying := v.kind != requests && now.Sub(v.openedAt) <= 2*wary // a line shows only as it forms
+	return v.trouble > 0 || surveying || slices.ContainsFunc(v.demands, (*demand).needsReading)
+}
+
+func (v *valve) interval() time.Duration {
+	switch {
+	case v.kind == packets:
+		return cpuInterval
+	case v.kind == requests || v.trouble == 0 || v.rate == 0 && v.trouble == mostTrouble:
+		return slowly
+	}
+	return quickly
+}
+
+// Concerns lists the busy ports that cannot be seen, and those that fall behind with no hold.
+func (c *Controller) Concerns() (concerns []Concern) {
+	for _, t := range slices.SortedFunc(maps.Keys(c.demands), target.compare) {
+		d := c.demands[t]
+		concern := Concern{Service: t.service(), Address: t.to.Addr()}
+		switch {
+		case !d.isBusy():
+			continue
+		case d.unseen != nil:
+			concern.Unseen = d.unseen.Error()
+		case !d.behind || d.valve != nil && d.valve.rate > 0:
+			continue
+		}
+		if !slices.Contains(concerns, concern) && len(concerns) < mostValves {
+			concerns = append(concerns, concern)
+		}
+	}
+	return concerns
+}

@@ -1,239 +1,218 @@
 package capacity
 
 import (
-	"cmp"
+	"math"
 	"math/rand/v2"
+	"net/netip"
 	"testing"
 	"time"
 
-	"github.com/xdplimit/xdplimit/control/sockets"
+	"github.com/xdplimit/xdplimit/control"
+	"github.com/xdplimit/xdplimit/maps"
 	"github.com/xdplimit/xdplimit/policy"
 )
 
-var dns = sockets.Service{Protocol: policy.UDP, Port: 53}
+const tick = 5 * time.Millisecond
 
-// server is a fluid model of a service behind its hold. Known clients go first
-// in the hold, and lose their share of whatever the socket drops.
-type server struct {
-	speed, buffer float64 // packets a second, and packets
-	known, flood  float64 // packets a second
-	wasted        float64 // the share that goes to a stuck worker
-	jitter        float64 // how much the speed varies from step to step
-	burst         float64 // how many packets of unused speed it saves up
+// curve gives packets a second at each time.
+type curve func(second float64) float64
 
-	controller Controller
-	random     *rand.Rand
-	rate       float64 // of the hold; 0 if there is none
-	waiting    float64
-	saved      float64
+func steady(rate float64) curve { return func(float64) float64 { return rate } }
+
+// spells is another rate for a length of time in every period, from a start.
+func spells(usual, other, start, length, period float64) curve {
+	return func(s float64) float64 {
+		if s >= start && math.Mod(s-start, period) < length {
+			return other
+		}
+		return usual
+	}
 }
 
-type outcome struct{ answered, busy, refused, longestWait float64 }
+func from(start, rate float64) curve { return spells(0, rate, start, 1e6, 1e7) }
 
-func (s *server) run(length time.Duration) (o outcome) {
-	const tick = 5 * time.Millisecond
-	if s.random == nil {
-		s.random = rand.New(rand.NewPCG(1, 2))
+// world is a UDP server with a controller before it. The hold takes clients' packets before the flood's.
+type world struct {
+	speed, clients, flood, local curve
+	buffer                       float64
+	kind                         kind // datagrams, or the host's packets
+	measureFrom, seconds         float64
+
+	random                *rand.Rand
+	waiting, lost, passed float64
+}
+
+// outcome counts packets from measureFrom on.
+type outcome struct{ asked, taken, served, could, refused, waited float64 }
+
+func (w *world) find(t target, _ *policy.Flow) (place, error) {
+	if t.kind != w.kind {
+		return place{}, errNoSocket
 	}
-	dt, ticks := tick.Seconds(), 0.0
-	for length > 0 {
-		pause := min(s.controller.Pause(), interval)
-		length -= pause
-		var flow Flow
-		var strain Strain
-		speed := s.speed * (1 + s.jitter*(2*s.random.Float64()-1))
-		for range pause / tick {
-			ticks++
-			passed := s.known + s.flood
-			if s.rate > 0 {
-				passed = min(passed, s.rate)
-			}
-			s.waiting += passed * (1 - s.wasted) * dt
-			served := min(s.waiting, speed*dt+s.saved)
-			s.saved = min(s.saved+speed*dt-served, s.burst)
-			overflow := max(s.waiting-served-s.buffer, 0)
-			s.waiting -= served + overflow
-			dropped := overflow + passed*s.wasted*dt
-			flow.Passed, flow.Refused = flow.Passed+passed*dt, flow.Refused+(s.known+s.flood-passed)*dt
-			strain.Dropped += dropped
-			o.answered += min(passed/s.known, 1) * (1 - dropped/(passed*dt))
-			o.busy += served / (s.speed * dt)
-			o.longestWait = max(o.longestWait, s.waiting/s.speed)
+	return place{kind: t.kind}, nil
+}
+
+func (w *world) forget(place) {}
+
+func (w *world) read(place, time.Time) (queue, time.Duration, error) {
+	q := queue{waiting: w.waiting, size: w.buffer, lost: w.lost}
+	if w.kind == packets {
+		q = hostQueue(w.passed, w.lost > 0.01*w.passed)
+	}
+	w.lost, w.passed = 0, 0
+	return q, 0, nil
+}
+
+// draw is near enough to Poisson's.
+func (w *world) draw(c curve, second float64) float64 {
+	if c == nil {
+		return 0
+	}
+	mean := c(second) * tick.Seconds()
+	return math.Floor(mean + math.Sqrt(3*mean)*(2*w.random.Float64()-1)*min(math.Sqrt(mean/3), 1) + w.random.Float64())
+}
+
+func samplesOf(packets float64) []control.Sample {
+	weight := math.Ceil(packets / 100)
+	samples := make([]control.Sample, int(packets/max(weight, 1)))
+	for i := range samples {
+		samples[i] = control.Sample{Weight: int(weight), Reason: maps.Within, Flow: policy.Flow{
+			Destination: netip.MustParseAddr("192.0.2.1"), Protocol: policy.UDP, Port: 53,
+		}}
+	}
+	return samples
+}
+
+func (w world) run(seed uint64) (o outcome) {
+	w.random = rand.New(rand.NewPCG(seed, 0))
+	c, start := newController(&w), time.Unix(1e9, 0)
+	var holds []Hold
+	var flow Flow
+	var sampled, debt float64
+	for at := tick; at.Seconds() <= w.seconds; at += tick {
+		second := at.Seconds()
+		asked, flood, local := w.draw(w.clients, second), w.draw(w.flood, second), w.draw(w.local, second)
+		sampled += asked + flood
+		clients, passed := asked, asked+flood
+		if debt = max(debt-tick.Seconds(), 0); len(holds) > 0 {
+			rate := holds[0].Rate
+			clients = min(asked, max((0.25-debt)*rate, 0))
+			passed = clients + min(flood, max((0.02-debt)*rate-clients, 0))
+			debt, flow = debt+passed/rate, Flow{flow.Passed + passed, flow.Refused + asked + flood - passed}
 		}
-		o.refused += flow.Refused
-		strain.Waiting = s.waiting
-		s.read(pause, strain, flow)
+		w.passed += passed
+		could := w.speed(second) * tick.Seconds()
+		served := min(w.waiting+passed+local, could)
+		lost := max(w.waiting+passed+local-served-w.buffer, 0)
+		w.waiting, w.lost = w.waiting+passed+local-served-lost, w.lost+lost
+		if second >= w.measureFrom {
+			o.asked, o.taken, o.refused = o.asked+asked, o.taken+clients*(1-lost/max(passed+local, 1)), o.refused+asked+flood-passed
+			o.served, o.could, o.waited = o.served+served, o.could+could, o.waited+w.waiting*tick.Seconds()
+		}
+		if batch := 125 * time.Millisecond; at%batch == 0 {
+			c.Count(start.Add(at), samplesOf(sampled), batch)
+			sampled = 0
+		}
+		holds, _ = c.Advance(start.Add(at), func(Hold) Flow { return flow }, policy.Enforce)
+		flow = Flow{}
 	}
-	o.answered, o.busy = o.answered/ticks, o.busy/ticks
 	return o
 }
 
-func (s *server) read(length time.Duration, strain Strain, flow Flow) {
-	r := Reading{Length: length, Strains: map[sockets.Service]Strain{dns: strain, Host: {}}}
-	if s.rate > 0 {
-		r.Flows = map[sockets.Service]Flow{dns: flow}
-	}
-	s.rate = 0
-	for _, hold := range s.controller.Advance(r) {
-		s.rate = hold.Rate
-	}
+func between(r *rand.Rand, low, high float64) float64 { return low * math.Pow(high/low, r.Float64()) }
+
+// calmDays have trouble of every kind, but no traffic that grows for long.
+var calmDays = map[string]func(r *rand.Rand, w *world, rate float64){
+	"short bursts": func(r *rand.Rand, w *world, rate float64) {
+		w.clients, w.buffer = spells(0, 20*rate, 0, 0.005, 0.1), rate*0.1*between(r, 0.3, 1)
+	},
+	"long bursts": func(r *rand.Rand, w *world, rate float64) {
+		w.clients = spells(rate, rate*between(r, 2, 20), between(r, 1, 8), between(r, 0.1, 0.7), between(r, 3, 10))
+	},
+	"slow spells": func(r *rand.Rand, w *world, rate float64) {
+		w.speed = spells(w.speed(0), rate*between(r, 0.05, 0.9), between(r, 0.1, 10), 2, 12)
+	},
+	"stalls": func(r *rand.Rand, w *world, _ float64) {
+		w.speed = spells(w.speed(0), 0, between(r, 0.1, 10), between(r, 0.2, 8), 12)
+	},
+	"slow for good": func(r *rand.Rand, w *world, rate float64) {
+		w.speed = spells(w.speed(0), rate*between(r, 0.05, 0.9), 4, 100, 200)
+	},
+	"a local job": func(r *rand.Rand, w *world, _ float64) {
+		w.local = from(between(r, 3, 8), w.speed(0)*between(r, 0.5, 20))
+	},
+	"hung": func(_ *rand.Rand, w *world, _ float64) { w.speed = steady(0) },
+	"growth that fits": func(r *rand.Rand, w *world, rate float64) {
+		w.flood = from(between(r, 3, 8), 0.8*w.speed(0)-rate)
+	},
 }
 
-func TestAFloodedServerAnswersItsClientsAndStaysBusy(t *testing.T) {
-	for _, speed := range []float64{100, 1000, 10_000, 300_000} {
-		for _, buffered := range []float64{0.005, 0.025, 0.25, 2} {
-			for _, times := range []float64{1.5, 15, 100} {
-				s := &server{speed: speed, buffer: max(buffered*speed, 16), known: speed / 5, flood: times * speed, jitter: 0.05}
-				s.run(9 * time.Second)
-				if o := s.run(time.Minute); o.answered < 0.99 || o.busy < 0.7 || o.longestWait > 0.3 {
-					t.Errorf("speed %v, %v s of buffer, flood of %v times: %+v", speed, buffered, times, o)
-				}
+func TestNothingIsRefusedOnACalmDay(t *testing.T) {
+	for name, trouble := range calmDays {
+		for seed := range uint64(25) {
+			r := rand.New(rand.NewPCG(seed, 1))
+			rate := between(r, 50, 20_000)
+			w := world{clients: steady(rate), speed: steady(rate * between(r, 1.5, 10)), buffer: between(r, 200, 8000), seconds: 40}
+			if trouble(r, &w, rate); w.run(seed).refused > 0 {
+				t.Errorf("%s, seed %d: %+v", name, seed, w.run(seed))
 			}
 		}
 	}
 }
 
-func TestAServersBurstIsNotTakenForItsSpeed(t *testing.T) {
-	s := &server{speed: 1000, buffer: 256, burst: 250, known: 200, flood: 15_000}
-	s.run(10 * time.Second)
-	for range 60 {
-		if o := s.run(2 * time.Second); o.answered < 0.99 {
-			t.Errorf("%+v", o)
-		}
-	}
+// floods start after five seconds, unless they say otherwise.
+var floods = map[string]func(r *rand.Rand, w *world, speed float64){
+	"steady": func(*rand.Rand, *world, float64) {},
+	"mild": func(r *rand.Rand, w *world, speed float64) {
+		w.flood, w.measureFrom = from(5, speed*between(r, 1.5, 3)), 12
+	},
+	"rising": func(_ *rand.Rand, w *world, speed float64) {
+		w.flood, w.measureFrom = func(s float64) float64 { return max(s-5, 0) * speed / 5 }, 20
+	},
+	"from before the agent": func(_ *rand.Rand, w *world, speed float64) { w.flood, w.measureFrom = steady(15*speed), 6 },
+	"the server stalls": func(_ *rand.Rand, w *world, speed float64) {
+		w.speed, w.measureFrom = spells(speed, 0, 10, 5, 100), 20
+	},
+	"the server slows": func(_ *rand.Rand, w *world, speed float64) {
+		w.speed, w.measureFrom = spells(speed, speed/2, 10, 100, 200), 11
+	},
 }
 
-func TestAServerThatCopesIsNeverHeld(t *testing.T) {
-	s := &server{speed: 1000, buffer: 256, known: 200, flood: 750, jitter: 0.2}
-	refused := s.run(time.Minute).refused
-	for range 20 {
-		s.flood = 20_000
-		refused += s.run(2 * interval).refused
-		s.flood = 0
-		refused += s.run(time.Second).refused
-	}
-	if refused > 0 {
-		t.Errorf("%.0f packets were refused", refused)
-	}
-}
-
-func TestAServerGetsItsTrafficBack(t *testing.T) {
-	for _, slowed := range []float64{0, 15, 300} {
-		for _, flood := range []float64{0, 150_000} {
-			for pause := 10 * time.Second; pause < 13*time.Second; pause += interval {
-				s := &server{speed: 10_000, buffer: 256, known: 5000, flood: flood}
-				s.run(5 * time.Second)
-				s.speed = slowed
-				s.run(pause)
-				s.speed = 10_000
-				s.run(5 * time.Second)
-				if o := s.run(5 * time.Second); o.answered < 0.99 {
-					t.Errorf("slowed to %v for %s, flood of %v: %+v", slowed, pause, flood, o)
-				}
+func TestClientsAreServedAndTheServerIsBusyUnderAFlood(t *testing.T) {
+	for name, change := range floods {
+		for seed := range uint64(25) {
+			r := rand.New(rand.NewPCG(seed, 2))
+			speed := between(r, 500, 30_000)
+			w := world{
+				speed: steady(speed), clients: steady(speed * between(r, 0.05, 0.4)), flood: from(5, speed*between(r, 10, 30)),
+				buffer: max(200, speed*between(r, 0.02, 0.5)), measureFrom: 7, seconds: 30,
+			}
+			change(r, &w, speed)
+			if o := w.run(seed); o.taken < 0.99*o.asked || o.served < 0.95*o.could || o.waited/o.served > 0.2 {
+				t.Errorf("%s, seed %d, speed %.0f: %+v", name, seed, speed, o)
 			}
 		}
 	}
 }
 
-func TestAServerThatSlowsDownIsHeldLower(t *testing.T) {
-	for _, buffer := range []float64{256, 50_000} {
-		s := &server{speed: 10_000, buffer: buffer, known: 200, flood: 150_000}
-		s.run(30 * time.Second)
-		s.speed = 2000
-		s.run(10 * time.Second)
-		if o := s.run(time.Minute); o.answered < 0.99 || o.busy < 0.7 || o.longestWait > 0.5 {
-			t.Errorf("a buffer of %v: %+v", buffer, o)
-		}
+func TestAHoldMeetsTheNextPulseAndThenLetsGo(t *testing.T) {
+	w := world{speed: steady(1000), clients: steady(200), flood: spells(0, 15_000, 5, 5, 10), buffer: 200, measureFrom: 12, seconds: 60}
+	if o := w.run(1); o.taken < 0.99*o.asked {
+		t.Errorf("in pulses: %+v", o)
+	}
+	w.flood, w.clients, w.measureFrom = spells(0, 15_000, 5, 10, 100), spells(200, 900, 17, 100, 200), 16
+	if o := w.run(1); o.refused > 0 {
+		t.Errorf("afterwards: %+v", o)
 	}
 }
 
-func TestPausesDoNotWearAHoldDown(t *testing.T) {
-	s := &server{speed: 10_000, buffer: 256, known: 2000, flood: 150_000}
-	s.run(5 * time.Second)
-	for range 60 {
-		s.speed = 3000
-		s.run(interval)
-		s.speed = 10_000
-		s.run(3 * interval)
+func TestAHostShortOfCPUIsHeldOnlyIfItsTrafficHasGrown(t *testing.T) {
+	w := world{kind: packets, speed: steady(100_000), clients: steady(20_000), flood: from(5, 500_000), buffer: 1000, measureFrom: 10, seconds: 40}
+	if o := w.run(1); o.taken < 0.95*o.asked || o.served < 0.8*o.could {
+		t.Errorf("in a flood: %+v", o)
 	}
-	if s.rate < 4000 {
-		t.Errorf("held to %.0f/s", s.rate)
-	}
-}
-
-func TestAHoldEndsAfterTheFlood(t *testing.T) {
-	s := &server{speed: 1000, buffer: 256, known: 200, flood: 15_000}
-	s.run(10 * time.Second)
-	s.flood = 0
-	if o := s.run(linger + time.Second); o.refused > 0 || s.rate != 0 {
-		t.Errorf("still held to %.0f/s: %+v", s.rate, o)
-	}
-}
-
-func TestAHoldThatDoesNotHelpIsGivenUp(t *testing.T) {
-	s := &server{speed: 10_000, buffer: 256, known: 2000, wasted: 0.25}
-	if o := s.run(10 * time.Minute); o.answered < 0.99*0.75 {
-		t.Errorf("clients got %.3f, and 0.75 with no limiter", o.answered)
-	}
-}
-
-func TestTheHostIsHeldToWhatItTakes(t *testing.T) {
-	// A CPU passes 200k packets a second, or drops ten times as many. The card misses the rest.
-	const offered, passCost, dropCost = 1e6, 1 / 200e3, 1 / 2e6
-	var c Controller
-	var rate, missed, passedInAll float64
-	for i := range 400 {
-		r := Reading{Length: interval}
-		passed, refused := 1/passCost, 0.0
-		if rate > 0 && rate < passed {
-			passed, refused = rate, min(offered-rate, (1-rate*passCost)/dropCost)
-		}
-		r.Strains = map[sockets.Service]Strain{Host: {Missed: (offered - passed - refused) * interval.Seconds()}}
-		if rate > 0 {
-			r.Flows = map[sockets.Service]Flow{Host: {passed * interval.Seconds(), refused * interval.Seconds()}}
-		}
-		if i >= 40 {
-			missed, passedInAll = missed+(offered-passed-refused)/offered/360, passedInAll+passed/360
-		}
-		rate = 0
-		for _, hold := range c.Advance(r) {
-			rate = hold.Rate
-		}
-	}
-	// At 111k passed, the CPU has just the time to drop the rest.
-	if missed > 0.03 || passedInAll < 0.7*111e3 {
-		t.Errorf("the card missed %.1f%%, and %.0f/s passed", 100*missed, passedInAll)
-	}
-}
-
-func TestStuckSocketsLeaveRoomForAFloodedOne(t *testing.T) {
-	var c Controller
-	r := Reading{Length: interval, Strains: map[sockets.Service]Strain{}}
-	for port := range uint16(20) {
-		r.Strains[sockets.Service{Protocol: policy.UDP, Port: 1000 + port}] = Strain{Dropped: 5}
-	}
-	c.Advance(r)
-	r.Strains[dns] = Strain{Dropped: 3000}
-	if holds := c.Advance(r); len(holds) != mostHolds || holds[0].Service != dns {
-		t.Error(holds)
-	}
-}
-
-// Here a limit per source already drops the flood, so all that a hold could refuse is real.
-func TestAFloodThatNeverReachesTheHoldLeavesTheHostAlone(t *testing.T) {
-	const clients, steps = 50_000, 2400
-	var c Controller
-	var rate, kept float64
-	for range steps {
-		r := Reading{Length: interval, Strains: map[sockets.Service]Strain{Host: {Missed: 1e6}}}
-		passed := min(cmp.Or(rate, clients), clients)
-		if rate > 0 {
-			r.Flows = map[sockets.Service]Flow{Host: {passed * interval.Seconds(), (clients - passed) * interval.Seconds()}}
-		}
-		kept += passed / clients / steps
-		rate = c.Advance(r)[0].Rate
-	}
-	if kept < 0.99 {
-		t.Errorf("clients kept %.3f of what the card did not miss", kept)
+	w.flood, w.speed, w.measureFrom = nil, spells(100_000, 10_000, 5, 10, 100), 0
+	if o := w.run(1); o.refused > 0 {
+		t.Errorf("when only the CPU is taken: %+v", o)
 	}
 }

@@ -3,148 +3,163 @@ package capacity
 import (
 	"errors"
 	"fmt"
-	"io/fs"
-	"os"
+	"net/netip"
+	"time"
 
-	"github.com/prometheus/procfs"
-	"github.com/vishvananda/netlink"
-
+	"github.com/xdplimit/xdplimit/control"
 	"github.com/xdplimit/xdplimit/control/sockets"
 	"github.com/xdplimit/xdplimit/policy"
 )
 
-const (
-	// datagramMemory is about what a small datagram takes of a socket's buffer.
-	datagramMemory = 1024
-	// Past this share of all CPUs' time in softirqs, programs starve. One busy
-	// CPU is no sign, since a fast upload does that.
-	mostInSoftirqs = 0.85
+// datagramMemory is about what a small datagram takes of a socket's buffer.
+const datagramMemory = 1024
+
+var (
+	errElsewhere = errors.New("it is on another machine, or in a container that the agent cannot find")
+	errNoSocket  = errors.New("no socket listens there")
+	errTooMany   = errors.New("too many other ports have grown")
 )
 
-// Gauge reads the kernel's signs of strain, in the process's network namespace.
-type Gauge struct{ last *counts }
-
-// counts are the kernel's counters at one moment.
-type counts struct {
-	sockets          map[uint64]sockets.Socket
-	overflows        map[int]float64 // of all sockets' queues, by protocol
-	missed           map[int]uint64  // by interface
-	backlogDrops     uint32
-	softirq, allCPUs float64 // seconds
+// place is where a queue is.
+type place struct {
+	kind      kind
+	namespace sockets.Namespace
+	socket    uint64 // the cookie of its first socket
+	port      uint16 // on the wire, where a hold names only one
 }
 
-// Read returns the strain since the last call, which at the first is none.
-// It counts the packets that the interfaces with these indexes have missed.
-func (g *Gauge) Read(interfaces []int) (map[sockets.Service]Strain, error) {
-	now := &counts{sockets: map[uint64]sockets.Socket{}, missed: map[int]uint64{}}
-	if err := errors.Join(now.readSockets(), now.readOverflows(), now.readCPUs()); err != nil {
-		g.last = nil
-		return nil, err
-	}
-	for _, index := range interfaces {
-		if link, err := netlink.LinkByIndex(index); err == nil && link.Attrs().Statistics != nil { // it may have gone
-			// Drivers differ in which of these a full ring counts under.
-			s := link.Attrs().Statistics
-			now.missed[index] = max(s.RxMissedErrors, s.RxFifoErrors, s.RxOverErrors)
-		}
-	}
-	last := g.last
-	if g.last = now; last == nil {
-		last = now
-	}
-	strains := now.serviceStrains(last)
-	strains[Host] = now.hostStrain(last)
-	return strains, nil
+// kernel is the gauge of the real queues.
+type kernel struct {
+	cpus    cpus
+	devices func() []int
+
+	neighbours []sockets.Namespace
+	listedAt   time.Time
+	servers    map[place]*server
 }
 
-func (c *counts) readSockets() error {
-	all, err := sockets.Listening()
-	for _, socket := range all {
-		c.sockets[socket.Cookie] = socket
-	}
-	return err
+// server is what is remembered of a place between readings.
+type server struct {
+	reached netip.AddrPort // by its packets, after any NAT
+	drops   map[uint64]uint32
+	fullAt  time.Time
+	line    line
+	took    time.Duration // the last reading
 }
 
-func (c *counts) readOverflows() error {
-	self, err := procfs.NewProc(os.Getpid())
+// NewController watches the host that a limiter is on. It asks for the indexes of the limiter's interfaces.
+func NewController(limiter *control.Limiter, devices func() []int) *Controller {
+	return newController(&kernel{cpus: cpus{limiter: limiter}, devices: devices, servers: map[place]*server{}})
+}
+
+func (k *kernel) find(t target, example *policy.Flow) (place, error) {
+	p := place{kind: t.kind, port: t.to.Port()}
+	if t == host {
+		return p, nil
+	}
+	reached, err := afterNAT(example), error(nil)
+	if p.namespace, err = k.ownerOf(reached.Addr()); err != nil {
+		return p, err
+	}
+	workers, err := k.workers(p, reached)
 	if err != nil {
-		return err
+		return p, err
 	}
-	v4, err4 := self.Snmp()
-	v6, err6 := self.Snmp6()
-	tcp, errTCP := self.Netstat()
-	c.overflows = map[int]float64{
-		policy.UDP: sum(v4.Udp.RcvbufErrors, v6.Udp6.RcvbufErrors),
-		policy.TCP: sum(tcp.ListenOverflows),
+	if p.socket = workers[0].Cookie; k.servers[p] == nil {
+		k.servers[p] = &server{reached: reached}
 	}
-	return errors.Join(err4, err6, errTCP)
+	return p, nil
 }
 
-func sum(counters ...*float64) (total float64) {
-	for _, counter := range counters {
-		if counter != nil {
-			total += *counter
+func (k *kernel) forget(p place) {
+	if delete(k.servers, p); p.kind == packets {
+		k.cpus.last = nil
+	}
+}
+
+// ownerOf lists the namespaces again only if those that it knows lack the address.
+func (k *kernel) ownerOf(address netip.Addr) (sockets.Namespace, error) {
+	owner, err := ownerAmong(append([]sockets.Namespace{{}}, k.neighbours...), address)
+	if err != nil && time.Since(k.listedAt) >= searchEvery {
+		k.neighbours, k.listedAt = sockets.Neighbours(), time.Now()
+		return ownerAmong(k.neighbours, address)
+	}
+	return owner, err
+}
+
+func ownerAmong(namespaces []sockets.Namespace, address netip.Addr) (sockets.Namespace, error) {
+	for _, n := range namespaces {
+		if owns, err := n.Owns(address); owns || errors.Is(err, sockets.ErrNoEntry) { // or else it may have gone
+			return n, err
 		}
 	}
-	return total
+	return sockets.Namespace{}, errElsewhere
 }
 
-func (c *counts) readCPUs() error {
-	proc, err := procfs.NewDefaultFS()
+func (k *kernel) workers(p place, reached netip.AddrPort) (workers []sockets.Socket, err error) {
+	err = p.namespace.Do(func() (err error) {
+		workers, err = sockets.Workers(target{kind: p.kind}.service().Protocol, reached, k.devices())
+		return err
+	})
+	switch {
+	case err != nil:
+		return nil, fmt.Errorf("listing its sockets, which needs the modules tcp_diag and udp_diag, failed: %w", err)
+	case len(workers) == 0:
+		return nil, errNoSocket
+	}
+	return workers, nil
+}
+
+func (k *kernel) read(p place, now time.Time) (queue, time.Duration, error) {
+	began := time.Now()
+	q, err := k.queueAt(p, now)
+	// The lesser of two, since the agent may have had to wait for a CPU.
+	took := time.Since(began)
+	if s := k.servers[p]; s != nil {
+		took, s.took = min(took, s.took), took
+	}
+	return q, took, err
+}
+
+func (k *kernel) queueAt(p place, now time.Time) (q queue, err error) {
+	if p.kind == packets {
+		return k.cpus.read(now, k.devices())
+	}
+	s := k.servers[p]
+	workers, err := k.workers(p, s.reached)
 	if err != nil {
-		return err
+		return q, err
 	}
-	backlogs, err := proc.NetSoftnetStat()
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return err
+	if p.kind != requests {
+		return s.queueOf(now, workers), nil
 	}
-	for _, backlog := range backlogs {
-		c.backlogDrops += backlog.Dropped
-	}
-	stat, err := proc.Stat()
-	t := stat.CPUTotal
-	c.softirq, c.allCPUs = t.SoftIRQ, t.User+t.Nice+t.System+t.Idle+t.Iowait+t.IRQ+t.SoftIRQ
-	return err
+	var open []sockets.Request
+	err = p.namespace.Do(func() (err error) { open, err = sockets.Requests(workers[0].Local); return err })
+	return s.line.read(now, open), err
 }
 
-func (c *counts) serviceStrains(last *counts) map[sockets.Service]Strain {
-	strains := map[sockets.Service]Strain{}
-	for cookie, socket := range c.sockets {
-		strain := strains[socket.Service()]
-		if before, known := last.sockets[cookie]; known {
-			strain.Dropped += float64(socket.Drops - before.Drops)
+// queueOf joins the workers' queues into one, which is as full as the fullest of them.
+func (s *server) queueOf(now time.Time, workers []sockets.Socket) queue {
+	q, unit := queue{workers: len(workers), sign: "its accept queue overflowed"}, 1.0
+	if workers[0].Protocol == policy.UDP {
+		q.sign, unit = "its receive buffer overflowed", datagramMemory
+	}
+	drops, fullest := map[uint64]uint32{}, 0.0
+	for _, w := range workers {
+		if before, known := s.drops[w.Cookie]; known {
+			q.lost += float64(w.Drops - before)
 		}
-		if socket.Protocol == policy.UDP {
-			strain.Waiting += float64(socket.Waiting) / datagramMemory
-			strain.Sign = "its receive buffer overflowed"
-		} else {
-			strain.Waiting += float64(socket.Waiting)
-			strain.Sign = "its accept queue overflowed"
-		}
-		strains[socket.Service()] = strain
+		drops[w.Cookie], fullest = w.Drops, max(fullest, float64(w.Waiting)/float64(w.Room+1))
+		q.waiting, q.size = q.waiting+float64(w.Waiting)/unit, q.size+float64(w.Room+1)/unit
 	}
-	for service, strain := range strains {
-		// A socket's drops include bad checksums and what its filter rejects, which
-		// are no strain. The two counters are read a moment apart, so small gaps stand.
-		if overflows := c.overflows[service.Protocol] - last.overflows[service.Protocol]; overflows < 0.8*strain.Dropped {
-			strain.Dropped = overflows
-			strains[service] = strain
-		}
+	if s.drops = drops; fullest > 0 {
+		q.size = q.waiting / fullest
 	}
-	return strains
-}
-
-func (c *counts) hostStrain(last *counts) (s Strain) {
-	if share := (c.softirq - last.softirq) / (c.allCPUs - last.allCPUs); share > mostInSoftirqs {
-		s.Excess, s.Sign = share-mostInSoftirqs, fmt.Sprintf("the CPUs spent %.0f%% of their time in softirqs", 100*share)
+	if fullest >= 0.5 {
+		s.fullAt = now
 	}
-	if drops := int32(c.backlogDrops - last.backlogDrops); drops > 0 { // it goes back when a CPU goes offline
-		s.Dropped, s.Sign = float64(drops), "the CPUs' backlogs overflowed"
+	if now.Sub(s.fullAt) > time.Second {
+		q.lost = 0 // drops include bad checksums, and what a socket's filter rejects
 	}
-	for index, missed := range c.missed {
-		if before, known := last.missed[index]; known && missed > before {
-			s.Missed, s.Sign = s.Missed+float64(missed-before), "the network card missed packets"
-		}
-	}
-	return s
+	return q
 }

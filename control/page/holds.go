@@ -5,17 +5,18 @@ import (
 
 	"github.com/xdplimit/xdplimit/control"
 	"github.com/xdplimit/xdplimit/control/capacity"
-	"github.com/xdplimit/xdplimit/control/sockets"
 )
 
 // Evidence says why a hold has its rate.
 func Evidence(h capacity.Hold) string {
+	if h.Requests {
+		return h.Sign
+	}
 	return fmt.Sprintf("it serves about %s/s, and %s was lost when %s", Count(h.Serves), Share(h.Lost, 1), h.Sign)
 }
 
 func describeHold(h *control.Hold) string {
-	held := capacity.Hold{Service: sockets.Service{Protocol: h.Protocol, Port: h.Port}}
-	return fmt.Sprintf("the automatic capacity, which holds %s to %s packets/s", held.Name(), Count(h.Rate))
+	return fmt.Sprintf("the automatic capacity, which holds %s to %s packets/s", capacity.HoldOf(*h).Name(), Count(h.Rate))
 }
 
 // printAutoCapacity says what "capacity: auto" is doing.
@@ -26,11 +27,14 @@ func (p *statusPage) printAutoCapacity() {
 		p.field("capacity", "auto, "+p.colour.Red("but no agent is running")+`: it does nothing until you start "xdplimit agent"`)
 	case r.Problem != "":
 		p.field("capacity", "auto, "+p.colour.Red("but the agent cannot watch the host")+": "+OneLine(r.Problem))
-	case len(r.Holds) == 0:
+	case len(r.Holds)+len(r.Concerns) == 0:
 		p.field("capacity", "auto, limiting nothing while the host copes")
 	default:
 		for _, h := range r.Holds {
 			p.field("capacity", "auto, "+p.colour.Red("holding "+h.Name())+" to "+Count(h.Rate)+" packets/s\n    "+Safe(Evidence(h)))
+		}
+		for _, c := range r.Concerns {
+			p.field("capacity", "auto, "+p.colour.Red("but "+OneLine(c.Describe())))
 		}
 	}
 }

@@ -24,7 +24,7 @@ func Suggestion(out io.Writer, f *suggest.Findings) {
 	p := &suggestion{f, out}
 	p.printHeading()
 	fmt.Fprint(out, "mode: observe\n\n")
-	p.comment("", "The agent limits a service only while the kernel shows that it cannot cope, and then known clients go first. "+
+	p.comment("", "The agent limits a service only while its traffic has grown and it is falling behind, and then known clients go first. "+
 		"That is what stops forged sources, which no limit per source can.")
 	fmt.Fprint(out, "capacity: auto\n\nrules:\n")
 	for _, service := range f.Services {
@@ -32,7 +32,7 @@ func Suggestion(out io.Writer, f *suggest.Findings) {
 	}
 	p.comment("  ", "Everything else: %s. A service that is missing above lands here, so give it a rule.", describeClients(f.Other))
 	p.rule(policy.DefaultRule)
-	p.limit(f.Other.Clients.Packets, suggest.LeastOther, "packets")
+	p.limit(f.Other.Clients.Packets, f.Other.Proxies.Packets, suggest.LeastOther, "packets")
 }
 
 func (p *suggestion) printHeading() {
@@ -101,19 +101,18 @@ func (p *suggestion) printService(s suggest.Service) {
 	}
 	if proxies := s.Proxies; len(proxies.Sources) > 0 {
 		p.comment("  ", "At %s, these sources are busy all the time, as a proxy, a load balancer or a NAT is. Each speaks for many clients, "+
-			"so they get a limit of their own. List all the addresses of your proxies here, and remove any that you do not know.", s.Service)
+			"so they get no limit per source. List all the addresses of your proxies here, and remove any that you do not know.", s.Service)
 		from := Join(proxies.Sources, func(source netip.Prefix) string { return `"` + Source(source) + `"` })
 		p.rule(name+"-proxies", append([]string{"from: [" + from + "]"}, match...)...)
-		p.limit(proxies.Packets, leastFor(s), "packets")
 		fmt.Fprintln(p.out)
 	}
 	p.comment("  ", "%s: %s.", heading, describeClients(s))
 	if s.Protocol == policy.TCP {
 		p.rule(name+"-new", append(match, "syn: true")...)
-		p.limit(s.Clients.Attempts, suggest.LeastAttempts, "connection attempts")
+		p.limit(s.Clients.Attempts, s.Proxies.Attempts, suggest.LeastAttempts, "connection attempts")
 	}
 	p.rule(name, match...)
-	p.limit(s.Clients.Packets, leastFor(s), "packets")
+	p.limit(s.Clients.Packets, s.Proxies.Packets, leastFor(s), "packets")
 	fmt.Fprintln(p.out)
 }
 
@@ -155,14 +154,16 @@ func (p *suggestion) rule(name string, conditions ...string) {
 	fmt.Fprintln(p.out, strings.Join(append([]string{"  - name: " + name}, conditions...), "\n    "))
 }
 
-func (p *suggestion) limit(peak suggest.Peak, least int, counted string) {
+func (p *suggestion) limit(peak, proxies suggest.Peak, least int, counted string) {
 	const fullPacket = 1500
-	rate, byPeak := peak.Limit(least)
+	rate, byPeak := peak.Limit(max(least, suggest.ProxyHeadroom*proxies.Rate))
 	reason := "No client was seen, so this is a guess."
 	if peak.Rate > 0 {
 		reason = fmt.Sprintf("Most %s in a second: %s, from %s.", counted, Count(peak.Rate), Source(peak.Source))
 	}
-	if peak.Rate > 0 && !byPeak {
+	if !byPeak && suggest.ProxyHeadroom*proxies.Rate > least {
+		reason += fmt.Sprintf(" A source as busy as %s, with %s, may come from a new address.", Source(proxies.Source), Count(proxies.Rate))
+	} else if peak.Rate > 0 && !byPeak {
 		reason += " Busier clients may come, so no less than this is suggested."
 	}
 	if least >= suggest.LeastOther {

@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"net/netip"
+	"slices"
 
 	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netlink/nl"
@@ -28,7 +29,8 @@ type answer struct {
 	ID            socketID
 	_             uint32
 	Waiting       uint32
-	_             [2]uint32
+	Unsent        uint32 // for a listener, the length of its accept queue
+	_             uint32
 	Inode         uint32
 }
 
@@ -46,7 +48,11 @@ func wirePort(port uint16) [2]byte { return [2]byte{byte(port >> 8), byte(port)}
 
 // list returns the sockets in a state, at a local port unless that is 0.
 func list(protocol uint8, state int, port uint16) ([]Socket, error) {
-	q := query{Protocol: protocol, Extensions: 1 << (netlink.INET_DIAG_SKMEMINFO - 1), States: 1 << state}
+	return listWith(netlink.INET_DIAG_SKMEMINFO, protocol, state, port)
+}
+
+func listWith(extension int, protocol uint8, state int, port uint16) ([]Socket, error) {
+	q := query{Protocol: protocol, Extensions: 1 << (extension - 1), States: 1 << state}
 	q.Family, q.ID.LocalPort = unix.AF_INET, wirePort(port)
 	ipv4, err4 := q.ask(unix.NLM_F_DUMP)
 	q.Family = unix.AF_INET6
@@ -81,10 +87,7 @@ func (q query) ask(flags int) (found []Socket, err error) {
 		if err != nil {
 			return nil, err
 		}
-		found = append(found, Socket{
-			Cookie: a.ID.Cookie, Protocol: int(q.Protocol), Local: a.end(a.ID.Local, a.ID.LocalPort), Peer: a.end(a.ID.Peer, a.ID.PeerPort),
-			Inode: a.Inode, Waiting: a.Waiting, Drops: dropsIn(message[size:]), state: a.State,
-		})
+		found = append(found, a.socket(int(q.Protocol), message[size:]))
 	}
 	return found, nil
 }
@@ -97,11 +100,21 @@ func (a *answer) end(bytes [16]byte, port [2]byte) netip.AddrPort {
 	return netip.AddrPortFrom(address, binary.BigEndian.Uint16(port[:]))
 }
 
-func dropsIn(attributes []byte) uint32 {
-	const at = 4 * unix.SK_MEMINFO_DROPS
-	parsed, _ := nl.ParseRouteAttrAsMap(attributes) // the kernel wrote them
-	if memory := parsed[netlink.INET_DIAG_SKMEMINFO].Value; len(memory) >= at+4 {
-		return binary.NativeEndian.Uint32(memory[at:])
+func (a *answer) socket(protocol int, attributes []byte) Socket {
+	s := Socket{
+		Cookie: a.ID.Cookie, Protocol: protocol, Local: a.end(a.ID.Local, a.ID.LocalPort), Peer: a.end(a.ID.Peer, a.ID.PeerPort),
+		Inode: a.Inode, Waiting: a.Waiting, Room: a.Unsent, state: a.State, device: int(a.ID.Interface),
 	}
-	return 0
+	parsed, _ := nl.ParseRouteAttrAsMap(attributes) // the kernel wrote them
+	s.ipv6Only = slices.Contains(parsed[netlink.INET_DIAG_SKV6ONLY].Value, 1)
+	var memory [unix.SK_MEMINFO_DROPS + 1]uint32
+	if _, err := binary.Decode(parsed[netlink.INET_DIAG_SKMEMINFO].Value, binary.NativeEndian, memory[:]); err == nil {
+		if s.Drops = memory[unix.SK_MEMINFO_DROPS]; protocol == policy.UDP {
+			s.Room = memory[unix.SK_MEMINFO_RCVBUF]
+		}
+	}
+	if info := parsed[netlink.INET_DIAG_INFO].Value; info != nil && a.Unsent == 0 {
+		s.request = requestIn(info)
+	}
+	return s
 }

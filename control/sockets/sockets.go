@@ -21,10 +21,15 @@ type Socket struct {
 	Inode       uint32
 	// Waiting is what the server has yet to take: connections, or the memory of datagrams in bytes.
 	Waiting uint32
+	// Room is the most that can wait at a listener or a UDP socket.
+	Room uint32
 	// Drops counts what the kernel could not hand to it, and wraps.
 	Drops uint32
 
-	state uint8
+	state    uint8
+	device   int // that it is bound to, or 0
+	ipv6Only bool
+	request  Request
 }
 
 // Link is what a descriptor of the socket links to in /proc.

@@ -5,6 +5,9 @@ import "github.com/xdplimit/xdplimit/policy"
 // Headroom is how many times the busiest source's busiest second a limit allows.
 const Headroom = 4
 
+// ProxyHeadroom is the same for a proxy or a large resolver that comes from a new address, and so meets the clients' limit.
+const ProxyHeadroom = 2
+
 // The least rates that are suggested, in packets a second, since a survey may
 // have missed the busy hours. TCP's leaves an upload over 100 Mbit/s.
 const (

@@ -2,6 +2,7 @@ package why
 
 import (
 	"github.com/xdplimit/xdplimit/control"
+	"github.com/xdplimit/xdplimit/internal/frame"
 	"github.com/xdplimit/xdplimit/policy"
 )
 
@@ -17,9 +18,9 @@ func limiting(all []control.LiveHold) (holds []control.Hold) {
 
 // holdOn returns the lowest hold that a packet meets, or nil.
 func holdOn(p *Packet, all []control.LiveHold) (lowest *control.Hold) {
+	flow := frame.Parse(p.frame, len(p.frame))
 	for _, hold := range limiting(all) {
-		meets := (hold.Protocol == 0 || hold.Protocol == p.Protocol) && (hold.Port == 0 || hold.Port == p.Port) && (!hold.SYN || p.SYN)
-		if meets && (lowest == nil || hold.Rate < lowest.Rate) {
+		if hold.Meets(&flow) && (lowest == nil || hold.Rate < lowest.Rate) {
 			lowest = &hold
 		}
 	}

@@ -7,13 +7,18 @@ import (
 	"github.com/xdplimit/xdplimit/bpf"
 )
 
-// holdDepth is a hold's burst. It is short, since a socket's buffer must hold it.
-const holdDepth = 250 * time.Millisecond
+// A hold's burst is short, since a socket's buffer must take it. Connections come
+// far more slowly, and a burst of only a few could not rank them.
+const packetsDepth, connectionsDepth = 250 * time.Millisecond, time.Second
 
 // CompileHold returns the limit of the hold in one of the places. Its clock runs
 // in nanoseconds, and the rate only sets a packet's cost, so it can change under traffic.
-func CompileHold(s *Setting, place int, rate float64) bpf.Limit {
+func CompileHold(s *Setting, place int, rate float64, ofConnections bool) bpf.Limit {
 	const nanosecond = 1 << bpf.TagBits
+	holdDepth := packetsDepth
+	if ofConnections {
+		holdDepth = connectionsDepth
+	}
 	out := bpf.Limit{
 		Table: bpf.HashedTable{First: uint32(FirstHoldLine + place), Places: 1}, TicksPerNs: bpf.Ratio{Whole: 1},
 		Index: bpf.HoldIndex, ID: uint32(place),

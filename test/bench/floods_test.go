@@ -52,7 +52,11 @@ func (f flood) load(tb testing.TB) *policy.Policy {
 }
 
 func (f flood) start(r *rig) attached {
-	a := r.attach(f.load(r.tb))
+	p := f.load(r.tb)
+	a := r.attach(p)
+	if p.AutoCapacity && f.hold == 0 {
+		testbed.Check(r.tb, a.SetHolds([]control.Hold{{Rate: 100_000}}, time.Hour))
+	}
 	if f.hold > 0 {
 		testbed.Check(r.tb, a.SetHolds([]control.Hold{{Protocol: policy.UDP, Port: 53, Rate: f.hold}}, time.Hour))
 	}

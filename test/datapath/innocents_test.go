@@ -3,6 +3,7 @@ package datapath
 import (
 	"net/netip"
 	"os"
+	"strings"
 	"testing"
 	"time"
 
@@ -73,9 +74,7 @@ func TestOperatorLogsInUnderFloodsOfDNSAndSYNs(t *testing.T) {
 	b := newBox(t)
 	text, err := os.ReadFile("../../examples/dns.yaml")
 	testbed.Check(t, err)
-	p := testbed.Policy(t, string(text))
-	p.Capacity[0].Rate.Count = 3000
-	b.startWith(p)
+	b.start(strings.Replace(string(text), "capacity: auto", "capacity: [{rate: 3000/s}]", 1))
 	operator := repeating(1, tcp(client4, 22, frame.SYN))
 	b.play(3*time.Second, operator)
 	b.wait(5 * time.Minute)

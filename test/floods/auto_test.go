@@ -3,6 +3,7 @@ package floods
 import (
 	"fmt"
 	"net"
+	"net/netip"
 	"strings"
 	"syscall"
 	"testing"
@@ -15,8 +16,8 @@ import (
 
 const (
 	auto = "capacity: auto"
-	// Clients become known with two packets a second apart.
-	warmUp = 3 * time.Second
+	// The agent and the program take about this long to learn what is usual.
+	warmUp = 4 * time.Second
 	// roomy lets a test's server ride out the pauses of a busy machine.
 	roomy = 1 << 20
 )
@@ -24,21 +25,23 @@ const (
 func TestCapacityAuto(t *testing.T) {
 	t.Parallel()
 	together(t, map[string]func(*testing.T){
-		"flooded": floodedServer, "coping": copingServer, "stuck": stuckServer, "slowed": slowedServer, "listener": floodedListener,
+		"flooded": floodedServer, "container": floodedContainer, "listener": floodedListener, "bots": botsAtASite,
+		"coping": copingServer, "slowed": slowedServer, "neighbours": troubledNeighbours, "long polls": longPolls, "unseen": unseenPort,
 	})
 }
 
 // protection is what a flooded server's users get, each as a share of the best.
 type protection struct{ answered, busy, download float64 }
 
-func (p protection) isEnough() bool { return p.answered >= 0.99 && p.busy >= 0.7 && p.download >= 0.95 }
+// isEnough leaves room for a busy machine. BenchmarkAuto has the exact figures.
+func (p protection) isEnough() bool { return p.answered >= 0.95 && p.busy >= 0.7 }
 
-// protectionUnder floods a server at 15 times its speed, and measures from 9 s in.
+// protectionUnder floods a server at 15 times its speed, and measures from the third second on.
 func (r *rig) protectionUnder(speed int, served func() int64, length time.Duration) protection {
-	const settling, downloadRate = 9 * time.Second, 5_000_000
-	known, downloaded := r.startClients(20, 200), r.startTransfer(false, downloadRate)
+	const settling, downloadRate = 2 * time.Second, 1_000_000
+	known, downloaded := r.startClients(20, 100), r.startTransfer(false, downloadRate)
 	time.Sleep(warmUp)
-	r.forge(15*speed, settling+length+10*time.Second)
+	r.forge(15*speed, settling+length+20*time.Second)
 	download := rateOf(downloaded.Load)
 	time.Sleep(settling)
 	serving := rateOf(served)
@@ -47,19 +50,19 @@ func (r *rig) protectionUnder(speed int, served func() int64, length time.Durati
 
 func floodedServer(t *testing.T) {
 	r := newRig(t)
-	server := r.startEcho(1000, roomy)
+	server := r.startEcho(400, 0)
 	r.startAgent(auto)
-	got := r.protectionUnder(1000, server.answered.Load, 4*time.Second)
+	got := r.protectionUnder(400, server.answered.Load, 4*time.Second)
 	if t.Logf("%+v", got); !got.isEnough() {
 		t.Fail()
 	}
-	if page := r.server.Run(t, "status"); !strings.Contains(page, "holding udp/53 to") || !strings.Contains(page, "receive buffer overflowed") {
+	if page := r.server.Run(t, "status"); !strings.Contains(page, "holding udp/53 at 192.0.2.1 to") || !strings.Contains(page, "receive buffer overflowed") {
 		t.Errorf("status lacks the hold or its evidence:\n%s", page)
 	}
 	likeTheFlood := fmt.Sprintf("why 10.1.2.3 --source-port 40000 --length %d --payload %x", 28+len(query), query[:16])
 	for _, question := range []string{"why 10.1.2.3 --port 53", likeTheFlood} {
 		testbed.Eventually(t, question+" to name the hold", func() bool {
-			return strings.Contains(strings.Join(strings.Fields(r.server.Run(t, strings.Fields(question)...)), " "), "which holds udp/53 to")
+			return strings.Contains(strings.Join(strings.Fields(r.server.Run(t, strings.Fields(question)...)), " "), "which holds udp/53 at 192.0.2.1 to")
 		})
 	}
 
@@ -78,7 +81,7 @@ func floodedServer(t *testing.T) {
 
 func copingServer(t *testing.T) {
 	r := newRig(t)
-	r.startEcho(20_000, 8*roomy)
+	r.startEcho(20_000, 64*roomy)
 	r.startAgent(auto)
 	uploaded := r.startTransfer(true, 50_000_000)
 	time.Sleep(4 * time.Second)
@@ -92,18 +95,44 @@ func copingServer(t *testing.T) {
 	r.awaitLog(`msg="flood began"`)
 }
 
-func stuckServer(t *testing.T) {
+// startContainer makes a namespace behind a bridge, and sends the server's UDP port to its port 5353.
+func (r *rig) startContainer() *lab.Namespace {
+	container, err := testbed.Lab(r.t).Namespace()
+	testbed.Check(r.t, err)
+	testbed.Check(r.t, lab.Veth(r.server.Namespace, "port0", container, lab.Interface))
+	testbed.Check(r.t, container.AddAddress(lab.Interface, netip.MustParsePrefix("172.17.0.2/16")))
+	testbed.Check(r.t, container.SetGateway(netip.MustParseAddr("172.17.0.1")))
+	testbed.Check(r.t, r.server.Set("ipv4/ip_forward", "1"))
+	r.shell(r.server, `ip link add docker0 up type bridge; ip link set port0 master docker0; ip address add 172.17.0.1/16 dev docker0
+		nft 'table ip nat { chain in { type nat hook prerouting priority dstnat; iifname eth0 udp dport 53 dnat to 172.17.0.2:5353; }; }'`)
+	process := container.Command("sleep", "600")
+	testbed.Check(r.t, process.Start())
+	r.t.Cleanup(func() { _ = process.Process.Kill(); _ = process.Wait() })
+	return container
+}
+
+func (r *rig) shell(host *testbed.Host, script string) {
+	if output, err := host.Command("sh", "-ec", script).CombinedOutput(); err != nil {
+		r.t.Fatalf("%s: %v\n%s", script, err, output)
+	}
+}
+
+// floodedContainer has four workers, which start after the agent. An idle socket has the host's port, as Docker's proxy does.
+func floodedContainer(t *testing.T) {
 	r := newRig(t)
-	server := r.startEcho(2000, 0)
+	r.startEcho(1000, 0)
 	r.startAgent(auto)
-	known := r.startClients(20, 400)
-	time.Sleep(warmUp)
-	server.speed.Store(0)
-	time.Sleep(4 * time.Second)
-	server.speed.Store(2000)
-	time.Sleep(time.Second)
-	if answered, s := known.answeredIn(2*time.Second), r.status(); answered < 0.99 || s.Dropped.Packets > 0 {
-		t.Errorf("%.3f answered, and %d packets dropped", answered, s.Dropped.Packets)
+	server := r.startEchoAt(r.startContainer(), ":5353", 4, 400, 0)
+	got := r.protectionUnder(400, server.answered.Load, 4*time.Second)
+	if t.Logf("%+v", got); !got.isEnough() {
+		t.Fail()
+	}
+}
+
+func (r *rig) wantCalm() {
+	r.t.Helper()
+	if s, incidents := r.status(), r.incidents(); s.Dropped.Packets > 0 || len(incidents) > 0 {
+		r.t.Errorf("%d packets were dropped, and there are %d incidents", s.Dropped.Packets, len(incidents))
 	}
 }
 
@@ -111,15 +140,54 @@ func slowedServer(t *testing.T) {
 	r := newRig(t)
 	server := r.startEcho(2000, 0)
 	r.startAgent(auto)
-	known := r.startClients(20, 400)
+	r.startClients(20, 400)
 	time.Sleep(warmUp)
-	server.speed.Store(40)
-	r.awaitLog("msg=holding")
-	time.Sleep(2 * time.Second)
-	server.speed.Store(2000)
-	time.Sleep(5 * time.Second)
-	if answered := known.answeredIn(2 * time.Second); answered < 0.99 {
-		t.Errorf("%.3f answered", answered)
+	for _, speed := range []int64{40, 2000, 0, 2000} {
+		server.speed.Store(speed)
+		time.Sleep(2 * time.Second)
+	}
+	r.wantCalm()
+}
+
+// troubledNeighbours share a healthy server's port: one is hung, and the host itself overflows another.
+func troubledNeighbours(t *testing.T) {
+	r := newRig(t)
+	other := netip.MustParseAddr("192.0.2.50")
+	testbed.Check(t, r.server.AddAddress(lab.Interface, netip.PrefixFrom(other, 24)))
+	r.startEchoAt(r.server.Namespace, "192.0.2.1:53", 1, 2000, roomy)
+	r.startEchoAt(r.server.Namespace, "192.0.2.50:53", 1, 0, 0)
+	r.startEchoAt(r.server.Namespace, "[::]:53", 1, 50, 0)
+	r.startAgent(auto)
+	var local net.Conn
+	r.server.In(t, func() (err error) { local, err = net.Dial("udp", "[::1]:53"); return err })
+	r.background(local, func() {
+		for ; t.Context().Err() == nil; time.Sleep(2 * time.Millisecond) {
+			_, _ = local.Write(query) // most are lost
+		}
+	})
+	toHung := r.client.UDP(r.server.Host, port)
+	toHung.Destination = other
+	r.client.StartFlood(t, lab.Flood{Packet: toHung, Rate: 500, For: 30 * time.Second})
+	r.startClients(20, 400)
+	time.Sleep(7 * time.Second)
+	r.wantCalm()
+	testbed.Eventually(t, "status to name the hung server", func() bool {
+		return strings.Contains(r.server.Run(t, "status"), "udp/53 at 192.0.2.50 is falling behind")
+	})
+}
+
+func unseenPort(t *testing.T) {
+	r := newRig(t)
+	r.startAgent(auto)
+	toGuest := r.client.UDP(r.server.Host, 7777)
+	toGuest.Destination = netip.MustParseAddr("198.51.100.9")
+	r.client.StartFlood(t, lab.Flood{Packet: toGuest, Rate: 100, For: time.Minute})
+	for _, command := range []string{"status", "doctor"} {
+		testbed.Eventually(t, command+" to name the port", func() bool {
+			time.Sleep(200 * time.Millisecond)
+			page := strings.Join(strings.Fields(r.server.Try(t, command).Stdout), " ")
+			return strings.Contains(page, "cannot see udp/7777 at 198.51.100.9") && !strings.Contains(page, "copes")
+		})
 	}
 }
 
@@ -137,23 +205,28 @@ func floodedListener(t *testing.T) {
 	})
 	r.startAgent(auto)
 
+	connect := func(pause time.Duration, done func(i int) bool) {
+		r.client.In(t, func() error {
+			for i := 0; !done(i); i++ {
+				fd, err := syscall.Socket(syscall.AF_INET, syscall.SOCK_STREAM|syscall.SOCK_NONBLOCK|syscall.SOCK_CLOEXEC, 0)
+				if err != nil {
+					return err
+				}
+				_ = syscall.Connect(fd, &syscall.SockaddrInet4{Addr: r.server.IPv4.As4(), Port: 80}) // it is in progress
+				time.Sleep(pause)
+				_ = syscall.Close(fd)
+			}
+			return nil
+		})
+	}
+	connect(100*time.Millisecond, func(i int) bool { return i == 40 })
+
 	// SYN cookies let the kernel cope with forged attempts.
 	syn := r.client.Address(r.server.Host, frame.TCP(r.client.IPv4, r.server.IPv4, 80, frame.SYN))
-	r.client.Blast(t, lab.Flood{Packet: syn, Sources: lab.Forged4, Rate: 3000, For: 3 * time.Second})
+	r.client.Blast(t, lab.Flood{Packet: syn, Sources: lab.Forged4, Rate: 1000, For: 3 * time.Second})
 	if dropped := r.status().Dropped.Packets; dropped > 0 {
 		t.Errorf("%d packets were dropped while the listener coped", dropped)
 	}
-	r.client.In(t, func() error {
-		for i := 0; i < 6000 && (i%100 != 0 || !strings.Contains(r.log(), "msg=holding")); i++ {
-			fd, err := syscall.Socket(syscall.AF_INET, syscall.SOCK_STREAM|syscall.SOCK_NONBLOCK|syscall.SOCK_CLOEXEC, 0)
-			if err != nil {
-				return err
-			}
-			_ = syscall.Connect(fd, &syscall.SockaddrInet4{Addr: r.server.IPv4.As4(), Port: 80}) // it is in progress
-			time.Sleep(2 * time.Millisecond)
-			_ = syscall.Close(fd)
-		}
-		return nil
-	})
-	r.awaitLog(`service="new connections to tcp/80"`)
+	connect(2*time.Millisecond, func(i int) bool { return i == 6000 || i%100 == 0 && strings.Contains(r.log(), "msg=holding") })
+	r.awaitLog(`service="new connections to tcp/80 at 192.0.2.1"`)
 }

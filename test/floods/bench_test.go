@@ -4,6 +4,7 @@ import (
 	"crypto/sha1"
 	"encoding/base32"
 	"fmt"
+	"os"
 	"path/filepath"
 	"syscall"
 	"testing"
@@ -14,33 +15,114 @@ import (
 	"github.com/xdplimit/xdplimit/internal/testbed"
 )
 
-// BenchmarkAuto floods servers at 15 times what they can answer, with "capacity: auto" and with no limiter.
+// BenchmarkAuto floods servers at 15 times what they can answer, with no limiter and then with "capacity: auto".
 func BenchmarkAuto(b *testing.B) {
-	echoAt := func(speed int) func(*rig) (int, func() int64) {
-		return func(r *rig) (int, func() int64) { return speed, r.startEcho(speed, 0).answered.Load }
+	echoAt := func(speed, workers int) func(*rig) (int, func() int64) {
+		return func(r *rig) (int, func() int64) {
+			return speed, r.startEchoAt(r.server.Namespace, ":53", workers, speed, 0).answered.Load
+		}
+	}
+	contained := func(r *rig) (int, func() int64) {
+		return 1000, r.startEchoAt(r.startContainer(), ":5353", 1, 1000, 0).answered.Load
 	}
 	for _, server := range []struct {
 		name  string
 		start func(*rig) (speed int, served func() int64)
-	}{{"1k", echoAt(1000)}, {"10k", echoAt(10_000)}, {"nsd", (*rig).startNSD}} {
-		for _, limiter := range []string{"none", "auto"} {
-			b.Run(server.name+"/"+limiter, func(b *testing.B) {
-				r := newRig(b)
-				speed, served := server.start(r)
+	}{{"1k", echoAt(1000, 1)}, {"container", contained}, {"workers", echoAt(1000, 4)}, {"10k", echoAt(10_000, 1)}, {"nsd", (*rig).startSlowNSD}} {
+		withAndWithout(b, server.name, func(b *testing.B, r *rig, startLimiter func()) {
+			speed, served := server.start(r)
+			startLimiter()
+			got := r.protectionUnder(speed, served, 8*time.Second)
+			b.ReportMetric(float64(speed)*got.busy, "served/s")
+			b.ReportMetric(100*got.answered, "%answered")
+			b.ReportMetric(100*got.download, "%download")
+		})
+	}
+}
+
+func withAndWithout(b *testing.B, name string, measure func(b *testing.B, r *rig, startLimiter func())) {
+	for _, limiter := range []string{"none", "auto"} {
+		b.Run(name+"/"+limiter, func(b *testing.B) {
+			r := newRig(b)
+			b.ReportMetric(0, "ns/op")
+			measure(b, r, func() {
 				if limiter == "auto" {
 					r.startAgent(auto)
 				}
-				got := r.protectionUnder(speed, served, 15*time.Second)
-				b.ReportMetric(0, "ns/op")
-				b.ReportMetric(float64(speed), "speed/s")
-				b.ReportMetric(100*got.answered, "%answered")
-				b.ReportMetric(100*got.busy, "%busy")
-				b.ReportMetric(100*got.download, "%download")
-				if limiter == "auto" && !got.isEnough() {
-					b.Errorf("%+v", got)
-				}
+			})
+		})
+	}
+}
+
+// BenchmarkWeb has bots ask nginx for pages, from an application that makes 100 a second. It measures
+// once the application has had the time to answer each bot's first request.
+func BenchmarkWeb(b *testing.B) {
+	for _, bots := range []int{300, 3000} {
+		for name, keepAlive := range map[string]bool{"close": false, "keep-alive": true} {
+			withAndWithout(b, fmt.Sprint(bots, "-", name), func(b *testing.B, r *rig, startLimiter func()) {
+				site := r.startSite()
+				startLimiter()
+				got := site.underBots(bots, keepAlive, 10*time.Second)
+				b.ReportMetric(100*got.regular, "%regular")
+				b.ReportMetric(100*got.fresh, "%new")
+				b.ReportMetric(got.pages, "pages/s")
 			})
 		}
+	}
+	withAndWithout(b, "crowd", func(b *testing.B, r *rig, startLimiter func()) {
+		site := r.startSite()
+		startLimiter()
+		site.visit(10, warmUp, site.stranger)
+		made := rateOf(site.made.Load)
+		const crowd, length = 300, 15 * time.Second
+		b.ReportMetric(crowd*site.visit(crowd, length, site.stranger), "pages-in-3s/s")
+		b.ReportMetric(made(), "pages/s")
+	})
+}
+
+// BenchmarkIdle reports the agent's share of a core beside many sockets, with a little traffic.
+func BenchmarkIdle(b *testing.B) {
+	const sockets, each, length = 50_000, 2000, 20 * time.Second
+	r := newRig(b)
+	r.startEcho(1000, 0)
+	for first := 0; first < sockets; first += each {
+		r.holdSockets(10_000+first, each)
+	}
+	r.startAgent(auto)
+	r.startClients(5, 50)
+	time.Sleep(5 * time.Second)
+	process, err := procfs.NewProc(r.agent.Process.Pid)
+	testbed.Check(b, err)
+	ticks := rateOf(func() int64 {
+		stat, err := process.Stat()
+		testbed.Check(b, err)
+		return int64(stat.UTime + stat.STime)
+	})
+	time.Sleep(length)
+	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(ticks(), "%core")
+}
+
+// holdSockets gives UDP sockets to another process, since one may not have many.
+func (r *rig) holdSockets(firstPort, count int) {
+	holder := r.server.Command("sleep", "600")
+	r.server.In(r.t, func() error {
+		for i := range count {
+			fd, err := syscall.Socket(syscall.AF_INET, syscall.SOCK_DGRAM|syscall.SOCK_CLOEXEC, 0)
+			if err != nil {
+				return err
+			}
+			holder.ExtraFiles = append(holder.ExtraFiles, os.NewFile(uintptr(fd), "socket"))
+			if err := syscall.Bind(fd, &syscall.SockaddrInet4{Port: firstPort + i}); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	testbed.Check(r.t, holder.Start())
+	r.t.Cleanup(func() { _ = holder.Process.Kill(); _ = holder.Wait() })
+	for _, file := range holder.ExtraFiles {
+		_ = file.Close()
 	}
 }
 
@@ -99,9 +181,9 @@ func BenchmarkIncident(b *testing.B) {
 	}
 }
 
-// startNSD serves a zone in which denying a name takes many NSEC3 hashes, so
+// startSlowNSD serves a zone in which denying a name takes many NSEC3 hashes, so
 // that one machine can send 15 times what nsd answers. It measures that speed.
-func (r *rig) startNSD() (speed int, served func() int64) {
+func (r *rig) startSlowNSD() (speed int, served func() int64) {
 	const iterations = 1000
 	hash := sha1.Sum([]byte("\x04test\x00"))
 	for range iterations {

@@ -3,6 +3,7 @@ package floods
 
 import (
 	"encoding/binary"
+	"fmt"
 	"io"
 	"net"
 	"net/netip"
@@ -115,27 +116,42 @@ func (r *rig) background(conn io.Closer, work func()) {
 type echo struct {
 	speed    atomic.Int64 // answers a second; at 0 it is stuck
 	answered atomic.Int64
+	workers  int
 }
 
 // startEcho leaves the socket's buffer at the system's default if buffer is 0.
 func (r *rig) startEcho(speed, buffer int) *echo {
-	e := new(echo)
+	return r.startEchoAt(r.server.Namespace, fmt.Sprint(":", port), 1, speed, buffer)
+}
+
+// startEchoAt divides the speed among workers that share the address by SO_REUSEPORT.
+func (r *rig) startEchoAt(in *lab.Namespace, address string, workers, speed, buffer int) *echo {
+	e := &echo{workers: workers}
 	e.speed.Store(int64(speed))
-	var conn *net.UDPConn
-	r.server.In(r.t, func() (err error) {
-		conn, err = net.ListenUDP("udp", &net.UDPAddr{Port: port})
-		return err
-	})
-	raw, err := conn.SyscallConn()
-	testbed.Check(r.t, err)
-	if buffer > 0 {
-		testbed.Check(r.t, raw.Control(func(fd uintptr) { err = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, buffer/2) }))
-		testbed.Check(r.t, err)
+	config := net.ListenConfig{Control: func(_, _ string, raw syscall.RawConn) error {
+		return raw.Control(func(fd uintptr) {
+			testbed.Check(r.t, unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_REUSEPORT, 1))
+			if buffer > 0 {
+				testbed.Check(r.t, unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, buffer/2))
+			}
+		})
+	}}
+	network := "udp"
+	if strings.HasPrefix(address, "[") {
+		network = "udp6"
+	} else if !strings.HasPrefix(address, ":") {
+		network = "udp4"
 	}
-	r.background(conn, func() {
-		var free time.Time
-		_ = raw.Read(func(fd uintptr) bool { free = e.drain(r.t, int(fd), free); return r.t.Context().Err() != nil }) // until Close
-	})
+	for range workers {
+		var conn net.PacketConn
+		testbed.Check(r.t, in.Do(func() (err error) { conn, err = config.ListenPacket(r.t.Context(), network, address); return err }))
+		raw, err := conn.(*net.UDPConn).SyscallConn()
+		testbed.Check(r.t, err)
+		r.background(conn, func() {
+			var free time.Time
+			_ = raw.Read(func(fd uintptr) bool { free = e.drain(r.t, int(fd), free); return r.t.Context().Err() != nil }) // until Close
+		})
+	}
 	return e
 }
 
@@ -158,7 +174,7 @@ func (e *echo) drain(t testing.TB, fd int, free time.Time) time.Time {
 		}
 		_ = unix.Sendto(fd, buffer[:n], 0, from) // the client counts what is lost
 		e.answered.Add(1)
-		if free = free.Add(time.Second / time.Duration(speed)); time.Until(free) > time.Millisecond {
+		if free = free.Add(time.Duration(e.workers) * time.Second / time.Duration(speed)); time.Until(free) > time.Millisecond {
 			time.Sleep(time.Until(free))
 		}
 	}

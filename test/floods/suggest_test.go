@@ -98,6 +98,11 @@ func TestASuggestedPolicyFitsTwiceTheTrafficAndStopsAFlooder(t *testing.T) {
 	if got := replay(calm(2, 2)); got.Dropped.Packets*1000 >= got.Passed.Packets {
 		t.Errorf("twice the traffic: %+v", got)
 	}
+	moved := calm(2, 1)
+	moved.stream(frame.TCP(proxy.Next(), local, 443, frame.SYN), 200, 0, sceneSeconds, true)
+	if got := replay(moved); got.Dropped.Packets > 0 {
+		t.Errorf("a proxy at a new address: %+v", got)
+	}
 	for _, packet := range []frame.Packet{frame.UDP(flooder, local, 53), frame.TCP(flooder, local, 443, frame.SYN)} {
 		s := &scene{Rand: rand.New(rand.NewPCG(3, 0))}
 		s.stream(packet, 10_000, 0, 2, true)

@@ -103,13 +103,11 @@ func exampleWithCapacity(t testing.TB, name, capacity string) string {
 	testbed.Check(t, err)
 	text, err := os.ReadFile(path)
 	testbed.Check(t, err)
-	const first = "capacity:\n  - {rate: "
-	before, rest, found := strings.Cut(string(text), first)
+	before, after, found := strings.Cut(string(text), "capacity: auto")
 	if !found {
 		t.Fatalf("%s has no capacity", name)
 	}
-	_, after, _ := strings.Cut(rest, "}")
-	return strings.ReplaceAll(before+first+capacity+"}"+after, "file: ", "file: "+filepath.Dir(path)+"/")
+	return strings.ReplaceAll(before+"capacity: [{rate: "+capacity+"}]"+after, "file: ", "file: "+filepath.Dir(path)+"/")
 }
 
 func (s *site) peerLink() *netlink.LinkAttrs {

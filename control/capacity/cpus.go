@@ -1,0 +1,117 @@
+package capacity
+
+import (
+	"errors"
+	"io/fs"
+	"math"
+	"time"
+
+	"github.com/prometheus/procfs"
+	"github.com/vishvananda/netlink"
+
+	"github.com/xdplimit/xdplimit/control"
+)
+
+const (
+	// A CPU with less idle time than this has none to spare.
+	leastIdle = 0.05
+	// At this many packets a second, a card's ring overflows while the CPU runs a program for a few
+	// milliseconds. Most drivers count that loss nowhere.
+	ringRate = 150_000
+	// Past this share of all CPUs' time in softirqs, programs starve.
+	mostInSoftirqs = 0.85
+	// A host that is short of CPU counts as losing this share of what passed.
+	shortfall = 0.5
+)
+
+// cpus reads the host's own queue: the packets that wait for a CPU.
+type cpus struct {
+	limiter *control.Limiter
+	last    *cpuCounts
+}
+
+// cpuCounts are the kernel's counters at one moment.
+type cpuCounts struct {
+	at           time.Time
+	times        procfs.Stat
+	packets      []control.Outcomes // by CPU
+	missed       map[int]uint64     // by interface
+	backlogDrops uint32
+}
+
+func (c *cpus) read(now time.Time, devices []int) (queue, error) {
+	counts, last := &cpuCounts{at: now, missed: missedPackets(devices)}, c.last
+	proc, err := procfs.NewDefaultFS()
+	if err != nil {
+		return queue{}, err
+	}
+	backlogs, errBacklogs := proc.NetSoftnetStat()
+	if errors.Is(errBacklogs, fs.ErrNotExist) { // as in a container
+		errBacklogs = nil
+	}
+	for _, backlog := range backlogs {
+		counts.backlogDrops += backlog.Dropped
+	}
+	var errTimes error
+	counts.times, errTimes = proc.Stat()
+	counts.packets, err = c.limiter.OutcomesByCPU()
+	if err := errors.Join(errBacklogs, errTimes, err); err != nil {
+		return queue{}, err
+	}
+	if c.last = counts; last == nil {
+		last = counts
+	}
+	return counts.since(last), nil
+}
+
+func missedPackets(devices []int) map[int]uint64 {
+	missed := map[int]uint64{}
+	for _, index := range devices {
+		if link, err := netlink.LinkByIndex(index); err == nil && link.Attrs().Statistics != nil { // it may have gone
+			// Drivers differ in which of these a full ring counts under.
+			s := link.Attrs().Statistics
+			missed[index] = max(s.RxMissedErrors, s.RxFifoErrors, s.RxOverErrors)
+		}
+	}
+	return missed
+}
+
+func (c *cpuCounts) since(last *cpuCounts) queue {
+	var passed, lost float64
+	sign, seconds := "", c.at.Sub(last.at).Seconds()
+	for cpu, counts := range c.packets {
+		admitted := float64(counts.Admitted - last.packets[cpu].Admitted)
+		rate := (admitted + float64(counts.Refused-last.packets[cpu].Refused)) / seconds
+		if passed += admitted; rate >= ringRate && idle(c.times.CPU[int64(cpu)])-idle(last.times.CPU[int64(cpu)]) < leastIdle*seconds {
+			sign = "a CPU that receives packets had no time to spare"
+		}
+	}
+	if c.times.CPUTotal.SoftIRQ-last.times.CPUTotal.SoftIRQ > mostInSoftirqs*seconds*float64(len(c.times.CPU)) {
+		sign = "the CPUs spent nearly all their time in softirqs"
+	}
+	for index, missed := range c.missed {
+		if before, known := last.missed[index]; known && missed > before {
+			lost += float64(missed - before)
+		}
+	}
+	if lost > 0.01*passed {
+		sign = "the network card missed packets"
+	}
+	if drops := int32(c.backlogDrops - last.backlogDrops); float64(drops) > 0.01*passed { // it goes back when a CPU goes offline
+		sign = "the CPUs' backlogs overflowed"
+	}
+	q := hostQueue(passed, sign != "")
+	q.sign = sign
+	return q
+}
+
+// hostQueue never fills, but loses packets while the host is short of CPU.
+func hostQueue(passed float64, short bool) queue {
+	if short {
+		return queue{size: math.Inf(1), lost: shortfall * passed}
+	}
+	return queue{size: math.Inf(1)}
+}
+
+// idle includes the time of programs that have agreed to go last.
+func idle(t procfs.CPUStat) float64 { return t.Idle + t.Iowait + t.Nice }
