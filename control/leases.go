@@ -19,7 +19,7 @@ type (
 	Outcomes = maps.Outcomes
 )
 
-// SetSignatures makes the packets that meet any of the conditions suspect.
+// SetSignatures leaves the signatures of floods for Status to show.
 func (l *Limiter) SetSignatures(signatures []policy.Conditions, lease time.Duration) error {
 	return l.maps.SetSignatures(signatures, lease)
 }

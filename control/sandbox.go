@@ -101,12 +101,6 @@ func (s *Sandbox) SetShares(shares []Share, at time.Time) error {
 	return s.maps.SetShares(s.manifest.Current, shares)
 }
 
-// SetSignatures is Limiter.SetSignatures.
-func (s *Sandbox) SetSignatures(signatures []policy.Conditions, at time.Time, lease time.Duration) error {
-	s.clock.set(at)
-	return s.maps.SetSignatures(signatures, lease)
-}
-
 // SetHolds is Limiter.SetHolds.
 func (s *Sandbox) SetHolds(holds []Hold, at time.Time, lease time.Duration) error {
 	s.clock.set(at)

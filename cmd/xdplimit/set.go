@@ -30,7 +30,7 @@ own; without, it is the policy's.`,
 	parsedVar(cmd.Flags(), &e.Per, policy.ParsePer, "per", "pick the limit per `SCOPE`: "+choices(policy.Pers()))
 	completeWords(cmd, "per", policy.Pers()...)
 	cmd.Flags().BoolVar(&e.Remove, "remove", false, "remove the limit or, with --capacity auto, the automatic capacity")
-	parsedVar(cmd.Flags(), &e.SignaturesOff, parseSignatures, "signatures", "`HOW` floods' signatures are used: auto or off")
+	parsedVar(cmd.Flags(), &e.SignaturesOff, parseSignatures, "signatures", "`HOW` the agent looks for floods' signatures: auto or off")
 	completeWords(cmd, "signatures", policy.Auto, "off")
 	c := changeFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {

@@ -47,7 +47,7 @@ func Run(ctx context.Context, capture io.Reader, o Options) (*Report, error) {
 		return nil, err
 	}
 	defer sandbox.Close()
-	r := &run{Options: o, sandbox: sandbox, figures: newFigures(), detector: newDetector(sandbox, o.Policy, first.time)}
+	r := &run{Options: o, sandbox: sandbox, figures: newFigures(), detector: newDetector(first.time)}
 	for p := first; readErr == nil; p, readErr = packets.next() {
 		if err := r.judge(&p); err != nil {
 			return nil, err
@@ -61,7 +61,7 @@ func Run(ctx context.Context, capture io.Reader, o Options) (*Report, error) {
 		return nil, err
 	}
 	r.detector.step(r.figures.capture.Last)
-	return r.figures.report(counters, r.detector), ctx.Err()
+	return r.figures.report(counters, r.detector, o.Policy), ctx.Err()
 }
 
 // interruptible lets the context end a read that waits on a pipe.
@@ -96,9 +96,7 @@ func (r *run) judge(p *packet) error {
 		return nil
 	}
 	p.time = r.figures.capture.advance(p.time)
-	if err := r.detector.advance(p.time); err != nil {
-		return err
-	}
+	r.detector.advance(p.time)
 	verdict, err := r.sandbox.Run(p.frame, p.length, p.time)
 	if err != nil {
 		return err

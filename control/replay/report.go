@@ -82,12 +82,12 @@ func threeDigits(n uint64) uint64 {
 	return n / unit * unit
 }
 
-func (f *figures) report(counters *control.Counters, d *detector) *Report {
+func (f *figures) report(counters *control.Counters, d *detector, p *policy.Policy) *Report {
 	f.timeline.finish()
 	r := &Report{Counters: *counters, Rules: []Rule{}, Unmatched: f.rates.Of(traffic.NoRule), Capture: f.capture, Timeline: f.timeline}
 	over := max(f.capture.Last.Sub(f.capture.First), time.Second)
 	r.Talkers = f.tally.Talkers(over, talkersListed)
-	r.Flood, r.Policy = f.tally.Flood(d.policy, over, d.signatures(), d.tracker.Clients.Model()), d.policy
+	r.Flood, r.Policy = f.tally.Flood(p, over, d.signatures(), d.tracker.Clients.Model()), p
 	r.Newcomers = f.rates.Newcomers() // the program counts them by the real clock
 	for _, tally := range counters.Rules {
 		rule := Rule{RuleTally: tally, PerSource: f.rates.Of(tally.Name)}

@@ -5,7 +5,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/xdplimit/xdplimit/control"
 	"github.com/xdplimit/xdplimit/control/signature"
 	"github.com/xdplimit/xdplimit/policy"
 )
@@ -13,13 +12,10 @@ import (
 // mostListed is how many signatures a report has, of a flood that keeps changing.
 const mostListed = 32
 
-// detector does on the capture's clock what the agent does, and remembers what it found.
+// detector looks for signatures on the capture's clock as the agent does, and remembers what it found.
 type detector struct {
-	sandbox *control.Sandbox
-	policy  *policy.Policy
 	tracker *signature.Tracker
 	next    time.Time // of a step
-	setSome bool
 	found   []finding // the longest held first
 }
 
@@ -29,26 +25,20 @@ type finding struct {
 	steps int
 }
 
-func newDetector(sandbox *control.Sandbox, p *policy.Policy, start time.Time) *detector {
-	return &detector{sandbox: sandbox, policy: p, tracker: signature.NewTracker(start), next: start.Add(signature.Period)}
+func newDetector(start time.Time) *detector {
+	return &detector{tracker: signature.NewTracker(start), next: start.Add(signature.Period)}
 }
 
 // advance takes the steps that are due before a packet. One will do for a whole silence.
-func (d *detector) advance(now time.Time) error {
+func (d *detector) advance(now time.Time) {
 	if now.Before(d.next) {
-		return nil
+		return
 	}
 	d.step(d.next)
 	if d.next = d.next.Add(signature.Period); !now.Before(d.next) {
 		d.step(now)
 		d.next = now.Add(signature.Period)
 	}
-	due := d.tracker.Due(d.policy)
-	if len(due) == 0 && !d.setSome {
-		return nil
-	}
-	d.setSome = len(due) > 0
-	return d.sandbox.SetSignatures(due, now, signature.Lease)
 }
 
 func (d *detector) step(now time.Time) {

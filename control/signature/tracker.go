@@ -15,12 +15,12 @@ import (
 const (
 	// Period is how often a Tracker should be stepped.
 	Period = 500 * time.Millisecond
-	// Lease is how long the program should keep signatures that nobody renews.
+	// Lease is how long signatures are shown if nobody renews them.
 	Lease = 5 * time.Second
 
 	// window is how far back a search looks.
 	window = 4*Period - Period/2
-	// linger is how long a signature outlasts its flood, so that the next pulse meets it.
+	// linger is how long a signature outlasts its flood, so that it is still shown between pulses.
 	linger = 10 * time.Second
 
 	// restPerSample bounds the searches' share of a core, however intricate a flood is.
@@ -123,7 +123,7 @@ func (t *Tracker) search(now time.Time, latest *evidence) {
 		return
 	}
 	t.recent = append(t.recent, period{*latest, now})
-	// While the signatures do their job, an occasional search is enough to renew them.
+	// While the signatures cover the flood, an occasional search is enough to renew them.
 	left := len(latest.pressed) - latest.pressed.count(t.suspects)
 	if now.Before(t.rested) || left <= latest.room*9/10 && now.Sub(t.searched) <= window {
 		return
@@ -178,8 +178,8 @@ func (t *Tracker) Signatures() (list List) {
 	return list
 }
 
-// Due returns the signatures that the program should hold: none, unless a shared
-// bucket has been overloaded. A flood that has room is only reported.
+// Due returns the signatures that the agent should show: none, unless a shared
+// bucket has been overloaded.
 func (t *Tracker) Due(p *policy.Policy) List {
 	if p.SignaturesOff || t.stepped.Sub(t.overloadedAt) > linger {
 		return nil

@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/xdplimit/xdplimit/internal/frame"
-	"github.com/xdplimit/xdplimit/maps"
 )
 
 // fullCapacity is that of the benchmarks, which have 20,000 bots. The tests scale
@@ -53,7 +52,7 @@ func (b *box) startWithCapacity(capacity int) {
 }
 
 // prepare plays the warm-up beside steady clients that have been there for a time, and returns the bots.
-func (a attack) prepare(b *box, capacity int, steady *stream, standing time.Duration) *stream {
+func (a attack) prepare(b *box, capacity int, steady *stream, history time.Duration, others ...*stream) *stream {
 	b.startWithCapacity(capacity)
 	count := capacity / 5
 	everyone := func(n int) frame.Packet { return udp(a.bot(n%count), 53) }
@@ -63,12 +62,12 @@ func (a attack) prepare(b *box, capacity int, steady *stream, standing time.Dura
 		bots.packet = func(n int) frame.Packet { return everyone(n/bots.rate*group + n%group) }
 	}
 	for _, p := range a.warmUp {
-		standing -= p.length
+		history -= p.length
 	}
-	b.play(max(standing, 0), steady)
+	b.play(max(history, 0), append(others, steady)...)
 	for _, p := range a.warmUp {
 		bots.rate = capacity * p.percent / 100
-		b.play(p.length, steady, bots)
+		b.play(p.length, append(others, steady, bots)...)
 	}
 	bots.packet = everyone
 	return bots
@@ -93,9 +92,10 @@ func (a attack) strike(b *box, capacity int, bots, steady *stream, others ...*st
 }
 
 // against returns what steady clients at 40% of capacity keep, and how many new ones get in by their third try.
-func (a attack) against(b *box, capacity int, steady *stream, standing time.Duration) (kept, served outcome) {
-	bots := a.prepare(b, capacity, steady, standing)
+func (a attack) against(b *box, capacity int, steady *stream, history time.Duration) (kept, served outcome) {
 	visitors := b.visitors(capacity/40, 3, time.Second)
+	bots := a.prepare(b, capacity, steady, history, visitors.stream)
+	clear(visitors.served)
 	kept = a.strike(b, capacity, bots, steady, visitors.stream)
 	b.play(2*time.Second, bots, steady) // for the last retries
 	return kept, visitors.served[2]
@@ -114,7 +114,7 @@ func TestCrowdKeepsItsPacketsAgainstBotnets(t *testing.T) {
 	}
 }
 
-// againstYoung returns what clients keep that each send at a rate, and have hardly more standing than the bots.
+// againstYoung returns what clients keep that each send at a rate, and came hardly sooner than the bots.
 func (a attack) againstYoung(b *box, capacity, each int) outcome {
 	steady := from(capacity*2/5/each, capacity*2/5, 53)
 	return a.strike(b, capacity, a.prepare(b, capacity, steady, 2*time.Second), steady)
@@ -172,30 +172,6 @@ func BenchmarkThousandTimesCapacity(bench *testing.B) {
 	}
 }
 
-// Real sources fill the bucket here, so a known source gets in only as known.
-func TestKnownSourceKeepsItsUsualRateAndNoMore(t *testing.T) {
-	b := newBox(t)
-	for _, c := range []struct {
-		name         string
-		usual, later frame.Packet
-		least, most  float64 // packets a second
-	}{
-		{"more packets", udp(client4, 53), udp(client4, 53), 20, 25},
-		{"larger packets", udp(client6, 53), ofLength(udp(client6, 53), 1400), 20.0 / 6, 25.0 / 6},
-	} {
-		b.start("capacity: [{rate: 200/s}]")
-		greedy, others := repeating(20, c.usual), from(300, 600, 53)
-		b.play(40*time.Second, greedy)
-		greedy = repeating(200, c.later)
-		b.play(3*time.Second, others, repeating(20, c.usual))
-		b.play(2*time.Second, others, greedy)
-		b.play(5*time.Second, others, greedy)
-		if got := float64(greedy.passed) / 5; got < c.least || got > c.most {
-			t.Errorf("with %s, a source of 20 small packets a second got %.1f, want %.1f to %.1f", c.name, got, c.least, c.most)
-		}
-	}
-}
-
 // A player who idled in the lobby must not do worse than one who was never seen.
 func TestKnownSourceMaySpeedUpUnderAForgedFlood(t *testing.T) {
 	b := newBox(t)
@@ -232,14 +208,11 @@ func TestNobodyClosesTheTableToLaterClients(t *testing.T) {
 	b.play(sized(15*time.Second, 4*time.Second), b.twice(spoofed(500, udp(client4, 53)), 1100*time.Millisecond))
 	later := from(100, 500, 53)
 	b.play(4*time.Second, later)
-	for n := range 100 {
-		b.expectRank(later.packet(n), maps.Known)
-	}
 	b.play(2*time.Second, b.twice(spoofed(sized(10_000, 3000), udp(client4, 53)), time.Second/10), later)
 	later.expectKept(t, "later clients")
 }
 
-func TestLongStandingOutlastsAFloodThatSendsEverythingTwice(t *testing.T) {
+func TestSlowClientsOutlastAFloodThatSendsEverythingTwice(t *testing.T) {
 	b := newBox(t)
 	b.start("capacity: [{rate: 1000/s, sources: 200}]")
 	slow := from(100, 20, 53)

@@ -55,20 +55,38 @@ func newBox(t *testing.T) *box {
 
 func openBox(t testing.TB) *box {
 	t.Helper()
-	testbed.RequireRoot(t)
-	if sharedBox != nil {
-		sharedBox.t = t
-		return sharedBox
+	if !testing.Short() {
+		return ownBox(t)
 	}
+	if sharedBox == nil {
+		sharedBox = loadBox(t)
+	}
+	sharedBox.t = t
+	return sharedBox
+}
+
+// newUnusedBox has counted no traffic, even in a short run.
+func newUnusedBox(t *testing.T) *box {
+	t.Helper()
+	if !testing.Short() {
+		t.Parallel()
+	}
+	return ownBox(t)
+}
+
+func ownBox(t testing.TB) *box {
+	t.Helper()
+	b := loadBox(t)
+	t.Cleanup(func() { testbed.Check(t, b.Close()) })
+	return b
+}
+
+func loadBox(t testing.TB) *box {
+	t.Helper()
+	testbed.RequireRoot(t)
 	sandbox, err := control.NewSandbox(policy.New(), epoch)
 	testbed.Check(t, err)
-	b := &box{Sandbox: sandbox, t: t, now: epoch}
-	if testing.Short() {
-		sharedBox = b
-	} else {
-		t.Cleanup(func() { testbed.Check(t, sandbox.Close()) })
-	}
-	return b
+	return &box{Sandbox: sandbox, t: t, now: epoch}
 }
 
 // sized picks the amount of work for a full or a short run.

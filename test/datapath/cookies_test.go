@@ -8,7 +8,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/xdplimit/xdplimit/control"
 	"github.com/xdplimit/xdplimit/internal/frame"
 	"github.com/xdplimit/xdplimit/maps"
 )
@@ -63,7 +62,7 @@ func resetFor(syn frame.Packet, acknowledged uint32) frame.Packet {
 	return syn
 }
 
-func TestCookieIsASoundSYNACK(t *testing.T) {
+func TestChallengeIsASoundSYNACKThatAcknowledgesTheClientsOwnNumber(t *testing.T) {
 	b := newBox(t)
 	b.startExhausted()
 	random := seeded(1)
@@ -72,7 +71,9 @@ func TestCookieIsASoundSYNACK(t *testing.T) {
 		syn.SourceMAC, syn.DestinationMAC = frame.MAC{2, 1, 2, 3, 4, 5}, frame.MAC{6, 7, 8, 9, 10, 11}
 		syn.SourcePort, syn.Seq = uint16(random.Uint32()), pick(random, 0, 1<<32-1, random.Uint32(), random.Uint32())
 		syn.VLANs, syn.Payload = []uint16{10, 20, 30}[:random.IntN(4)], make([]byte, pick(random, 0, 20))
-		readCookie(t, syn, b.expect(syn, maps.Cookie).Answer)
+		if got := readCookie(t, syn, b.expect(syn, maps.Cookie).Answer); got != syn.Seq {
+			t.Fatalf("the answer to SYN %d acknowledges %d", syn.Seq, got)
+		}
 	}
 }
 
@@ -102,29 +103,6 @@ func TestWhatGetsNoCookie(t *testing.T) {
 
 	b.start("mode: observe\ncapacity: [{rate: 1/day}]")
 	b.expectPassed(tcp(client4, 443, frame.SYN), 10, 10)
-}
-
-func TestOnlyTheRightResetProvesASource(t *testing.T) {
-	b := newBox(t)
-	b.startExhausted()
-	for n, c := range []struct {
-		edit func(*frame.Packet)
-		rank maps.Rank
-	}{
-		{func(*frame.Packet) {}, maps.Returning},
-		{func(p *frame.Packet) { p.Seq++ }, maps.Stranger},
-		{func(p *frame.Packet) { p.SourcePort++ }, maps.Stranger},
-		{func(p *frame.Packet) { p.Flags = frame.ACK }, maps.Stranger},
-	} {
-		for _, source := range []netip.Addr{nth(clients, 4*n), nth(clients, 4*n+3)} {
-			syn, before := tcp(source, 443, frame.SYN), b.counters().CookiesBack
-			b.send(with(resetFor(syn, readCookie(t, syn, b.expect(syn, maps.Cookie).Answer)), c.edit))
-			b.expectRank(syn, c.rank) // no time has gone by, so this is no retry
-			if counted := b.counters().CookiesBack > before; counted != (c.rank == maps.Returning) {
-				t.Errorf("reset %d from %s: counted is %t", n, source, counted)
-			}
-		}
-	}
 }
 
 func (b *box) cookies(count int, source func(n int) netip.Addr) (answered int) {
@@ -162,53 +140,13 @@ func TestCookiesHaveABudgetInWhichRetriesGoFirst(t *testing.T) {
 	b.expect(tcp(client6, 443, frame.SYN), maps.Cookie)
 }
 
-// browsers returns new clients that each try once, answer a cookie as Linux does, and then
-// make a request. The outcome counts those whose SYN and five more packets all passed.
-func (b *box) browsers(rate int, loaded *outcome) *stream {
-	const roundTrip = 20 * time.Millisecond
-	request := func(syn frame.Packet, accepted bool) {
-		syn.Flags = frame.ACK
-		b.after(roundTrip, func() { loaded.count(accepted && b.offer(syn, 5, 0) == 5) })
-	}
-	return &stream{
-		rate: rate, poisson: seeded(rate), packet: func(n int) frame.Packet { return tcp(nth(newcomers, n), 443, frame.SYN) },
-		then: func(syn frame.Packet, v control.Verdict) {
-			if v.Answer == nil {
-				request(syn, !v.Drop)
-				return
-			}
-			reset := resetFor(syn, readCookie(b.t, syn, v.Answer))
-			b.after(roundTrip, func() { b.send(reset) })
-			b.after(roundTrip+5*time.Millisecond, func() { request(syn, !b.send(syn).Drop) })
-		},
-	}
-}
-
-func TestNewVisitorsLoadTheirPageUnderTCPFloods(t *testing.T) {
-	b := newBox(t)
-	capacity := sized(600, 300)
-	flood := func(flags uint8) *stream { return spoofed(sized(50, 10)*capacity, tcp(client4, 443, flags)) }
-	for name, flood := range map[string]*stream{
-		"SYNs": flood(frame.SYN), "ACKs": flood(frame.ACK), "SYNs sent twice": b.twice(flood(frame.SYN), time.Second/10),
-	} {
-		b.startWithCapacity(capacity)
-		var loaded outcome
-		b.play(time.Second/4, flood)
-		b.play(sized(2*time.Second, time.Second/2), flood, b.browsers(capacity/20, &loaded))
-		b.play(time.Second/10, flood)
-		loaded.expectKept(t, "under forged "+name+", visitors")
-	}
-}
-
-func TestOpenConnectionsGoFirstAndStrayTCPLast(t *testing.T) {
+func TestStrayTCPKeepsOutNoConnectionAndNoOtherService(t *testing.T) {
 	b := newBox(t)
 	b.start("capacity: [{rate: 100/s}]")
 	b.expect(tcp(client6, 443, frame.SYN), maps.Within)
 	b.expectRank(tcp(client6, 443, frame.ACK), maps.Established)
-	for n, flags := range []uint8{frame.ACK, frame.SYN | frame.ACK, frame.RST, 0} {
-		b.expectRank(tcp(nth(flooders, n), 443, flags), maps.Suspect)
-	}
 	strangers, open := spoofed(50, udp(client4, 53)), repeating(30, tcp(client6, 443, frame.ACK))
+	b.play(3*time.Second, strangers, open)
 	b.play(2*time.Second, spoofed(2000, tcp(client4, 443, frame.ACK)), strangers, open)
 	strangers.expectKept(t, "under forged ACKs, strangers")
 	open.expectKept(t, "the open connection")

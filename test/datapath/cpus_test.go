@@ -71,18 +71,18 @@ func TestEveryAlgorithmHoldsUnderContention(t *testing.T) {
 func TestRunningBucketsAreExactOnTwoCPUsByTheRealClock(t *testing.T) {
 	host := newLive(t, "")
 	const rate = 100_000
-	depth, volley := sized(5*rate, 2*rate), sized[uint32](50_000, 10_000)
+	depth, volley := 2*rate, sized[uint32](50_000, 10_000)
 	var sources atomic.Int64
 	send := func() { host.repeat(udp(ipv4(flooders<<24+uint32(sources.Add(1))), 53).Bytes(), volley) }
-	for _, text := range []string{
-		// Each volley has a new source, and strangers may use half of the burst.
-		fmt.Sprintf("capacity: [{rate: 100k/s, burst: %d}]\nrules: [{name: batches, protocol: udp}, {name: rest, action: drop}]", 2*depth),
+	for text, leeway := range map[string]int{
+		// Whatever its score, a packet of the highest priority may use four fifths of the burst.
+		fmt.Sprintf("capacity: [{rate: 100k/s, burst: %d}]\nrules: [{name: batches, protocol: udp, priority: high}, {name: ping, protocol: icmp}, "+
+			"{name: rest, action: drop}]", depth*5/4): depth / 4,
 		// Observing spares the test a queue.
-		fmt.Sprintf("rules: [{name: leaky, mode: observe, limits: [{per: rule, algorithm: leaky-bucket, rate: 100k/s, queue: %d}]}]", depth),
+		fmt.Sprintf("rules: [{name: leaky, mode: observe, limits: [{per: rule, algorithm: leaky-bucket, rate: 100k/s, queue: %d}]}]", depth): 0,
 	} {
 		host.apply(testbed.Policy(t, text))
 		admitted := func() float64 { return float64(host.counters().Rules[0].Reasons[maps.Within].Packets) }
-		// The second round of a drain takes the tokens that only the luckier strangers get.
 		drain := func() {
 			for rounds, before := 0, host.refused(); rounds < 2; {
 				onTwoCPUs(t, send)
@@ -105,7 +105,7 @@ func TestRunningBucketsAreExactOnTwoCPUsByTheRealClock(t *testing.T) {
 		})
 		least := float64(depth) + rate*time.Since(started).Seconds()
 		drain()
-		most := float64(depth) + rate*time.Since(earliest).Seconds()
+		most := float64(depth+leeway) + rate*time.Since(earliest).Seconds()
 		if got := admitted(); got < least*(1-raceExactness) || got > most*(1+raceExactness) {
 			t.Errorf("%s\nadmitted %.0f, want from %.0f to %.0f", text, got, least, most)
 		}

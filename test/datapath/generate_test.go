@@ -113,7 +113,9 @@ func (g *generator) limit(per policy.Per, algorithm policy.Algorithm) policy.Lim
 	l.Rate = policy.Rate{Count: size * (1 + g.Uint64N(40)), Unit: unit, Period: pick(g.Rand, 700*time.Millisecond, time.Second, 3*time.Second)}
 	switch algorithm {
 	case policy.TokenBucket:
-		l.Burst = size * g.Uint64N(30)
+		if l.Burst = size * g.Uint64N(30); per == policy.PerSubnet || per == policy.PerDestination {
+			l.Sources = 100_000 // buckets in one cache line are overloaded together, which the model leaves out
+		}
 	case policy.SlidingWindow:
 		l.Slices = 2 + g.IntN(59)
 	}

@@ -99,7 +99,8 @@ func TestFewSourcesOnOneRuleDoNotShrinkTheHostsMemory(t *testing.T) {
 	b := newBox(t)
 	b.start("capacity: [{rate: 2000/s}]\nrules: [{name: ping, protocol: icmp, limits: [{per: rule, rate: 10/s, sources: 100}]}]")
 	known := from(1000, 1000, 53)
-	b.play(2100*time.Millisecond, known)
+	b.play(2*time.Second, known)
+	b.wait(time.Second)
 	for n := range 1000 {
 		b.expectRank(known.packet(n), maps.Known)
 	}

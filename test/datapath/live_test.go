@@ -4,6 +4,7 @@ import (
 	"runtime"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/cilium/ebpf"
 	"golang.org/x/sys/unix"
@@ -11,6 +12,7 @@ import (
 	"github.com/xdplimit/xdplimit/control"
 	"github.com/xdplimit/xdplimit/internal/testbed"
 	"github.com/xdplimit/xdplimit/loader"
+	"github.com/xdplimit/xdplimit/maps"
 	"github.com/xdplimit/xdplimit/policy"
 )
 
@@ -98,4 +100,18 @@ func onTwoCPUs(t *testing.T, work func()) {
 		})
 	}
 	done.Wait()
+}
+
+// trials returns what judges a frame as the attached program does, at a time that is counted from boot.
+func (l *live) trials() func(frame []byte, at time.Time) maps.Verdict {
+	opened, err := l.folder.Open()
+	testbed.Check(l.t, err)
+	l.t.Cleanup(func() { _ = opened.Close() })
+	state, err := opened.Live()
+	testbed.Check(l.t, err)
+	return func(frame []byte, at time.Time) maps.Verdict {
+		v, err := opened.Try(l.program, state.Manifest, maps.Trial{Frame: frame, Length: len(frame), At: uint64(at.UnixNano())})
+		testbed.Check(l.t, err)
+		return v
+	}
 }

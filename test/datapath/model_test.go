@@ -23,12 +23,21 @@ type facts struct {
 	hasPorts, syn    bool
 	sourcePort, port uint16
 	length           int
+
+	// What only ranks depend on.
+	ipLength                 int
+	ttl, firstByte, tcpFlags uint8
+	icmpType                 uint16
+	seq, ack                 uint32
 }
+
+func (f facts) isSegment() bool { return f.protocol == policy.TCP && f.hasPorts }
 
 // model is the manual in the plainest Go. It shares no logic with the product.
 // Where the manual allows either verdict, it accepts both and follows the one given.
 type model struct {
 	*policy.Policy
+	ranker   *ranker
 	shed     policy.Priority
 	sets     map[*policy.Addresses]*netipx.IPSet
 	accounts map[accountKey]*account
@@ -42,7 +51,7 @@ type accountKey struct {
 
 func newModel(t testing.TB, p *policy.Policy) *model {
 	m := &model{
-		Policy: p, sets: map[*policy.Addresses]*netipx.IPSet{},
+		Policy: p, ranker: newRanker(), sets: map[*policy.Addresses]*netipx.IPSet{},
 		accounts: map[accountKey]*account{}, banned: map[netip.Prefix]time.Time{},
 	}
 	for _, part := range slices.Concat(p.Lists()...) {
@@ -95,57 +104,124 @@ type objection struct {
 
 // check returns what is wrong with a verdict, and charges the limits as it says.
 func (m *model) check(f facts, now time.Time, v control.Verdict) error {
+	p, answer := &ranked{facts: f, ns: uint64(now.UnixNano())}, v.Answer
+	if f.syn && !v.Drop {
+		defer m.ranker.accept(p)
+	}
 	if v.Reason == maps.Cookie {
-		if !f.syn || v.Answer == nil || v.Limit.Per == policy.PerSource {
+		if !f.syn || answer == nil || v.Limit != nil && v.Limit.Per == policy.PerSource {
 			return errors.New("a cookie answers only a SYN that a shared bucket refused")
 		}
-		v.Reason = maps.Reason(v.Limit.Per)
+		if v.Drop, v.Reason = v.Limit != nil, maps.Within; v.Drop {
+			v.Reason = maps.Reason(v.Limit.Per)
+		}
 	}
+	err := m.checkVerdict(p, now, v)
+	switch {
+	case err != nil:
+	case v.Rank != p.rank:
+		err = errors.New("that is not its rank")
+	case answer != nil && !v.Drop && !p.lostCookie:
+		err = errors.New("it had room, and needed no cookie")
+	case answer != nil:
+		err = m.ranker.checkAnswer(p, answer)
+	}
+	if err != nil {
+		return fmt.Errorf("%w; the model has rank %q, score %d and history %d", err, p.rank, p.score, p.history)
+	}
+	return nil
+}
+
+func (m *model) checkVerdict(p *ranked, now time.Time, v control.Verdict) error {
 	enforced := m.Mode == policy.Enforce
 	var objections []objection
 	switch {
-	case m.listed(m.Allow, f.from):
+	case m.listed(m.Allow, p.from):
 		return judge(v, "", maps.Allow, nil)
-	case m.listed(m.Deny, f.from):
+	case m.listed(m.Deny, p.from):
 		objections = []objection{{maps.Deny, enforced, true}}
-	case now.Before(m.banned[prefixOf(f.from, 32, 64)]):
+	case now.Before(m.banned[prefixOf(p.from, 32, 64)]):
 		objections = []objection{{maps.Banned, enforced, true}}
 	}
 	early := objections != nil
 	if early && enforced {
 		return judge(v, "", maps.Within, objections)
 	}
+	if p.isSegment() && !p.syn {
+		m.ranker.follow(p)
+	}
 
-	rule := m.match(f)
+	rule := m.match(p.facts)
 	if rule.Drop {
 		objections = append(objections, objection{maps.Action, m.ModeOf(rule) == policy.Enforce, true})
 	}
-	admin := f.protocol == policy.TCP && f.hasPorts && within(m.AdminPorts, f.port)
-	if m.shed != "" && rule.Priority.Level() <= m.shed.Level() && !admin {
+	if m.shed != "" && rule.Priority.Level() <= m.shed.Level() && !m.isAdmin(p.facts) {
 		objections = append(objections, objection{maps.Shed, enforced, true})
 	}
-	for _, group := range []struct {
-		limits   []policy.Limit
-		enforced bool
-		users    []*policy.Rule
-	}{{m.Capacity, enforced, m.usersOfCapacity()}, {rule.Limits, m.ModeOf(rule) == policy.Enforce, []*policy.Rule{rule}}} {
-		for i := range group.limits {
-			a, s := m.account(&group.limits[i], f), m.shareOf(rule.Priority, v.Rank, group.users)
-			may, must := a.refuses(f, now, s)
-			reserved := must && a.Algorithm == policy.TokenBucket && a.mayUseReserve(f, now, s)
-			if may {
-				objections = append(objections, objection{maps.Reason(a.Per), group.enforced, must && !reserved})
-			}
-			// A packet that only passes because it is observed still uses up what is enforced.
-			if !v.Drop && (group.enforced || !v.Observed) {
-				a.charge(f, now, reserved)
-			}
-		}
+	if !slices.ContainsFunc(objections, func(o objection) bool { return o.enforced }) {
+		objections = append(objections, m.askLimits(p, rule, now, v)...)
 	}
 	if early && !v.Drop {
 		return judge(v, "", maps.Within, objections)
 	}
 	return judge(v, rule.Name, maps.Within, objections)
+}
+
+func (m *model) isAdmin(f facts) bool { return f.isSegment() && within(m.AdminPorts, f.port) }
+
+// step is a limit that a packet meets.
+type step struct {
+	*account
+	id       policy.LimitID
+	enforced bool
+	users    []*policy.Rule
+}
+
+// steps come in the order in which observed limits are asked: the widest first.
+func (m *model) steps(rule *policy.Rule, f facts) (steps []step) {
+	for i, id := range policy.LimitIDs("", m.Capacity) {
+		steps = append(steps, step{m.account(&m.Capacity[i], f), id, m.Mode == policy.Enforce, m.usersOfCapacity()})
+	}
+	for i, id := range policy.LimitIDs(rule.Name, rule.Limits) {
+		steps = append(steps, step{m.account(&rule.Limits[i], f), id, m.ModeOf(rule) == policy.Enforce, []*policy.Rule{rule}})
+	}
+	slices.SortStableFunc(steps, func(a, b step) int { return slices.Index(policy.Pers(), b.Per) - slices.Index(policy.Pers(), a.Per) })
+	return steps
+}
+
+// askLimits asks every limit, and knows nothing of which refused last. Of several that
+// refuse, the verdict may name any, and only that one is overloaded by the packet.
+func (m *model) askLimits(p *ranked, rule *policy.Rule, now time.Time, v control.Verdict) (objections []objection) {
+	steps := m.steps(rule, p.facts)
+	if slices.ContainsFunc(steps, func(s step) bool { return isShared(s.Limit) }) {
+		m.ranker.rank(p, m.isAdmin(p.facts))
+	}
+	admitted, metOverload, observing := false, false, v.Limit != nil
+	for _, s := range steps {
+		named := v.Limit != nil && *v.Limit == s.id
+		may, must := s.refuses(p.facts, now, s.allowance(p, m.bandOf(p, rule, s.users), now))
+		if may && (named || must) {
+			objections = append(objections, objection{maps.Reason(s.Per), s.enforced, must})
+		} else if named {
+			return []objection{{"a limit that had room", true, true}}
+		}
+		// A packet that only passes because it is observed still uses up what is enforced.
+		used := !v.Drop && (s.enforced || !v.Observed)
+		if used {
+			s.charge(p.facts, now)
+		}
+		if isShared(s.Limit) {
+			admitted, metOverload = admitted || used, metOverload || (used || observing) && s.isOverloaded(now)
+			if named {
+				s.noteRefusal(now)
+			}
+		}
+		observing = observing && !named
+	}
+	if p.rank != "" {
+		m.ranker.conclude(p, admitted, metOverload)
+	}
+	return objections
 }
 
 func judge(v control.Verdict, rule string, unopposed maps.Reason, objections []objection) error {
@@ -171,7 +247,7 @@ func (m *model) account(l *policy.Limit, f facts) *account {
 		key.prefix = prefixOf(f.to, ipv4Bits, ipv6Bits)
 	}
 	if m.accounts[key] == nil {
-		m.accounts[key] = &account{Limit: l, at: epoch, bySlice: map[int64]float64{}}
+		m.accounts[key] = &account{Limit: l, at: time.Unix(0, 0), bySlice: map[int64]float64{}}
 	}
 	return m.accounts[key]
 }
@@ -179,10 +255,9 @@ func (m *model) account(l *policy.Limit, f facts) *account {
 // account is what one source, subnet, destination or rule has used of a limit.
 type account struct {
 	*policy.Limit
-	spent   float64 // of a bucket
-	reserve float64 // what its reserve owed at that time
-	at      time.Time
-	bySlice map[int64]float64 // of a window
+	spent         float64 // of a bucket
+	at, refusedAt time.Time
+	bySlice       map[int64]float64 // of a window
 }
 
 // rounding is how near to a bucket's brim, in tokens, either verdict will do.
@@ -211,17 +286,11 @@ func (a *account) slice(now time.Time) (current, count int64) {
 	return ns/period*count + ns%period*count/period, count
 }
 
-func (a *account) refuses(f facts, now time.Time, s share) (may, must bool) {
+func (a *account) refuses(f facts, now time.Time, allowance float64) (may, must bool) {
 	debt, cost := a.debt(now), a.cost(f)
 	switch a.Algorithm {
 	case policy.TokenBucket:
-		burst := float64(a.EffectiveBurst())
-		least, most := burst, burst
-		if a.Per != policy.PerSource {
-			twoPackets := min(burst, 2*a.cost(facts{length: 1514}))
-			least, most = max(burst*(s.least-shareRounding), twoPackets), max(burst*min(s.most+shareRounding, 1), twoPackets)
-		}
-		return debt > -rounding && debt+cost > least-rounding, debt > rounding && debt+cost > most+rounding
+		return debt > -rounding && debt+cost > allowance-rounding, debt > rounding && debt+cost > allowance+rounding
 	case policy.LeakyBucket:
 		queue := float64(a.EffectiveQueue())
 		return debt > queue-rounding, debt > queue+rounding
@@ -236,10 +305,7 @@ func (a *account) refuses(f facts, now time.Time, s share) (may, must bool) {
 	}
 }
 
-func (a *account) charge(f facts, now time.Time, reserved bool) {
-	if a.reserve = max(a.reserve-a.refilled(now), 0); reserved {
-		a.reserve += reserveParts * a.cost(f)
-	}
+func (a *account) charge(f facts, now time.Time) {
 	current, _ := a.slice(now)
 	a.bySlice[current] += a.cost(f)
 	a.spent, a.at = max(a.debt(now), 0)+a.cost(f), now

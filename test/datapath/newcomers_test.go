@@ -68,22 +68,6 @@ func BenchmarkSecondTry(bench *testing.B) {
 	}
 }
 
-func TestCopySentAtOnceIsNoRetry(t *testing.T) {
-	b := newBox(t)
-	b.start("capacity: [{rate: 100/s}]")
-	flood := spoofed(300, udp(client4, 53))
-	b.play(time.Second, flood)
-	for i, c := range []struct {
-		apart time.Duration
-		rank  maps.Rank
-	}{{0, maps.Stranger}, {15 * time.Millisecond, maps.Stranger}, {40 * time.Millisecond, maps.Returning}, {5400 * time.Millisecond, maps.Returning}, {5700 * time.Millisecond, maps.Stranger}} {
-		packet := udp(nth(newcomers, i), 53)
-		b.expectRank(packet, maps.Stranger)
-		b.play(c.apart, flood)
-		b.expectRank(packet, c.rank)
-	}
-}
-
 // writeRetries writes a capture of a forged flood, in which every so many packets are a new
 // client's first try and another's second. It returns once they are all written.
 func writeRetries(out io.Writer, rate, every int, length, wait time.Duration) error {

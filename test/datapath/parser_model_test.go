@@ -48,7 +48,7 @@ func (f facts) readIPv4(data []byte) (facts, maps.Reason) {
 	if data[0]>>4 != 4 || header < 20 || total < header || total > len(data) {
 		return f, maps.Malformed
 	}
-	if be16(data[6:])&0x1fff != 0 {
+	if f.ipLength, f.ttl = total, data[8]; be16(data[6:])&0x1fff != 0 {
 		return f, ""
 	}
 	return f.readTransport(data[header:total])
@@ -63,6 +63,7 @@ func (f facts) readIPv6(data []byte) (facts, maps.Reason) {
 	if data[0]>>4 != 6 || 40+size > len(data) {
 		return f, maps.Malformed
 	}
+	f.ipLength, f.ttl = 40+size, data[7]
 	if data = data[40:]; size != 0 {
 		data = data[:size]
 	}
@@ -90,6 +91,9 @@ func (f facts) readIPv6(data []byte) (facts, maps.Reason) {
 }
 
 func (f facts) readTransport(data []byte) (facts, maps.Reason) {
+	if len(data) > 0 && (f.protocol == frame.ProtocolICMP && f.from.Is4() || f.protocol == frame.ProtocolICMPv6 && f.from.Is6()) {
+		f.icmpType = uint16(data[0])
+	}
 	if f.protocol != frame.ProtocolTCP && f.protocol != frame.ProtocolUDP {
 		return f, ""
 	}
@@ -99,6 +103,12 @@ func (f facts) readTransport(data []byte) (facts, maps.Reason) {
 	f.hasPorts, f.sourcePort, f.port = true, uint16(be16(data)), uint16(be16(data[2:]))
 	// A segment that hides its flags may be a SYN.
 	f.syn = f.protocol == frame.ProtocolTCP && (len(data) < 14 || data[13]&(frame.SYN|frame.ACK) == frame.SYN)
+	if f.protocol == frame.ProtocolUDP && len(data) > 8 {
+		f.firstByte = data[8]
+	} else if f.protocol == frame.ProtocolTCP && len(data) >= 14 {
+		f.seq, f.ack = binary.BigEndian.Uint32(data[4:]), binary.BigEndian.Uint32(data[8:])
+		f.tcpFlags, f.firstByte = data[13]&0x3f, data[12]^data[13]&0x3f
+	}
 	return f, ""
 }
 

@@ -27,6 +27,11 @@ func (b *box) eachSeed(count uint64, run func(t *testing.T, seed uint64)) {
 // compare ends the test unless the model agrees with the program's verdict.
 func (b *box) compare(m *model, p frame.Packet) control.Verdict {
 	b.buffer = p.Append(b.buffer[:0])
+	return b.compareFrame(m)
+}
+
+// compareFrame is compare for the frame in the buffer.
+func (b *box) compareFrame(m *model) control.Verdict {
 	f, _ := read(b.buffer)
 	v := b.run(b.buffer, len(b.buffer))
 	if err := m.check(f, b.now, v); err != nil {
@@ -36,11 +41,14 @@ func (b *box) compare(m *model, p frame.Packet) control.Verdict {
 	return v
 }
 
+// The model asks every limit, so this also shows that it changes no verdict to ask first the one that refused last.
 func TestLayeredLimitsAgreeWithTheModel(t *testing.T) {
-	b := newBox(t)
+	b, ranks := newUnusedBox(t), newRanker()
 	b.eachSeed(sized[uint64](40, 4), func(t *testing.T, seed uint64) {
 		g := newGenerator(seed, 12, 3)
 		m := newModel(t, g.layeredPolicy())
+		m.ranker = ranks
+		clear(ranks.memories) // they go with the policy
 		m.shed = pick(g.Rand, "", "", "", policy.Low, policy.Normal)
 		b.start("")
 		testbed.Check(t, b.Commit(maps.Setting{Policy: m.Policy, Shed: m.shed}, b.now, 0))

@@ -8,24 +8,8 @@ import (
 	"github.com/xdplimit/xdplimit/policy"
 )
 
-// share is how much of a shared bucket's burst the last and the first packet of a rank may use.
-type share struct {
-	least, most float64
-	reserved    float64 // how much with the reserve, for a rank that has one
-}
-
-// reserveParts says that the reserve has a sixteenth of the rate, and of half the burst.
-const reserveParts = 16
-
-// shareRounding covers the program's keeping shares in whole 32,768ths.
-const shareRounding = 0.001
-
-// place is where a packet stands in line. Admin ports come above the three priorities.
-type place struct{ priority, rank int }
-
+// adminPriority comes above the three of rules.
 const adminPriority = 3
-
-var ranksUpwards = []maps.Rank{maps.Suspect, maps.Stranger, maps.Returning, maps.Known, maps.Established}
 
 func (m *model) usersOfCapacity() (users []*policy.Rule) {
 	for i := range m.Rules {
@@ -40,56 +24,58 @@ func (m *model) usersOfCapacity() (users []*policy.Rule) {
 	return append(users, noRule)
 }
 
-// places returns those that the packets of some rules can have.
-func (m *model) places(users []*policy.Rule) map[place]bool {
-	places := map[place]bool{}
+// band is the part of a shared bucket's burst that is one priority's, in 32,768ths.
+type band struct{ bottom, height int }
+
+const wholeBurst = 1 << 15
+
+// bandOf returns a packet's band in a bucket that some rules use.
+func (m *model) bandOf(p *ranked, rule *policy.Rule, users []*policy.Rule) band {
+	heights := map[int]int{}
 	for _, r := range users {
-		tcp := len(r.Protocols) == 0 || slices.Contains(r.Protocols, policy.TCP)
-		admin := tcp && (len(r.Ports) == 0 || within(r.Ports, 22))
-		for rank, name := range ranksUpwards {
-			if name == maps.Established && (!tcp || r.SYN != nil) {
-				continue
-			}
-			places[place{r.Priority.Level(), rank}] = true
-			if admin && name != maps.Suspect && name != maps.Known { // they share the places beside them
-				places[place{adminPriority, rank}] = true
-			}
+		heights[r.Priority.Level()] = wholeBurst / 5
+		if (len(r.Protocols) == 0 || slices.Contains(r.Protocols, policy.TCP)) && (len(r.Ports) == 0 || within(r.Ports, 22)) {
+			heights[adminPriority] = wholeBurst / 16
 		}
 	}
-	return places
-}
-
-// shareOf follows docs/ranks.md. A packet without a rank has no excuse for being refused below the brim.
-func (m *model) shareOf(priority policy.Priority, rank maps.Rank, users []*policy.Rule) share {
-	if rank == "" {
-		return share{least: 1, most: 1}
+	own, top, isLowest := rule.Priority.Level(), wholeBurst, true
+	if p.rank == maps.Admin {
+		own = adminPriority
 	}
-	places := m.places(users)
-	step := 0.5 / float64(max(len(places)-2, 2))
-	top := func(own place) float64 {
-		share := 1.0
-		for p := range places {
-			if p.priority > own.priority || p.priority == own.priority && p.rank > own.rank {
-				share -= step
-			}
+	for priority, height := range heights {
+		if isLowest = isLowest && priority >= own; priority > own {
+			top -= height
 		}
-		return share
 	}
-	if rank == maps.Admin {
-		return share{least: top(place{adminPriority, slices.Index(ranksUpwards, maps.Stranger)}) - step*3/4, most: 1}
+	if isLowest {
+		return band{0, top}
 	}
-	most := top(place{priority.Level(), slices.Index(ranksUpwards, rank)})
-	s := share{least: most - step*3/4, most: most}
-	if rank == maps.Returning {
-		s.reserved = most + step
-	}
-	return s
+	return band{top - heights[own], heights[own]}
 }
 
-// mayUseReserve reports whether a packet that is beyond its share may pass all the same.
-func (a *account) mayUseReserve(f facts, now time.Time, s share) bool {
-	burst, cost := float64(a.EffectiveBurst()), a.cost(f)
-	owed := a.reserve - a.refilled(now)
-	return a.debt(now)+cost <= burst*(s.reserved+shareRounding)+rounding &&
-		(owed <= rounding || owed+reserveParts*cost <= burst/2+rounding)
+func isShared(l *policy.Limit) bool {
+	return l.Algorithm == policy.TokenBucket && l.Per != policy.PerSource
+}
+
+func (a *account) isOverloaded(now time.Time) bool { return now.Sub(a.refusedAt) < time.Second }
+
+func (a *account) noteRefusal(now time.Time) {
+	if now.Sub(a.refusedAt) > time.Millisecond {
+		a.refusedAt = now
+	}
+}
+
+// allowance is how much of a token bucket's burst a packet may use.
+func (a *account) allowance(p *ranked, b band, now time.Time) float64 {
+	burst, large := float64(a.EffectiveBurst()), a.cost(facts{length: 1514})
+	if !isShared(a.Limit) {
+		return burst
+	}
+	least := min(burst, 2*large)
+	if !a.isOverloaded(now) && p.score < plainlyGrown {
+		least = max(least, burst/2)
+	}
+	const usualKnee = doubling * 3 / 2
+	knee := min(max(usualKnee*1000/max(int(burst/large), 1), usualKnee), plainlyGrown)
+	return max(burst*float64(b.bottom+b.height*knee/(knee+p.score))/wholeBurst, least)
 }

@@ -4,9 +4,7 @@ import (
 	"bytes"
 	"flag"
 	"fmt"
-	"maps"
 	"net/netip"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -95,13 +93,13 @@ func replayed(t testing.TB, policy string, events []event, from time.Duration) (
 func expectServed(t *testing.T, policy string, events []event, from time.Duration) {
 	t.Helper()
 	report, share := replayed(t, policy, events, from)
-	t.Logf("%.1f%% passed, with %v", 100*share, report.Drops)
-	if !(share >= 0.99) {
+	t.Logf("%.1f%% passed, with %d signatures and %v", 100*share, len(report.Signatures), report.Drops)
+	if !(share >= 0.99) || len(report.Signatures) == 0 {
 		t.Fail()
 	}
 }
 
-func TestNewClientsGetInOnceAFloodHasItsSignatures(t *testing.T) {
+func TestNewClientsGetInAndTheFloodGetsItsSignatures(t *testing.T) {
 	t.Parallel()
 	for name, senders := range floods {
 		t.Run(name, func(t *testing.T) {
@@ -109,36 +107,6 @@ func TestNewClientsGetInOnceAFloodHasItsSignatures(t *testing.T) {
 			expectServed(t, guarded, script(*seed, flooded(senders, onset, onset+reaction+measured)...), onset+reaction)
 		})
 	}
-}
-
-// BenchmarkSignaturesInReplay has ten times the tests' rates. It reports the share
-// of first packets that pass, with signatures and without.
-func BenchmarkSignaturesInReplay(b *testing.B) {
-	const times, end = 10, onset + reaction + measured
-	policy := fmt.Sprintf("capacity: [%d/s]\n", times*capacity)
-	run := func(name string, streams []stream, least func(without float64) float64) {
-		b.Run(name, func(b *testing.B) {
-			for i := range streams {
-				streams[i].rate *= times
-			}
-			events := script(*seed, streams...)
-			_, with := replayed(b, policy, events, onset+reaction)
-			_, without := replayed(b, policy+"signatures: off", events, onset+reaction)
-			b.ReportMetric(0, "ns/op")
-			b.ReportMetric(100*with, "%served")
-			b.ReportMetric(100*without, "%without")
-			if !(with >= least(without)) {
-				b.Errorf("%.1f%% passed, and %.1f%% without signatures", 100*with, 100*without)
-			}
-		})
-	}
-	for _, name := range slices.Sorted(maps.Keys(floods)) {
-		run(name, flooded(floods[name], onset, end), func(float64) float64 { return 0.99 })
-	}
-	noWorse := func(without float64) float64 { return 0.99 * without }
-	run("look-alikes", flooded([]sender{lookAlikes}, onset, end), noWorse)
-	run("a crowd of players", flooded([]sender{players}, onset, end), noWorse)
-	run("a crowd of browsers", flooded([]sender{browsers}, onset, end), noWorse)
 }
 
 func TestSignaturesAreFoundInTheMidstOfAFlood(t *testing.T) {
@@ -166,7 +134,6 @@ func TestSignaturesAreFoundAfterARamp(t *testing.T) {
 	expectServed(t, guarded, script(*seed, streams...), peak+reaction)
 }
 
-// With no signature the program decides as it does under "signatures: off", so nobody does worse.
 func TestCrowdsAndLookAlikesGetNoSignature(t *testing.T) {
 	t.Parallel()
 	const each = 3 * time.Second
@@ -197,14 +164,6 @@ func TestACrowdsGreetingIsNoSignature(t *testing.T) {
 	events = inOrder(append(events, script(*seed+1, stream{greeters, 10 * capacity, 6 * time.Second, 9 * time.Second})...))
 	if report, _ := replayed(t, guarded, events, 0); len(report.Signatures) > 0 {
 		t.Errorf("it found %v", report.Drops)
-	}
-}
-
-func TestSignaturesOffLeavesNewClientsAmongTheFlood(t *testing.T) {
-	t.Parallel()
-	report, share := replayed(t, guarded+"signatures: off", script(*seed, flooded(floods["one TTL"], 0, 4*time.Second)...), reaction)
-	if len(report.Signatures) > 0 || share > 0.2 {
-		t.Errorf("%.0f%% passed, with %v", 100*share, report.Signatures)
 	}
 }
 

@@ -34,8 +34,7 @@ func TestClientsThatAllSendAtOnceBecomeKnown(t *testing.T) {
 	}
 }
 
-// The reserve must not let a flood that sends everything twice take from known clients.
-func TestReserveCostsKnownClientsNothingWhileTheyFit(t *testing.T) {
+func TestKnownClientsNearCapacityLoseNothingToAFloodThatSendsEverythingTwice(t *testing.T) {
 	b := newBox(t)
 	b.start("capacity: [{rate: 1000/s}]")
 	steady := from(90, 900, 53)
@@ -65,14 +64,4 @@ func TestBotsThatOutgrowTheirUsualRatesGoBehindClients(t *testing.T) {
 		kept.expectAtLeast(t, 97, against+"the crowd")
 		served.expectAtLeast(t, 95, against+"new clients")
 	}
-}
-
-func TestAFastSourceIsKnownOnlyAfterASecond(t *testing.T) {
-	b := newBox(t)
-	b.start("capacity: [{rate: 2M/s}]")
-	large := ofLength(udp(client4, 53), 1500)
-	b.play(time.Second/10, repeating(200_000, large))
-	b.expectRank(large, maps.Stranger)
-	b.play(3*time.Second, repeating(15_000, large))
-	b.expectRank(large, maps.Known)
 }

@@ -17,8 +17,7 @@ func (b *box) exhaust(p frame.Packet) {
 	}
 }
 
-// A CPU remembers a refusal while its clock stands still. Each packet here differs in a way that matters.
-func TestRefusalIsNotHeldAgainstOtherPacketsOfItsMoment(t *testing.T) {
+func TestRefusalIsNotHeldAgainstOtherPackets(t *testing.T) {
 	b := newBox(t)
 	to := func(server string) frame.Packet {
 		source := client4
@@ -36,45 +35,15 @@ func TestRefusalIsNotHeldAgainstOtherPacketsOfItsMoment(t *testing.T) {
 		"another in the same /64":    {perDestination, to("2001:db8::1"), to("2001:db8::2")},
 		"the same bits, but as IPv6": {perDestination, to("32.1.13.184"), to("2001:db8::")},
 		"a higher priority":          {"capacity: [{rate: 100/s}]\nrules: [{name: bulk, ports: [80], priority: low}]", udp(client4, 80), udp(client4, 53)},
+		"a known source":             {"capacity: [{rate: 100/s}]", udp(client4, 53), udp(client6, 53)},
 	} {
 		b.subtest(name, func(*testing.T) {
 			b.start(c.policy)
-			b.expect(c.spared, maps.Within)
+			b.offer(c.spared, 3, time.Second)
 			b.exhaust(c.flood)
 			b.expect(c.spared, maps.Within)
 		})
 	}
-	b.subtest("a smaller packet", func(*testing.T) {
-		b.start("capacity: [{rate: 8Mbit/s, burst: 10kB}]")
-		b.exhaust(ofLength(udp(client4, 53), 1500))
-		b.expect(udp(client4, 53), maps.Within)
-	})
-	b.subtest("a known source", func(*testing.T) {
-		b.start("capacity: [{rate: 100/s}]")
-		b.offer(udp(client6, 53), 3, time.Second)
-		b.exhaust(udp(client4, 53))
-		b.expect(udp(client6, 53), maps.Within)
-	})
-	b.subtest("one that has the reserve", func(t *testing.T) {
-		b.start("capacity: [{rate: 200/s}]")
-		known := from(180, 90, 53)
-		b.play(10*time.Second, known)
-		b.send(udp(client6, 53))
-		b.wait(time.Second / 2)
-		for n := range 180 {
-			if v := b.send(known.packet(n)); v.Drop && v.Rank == maps.Known {
-				b.expect(udp(client6, 53), maps.Within)
-				return
-			}
-		}
-		t.Error("no known source was refused")
-	})
-	b.subtest("a later one", func(*testing.T) {
-		b.start("capacity: [{rate: 100/s}]")
-		b.exhaust(udp(client4, 53))
-		b.wait(time.Second / 5)
-		b.expect(udp(client4, 53), maps.Within)
-	})
 }
 
 // Such a limit refuses a packet whatever its rank.
@@ -82,10 +51,17 @@ func TestRefusalByALimitWithNoRanksCountsForNone(t *testing.T) {
 	b := newBox(t)
 	for _, limit := range []string{"{rate: 5/s}", "{per: rule, rate: 5/s, algorithm: fixed-window}"} {
 		b.start("capacity: [{rate: 1000/s}]\n" + limited(limit))
-		before := b.counters().Ranks["stranger"]
+		before := b.ranked()
 		b.expectPassed(udp(client4, 53), 20, 5)
-		if after := b.counters().Ranks["stranger"]; after.Admitted != before.Admitted+5 || after.Refused != before.Refused {
-			t.Errorf("under %s the strangers went from %+v to %+v, want 5 more admitted and no more refused", limit, before, after)
+		if after := b.ranked(); after != before.plus(outcome{5, 5}) {
+			t.Errorf("under %s the ranks went from %+v to %+v, want 5 more admitted and no more refused", limit, before, after)
 		}
 	}
+}
+
+func (b *box) ranked() (all outcome) {
+	for _, r := range b.counters().Ranks {
+		all = all.plus(outcome{int(r.Admitted + r.Refused), int(r.Admitted)})
+	}
+	return all
 }

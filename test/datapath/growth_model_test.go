@@ -1,0 +1,118 @@
+package datapath
+
+import "math"
+
+// The model of growth.h. Logarithms are in eighths of a doubling, and counts in sixteenths of a packet.
+const (
+	doubling  = 8
+	onePacket = 16
+	latelyMs  = 128
+)
+
+// logOf keeps the ten highest bits of a number, as far as two steps of seven bits reach.
+func logOf(x uint64) int {
+	dropped := 0
+	for ; x >= 1024 && dropped < 14; dropped += 7 {
+		x >>= 7
+	}
+	return int(doubling*math.Log2(float64(min(max(x, 1), 1023)))) + doubling*dropped
+}
+
+// way is one in which packets differ. A kind has not grown while it gains less than a part of the service's rate in calm.
+type way struct {
+	name       string
+	freePart   uint64
+	ofTheWhole bool // growth counts half as far as the whole service has grown as much
+}
+
+var (
+	byHistory     = &way{"history", 32, false}
+	byPace        = &way{"pace", 16, false}
+	byPause       = &way{"pause", 16, false}
+	byLength      = &way{"length", 64, true}
+	byTTL         = &way{"TTL", 64, true}
+	byFirstByte   = &way{"first byte", 64, true}
+	byDestination = &way{"destination", 64, true}
+	bySourcePort  = &way{"source port", 8, true}
+	byPrefix      = [3]*way{{"/8", 8, true}, {"/16", 8, true}, {"/24", 8, true}}
+)
+
+type kind struct {
+	*way
+	value int
+}
+
+type tally struct {
+	lately, inCalm uint64
+	growth         int
+}
+
+// serviceModel is what has been counted at one service.
+type serviceModel struct {
+	tallies   map[kind]*tally
+	total     tally
+	stride    uint64 // one packet in so many is counted
+	due       uint64
+	updatedMs uint64
+	calmMs    uint64
+	wasCalm   bool
+}
+
+func (s *serviceModel) growthOf(k kind) int {
+	if t := s.tallies[k]; t != nil {
+		return t.growth
+	}
+	return 0
+}
+
+func (t *tally) add(amount uint64, calm bool) {
+	if t.lately += amount; calm {
+		t.inCalm += amount
+	}
+}
+
+func (s *serviceModel) count(kinds []kind, calm bool, nowMs uint64) {
+	for _, k := range kinds {
+		if s.tallies[k] == nil {
+			s.tallies[k] = &tally{}
+		}
+		s.tallies[k].add(s.stride*onePacket, calm)
+	}
+	s.total.add(s.stride*onePacket, calm)
+	s.wasCalm = s.wasCalm || calm
+	if elapsed := nowMs - s.updatedMs; s.total.lately >= s.due || elapsed >= latelyMs/2 {
+		s.update(elapsed)
+		s.updatedMs = nowMs
+	}
+}
+
+func (s *serviceModel) update(elapsedMs uint64) {
+	const horizonMs, byChance, samples = 1 << 21, 6 * onePacket, 1024 * onePacket
+	if s.wasCalm || elapsedMs > latelyMs {
+		s.calmMs += elapsedMs
+	}
+	halvings, hasCalm := s.calmMs/horizonMs, s.wasCalm || s.calmMs >= 2000
+	if !hasCalm {
+		halvings = 64
+	}
+	s.calmMs, s.wasCalm = s.calmMs>>halvings, false
+	kept, calmMs := latelyMs<<16/(latelyMs+elapsedMs), max(s.calmMs, latelyMs)
+
+	age := func(t *tally, free uint64) int {
+		t.lately, t.inCalm = t.lately*kept>>16, t.inCalm>>halvings
+		free += byChance * calmMs / latelyMs
+		now := max(t.lately*calmMs/latelyMs, t.inCalm)
+		return logOf(16*(now+free)/(t.inCalm+free)) - logOf(16)
+	}
+	whole, usual := age(&s.total, 0), s.total.inCalm
+	if !hasCalm {
+		whole, usual = 0, 2*s.total.lately
+	}
+	for k, t := range s.tallies {
+		if t.growth = age(t, usual/k.freePart); k.ofTheWhole {
+			t.growth -= min(t.growth, whole) / 2
+		}
+	}
+	s.due = s.total.lately + max(s.total.lately/4, 16*onePacket)
+	s.stride = s.total.lately/samples + 1
+}
