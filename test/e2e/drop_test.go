@@ -172,7 +172,7 @@ rules:
 		"--port 53":                  {"drop (destination)", "all traffic to 192.0.2.1 has used up", "is a stranger", "set customers --per destination"},
 		"--port 53 --to 192.0.2.77":  {"pass (within)"},
 		"--port 443 --protocol tcp":  {"drop (cookie)", "4/day per rule", "sends the cookie back"},
-		"--port 443 --tcp-flags ack": {"drop (rule)", "is suspect"},
+		"--port 443 --tcp-flags ack": {"drop (rule)", "is a stranger"},
 	} {
 		output := strings.Join(strings.Fields(server.Run(t, strings.Fields("why 198.51.100.7 "+question)...)), " ")
 		for _, phrase := range phrases {
