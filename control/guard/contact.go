@@ -18,6 +18,7 @@ const (
 	SSH Kind = iota + 1
 	Gateway
 	Redis
+	APIServer
 )
 
 // Contact is traffic from Peer to Local, as it is on the wire. A gateway has no ports.
@@ -35,6 +36,8 @@ func (c Contact) String() string {
 		return fmt.Sprintf("%s SSH session from %s", c.whose(), c.Peer.Addr())
 	case Gateway:
 		return fmt.Sprintf("the default gateway %s", c.Peer.Addr())
+	case APIServer:
+		return fmt.Sprintf("the Kubernetes API server at %s", c.Peer)
 	default:
 		return fmt.Sprintf("the agent's Redis at %s", c.Peer)
 	}
@@ -59,9 +62,13 @@ func (look *Look) Find(interfaces []int, redis []netip.AddrPort) ([]Contact, err
 	filtered := h.filtered(interfaces)
 	found := slices.DeleteFunc(slices.Clone(h.sessions()), func(c Contact) bool { return !h.mayArrive(c, filtered) })
 	found = append(found, filtered.gateways()...)
+	servers := h.apiServers()
 	for _, server := range redis {
-		if server = onTheWire(server); !h.isOwn(server.Addr()) && filtered.leadsTo(server.Addr(), netlink.RouteGetOptions{}) {
-			found = append(found, Contact{Kind: Redis, Peer: server})
+		servers = append(servers, Contact{Kind: Redis, Peer: onTheWire(server)})
+	}
+	for _, server := range servers {
+		if peer := server.Peer.Addr(); !h.isOwn(peer) && filtered.leadsTo(peer, netlink.RouteGetOptions{}) {
+			found = append(found, server)
 		}
 	}
 	return distinct(found), nil

@@ -10,8 +10,8 @@ import (
 
 const usualSSHPort = 22
 
-// AdminPorts returns 22, the ports that sshd listens on, and those at which
-// administrators' sessions arrive, before any redirect.
+// AdminPorts returns 22, the ports that sshd listens on, a Kubernetes node's, and
+// those at which administrators' sessions arrive, before any redirect.
 //
 // A port found earlier stays until another program listens there. Otherwise a
 // redirected port would be lost at logout, just before it is needed for a login.
@@ -21,7 +21,7 @@ func (look *Look) AdminPorts(earlier ...policy.PortRange) ([]policy.PortRange, e
 		return nil, fmt.Errorf("find the admin ports: %w", err)
 	}
 	var ports []policy.PortRange
-	for _, port := range h.sshPorts() {
+	for _, port := range append(h.sshPorts(), h.nodePorts()...) {
 		ports = append(ports, policy.Only(port))
 	}
 	for _, session := range h.sessions() {

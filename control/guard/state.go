@@ -89,7 +89,7 @@ func (s State) blocks(source netip.Addr) ([]cut, error) {
 
 // steps returns the rules that a stream may meet, up to the last that cuts it. It reads no list.
 func (s State) steps(t stream) (steps []step) {
-	if t.Kind == Redis { // a reply, which meets no rule
+	if t.Kind == Redis || t.Kind == APIServer { // a reply, which meets no rule
 		return nil
 	}
 	now, exact := time.Now(), true

@@ -30,7 +30,7 @@ type answer struct {
 	_             uint32
 	Waiting       uint32
 	Unsent        uint32 // for a listener, the length of its accept queue
-	_             uint32
+	User          uint32
 	Inode         uint32
 }
 
@@ -42,7 +42,10 @@ type socketID struct {
 	Cookie              uint64
 }
 
-const anyCookie = 1<<64 - 1
+const (
+	anyCookie       = 1<<64 - 1
+	cgroupAttribute = 21 // INET_DIAG_CGROUP_ID
+)
 
 func wirePort(port uint16) [2]byte { return [2]byte{byte(port >> 8), byte(port)} }
 
@@ -53,7 +56,12 @@ func list(protocol uint8, state int, port uint16) ([]Socket, error) {
 
 func listWith(extension int, protocol uint8, state int, port uint16) ([]Socket, error) {
 	q := query{Protocol: protocol, Extensions: 1 << (extension - 1), States: 1 << state}
-	q.Family, q.ID.LocalPort = unix.AF_INET, wirePort(port)
+	q.ID.LocalPort = wirePort(port)
+	return q.dump()
+}
+
+func (q query) dump() ([]Socket, error) {
+	q.Family = unix.AF_INET
 	ipv4, err4 := q.ask(unix.NLM_F_DUMP)
 	q.Family = unix.AF_INET6
 	ipv6, err6 := q.ask(unix.NLM_F_DUMP)
@@ -103,10 +111,11 @@ func (a *answer) end(bytes [16]byte, port [2]byte) netip.AddrPort {
 func (a *answer) socket(protocol int, attributes []byte) Socket {
 	s := Socket{
 		Cookie: a.ID.Cookie, Protocol: protocol, Local: a.end(a.ID.Local, a.ID.LocalPort), Peer: a.end(a.ID.Peer, a.ID.PeerPort),
-		Inode: a.Inode, Waiting: a.Waiting, Room: a.Unsent, state: a.State, device: int(a.ID.Interface),
+		Inode: a.Inode, User: a.User, Waiting: a.Waiting, Room: a.Unsent, state: a.State, device: int(a.ID.Interface),
 	}
 	parsed, _ := nl.ParseRouteAttrAsMap(attributes) // the kernel wrote them
 	s.ipv6Only = slices.Contains(parsed[netlink.INET_DIAG_SKV6ONLY].Value, 1)
+	_, _ = binary.Decode(parsed[cgroupAttribute].Value, binary.NativeEndian, &s.Cgroup) // a kernel with no cgroups leaves it 0
 	var memory [unix.SK_MEMINFO_DROPS + 1]uint32
 	if _, err := binary.Decode(parsed[netlink.INET_DIAG_SKMEMINFO].Value, binary.NativeEndian, memory[:]); err == nil {
 		if s.Drops = memory[unix.SK_MEMINFO_DROPS]; protocol == policy.UDP {

@@ -19,6 +19,9 @@ type Socket struct {
 	Protocol    int
 	Local, Peer netip.AddrPort
 	Inode       uint32
+	// User and Cgroup are those of the process that made it.
+	User   uint32
+	Cgroup uint64
 	// Waiting is what the server has yet to take: connections, or the memory of datagrams in bytes.
 	Waiting uint32
 	// Room is the most that can wait at a listener or a UDP socket.
@@ -55,6 +58,11 @@ func reachable(all []Socket, err error) ([]Socket, error) {
 // ConnectionsAt returns the established TCP connections at a local port.
 func ConnectionsAt(port uint16) ([]Socket, error) {
 	return list(policy.TCP, unix.BPF_TCP_ESTABLISHED, port)
+}
+
+// ConnectionsTo returns the established TCP connections to a peer's port.
+func ConnectionsTo(port uint16) ([]Socket, error) {
+	return query{Protocol: policy.TCP, States: 1 << unix.BPF_TCP_ESTABLISHED, ID: socketID{PeerPort: wirePort(port)}}.dump()
 }
 
 // IsEstablished reports whether there is such a TCP connection. A socket that is
