@@ -25,6 +25,7 @@ struct exports {
 	struct lease lease;
 	struct listing listing;
 	struct memory_block memory_block;
+	struct neighbours neighbours;
 	struct offender_set offender_set;
 	struct own_macs own_macs;
 	struct root root;

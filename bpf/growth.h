@@ -37,10 +37,11 @@ enum growth_layout {
 	CHANCE_PACKETS = 6, /* so many may come lately of any kind, and mean nothing */
 };
 
-/* In units of ONE_PACKET. */
 struct tally {
-	__u64 lately;
+	__u64 lately; /* this and the next are in units of ONE_PACKET */
 	__u64 in_calm;
+	__u32 packets; /* these two only count up, for those who ask how clients fare */
+	__u32 refused;
 };
 
 struct service {
@@ -215,27 +216,32 @@ INLINE bool is_due_to_be_counted(const struct service *s, const struct packet *p
 	return (hash + p->now + p->recent) * GOLDEN_RATIO >= s->skipped;
 }
 
-INLINE void add_to_tally(struct tally *t, __u64 amount, bool calm)
+INLINE void add_to_tally(struct tally *t, __u64 packets, __u64 calm, __u64 refused)
 {
-	t->lately += amount;
-	t->in_calm += amount * calm;
+	t->lately += packets * ONE_PACKET;
+	t->in_calm += calm * ONE_PACKET;
+	t->packets += packets;
+	t->refused += refused;
 }
 
 /* A count that loses a race with another CPU is lost, which a sample can bear. */
-GLOBAL int count_kinds(const struct generation *gen, const struct packet *p, __u32 calm)
+GLOBAL int count_kinds(const struct generation *gen, const struct packet *p, __u32 calm,
+		       __u32 refused)
 {
-	__u64 amount, last, since, now_ms;
+	__u64 packets, last, since, now_ms;
 	struct service *s;
 
 	if (!gen || !p)
 		return 0;
 	s = service_at(service_of(p));
-	amount = (s->stride ?: 1) * ONE_PACKET;
-#define ADD(kind) add_to_tally(&s->tallies[kind], amount, calm & 1)
+	packets = s->stride ?: 1;
+	calm *= packets;
+	refused *= packets;
+#define ADD(kind) add_to_tally(&s->tallies[kind], packets, calm, refused)
 	ADD(history_kind(p));
 	EACH_TRAIT(ADD, gen, p, root()->secret | 1);
 #undef ADD
-	add_to_tally(&s->total, amount, calm & 1);
+	add_to_tally(&s->total, packets, calm, refused);
 	s->was_calm |= calm;
 
 	now_ms = p->now / MILLISECOND;

@@ -369,6 +369,12 @@ type MemoryBlock struct {
 	Sets [256]MemorySet
 }
 
+// struct neighbours
+type Neighbours struct {
+	_     structs.HostLayout
+	Words [65536]uint32
+}
+
 // struct offender
 type Offender struct {
 	_        structs.HostLayout
@@ -430,9 +436,11 @@ type Sample struct {
 
 // struct tally
 type Tally struct {
-	_      structs.HostLayout
-	Lately uint64
-	InCalm uint64
+	_       structs.HostLayout
+	Lately  uint64
+	InCalm  uint64
+	Packets uint32
+	Refused uint32
 }
 
 // struct service

@@ -116,7 +116,7 @@ GLOBAL int finish(struct xdp_md *ctx, struct cpu *cpu, const struct generation *
 
 	count(cpu, p, v, v->fate);
 	if (p->flags & IS_COUNTED)
-		count_kinds(gen, p, !!(p->flags & FOUND_CALM));
+		count_kinds(gen, p, !!(p->flags & FOUND_CALM), v->fate != FATE_PASS);
 	if (UNLIKELY(p->flags & IS_SAMPLED))
 		send_sample(ctx, cpu, p, v);
 	if (v->fate == FATE_DROP)

@@ -145,6 +145,9 @@ func (l *Limiter) attach(live *maps.Live, devices []netlink.Link, a Attachment) 
 	if a.DryRun {
 		return outcome, l.carryOut(c, nil)
 	}
+	if err := l.recallCalm(c, a.StateDir); err != nil {
+		return nil, err
+	}
 	if outcome.Upgraded, err = l.link(c, &s, mode); err != nil {
 		return nil, err
 	}

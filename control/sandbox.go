@@ -25,6 +25,7 @@ type Sandbox struct {
 	maps     *maps.Maps
 	program  *ebpf.Program
 	manifest *maps.Manifest
+	recalled *maps.Calm
 }
 
 // simulatedClock runs on Unix time.
@@ -38,11 +39,25 @@ func (c *simulatedClock) set(at time.Time) { c.now.Store(nanoseconds(at)) }
 func nanoseconds(at time.Time) uint64 { return uint64(max(at.UnixNano(), 0)) }
 
 // NewSandbox loads the program with a policy.
-func NewSandbox(p *policy.Policy, start time.Time) (s *Sandbox, err error) {
+func NewSandbox(p *policy.Policy, start time.Time) (*Sandbox, error) {
+	return newSandbox(p, start, nil)
+}
+
+// Reboot returns a new sandbox, with another clock, that has only what this one had learnt in calm at a time.
+func (s *Sandbox) Reboot(at, start time.Time) (*Sandbox, error) {
+	s.clock.set(at)
+	calm, err := s.maps.Calm(s.manifest.Current)
+	if err != nil {
+		return nil, err
+	}
+	return newSandbox(s.manifest.Current.Policy, start, calm)
+}
+
+func newSandbox(p *policy.Policy, start time.Time, recalled *maps.Calm) (s *Sandbox, err error) {
 	if err := probe.Privileges(); err != nil {
 		return nil, err
 	}
-	s = &Sandbox{}
+	s = &Sandbox{recalled: recalled}
 	if s.maps, err = maps.Create(&s.store, &s.clock); err != nil {
 		return nil, probe.BlameKernel(err)
 	}
@@ -74,6 +89,9 @@ func (s *Sandbox) Commit(setting maps.Setting, at time.Time, confirmWithin time.
 	}
 	s.clock.set(at)
 	plan, err := s.maps.Plan(setting)
+	if err == nil && s.recalled != nil {
+		err = s.maps.Recall(plan, s.recalled)
+	}
 	if err == nil {
 		err = s.maps.Commit(plan, confirmWithin)
 	}
@@ -124,3 +142,6 @@ func (s *Sandbox) Counters() (*Counters, error) {
 	}
 	return counters, err
 }
+
+// KindCounts is Limiter.KindCounts.
+func (s *Sandbox) KindCounts() (*maps.KindCounts, error) { return s.maps.KindCounts() }

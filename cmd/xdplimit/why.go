@@ -3,10 +3,12 @@ package main
 import (
 	"net/netip"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/xdplimit/xdplimit/control"
+	"github.com/xdplimit/xdplimit/control/incident"
 	"github.com/xdplimit/xdplimit/control/page"
 	"github.com/xdplimit/xdplimit/control/why"
 	"github.com/xdplimit/xdplimit/policy"
@@ -21,13 +23,19 @@ func newWhyCommand() *cobra.Command {
 		Long: `Ask the running program what it would do with a packet from ADDR now, and say
 which list entry, ban, rule or limit decides. Nothing is charged or counted.
 
-With no --port, it also names every other rule or hold that refuses the source.`,
+With no --port, it also names every other rule or hold that refuses the source.
+
+With --at, it answers for a past time from the history and the incidents, and
+says whether the answer is certain or only likely.`,
 		Example: `  xdplimit why 203.0.113.7
-  xdplimit why 2001:db8::7 --port 53 --protocol udp`,
+  xdplimit why 2001:db8::7 --port 53 --protocol udp
+  xdplimit why 203.0.113.7 --port 53 --at 03:12`,
 		Args:              takes(1, 1),
 		ValidArgsFunction: cobra.NoFileCompletions,
 	}
 	q := questionFlags(cmd)
+	var at time.Time
+	momentVar(cmd, &at, "at", "ask about a past `TIME`")
 	asJSON := jsonFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
 		if q.Source, err = parseOneAddress(args[0]); err != nil {
@@ -35,6 +43,9 @@ With no --port, it also names every other rule or hold that refuses the source.`
 		}
 		if err := q.Check(); err != nil {
 			return err
+		}
+		if cmd.Flags().Changed("at") {
+			return whyThen(cmd, *q, at, *asJSON)
 		}
 		return withLimiter(cmd, func(l *control.Limiter) error {
 			answer, err := control.Reread(l, func(l *control.Limiter) (*why.Answer, error) { return why.Ask(l, *q) })
@@ -49,6 +60,19 @@ With no --port, it also names every other rule or hold that refuses the source.`
 		})
 	}
 	return cmd
+}
+
+func whyThen(cmd *cobra.Command, q why.Question, at time.Time, asJSON bool) error {
+	dir, records := openRecords(cmd)
+	past, err := why.AskPast(records, incident.StoreIn(dir), q, at)
+	switch {
+	case err != nil:
+		return explainRecords(err)
+	case asJSON:
+		return printJSON(cmd, past)
+	}
+	page.WhyThen(cmd.OutOrStdout(), past)
+	return nil
 }
 
 // questionWords gives each condition's flag the name and usage that suit one packet.

@@ -64,6 +64,7 @@ type agent struct {
 	membership membership
 	hostCheck  hostCheck
 	historian  historian
+	calmKeeper calmKeeper
 	watch      watch
 	keeper     *feeds.Keeper
 	incomplete []policy.Feed // missing lists, for want of which the file's drops are not in force
@@ -154,6 +155,7 @@ func (a *agent) look(ctx context.Context) {
 	}
 	if err == nil {
 		a.keepHistory(status)
+		a.keepCalm(status)
 		a.floods.watch(a.limiter, incident.Second{End: time.Now(), After: status, Holds: a.holder.holds()})
 		a.followCapacity(status)
 		a.membership.join(ctx)

@@ -5,6 +5,7 @@ import (
 	"log/slog"
 	"os"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/xdplimit/xdplimit/control"
@@ -46,11 +47,15 @@ func (a *announcer) flood(change incident.Change, i *incident.Incident, saved <-
 	if unrecorded {
 		advice = "It could not be recorded: the agent's log says why."
 	}
+	verdict := ""
+	if c := i.Clients; c != nil {
+		verdict = strings.TrimSpace(c.Summary+" "+c.Action) + " "
+	}
 	brief := page.Told(i)
 	brief.Timeline = incident.Timeline{}
 	a.Send(notify.Event{Event: event, Host: a.host, Time: time.Now(), Ready: saved, Incident: brief, Text: fmt.Sprintf(
-		"%s: a flood of %s %s. Peak %s. %s. Sources: %s. %s",
-		a.host, page.Victim(i), phase, page.Peak(i), page.Outcome(i), page.Sources(i, 3), advice)})
+		"%s: a flood of %s %s. %sPeak %s. %s. Sources: %s. %s",
+		a.host, page.Victim(i), phase, verdict, page.Peak(i), page.Outcome(i), page.Sources(i, 3), advice)})
 }
 
 // watchBans announces the bans that rules make, and returns some of the newest.

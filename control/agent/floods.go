@@ -17,6 +17,7 @@ import (
 // floods follows incidents: it logs them, has them saved, and announces them.
 type floods struct {
 	log       *slog.Logger
+	impact    impactMeter
 	archive   *archive
 	announcer *announcer
 	tracker   *incident.Tracker // nil until there is a limiter
@@ -63,6 +64,7 @@ func (f *floods) watch(limiter *control.Limiter, second incident.Second) {
 		return
 	}
 	f.last, f.lastAt, second.Samples = second.After, second.End, f.takeSamples()
+	second.Clients = f.impact.add(limiter, second.After, f.tracker.Flooded())
 	if isNewLimiter(second.Before, second.After) {
 		return
 	}
@@ -113,6 +115,7 @@ func (f *floods) victim() string {
 
 // interrupt is for when the limiter can be watched no longer.
 func (f *floods) interrupt() {
+	f.impact.reset()
 	if f.last = nil; f.tracker != nil && f.tracker.Interrupt() {
 		f.archive.save(f.tracker.Incident(), f.tracker.Frames())
 	}

@@ -80,6 +80,7 @@ func (a *agent) registry() *prometheus.Registry {
 	registry.MustRegister(
 		metrics.NewCollector(a.BPFFS),
 		prometheus.CollectorFunc(a.collectLists),
+		prometheus.CollectorFunc(a.floods.impact.collect),
 		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
 		metrics.Flag("agent_healthy", "Whether all interfaces that should be filtered are.",
 			func() bool { return a.health.Load().ok }),

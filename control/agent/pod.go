@@ -19,6 +19,7 @@ func (a *agent) leave() error {
 			return nil
 		}
 	}
+	a.saveCalmAtExit()
 	a.Log.Info("stopping; the limiter stays as it is")
 	return nil
 }

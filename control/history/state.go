@@ -50,7 +50,7 @@ func (s Store) At(moment time.Time, source netip.Addr) (*State, error) {
 	}
 	state, err := s.replay(names[len(names)-1], func(state *State, r *Record) bool {
 		r.keepBansOf(source)
-		if r.Kind == Start && r.Time.After(moment) && r.Booted.Before(moment) {
+		if r.Kind == Start && r.Time.After(moment) && r.Booted.Before(moment) && r.Booted.After(state.Time) {
 			state.take(&Record{Time: r.Booted, Kind: Stop})
 		}
 		return !r.Time.After(moment)

@@ -36,7 +36,7 @@ func In(stateDir, namespace string) Store {
 	return Store{
 		changes: series("changes", 128*mebibyte), rules: series("rules", 32*mebibyte), namespace: namespace,
 		lists:  statedir.New(stateDir, sub, own+`\.[0-9a-f]+\.list`),
-		copies: statedir.New(stateDir, sub, own+`\.by-hand\.yaml`),
+		copies: statedir.New(stateDir, sub, own+`\.(by-hand\.yaml|calm)`),
 	}
 }
 
@@ -101,6 +101,7 @@ func (s Store) Begin(state *State) error {
 // End records that the limiter is gone. If it cannot, as on a full disk, it removes
 // the log instead, because the bans in it must not come back.
 func (s Store) End(r Record) error {
+	_ = s.copies.Remove(s.calmName()) // if it stays, that does no harm
 	err := s.Add(r)
 	if err == nil || errors.Is(err, ErrEmpty) {
 		return nil

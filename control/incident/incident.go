@@ -10,6 +10,7 @@ import (
 
 	"github.com/xdplimit/xdplimit/control"
 	"github.com/xdplimit/xdplimit/control/sockets"
+	"github.com/xdplimit/xdplimit/internal/impact"
 )
 
 // Version is that of the stored format. Fields may be added without changing it.
@@ -26,6 +27,11 @@ type Incident struct {
 	Peak    Peak      `json:"peak"`
 	Verdicts
 	Reasons map[control.Reason]uint64 `json:"reasons"` // packets dropped or observed
+
+	// Incidents of earlier releases lack these.
+	Clients  *impact.Report `json:"clients,omitempty"`
+	Counts   impact.Counts  `json:"client_counts,omitzero"` // in the seconds of flood
+	Evidence string         `json:"evidence,omitempty"`     // what began it
 
 	// These are the heaviest first. Victims and sources are estimates from samples.
 	Victims []Victim `json:"victims"`
@@ -108,8 +114,9 @@ type Signature struct {
 
 // Hold is the last rate that "capacity: auto" held something to.
 type Hold struct {
-	Name    string  `json:"name"`
-	Packets float64 `json:"packets_per_second"`
+	Name     string  `json:"name"`
+	Packets  float64 `json:"packets_per_second"`
+	Evidence string  `json:"evidence,omitempty"`
 }
 
 // Bans are those that rules made: how many, and some of them.
@@ -122,11 +129,20 @@ type Bans struct {
 func (i *Incident) Clone() *Incident {
 	clone := *i // its other lists are replaced, and never changed in place
 	clone.Reasons, clone.Timeline.Points = maps.Clone(i.Reasons), slices.Clone(i.Timeline.Points)
+	clone.Timeline.Clients = slices.Clone(i.Timeline.Clients)
 	return &clone
 }
 
 // Length is how long the incident lasted, the calm between pulses included.
 func (i *Incident) Length() time.Duration { return i.End.Sub(i.Start) }
+
+// Lag is how far the flood may have gone on beyond the record's end.
+func (i *Incident) Lag() time.Duration {
+	if i.State == Ended {
+		return 0
+	}
+	return SaveEvery + time.Second
+}
 
 // Victim returns the target that got the most, if samples showed any.
 func (i *Incident) Victim() (Target, bool) {
@@ -150,12 +166,14 @@ type Timeline struct {
 	Step    int        `json:"step_seconds"`
 	Seconds int        `json:"seconds"` // in all, so the last step may be short
 	Points  []Verdicts `json:"points"`
+	// Clients has the same steps as Points, or none if an earlier release wrote it.
+	Clients []impact.Counts `json:"clients,omitempty"`
 }
 
 const mostPoints = 240
 
 // add counts traffic in the step that a time falls in, or in the last if the clock was set back.
-func (t *Timeline) add(at time.Time, v Verdicts) {
+func (t *Timeline) add(at time.Time, v Verdicts, clients impact.Counts) {
 	t.Seconds = max(t.Seconds, 1, int(at.Sub(t.Start).Round(time.Second).Seconds()))
 	for t.Seconds > mostPoints*t.Step {
 		*t = t.Coarser(2)
@@ -163,7 +181,11 @@ func (t *Timeline) add(at time.Time, v Verdicts) {
 	for len(t.Points)*t.Step < t.Seconds {
 		t.Points = append(t.Points, Verdicts{})
 	}
+	for len(t.Clients) < len(t.Points) {
+		t.Clients = append(t.Clients, impact.Counts{})
+	}
 	t.Points[len(t.Points)-1].add(v)
+	t.Clients[len(t.Points)-1].Add(clients)
 }
 
 // Coarser returns the timeline with steps so many times as long.
@@ -172,5 +194,20 @@ func (t Timeline) Coarser(times int) Timeline {
 	for i, point := range t.Points {
 		points[i/times].add(point)
 	}
-	return Timeline{t.Start, t.Step * times, t.Seconds, points}
+	clients := make([]impact.Counts, (len(t.Clients)+times-1)/times)
+	for i, counts := range t.Clients {
+		clients[i/times].Add(counts)
+	}
+	return Timeline{t.Start, t.Step * times, t.Seconds, points, clients}
+}
+
+// Between sums the steps that two times span, or the nearest one.
+func (t Timeline) Between(from, to time.Time) (all Verdicts, clients impact.Counts) {
+	step := func(at time.Time) int { return min(max(int(at.Sub(t.Start).Seconds())/t.Step, 0), len(t.Points)-1) }
+	for i := step(from); i <= step(to); i++ {
+		if all.add(t.Points[i]); i < len(t.Clients) {
+			clients.Add(t.Clients[i])
+		}
+	}
+	return all, clients
 }

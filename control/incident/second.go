@@ -8,7 +8,9 @@ import (
 
 	"github.com/xdplimit/xdplimit/control"
 	"github.com/xdplimit/xdplimit/control/sockets"
+	"github.com/xdplimit/xdplimit/internal/impact"
 	"github.com/xdplimit/xdplimit/maps"
+	"github.com/xdplimit/xdplimit/policy"
 )
 
 // Second is what the agent saw between two looks at the limiter.
@@ -17,6 +19,7 @@ type Second struct {
 	Length        time.Duration
 	Before, After *control.Status
 	Samples       []control.Sample // which Add rearranges
+	Clients       impact.Counts
 	Holds         []Hold
 	Bans          []control.Ban                                     // some of those that rules have lately made
 	Receiver      func(peer, local netip.AddrPort) sockets.Receiver // of a UDP flow
@@ -33,7 +36,9 @@ type summary struct {
 	bans    uint64
 
 	unasked    float64 // packets a second that are neither replies nor transfers
-	overloaded bool
+	overloaded []policy.LimitID
+	clients    impact.Counts
+	setting    impact.Setting
 	flood      bool
 	size       float64 // of the flood, in packets a second
 	victims    []Victim
@@ -50,7 +55,8 @@ func summarise(s *Second) *summary {
 		end: s.End, seconds: s.Length.Seconds(), Verdicts: between(&before.Tally, &after.Tally),
 		bytes:   after.Passed.Bytes + after.Dropped.Bytes - before.Passed.Bytes - before.Dropped.Bytes,
 		reasons: map[control.Reason]uint64{}, bans: since(before.AutomaticBans, after.AutomaticBans),
-		overloaded: len(after.Overloaded) > 0, holds: s.Holds, banned: s.Bans,
+		clients: s.Clients, setting: impact.SettingOf(after, true),
+		overloaded: after.Overloaded, holds: s.Holds, banned: s.Bans,
 	}
 	var judged uint64
 	for reason, count := range after.Reasons {

@@ -74,6 +74,9 @@ func (t *Tracker) Incident() *Incident {
 // Ongoing reports whether the latest incident has yet to end.
 func (t *Tracker) Ongoing() bool { return t.latest != nil && t.latest.State == Ongoing }
 
+// Flooded reports whether the last second was part of that incident.
+func (t *Tracker) Flooded() bool { return t.Ongoing() && len(t.recent) == 0 }
+
 // Frames returns packets from all through the latest incident. There are none
 // for one that began before this tracker did.
 func (t *Tracker) Frames() []control.Sample { return slices.Clone(t.frames) }
@@ -142,7 +145,7 @@ func (t *Tracker) calm() time.Duration {
 func (t *Tracker) judge(s *summary) bool {
 	refused := float64(s.Dropped+s.Observed) / s.seconds
 	surge := t.learned >= t.patient.Seconds() && s.unasked >= max(surgeTimes*t.usual, t.usual+leastSurge)
-	flood := surge || refused >= heavyDrops || s.overloaded && refused >= overloadDrops
+	flood := surge || refused >= heavyDrops || len(s.overloaded) > 0 && refused >= overloadDrops
 	if s.size = refused; surge {
 		s.size = max(refused, s.unasked)
 	}
@@ -168,9 +171,10 @@ func (t *Tracker) begin(s *summary) Change {
 		t.absorb()
 		return Resumed
 	}
+	evidence := t.recent[at].evidence(t.recent[:at])
 	t.recent = slices.DeleteFunc(t.recent, func(r *summary) bool { return start.Sub(r.end) > leadIn-time.Second/2 })
 	t.latest = &Incident{
-		Version: Version, ID: start.UTC().Format(idLayout), Start: start, End: start, State: Ongoing, Pulses: 1,
+		Version: Version, ID: start.UTC().Format(idLayout), Start: start, End: start, State: Ongoing, Pulses: 1, Evidence: evidence,
 		Reasons: map[control.Reason]uint64{}, Bans: Bans{Sources: []control.Ban{}},
 		Timeline: Timeline{Start: t.recent[0].end.Add(-time.Second), Step: 1},
 	}
@@ -190,7 +194,7 @@ func (t *Tracker) resumes(start time.Time, s *summary) bool {
 // absorb puts the recent seconds into the incident, calm ones between pulses too.
 func (t *Tracker) absorb() {
 	for _, s := range t.recent {
-		t.latest.Timeline.add(s.end, s.Verdicts)
+		t.latest.Timeline.add(s.end, s.Verdicts, s.clients)
 		if s.end.After(t.latest.Start) {
 			t.latest.add(s)
 			t.addFrames(s.frames)
@@ -206,6 +210,8 @@ func (i *Incident) add(s *summary) {
 			i.Pulses++
 		}
 		i.End = s.end
+		i.Counts.Add(s.clients)
+		i.Clients = new(i.Counts.Report(s.setting))
 	}
 	if packets := float64(s.Passed+s.Dropped) / s.seconds; packets > i.Peak.Packets {
 		i.Peak.Time, i.Peak.Packets = s.end, float64(int(packets))

@@ -6,13 +6,10 @@ import (
 	"time"
 
 	"github.com/xdplimit/xdplimit/control"
+	"github.com/xdplimit/xdplimit/internal/impact"
 	"github.com/xdplimit/xdplimit/loader/probe"
 	"github.com/xdplimit/xdplimit/policy"
 )
-
-// thinFlood is how many packets a second from sources with no bucket are worth
-// a word. A server's own clients do that too, so the advice says "if".
-const thinFlood = 2000
 
 // advise says what in a status needs attention, and what to do, the most urgent last.
 func advise(s *control.Status, staleFeeds []string) []string {
@@ -53,7 +50,7 @@ func adviseOnTraffic(c *control.Counters, p *policy.Policy, overloaded bool) []s
 			`A table has been full, so %s shared a place in it with another source. Limits still held. If those were real clients, raise "sources", as in "xdplimit set --sources 1M".`,
 			Plural(c.SharedBuckets, "packet")))
 	}
-	if c.Newcomers >= thinFlood && len(p.Capacity) == 0 && !p.AutoCapacity && !overloaded {
+	if c.Newcomers >= impact.ThinFlood && len(p.Capacity) == 0 && !p.AutoCapacity && !overloaded {
 		advice = append(advice, fmt.Sprintf(
 			`About %s packets a second pass from sources that each send little. If that is more than this host can serve, it is spread too thin for per-source limits: `+
 				`run "xdplimit set --capacity RATE" with what it can serve, or with auto if the agent runs, and known clients go first.`,

@@ -11,6 +11,7 @@ import (
 
 	"github.com/xdplimit/xdplimit/control"
 	"github.com/xdplimit/xdplimit/control/incident"
+	"github.com/xdplimit/xdplimit/internal/impact"
 	"github.com/xdplimit/xdplimit/policy"
 )
 
@@ -94,8 +95,12 @@ func Incident(out io.Writer, i *incident.Incident) {
 			fmt.Fprintf(out, "  %s %s\n", colour.Bold(name+":"), text)
 		}
 	}
+	if i.Clients != nil {
+		fmt.Fprintf(out, "%s\n\n", strings.Join(impactLines(i.Clients, colour, unlimited), "\n"))
+	}
 	fmt.Fprintf(out, "%s %s\n", colour.Bold("incident:"), colour.Green(i.ID))
 	field("began", i.Start.Local().Format("Mon 2 Jan 2006 15:04:05 MST"))
+	field("because", i.Evidence)
 	field("lasted", describeLength(i))
 	field("hit", describeVictims(i, most))
 	field("peak", Peak(i)+", at "+i.Peak.Time.Local().Format(time.TimeOnly))
@@ -108,8 +113,9 @@ func Incident(out io.Writer, i *incident.Incident) {
 		field("signature", signature.Text)
 	}
 	for _, hold := range i.Holds {
-		field("held", hold.Name+" to "+Count(hold.Packets)+" packets/s")
+		field("held", hold.Name+" to "+Count(hold.Packets)+" packets/s"+inBrackets(hold.Evidence))
 	}
+	field("worst", describeWorst(i.Timeline))
 	if i.Bans.Count > 0 {
 		field("banned", Banned(i.Bans, most))
 	}
@@ -117,6 +123,22 @@ func Incident(out io.Writer, i *incident.Incident) {
 		fmt.Fprintf(out, "  %s %s\n", colour.Bold("capture:"), Safe(i.Capture))
 	}
 	fmt.Fprintf(out, "\n%s\n", strings.Join(drawIncident(i.Timeline, colour), "\n"))
+}
+
+// describeWorst tells of the few seconds in which clients fared worst, if they were hurt then.
+func describeWorst(t incident.Timeline) string {
+	const seconds = 5
+	t = t.Coarser((seconds + t.Step - 1) / t.Step)
+	loss := func(c impact.Counts) float64 { return max(c.Regular.Loss(), c.New.Loss(), c.Unknown.Loss()) }
+	if len(t.Clients) == 0 {
+		return ""
+	}
+	worst := slices.MaxFunc(t.Clients, func(a, b impact.Counts) int { return cmp.Compare(loss(a), loss(b)) })
+	report, at := worst.Report(impact.Setting{}), t.Start.Add(time.Duration(slices.Index(t.Clients, worst)*t.Step)*time.Second)
+	if !report.Hurt {
+		return ""
+	}
+	return "from " + at.Local().Format(time.TimeOnly) + ". " + report.Summary
 }
 
 func describeLength(i *incident.Incident) string {

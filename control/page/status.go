@@ -6,6 +6,7 @@ import (
 	"io"
 	"maps"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/xdplimit/xdplimit/control"
@@ -23,6 +24,7 @@ type statusPage struct {
 // Status prints a report.
 func Status(out io.Writer, r *StatusReport) {
 	p := &statusPage{r, out, PaletteFor(out)}
+	fmt.Fprintf(out, "%s\n\n", strings.Join(impactLines(&r.Clients, p.colour, unlimited), "\n"))
 	for _, i := range p.Interfaces {
 		fmt.Fprintf(p.out, "%s %s, %s\n", p.colour.Bold("interface:"), p.colour.Green(Safe(i.Name)), Safe(XDP(i)))
 	}

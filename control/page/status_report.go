@@ -5,14 +5,16 @@ import (
 	"github.com/xdplimit/xdplimit/control/capacity"
 	"github.com/xdplimit/xdplimit/control/clients"
 	"github.com/xdplimit/xdplimit/control/traffic"
+	"github.com/xdplimit/xdplimit/internal/impact"
 	"github.com/xdplimit/xdplimit/policy"
 )
 
 // StatusReport is all that status prints.
 type StatusReport struct {
 	*control.Status
-	Limits []LimitReport     `json:"limits"`
-	Bans   control.BanCounts `json:"bans"`
+	Clients impact.Report     `json:"clients"`
+	Limits  []LimitReport     `json:"limits"`
+	Bans    control.BanCounts `json:"bans"`
 	traffic.Flood
 	Advice []string `json:"advice"`
 
@@ -46,6 +48,9 @@ func ReadStatus(l *control.Limiter) (*StatusReport, error) {
 	r.addLimits("", status.Policy.Capacity)
 	for _, rule := range status.Policy.Rules {
 		r.addLimits(rule.Name, rule.Limits)
+	}
+	if r.Clients, err = readImpact(l, status); err != nil {
+		return nil, err
 	}
 	r.Bans, err = l.CountBans()
 	return r, err

@@ -35,7 +35,7 @@ func Top(out io.Writer, s *traffic.Snapshot) {
 
 // whole leaves nothing out, and has no graph.
 func (p *topPage) whole() []string {
-	lines := slices.Concat(p.summary(), p.rankLine(), []string{""}, p.ruleTable(len(p.Rules), unlimited))
+	lines := slices.Concat(impactLines(&p.Clients, p.colour, unlimited), p.summary(), p.rankLine(), []string{""}, p.ruleTable(len(p.Rules), unlimited))
 	for _, list := range talkerLists(&p.Talkers) {
 		lines = slices.Concat(lines, []string{""}, p.talkerTable(list, traffic.MaxTalkers, allTalkerColumns))
 	}
@@ -45,6 +45,9 @@ func (p *topPage) whole() []string {
 // screen fills a terminal. As that shrinks the graphs go first, and the sources last.
 func (p *topPage) screen(width, height int, keys string) []string {
 	lines, drops := p.summary(), p.dropsThatFit(height/3, width)
+	if verdict := impactLines(&p.Clients, p.colour, width); height >= 9 {
+		lines = append(verdict[:min(len(verdict), height/5)], lines...)
+	}
 	if height >= 12 {
 		lines = append(lines, p.rankLine()...)
 	}

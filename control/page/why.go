@@ -14,17 +14,8 @@ import (
 
 // Why prints what would happen to a packet, what decides that, and what to do about it.
 func Why(out io.Writer, a *why.Answer) {
-	colour := PaletteFor(out)
-	paint := colour.Green
-	if a.Verdict == "drop" {
-		paint = colour.Red
-	} else if a.Observed {
-		paint = colour.Yellow
-	}
-	fmt.Fprintf(out, "%s %s\n", paint(fmt.Sprintf("%s (%s):", a.Verdict, a.Reason)), describePacket(&a.Packet))
-	for _, sentence := range explainAnswer(a) {
-		fmt.Fprintln(out, "  "+strings.ReplaceAll(Wrap(Safe(sentence), 78), "\n", "\n  "))
-	}
+	fmt.Fprintf(out, "%s %s\n", verdictWords(out, a.Verdict, a.Reason, a.Observed), describePacket(&a.Packet))
+	printSentences(out, explainAnswer(a))
 	for _, other := range a.Elsewhere {
 		if other.Rule == "" {
 			fmt.Fprintln(out, "\nUnder the automatic capacity:")
@@ -32,6 +23,23 @@ func Why(out io.Writer, a *why.Answer) {
 			fmt.Fprintln(out, "\nUnder rule "+other.Rule+":")
 		}
 		Why(out, other)
+	}
+}
+
+func verdictWords(out io.Writer, verdict string, reason maps.Reason, observed bool) string {
+	colour := PaletteFor(out)
+	paint := colour.Green
+	if verdict == "drop" {
+		paint = colour.Red
+	} else if observed {
+		paint = colour.Yellow
+	}
+	return paint(fmt.Sprintf("%s (%s):", verdict, reason))
+}
+
+func printSentences(out io.Writer, sentences []string) {
+	for _, sentence := range sentences {
+		fmt.Fprintln(out, "  "+strings.ReplaceAll(Wrap(Safe(sentence), 78), "\n", "\n  "))
 	}
 }
 

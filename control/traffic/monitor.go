@@ -6,6 +6,7 @@ import (
 
 	"github.com/xdplimit/xdplimit/control"
 	"github.com/xdplimit/xdplimit/control/signature"
+	"github.com/xdplimit/xdplimit/internal/impact"
 )
 
 // MaxWindow is the longest time that a Monitor averages over.
@@ -20,6 +21,7 @@ type Monitor struct {
 	most    int
 	rates   *SourceRates
 	tracker *signature.Tracker
+	impact  impact.Window
 	start   time.Time
 	// readings bound the seconds of the window, and each but the first has the
 	// tally of the second that it ends.
@@ -110,6 +112,7 @@ func (m *Monitor) read(t *Tally) error {
 	if err != nil {
 		return orDetached(m.limiter, err)
 	}
+	m.impact.Add(impact.Read(m.limiter, &status.Counters), m.window)
 	m.readings = append(m.readings[max(0, len(m.readings)-m.window):], reading{at, status, t})
 	return nil
 }

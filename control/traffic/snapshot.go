@@ -5,6 +5,7 @@ import (
 
 	"github.com/xdplimit/xdplimit/control"
 	"github.com/xdplimit/xdplimit/control/clients"
+	"github.com/xdplimit/xdplimit/internal/impact"
 	"github.com/xdplimit/xdplimit/maps"
 	"github.com/xdplimit/xdplimit/policy"
 )
@@ -17,6 +18,7 @@ type Snapshot struct {
 	Mode       policy.Mode         `json:"mode"`
 	Shed       policy.Priority     `json:"shed,omitempty"`
 	Overloaded []policy.LimitID    `json:"overloaded,omitempty"`
+	Clients    impact.Report       `json:"clients"`
 
 	Verdicts
 	LastSecond Verdicts                `json:"-"`
@@ -76,6 +78,7 @@ func (m *Monitor) snapshot() *Snapshot {
 		}
 	}
 	s.Ranks, s.CookiesBack = ranksBetween(first.status, status, over), perSecond(float64(status.CookiesBack-first.status.CookiesBack), over)
+	s.Clients = m.impact.Sum().Report(impact.SettingOf(status, false))
 	seen := NewTally()
 	for _, r := range m.readings[1:] {
 		seen.merge(r.tally)

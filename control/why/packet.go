@@ -26,6 +26,7 @@ type Packet struct {
 	LaterFragment bool       `json:"later_fragment,omitempty"`
 	Payload       string     `json:"payload,omitempty"` // in hex; zeros follow
 
+	flow  policy.Flow
 	frame []byte
 }
 
@@ -37,7 +38,7 @@ func newPacket(f policy.Flow) Packet {
 	p := Packet{
 		Source: f.Source, Destination: f.Destination, Protocol: f.Protocol, SYN: f.IsAttempt(),
 		TTL: f.TTL, Fragment: f.Fragment, LaterFragment: f.Headless, Payload: hex.EncodeToString(f.Payload),
-		frame: frameOf(f),
+		flow: f, frame: frameOf(f),
 	}
 	p.Length = len(p.frame) - ethernetHeader
 	if port, ok := f.Value(policy.FieldPort); ok {

@@ -66,12 +66,17 @@ func (m Memories) set(place int) (*bpf.Tags, *bpf.MemorySet) {
 }
 
 func (m Memories) copy(from Memories, now uint64) {
+	from.Each(now, func(place int, tag uint16, memory bpf.Memory) { m.Add(place, from.sets, tag, memory) })
+}
+
+// Each visits the memories that are worth carrying over.
+func (m Memories) Each(now uint64, visit func(place int, tag uint16, memory bpf.Memory)) {
 	nowMs := uint32(now / uint64(time.Millisecond))
-	for place := range from.sets {
-		tags, set := from.set(place)
+	for place := range m.sets {
+		tags, set := m.set(place)
 		for way, memory := range set.Entries {
 			if memory.Flags&^bpf.SeenInCalm != 0 && int32(nowMs-memory.SeenMs) <= bpf.CalmMemoryMs {
-				m.Add(place, from.sets, tags.Of[way], memory)
+				visit(place, tags.Of[way], memory)
 			}
 		}
 	}

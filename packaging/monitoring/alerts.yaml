@@ -26,7 +26,16 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: A limit per {{ $labels.per }} on {{ $labels.instance }} is refusing traffic.
-          description: New clients are being dropped with the flood. Run "xdplimit top".
+          description: Run "xdplimit top" to see how clients fare.
+
+      # Like the last, it fires for a flood in pulses too.
+      - alert: XdplimitClientsHurt
+        expr: sum_over_time(xdplimit_action_needed[10m]) > 1 and avg_over_time(xdplimit_action_needed[10m]) > 0.15
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: Real clients of {{ $labels.instance }} are being refused, or may be.
+          description: The first lines of "xdplimit status" say how they fare, and what to do.
 
       - alert: XdplimitFlood
         expr: sum without (rule, verdict, reason) (rate(xdplimit_packets_total{verdict="drop"}[4m])) > 1000

@@ -41,7 +41,7 @@ tests:
           - exp_labels: {job: xdplimit, instance: a, per: capacity, severity: warning}
             exp_annotations:
               summary: A limit per capacity on a is refusing traffic.
-              description: New clients are being dropped with the flood. Run "xdplimit top".
+              description: Run "xdplimit top" to see how clients fare.
 
   # Pulses of two minutes, with three between them.
   - interval: 1m
@@ -55,7 +55,7 @@ tests:
           - exp_labels: {job: xdplimit, instance: a, per: capacity, severity: warning}
             exp_annotations:
               summary: A limit per capacity on a is refusing traffic.
-              description: New clients are being dropped with the flood. Run "xdplimit top".
+              description: Run "xdplimit top" to see how clients fare.
 
   # The samples are half a minute off the evaluations, as a real scrape's are, so a range of 1m holds only one.
   - interval: 30s
@@ -215,3 +215,17 @@ tests:
             exp_annotations:
               summary: a cannot refresh /drop.txt.
               description: Its entries are 1h 20m 0s old. The agent's log says why, and "xdplimit refresh" tries again.
+
+  - interval: 1m
+    input_series:
+      - {series: 'xdplimit_action_needed{job="xdplimit",instance="a"}', values: 1x10}
+      - {series: 'xdplimit_action_needed{job="xdplimit",instance="b"}', values: 0 0 0 1 0x6}
+    alert_rule_test:
+      - {alertname: XdplimitClientsHurt, eval_time: 1m}
+      - alertname: XdplimitClientsHurt
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {job: xdplimit, instance: a, severity: critical}
+            exp_annotations:
+              summary: Real clients of a are being refused, or may be.
+              description: The first lines of "xdplimit status" say how they fare, and what to do.

@@ -163,6 +163,32 @@ func TestHistoryHasBansByRulesAndRollbacks(t *testing.T) {
 	})
 }
 
+func TestWhyAnswersForThePast(t *testing.T) {
+	t.Parallel()
+	host, _ := testbed.Pair(t)
+	answers := map[string]string{}
+	expect := func(pattern string) { answers[time.Now().Format(time.RFC3339Nano)] = pattern }
+	then := func(command, pattern string) {
+		host.Run(t, strings.Fields(command)...)
+		expect(pattern)
+	}
+	expect(`^pass \(unrecorded\).*only likely`)
+	then("attach eth0 --rate 5/s", `^pass \(within\).*only likely.*5/s`)
+	then("ban 198.51.100.0/24 --for 1h --tag shop", `^drop \(ban\).*certain.*tag shop.*xdplimit ban`)
+	then("allow 198.51.100.7", `^pass \(allow\).*certain`)
+	then("allow --remove 198.51.100.7", `^drop \(ban\)`)
+	then("unban --all", `^pass \(within\)`)
+	then("deny 198.51.100.0/28", `^drop \(deny\).*198.51.100.0/28`)
+	then("set --mode observe", `^pass \(deny\).*Observe mode`)
+	then("deny --remove 198.51.100.7", `^pass \(within\)`)
+	then("set --mode enforce", `^pass \(within\)`)
+	then("drop --protocol udp --ports 53", `^drop \(action\).*certain`)
+	then("detach", `^pass \(detached\).*certain`)
+	for at, pattern := range answers {
+		wantText(t, host.Run(t, "why", "198.51.100.7", "--port", "53", "--protocol", "udp", "--at", at), pattern)
+	}
+}
+
 // BenchmarkMillionBansAtBoot gives the time until the agent is ready, and then that of one more ban.
 func BenchmarkMillionBansAtBoot(b *testing.B) {
 	host, _ := testbed.Pair(b)

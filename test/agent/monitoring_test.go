@@ -83,9 +83,10 @@ func hasData(t *testing.T, host *testbed.Host, query string) bool {
 // query is run whole, thresholds and all.
 func TestEveryQueryReturnsDataFromPrometheus(t *testing.T) {
 	t.Parallel()
-	hosts := testbed.Switch(t, 3)
+	hosts := testbed.Switch(t, 4)
 	monitor, overloaded, neglected := hosts[0], hosts[1], hosts[2]
-	startPrometheus(t, monitor, "192.0.2.2:9842", "192.0.2.3:9842", "127.0.0.1:9842")
+	startPrometheus(t, monitor, "192.0.2.2:9842", "192.0.2.3:9842", "192.0.2.4:9842", "127.0.0.1:9842")
+	startAgent(t, hosts[3], "eth0", "--listen", ":9842") // only its clients are known to fare well
 	const redis = "redis://192.0.2.1:6379"
 	startService(t, monitor, monitor.Command("redis-server", "--save", "", "--protected-mode", "no", "--dir", t.TempDir())).awaitLog("Ready to accept")
 

@@ -23,7 +23,7 @@ func TestIncidents(t *testing.T) {
 	t.Parallel()
 	together(t, map[string]func(*testing.T){
 		"told": floodIsTold, "bans": bansAreTold, "full disk": fullDisk, "suggest": suggestFromHost,
-		"transfers": transfersAreNoFlood,
+		"transfers": transfersAreNoFlood, "reboot": clientsAreToldOfAndOutlastAReboot,
 	})
 }
 

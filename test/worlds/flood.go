@@ -176,7 +176,7 @@ func (a *attack) sendFrom(n int, to Service) {
 	payload.fill(p, a.dice)
 	if _, cookie := a.send(p, &a.Outcome.Flood); cookie != nil && a.answersCookies() {
 		if reset, ok := resetFor(p, cookie); ok {
-			a.deliver(&reset, false)
+			a.deliver(&reset, nil)
 		}
 	}
 }

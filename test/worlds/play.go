@@ -36,6 +36,7 @@ type Score struct {
 	Usable  Share   // sessions
 	Onset   Share   // packets served in the first second
 	Packets Share   // packets served
+	Passed  Share   // packets that the limiter let through, whatever the server did then
 	Seconds []Share // packets served in each second since the world began
 
 	sessions []*session
@@ -99,7 +100,7 @@ func (g *game) isScored() bool { return g.now >= g.world.scoredFrom() }
 
 // send takes a packet through the limiter to the server, and counts it.
 func (g *game) send(p *packet, s *Score) (served bool, answer []byte) {
-	served, answer = g.deliver(p, s != &g.Flood)
+	served, answer = g.deliver(p, s)
 	s.Seconds[g.now/time.Second].count(served)
 	if g.isScored() {
 		s.Packets.count(served)
@@ -110,12 +111,17 @@ func (g *game) send(p *packet, s *Score) (served bool, answer []byte) {
 	return served, answer
 }
 
-func (g *game) deliver(p *packet, wanted bool) (served bool, answer []byte) {
+// deliver counts a packet in no score if s is nil.
+func (g *game) deliver(p *packet, s *Score) (served bool, answer []byte) {
 	g.Played++
 	second := &g.Seconds[g.now/time.Second]
-	if pass, answer := g.judge(p); !pass {
+	pass, answer := g.judge(p)
+	if g.isScored() && s != nil {
+		s.Passed.count(pass)
+	}
+	if !pass {
 		second.Refused++
-		if wanted {
+		if s != nil && s != &g.Flood {
 			g.Refused++
 		}
 		return false, answer

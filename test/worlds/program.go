@@ -21,8 +21,7 @@ func (p *program) Judge(frame []byte, length int, clock time.Duration) (pass boo
 	return !v.Drop, v.Answer
 }
 
-// Judge plays a world behind a new copy of the shipped program, and behind no limiter. It needs root.
-func Judge(w *World) (*Result, error) {
+func newProgram(w *World) (*program, error) {
 	rules, err := policy.Parse([]byte(w.Policy()), "policy.yaml", "")
 	if err != nil {
 		return nil, err
@@ -32,10 +31,15 @@ func Judge(w *World) (*Result, error) {
 		attached += w.scoredFrom()
 	}
 	sandbox, err := control.NewSandbox(rules, time.Unix(0, int64(attached)))
+	return &program{sandbox: sandbox}, err
+}
+
+// Judge plays a world behind a new copy of the shipped program, and behind no limiter. It needs root.
+func Judge(w *World) (*Result, error) {
+	p, err := newProgram(w)
 	if err != nil {
 		return nil, err
 	}
-	p := &program{sandbox: sandbox}
 	r := &Result{World: w, Limited: w.Play(p), Bare: w.Play(nil)}
-	return r, errors.Join(p.err, sandbox.Close())
+	return r, errors.Join(p.err, p.sandbox.Close())
 }

@@ -64,7 +64,7 @@ func (d *dial) answerCookie(cookie []byte) {
 		return
 	}
 	d.after(d.roundTrip, func() {
-		d.deliver(&reset, false)
+		d.deliver(&reset, nil)
 		if d.tries == 1 {
 			d.after(ticks, d.try)
 		}
