@@ -74,7 +74,7 @@ func (a *agent) stopHolder() {
 func (h *holder) holds() (holds []incident.Hold) {
 	if h != nil {
 		for _, hold := range h.report.Load().Holds {
-			holds = append(holds, incident.Hold{Name: hold.Name(), Packets: hold.Rate})
+			holds = append(holds, incident.Hold{Name: hold.Name(), Packets: hold.Rate, Evidence: page.Evidence(hold)})
 		}
 	}
 	return holds
