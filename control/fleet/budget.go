@@ -42,6 +42,7 @@ type limit struct {
 	ipv4, ipv6    int // prefix lengths
 	byDestination bool
 	enforced      bool
+	queues        bool // it is a leaky bucket
 	hasSibling    bool // another limit refuses packets under the same reason
 }
 
@@ -87,7 +88,7 @@ func fleetLimits(p *policy.Policy) (limits []limit) {
 			limits = append(limits, limit{
 				id: ids[i], perSecond: l.Rate.PerSecond(), refill: time.Duration(refill * float64(time.Second)),
 				shape: shapeOf(l), ipv4: ipv4, ipv6: ipv6, byDestination: l.Per.Scope().ByDestination,
-				enforced: mode == policy.Enforce, hasSibling: slices.ContainsFunc(ids, sibling),
+				queues: l.Algorithm == policy.LeakyBucket, enforced: mode == policy.Enforce, hasSibling: slices.ContainsFunc(ids, sibling),
 			})
 		}
 	}
@@ -109,6 +110,8 @@ type bucket struct {
 	grant             grant
 	window            window
 	mayHaveSpent      float64 // of the window, by its grants so far
+	draining          float64 // the share at which a leaky bucket's queue was last filled, while that may still be leaving
+	drainedAt         time.Time
 
 	// These are for sources only.
 	heavyAt time.Time
@@ -144,6 +147,11 @@ func (b *bucket) endRound(now time.Time, seconds, equalShare float64) {
 	b.offered.endRound(seconds, equalShare)
 	b.admitted.endRound(seconds, equalShare)
 	b.cookies.endRound(seconds, equalShare)
+	if b.limit.queues && b.offered.rate > b.grant.Share {
+		b.draining, b.drainedAt = b.grant.Share, now.Add(b.limit.refill)
+	} else if !now.Before(b.drainedAt) {
+		b.draining = 0
+	}
 }
 
 // spent is the part of its window that the host has used. An estimate from samples
@@ -263,7 +271,7 @@ func (b *budget) trade(ctx context.Context, f *Fleet, host string, report []byte
 func claims(buckets []*bucket) []claim {
 	claims := make([]claim, len(buckets))
 	for i, b := range buckets {
-		claims[i] = claim{bucket: b.name, demand: b.demand(), isWindow: b.limit.shape.isWindow(), spent: b.spent()}
+		claims[i] = claim{bucket: b.name, demand: max(b.demand(), b.draining), isWindow: b.limit.shape.isWindow(), spent: b.spent()}
 	}
 	return claims
 }

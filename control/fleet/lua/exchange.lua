@@ -71,7 +71,10 @@ end
 -- the window moves on. So there a hungry host may find less than an equal share.
 local function divide(demand, spent, equal, budget, hungry, modest, given)
   local level = math.max(equal, (budget - modest) / (hungry + 1))
-  demand = math.max(demand, spent or 0)
+  -- Both are noisy, so simply taking the greater would overstate a steady host's demand.
+  if spent and spent > demand * HEADROOM then
+    demand = spent
+  end
   if demand <= level then
     return math.max(equal, math.min(level, demand * HEADROOM)), 0, demand, 0
   end
