@@ -38,6 +38,9 @@ enum connection_flag {
 	FIN_RECEIVED = 1 << 2,
 	OPENER_GUESSED = 1 << 3, /* from the ports, since the start was not seen */
 	IS_STREAM = 1 << 4,	 /* a guest has gone on sending UDP */
+	HAS_SLOT = 1 << 5,	 /* or needs none: see connection_limit.h */
+	AWAITS_ANSWER =
+		1 << 6, /* it has a slot, and the host has sent data since the peer last spoke */
 };
 
 /*
@@ -51,7 +54,7 @@ struct connection {
 	__u16 awaited;	    /* low bits: the ACK of the host's SYN-ACK or FIN, then the next data */
 	__u16 acknowledged; /* the host's last acknowledgement, folded; 0 if none was seen */
 	__u8 state;	    /* outgoing packets write this byte */
-	__u8 flags;	    /* and incoming ones this */
+	__u8 flags;	    /* and incoming ones this, but for AWAITS_ANSWER */
 };
 
 struct connection_set {

@@ -1,6 +1,7 @@
 /* Names the types and constants that Go shares, which puts them into the object's BTF. */
 #pragma once
 
+#include "connection_limit.h"
 #include "counters.h"
 #include "host_bans.h"
 #include "lifelines.h"
@@ -79,6 +80,7 @@ struct exports {
 	enum shared_layout shared_layout;
 	enum signature_layout signature_layout;
 	enum sliding_layout sliding_layout;
+	enum slot_layout slot_layout;
 	enum table_layout table_layout;
 	enum priority priority;
 	enum rank rank;

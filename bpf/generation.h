@@ -116,6 +116,11 @@ struct ban_rule {
 	__u16 limits[MAX_BAN_LIMITS];
 };
 
+struct connection_limit {
+	struct hashed_table table;
+	__u64 most; /* for each source; 0 if there is no limit */
+};
+
 enum rule_flag {
 	RULE_ENFORCED = 1 << 0,
 	RULE_DROPS = 1 << 1,
@@ -127,6 +132,7 @@ enum rule_flag {
 	RULE_NEEDS_EXACT_TIME = 1 << 7,
 	RULE_ENFORCES_RANKS = 1 << 8,
 	RULE_IS_PICKY = 1 << 9, /* it has conditions beyond the common fields and its sources */
+	RULE_MEETS_CONNECTION_LIMIT = 1 << 10, /* its own, or perhaps another rule's */
 };
 
 struct rule {
@@ -142,6 +148,7 @@ struct rule {
 	__u64 until;
 	struct ban_rule ban;
 	struct pattern payload;
+	struct connection_limit connections;
 };
 
 struct rule_set {

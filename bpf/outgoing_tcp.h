@@ -67,6 +67,8 @@ INLINE void renew(struct connection *c, const struct packet *p)
 {
 	if (c->state != FIN_SENT)
 		c->state = OPEN;
+	if ((c->flags & (HAS_SLOT | AWAITS_ANSWER)) == HAS_SLOT && tcp_data_size(p) > 0)
+		c->flags |= AWAITS_ANSWER;
 	c->credit = has_ended(c) ? SMALL_CREDIT : FULL_CREDIT;
 	c->expiry = seconds(p) + (has_ended(c) ? ENDED_SECONDS : lifetime(c));
 	c->acknowledged = fold(bpf_ntohl(p->acknowledged));

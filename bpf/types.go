@@ -190,6 +190,13 @@ type Pattern struct {
 	Size   uint32
 }
 
+// struct connection_limit
+type ConnectionLimit struct {
+	_     structs.HostLayout
+	Table HashedTable
+	Most  uint64
+}
+
 // struct rule
 type Rule struct {
 	_             structs.HostLayout
@@ -206,6 +213,7 @@ type Rule struct {
 	Until         uint64
 	Ban           BanRule
 	Payload       Pattern
+	Connections   ConnectionLimit
 }
 
 // struct ratio
@@ -554,6 +562,8 @@ const (
 	FinReceived     = 4
 	OpenerGuessed   = 8
 	IsStream        = 16
+	HasSlot         = 32
+	AwaitsAnswer    = 64
 )
 
 // enum connection_layout
@@ -875,21 +885,23 @@ const (
 	ReasonDestination = 40
 	ReasonCookie      = 41
 	ReasonFragment    = 42
-	EndOfRuleReasons  = 43
+	ReasonConnections = 43
+	EndOfRuleReasons  = 44
 )
 
 // enum rule_flag
 const (
-	RuleEnforced         = 1
-	RuleDrops            = 2
-	RuleShed             = 4
-	RuleBans             = 8
-	RuleBansAtAdminPorts = 16
-	RuleRanked           = 32
-	RuleQueues           = 64
-	RuleNeedsExactTime   = 128
-	RuleEnforcesRanks    = 256
-	RuleIsPicky          = 512
+	RuleEnforced             = 1
+	RuleDrops                = 2
+	RuleShed                 = 4
+	RuleBans                 = 8
+	RuleBansAtAdminPorts     = 16
+	RuleRanked               = 32
+	RuleQueues               = 64
+	RuleNeedsExactTime       = 128
+	RuleEnforcesRanks        = 256
+	RuleIsPicky              = 512
+	RuleMeetsConnectionLimit = 1024
 )
 
 // enum sample_layout
@@ -921,6 +933,14 @@ const (
 // enum sliding_layout
 const (
 	EntryHeaderWords = 3
+)
+
+// enum slot_layout
+const (
+	SlotGroup       = 32
+	MaxSlots        = 1024
+	SlotLines       = 16128
+	FullSourceLines = 256
 )
 
 // enum table_layout

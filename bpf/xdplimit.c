@@ -3,6 +3,7 @@
 /* The XDP program: parse once, decide, count. Every packet of every policy takes this path. */
 
 #include "belonging.h"
+#include "connection_limit.h"
 #include "counters.h"
 #include "exports.h"
 #include "limits.h"
@@ -17,8 +18,8 @@
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
 
 /* The rare steps before a rule's limits. Returns whether they drop the packet. */
-INLINE bool rule_refuses(const struct generation *gen, const struct rule *rule, struct packet *p,
-			 struct verdict *v)
+INLINE bool rule_refuses(struct xdp_md *ctx, struct generation *gen, const struct rule *rule,
+			 struct packet *p, struct verdict *v)
 {
 	bool enforced = rule->flags & RULE_ENFORCED;
 
@@ -31,6 +32,8 @@ INLINE bool rule_refuses(const struct generation *gen, const struct rule *rule, 
 	    !has_room_for_lone_fragment(p) &&
 	    refuse(v, REASON_FRAGMENT, gen->features & HOST_ENFORCED))
 		return true;
+	if (rule->flags & RULE_MEETS_CONNECTION_LIMIT && exceeds_connections(ctx, gen, p, v))
+		return true;
 	if (UNLIKELY(rule->flags & RULE_NEEDS_EXACT_TIME) && !(p->flags & IS_TRIAL))
 		p->now = bpf_ktime_get_ns();
 	return false;
@@ -39,7 +42,8 @@ INLINE bool rule_refuses(const struct generation *gen, const struct rule *rule, 
 INLINE enum next_step decide_by_rule(struct xdp_md *ctx, struct cpu *cpu, struct generation *gen,
 				     struct packet *p, struct verdict *v)
 {
-	const __u32 unusual = RULE_DROPS | RULE_SHED | RULE_NEEDS_EXACT_TIME;
+	const __u32 unusual =
+		RULE_DROPS | RULE_SHED | RULE_NEEDS_EXACT_TIME | RULE_MEETS_CONNECTION_LIMIT;
 	const struct rule *rule = match_rule(ctx, cpu, gen, p);
 
 	if (LIKELY(v->fate == FATE_PASS)) {
@@ -54,7 +58,7 @@ INLINE enum next_step decide_by_rule(struct xdp_md *ctx, struct cpu *cpu, struct
 		    refuse(v, REASON_RULE_BAN, rule->flags & RULE_ENFORCED))
 			return NOTHING;
 		if ((rule->flags & unusual) | (p->flags & IS_LATER_FRAGMENT) &&
-		    rule_refuses(gen, rule, p, v))
+		    rule_refuses(ctx, gen, rule, p, v))
 			return NOTHING;
 	}
 	if (rule->flags & RULE_RANKED)

@@ -55,7 +55,7 @@ func (l *Limiter) AddBans(bans []NewBan, o Options) error {
 		}
 		sources[i] = b.Source
 	}
-	return l.locked(func() error {
+	err := l.locked(func() error {
 		if err := l.guardBan(sources, o); err != nil || o.DryRun {
 			return err
 		}
@@ -66,6 +66,10 @@ func (l *Limiter) AddBans(bans []NewBan, o Options) error {
 		l.recordBans(bans, now, o)
 		return nil
 	})
+	if err == nil && !o.DryRun {
+		l.resetBanned(sources)
+	}
+	return err
 }
 
 func (l *Limiter) guardBan(sources []netip.Prefix, o Options) error {

@@ -23,6 +23,7 @@ const (
 	Action      Reason = "action"
 	Shed        Reason = "shed"
 	Fragment    Reason = "fragment"
+	Connections Reason = "connections"
 	Source      Reason = "source"
 	Subnet      Reason = "subnet"
 	Destination Reason = "destination"
@@ -35,7 +36,7 @@ const (
 // Reasons lists them in that order.
 var Reasons = []Reason{
 	NotIP, Allow, Malformed, Control, Deny, Banned, Tunnel, Reply,
-	Action, Shed, Fragment, Source, Subnet, Destination, Rule, Capacity, Cookie, Within,
+	Action, Shed, Fragment, Connections, Source, Subnet, Destination, Rule, Capacity, Cookie, Within,
 }
 
 var reasons = [bpf.FirstRuleReason + bpf.RowReasons]Reason{
@@ -43,7 +44,7 @@ var reasons = [bpf.FirstRuleReason + bpf.RowReasons]Reason{
 	bpf.ReasonDeny: Deny, bpf.ReasonReply: Reply, bpf.ReasonBan: Banned, bpf.ReasonRuleBan: Banned,
 	bpf.ReasonAction: Action, bpf.ReasonShed: Shed, bpf.ReasonFragment: Fragment, bpf.ReasonSource: Source,
 	bpf.ReasonSubnet: Subnet, bpf.ReasonDestination: Destination, bpf.ReasonRule: Rule, bpf.ReasonCapacity: Capacity,
-	bpf.ReasonCookie: Cookie, bpf.ReasonWithin: Within, bpf.ReasonTunnel: Tunnel,
+	bpf.ReasonCookie: Cookie, bpf.ReasonWithin: Within, bpf.ReasonTunnel: Tunnel, bpf.ReasonConnections: Connections,
 }
 
 // Drops reports whether the reason is one for dropping.

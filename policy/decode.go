@@ -63,13 +63,14 @@ func capacity(p *Policy) field {
 
 func (d *decoder) rule(n *node, r *Rule) error {
 	fields := map[string]field{
-		"name":     value(&r.Name, verbatim),
-		"priority": value(&r.Priority, ParsePriority),
-		"mode":     value(&r.Mode, ParseMode),
-		"action":   value(&r.Drop, parseAction),
-		"limits":   limits(&r.Limits, PerSource),
-		"ban":      ban(r),
-		"until":    value(&r.Until, parseUntil),
+		"name":        value(&r.Name, verbatim),
+		"priority":    value(&r.Priority, ParsePriority),
+		"mode":        value(&r.Mode, ParseMode),
+		"action":      value(&r.Drop, parseAction),
+		"limits":      limits(&r.Limits, PerSource),
+		"connections": value(&r.Connections, ParseCount),
+		"ban":         ban(r),
+		"until":       value(&r.Until, parseUntil),
 	}
 	for _, row := range r.table() {
 		fields[row.key] = d.condition(row)

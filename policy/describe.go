@@ -31,6 +31,14 @@ func (b Ban) String() string {
 	return fmt.Sprintf("for %s after %d drops within %s", FormatDuration(b.For), b.After, FormatDuration(b.Within))
 }
 
+// DescribeConnections describes the rule's limit on connections in words.
+func (r *Rule) DescribeConnections() string {
+	if r.Connections == 1 {
+		return "1 open connection per source"
+	}
+	return fmt.Sprintf("%d open connections per source", r.Connections)
+}
+
 // summary describes the whole rule on one line.
 func (r *Rule) summary() string {
 	var words []string
@@ -45,6 +53,9 @@ func (r *Rule) summary() string {
 	}
 	if r.Drop {
 		words = append(words, "drop")
+	}
+	if r.Connections > 0 {
+		words = append(words, r.DescribeConnections())
 	}
 	for _, l := range r.Limits {
 		words = append(words, l.String())

@@ -155,6 +155,7 @@ func (r *Rule) settings() []setting {
 		{"priority", when(r.Priority != Normal, string(r.Priority))},
 		{"mode", string(r.Mode)},
 		{"action", when(r.Drop, "drop")},
+		{"connections", when(r.Connections > 0, strconv.Itoa(r.Connections))},
 		{"ban", ban},
 		{"until", when(!r.Until.IsZero(), strconv.Quote(formatUntil(r.Until)))},
 	}

@@ -19,7 +19,7 @@ var (
 		"mode", "admin_ports", "allow", "deny", "capacity", "signatures", "rules",
 	}}
 	ruleSection = section{"in a rule", "- name: web", slices.Concat(
-		[]string{"name"}, conditionKeys(), []string{"priority", "mode", "action", "limits", "ban", "until"},
+		[]string{"name"}, conditionKeys(), []string{"priority", "mode", "action", "connections", "limits", "ban", "until"},
 	)}
 	limitSection = section{"in a limit, under \"limits:\"", "{rate: 1000/s}", []string{
 		"rate", "per", "burst", "algorithm", "slices", "queue", "sources", "ipv4_prefix", "ipv6_prefix", "fleet",

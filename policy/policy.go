@@ -20,6 +20,7 @@ const (
 	MaxListEntries   = lists.MaxEntries
 	MaxBurst         = 1 << 40 // also of what a window admits
 	MaxSources       = 16 << 20
+	MaxConnections   = 1024
 	MaxBanAfter      = 1 << 30
 )
 
@@ -57,11 +58,12 @@ type Rule struct {
 	Name string `json:"name"`
 	Mode Mode   `json:"mode,omitempty"` // empty follows the policy
 	Conditions
-	Priority Priority  `json:"priority"`
-	Drop     bool      `json:"drop,omitempty"`
-	Limits   []Limit   `json:"limits,omitempty"`
-	Ban      *Ban      `json:"ban,omitempty"`
-	Until    time.Time `json:"until,omitzero"` // from then on it matches nothing
+	Priority    Priority  `json:"priority"`
+	Drop        bool      `json:"drop,omitempty"`
+	Limits      []Limit   `json:"limits,omitempty"`
+	Connections int       `json:"connections,omitempty"` // the most that one source may hold open
+	Ban         *Ban      `json:"ban,omitempty"`
+	Until       time.Time `json:"until,omitzero"` // from then on it matches nothing
 }
 
 // Rule returns the rule of that name in any letter case, or nil.

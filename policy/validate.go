@@ -81,6 +81,7 @@ func (p *Policy) checkRule(r *Rule) error {
 		r.Validate(),
 		r.checkUntil(),
 		r.checkAction(),
+		r.checkConnections(),
 		under("limits", checkLimits(r.Limits, rulePers)),
 		under("ban", r.checkBan()),
 	)
@@ -93,6 +94,24 @@ func (p *Policy) checkRule(r *Rule) error {
 func (r *Rule) checkAction() error {
 	if r.Drop && len(r.Limits) > 0 {
 		return keyErrorf("action", "\"action: drop\" leaves nothing to limit: remove the action or the limits")
+	}
+	return nil
+}
+
+func (r *Rule) checkConnections() error {
+	const key = "connections"
+	protocols := r.MatchedProtocols()
+	switch {
+	case r.Connections == 0:
+		return nil
+	case r.Connections < 0 || r.Connections > MaxConnections:
+		return keyErrorf(key, "connections %d is out of range: write from 1 to %d", r.Connections, MaxConnections)
+	case r.Drop:
+		return keyErrorf(key, "\"action: drop\" leaves no connections to limit: remove one of the two")
+	case protocols != nil && !slices.Contains(protocols, TCP):
+		return keyErrorf(key, "connections counts TCP, which this rule does not match: remove it, or add tcp to protocol")
+	case len(r.Length) > 0 || len(r.TCPFlags) > 0 || r.Payload != nil || r.Fragment != nil && *r.Fragment:
+		return keyErrorf(key, "length, tcp_flags, payload and fragment match only some of a connection's packets: move connections to a rule without them")
 	}
 	return nil
 }

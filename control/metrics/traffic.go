@@ -87,6 +87,9 @@ func reasonsOf(p *policy.Policy, rule *policy.Rule) []control.Reason {
 	if rule.Priority != policy.High {
 		reasons = append(reasons, maps.Shed)
 	}
+	if rule.Connections > 0 {
+		reasons = append(reasons, maps.Connections)
+	}
 	if rule.Ban != nil {
 		reasons = append(reasons, maps.Banned)
 	}

@@ -87,6 +87,9 @@ func (p *statusPage) printRule(rule *policy.Rule, tally control.Tally) {
 	if rule.Drop {
 		p.field("action", "drop")
 	}
+	if rule.Connections > 0 {
+		p.field("limit", rule.DescribeConnections())
+	}
 	p.printLimits("limit", rule.Name, rule.Limits)
 	if rule.Ban != nil {
 		p.field("ban", rule.Ban.String())

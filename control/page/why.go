@@ -125,6 +125,9 @@ func causeAndRemedy(a *why.Answer) (cause, remedy string) {
 	case maps.Fragment:
 		return "It is a later fragment. Its first has not come, and the small allowance for such fragments is used up.",
 			`To see what the first fragment gets, ask with --fragment and its ports.`
+	case maps.Connections:
+		return fmt.Sprintf("Rule %s allows %s, and the source holds that many.", a.Rule, describeConnections(a)),
+			fmt.Sprintf(`To raise that, change "connections" in the policy. To exempt the source, run "xdplimit allow %s".`, source)
 	case maps.Within:
 		return describeMatch(a) + describeRoom(a), ""
 	}
@@ -194,8 +197,17 @@ func describeEnd(a *why.Answer) string {
 	return ""
 }
 
+func describeConnections(a *why.Answer) string {
+	if rule := a.Status.Policy.Rule(a.Rule); rule != nil && rule.Connections > 0 {
+		return rule.DescribeConnections()
+	}
+	return ""
+}
+
 func describeRoom(a *why.Answer) string {
 	switch {
+	case len(a.Limits) == 0 && a.Hold == nil && describeConnections(a) != "":
+		return ", and its only limit is " + describeConnections(a) + "."
 	case len(a.Limits) == 0 && a.Hold == nil:
 		return ", and no limit applies."
 	case len(a.Limits) == 0:

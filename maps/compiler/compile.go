@@ -100,6 +100,9 @@ func (c *compiler) rule(r *policy.Rule, index, first int, row uint16) bpf.Rule {
 	set(bpf.RuleShed, r.Priority.ShedBy(c.Shed))
 	set(bpf.RuleQueues, ruleQueues(c.Policy, r))
 	set(bpf.RuleEnforced, c.Policy.ModeOf(r) == policy.Enforce)
+	set(bpf.RuleMeetsConnectionLimit, matchesProtocol(r, policy.TCP) &&
+		slices.ContainsFunc(c.Policy.Rules, func(other policy.Rule) bool { return other.Connections > 0 }))
+	out.Connections = bpf.ConnectionLimit{Table: c.Tables[SlotsKey(r.Name)].hashed(), Most: uint64(r.Connections)}
 	if r.Ban != nil {
 		set(bpf.RuleBans, true)
 		set(bpf.RuleBansAtAdminPorts, c.namesAdminPort(r))

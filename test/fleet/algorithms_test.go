@@ -79,8 +79,8 @@ func TestASpentWindowIsNotGivenOutAgain(t *testing.T) {
 	}
 }
 
-// BenchmarkAlgorithms offers five times a limit, nine tenths of it to one host, which changes every six
-// seconds. It leaves out the first two, in which a source is found and a bucket's burst is spent.
+// BenchmarkAlgorithms offers five times a limit, nine tenths of it to one host, which later changes every six
+// seconds. It leaves out the first two seconds, in which a source is found and a bucket's burst is spent.
 func BenchmarkAlgorithms(b *testing.B) {
 	const phase = 6 * time.Second
 	for _, algorithm := range append(otherAlgorithms, policy.TokenBucket) {
@@ -89,7 +89,7 @@ func BenchmarkAlgorithms(b *testing.B) {
 				r := startRig(b, limitedBy(algorithm, per, "300/s"))
 				r.offer(4.5, 0.25, 0.25)
 				time.Sleep(2 * time.Second)
-				skewed := r.admittedWhile(func() { time.Sleep(phase) })
+				skewed := r.admittedWhile(func() { time.Sleep(3 * phase) })
 				moving := r.admittedWhile(func() {
 					for _, load := range []rates{{0.25, 4.5, 0.25}, {0.25, 0.25, 4.5}, {4.5, 0.25, 0.25}} {
 						next := time.After(phase)

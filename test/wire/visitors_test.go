@@ -28,8 +28,13 @@ http {
 
 func startNginx(t testing.TB, host *testbed.Host) {
 	t.Helper()
+	startNginxWith(t, host, nginxConfig)
+}
+
+func startNginxWith(t testing.TB, host *testbed.Host, config string) {
+	t.Helper()
 	dir := t.TempDir()
-	nginx := host.Command("nginx", "-e", "stderr", "-c", writeFile(t, strings.ReplaceAll(nginxConfig, "DIR", dir)))
+	nginx := host.Command("nginx", "-e", "stderr", "-c", writeFile(t, strings.ReplaceAll(config, "DIR", dir)))
 	nginx.Stderr = os.Stderr
 	testbed.Check(t, nginx.Start())
 	t.Cleanup(func() { _, _ = nginx.Process.Kill(), nginx.Wait() })
