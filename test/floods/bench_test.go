@@ -12,6 +12,7 @@ import (
 
 	"github.com/prometheus/procfs"
 
+	"github.com/xdplimit/xdplimit/internal/lab"
 	"github.com/xdplimit/xdplimit/internal/testbed"
 )
 
@@ -189,7 +190,7 @@ func (r *rig) startSlowNSD() (speed int, served func() int64) {
 	for range iterations {
 		hash = sha1.Sum(hash[:])
 	}
-	zone := r.write("zone", fmt.Sprintf(`$ORIGIN test.
+	nsd := r.startNSD(fmt.Sprintf(`$ORIGIN test.
 $TTL 60
 @ SOA ns hostmaster 1 60 60 60 60
 @ NS ns
@@ -199,23 +200,6 @@ $TTL 60
 @ RRSIG DNSKEY 13 1 60 20400101000000 20200101000000 1 test. AAAA
 %[2]s NSEC3 1 0 %[1]d - %[2]s NS SOA RRSIG DNSKEY NSEC3PARAM
 `, iterations, base32.HexEncoding.EncodeToString(hash[:])))
-	nsd := r.server.Command("nsd", "-d", "-c", r.write("nsd.conf", fmt.Sprintf(`server:
-  username: ""
-  database: ""
-  pidfile: ""
-  xfrdfile: ""
-  zonelistfile: %[1]s/list
-  xfrdir: %[1]s
-  logfile: %[1]s/log
-  rrl-ratelimit: 0
-remote-control:
-  control-enable: no
-zone:
-  name: test
-  zonefile: %[2]s
-`, filepath.Dir(zone), zone)))
-	testbed.Check(r.t, nsd.Start())
-	r.t.Cleanup(func() { _ = nsd.Process.Signal(syscall.SIGTERM); _ = nsd.Wait() })
 	process, err := procfs.NewProc(nsd.Process.Pid)
 	testbed.Check(r.t, err)
 	served = func() int64 {
@@ -230,4 +214,28 @@ zone:
 	speed = int(answering())
 	flood.Stop()
 	return speed, served
+}
+
+// startNSD serves the zone "test". Any command goes before nsd's own.
+func (r *rig) startNSD(records string, command ...string) *lab.Cmd {
+	zone := r.write("zone", records)
+	command = append(command, "nsd", "-d", "-c", r.write("nsd.conf", fmt.Sprintf(`server:
+  username: ""
+  database: ""
+  pidfile: ""
+  xfrdfile: ""
+  zonelistfile: %[1]s/list
+  xfrdir: %[1]s
+  logfile: %[1]s/log
+  rrl-ratelimit: 0
+remote-control:
+  control-enable: no
+zone:
+  name: test
+  zonefile: %[2]s
+`, filepath.Dir(zone), zone)))
+	nsd := r.server.Command(command[0], command[1:]...)
+	testbed.Check(r.t, nsd.Start())
+	r.t.Cleanup(func() { _ = nsd.Process.Signal(syscall.SIGTERM); _ = nsd.Wait() })
+	return nsd
 }
