@@ -8,11 +8,11 @@ package capacity
 
 import (
 	"cmp"
-	"maps"
 	"slices"
 	"time"
 
 	"github.com/xdplimit/xdplimit/control"
+	"github.com/xdplimit/xdplimit/maps"
 	"github.com/xdplimit/xdplimit/policy"
 )
 
@@ -74,7 +74,8 @@ func (c *Controller) count(t target, s *control.Sample) {
 		d = &demand{target: t}
 		c.demands[t] = d
 	}
-	if !s.Drop || !d.example.Source.IsValid() {
+	// NAT has a record only of what passed, and none of TCP that belongs to no connection.
+	if !s.Drop && (t.kind != requests || s.Rank == maps.Established) || !d.example.Source.IsValid() {
 		d.example = s.Flow
 	}
 	d.counted, d.weight = d.counted+float64(s.Weight), float64(s.Weight)
@@ -202,8 +203,7 @@ func (v *valve) interval() time.Duration {
 
 // Concerns lists the busy ports that cannot be seen, and those that fall behind with no hold.
 func (c *Controller) Concerns() (concerns []Concern) {
-	for _, t := range slices.SortedFunc(maps.Keys(c.demands), target.compare) {
-		d := c.demands[t]
+	for t, d := range c.demands {
 		concern := Concern{Service: t.service(), Address: t.to.Addr()}
 		switch {
 		case !d.isBusy():
@@ -213,9 +213,11 @@ func (c *Controller) Concerns() (concerns []Concern) {
 		case !d.behind || d.valve != nil && d.valve.rate > 0:
 			continue
 		}
-		if !slices.Contains(concerns, concern) && len(concerns) < mostValves {
-			concerns = append(concerns, concern)
-		}
+		concerns = append(concerns, concern)
 	}
-	return concerns
+	slices.SortFunc(concerns, func(a, b Concern) int {
+		return cmp.Or(a.Compare(b.Service), a.Address.Compare(b.Address), cmp.Compare(a.Unseen, b.Unseen))
+	})
+	concerns = slices.Compact(concerns) // a TCP port has two queues
+	return concerns[:min(len(concerns), mostValves)]
 }

@@ -15,9 +15,8 @@ import (
 const datagramMemory = 1024
 
 var (
-	errElsewhere = errors.New("it is on another machine, or in a container that the agent cannot find")
-	errNoSocket  = errors.New("no socket listens there")
-	errTooMany   = errors.New("too many other ports have grown")
+	errNoSocket = errors.New("no socket listens there")
+	errTooMany  = errors.New("too many other ports have grown")
 )
 
 // place is where a queue is.
@@ -33,9 +32,8 @@ type kernel struct {
 	cpus    cpus
 	devices func() []int
 
-	neighbours []sockets.Namespace
-	listedAt   time.Time
-	servers    map[place]*server
+	owners  sockets.Owners
+	servers map[place]*server
 }
 
 // server is what is remembered of a place between readings.
@@ -58,7 +56,7 @@ func (k *kernel) find(t target, example *policy.Flow) (place, error) {
 		return p, nil
 	}
 	reached, err := afterNAT(example), error(nil)
-	if p.namespace, err = k.ownerOf(reached.Addr()); err != nil {
+	if p.namespace, err = k.owners.Of(reached.Addr()); err != nil {
 		return p, err
 	}
 	workers, err := k.workers(p, reached)
@@ -75,25 +73,6 @@ func (k *kernel) forget(p place) {
 	if delete(k.servers, p); p.kind == packets {
 		k.cpus.last = nil
 	}
-}
-
-// ownerOf lists the namespaces again only if those that it knows lack the address.
-func (k *kernel) ownerOf(address netip.Addr) (sockets.Namespace, error) {
-	owner, err := ownerAmong(append([]sockets.Namespace{{}}, k.neighbours...), address)
-	if err != nil && time.Since(k.listedAt) >= searchEvery {
-		k.neighbours, k.listedAt = sockets.Neighbours(), time.Now()
-		return ownerAmong(k.neighbours, address)
-	}
-	return owner, err
-}
-
-func ownerAmong(namespaces []sockets.Namespace, address netip.Addr) (sockets.Namespace, error) {
-	for _, n := range namespaces {
-		if owns, err := n.Owns(address); owns || errors.Is(err, sockets.ErrNoEntry) { // or else it may have gone
-			return n, err
-		}
-	}
-	return sockets.Namespace{}, errElsewhere
 }
 
 func (k *kernel) workers(p place, reached netip.AddrPort) (workers []sockets.Socket, err error) {

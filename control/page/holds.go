@@ -33,8 +33,12 @@ func (p *statusPage) printAutoCapacity() {
 		for _, h := range r.Holds {
 			p.field("capacity", "auto, "+p.colour.Red("holding "+h.Name())+" to "+Count(h.Rate)+" packets/s\n    "+Safe(Evidence(h)))
 		}
-		for _, c := range r.Concerns {
+		const most = 5
+		for _, c := range r.Concerns[:min(len(r.Concerns), most)] {
 			p.field("capacity", "auto, "+p.colour.Red("but "+OneLine(c.Describe())))
+		}
+		if more := len(r.Concerns) - most; more > 0 {
+			p.field("capacity", "and "+Plural(more, "more port")+", which --json lists")
 		}
 	}
 }

@@ -3,10 +3,8 @@ package sockets
 import (
 	"errors"
 	"fmt"
-	"net/netip"
 	"path/filepath"
 	"runtime"
-	"slices"
 
 	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netns"
@@ -20,11 +18,10 @@ type Namespace struct {
 	path  string
 }
 
-// ErrNoEntry means that the process lacks the privilege to enter another namespace.
-var ErrNoEntry = errors.New("looking into a container takes CAP_SYS_ADMIN")
+var errNoEntry = errors.New("it may be in a container, and looking there takes CAP_SYS_ADMIN")
 
-// Neighbours returns the namespaces that the process's own is linked to, as it is to its containers'.
-func Neighbours() (neighbours []Namespace) {
+// neighbours returns the namespaces that the process's own is linked to, as it is to its containers'.
+func neighbours() (linked []Namespace) {
 	_, _ = netlink.LinkList() // which makes the kernel give the namespace of each veth's peer an ID
 	seen := map[uint64]bool{}
 	for _, pattern := range []string{"/run/netns/*", "/proc/[0-9]*/ns/net"} {
@@ -34,12 +31,12 @@ func Neighbours() (neighbours []Namespace) {
 			if unix.Stat(path, &stat) == nil && !seen[stat.Ino] {
 				seen[stat.Ino] = true
 				if n := (Namespace{stat.Ino, path}); n.isLinked() {
-					neighbours = append(neighbours, n)
+					linked = append(linked, n)
 				}
 			}
 		}
 	}
-	return neighbours
+	return linked
 }
 
 func (n Namespace) isLinked() bool {
@@ -105,17 +102,7 @@ func (n Namespace) enter() error {
 	}
 	defer handle.Close()
 	if err = netns.Set(handle); errors.Is(err, unix.EPERM) {
-		return ErrNoEntry
+		return errNoEntry
 	}
 	return err
-}
-
-// Owns reports whether packets for an address end in the namespace.
-func (n Namespace) Owns(address netip.Addr) (owns bool, err error) {
-	err = n.Do(func() error {
-		routes, _ := netlink.RouteGet(address.AsSlice()) // fails if there is none
-		owns = slices.ContainsFunc(routes, func(r netlink.Route) bool { return r.Type == unix.RTN_LOCAL })
-		return nil
-	})
-	return owns, err
 }

@@ -1,6 +1,8 @@
 package why
 
 import (
+	"net/netip"
+
 	"github.com/xdplimit/xdplimit/control"
 	"github.com/xdplimit/xdplimit/internal/frame"
 	"github.com/xdplimit/xdplimit/policy"
@@ -37,4 +39,15 @@ func heldServices(all []control.LiveHold) (services []*policy.Conditions) {
 		}
 	}
 	return services
+}
+
+// heldAddress returns an address at which the question's packet may meet a hold, if there is one.
+func (q *Question) heldAddress(all []control.LiveHold) netip.Addr {
+	for _, hold := range limiting(all) {
+		atPort := len(q.Given.Ports) == 0 || q.Given.Ports[0].First == hold.Port
+		if address := hold.Addresses.Addr(); atPort && hold.Addresses.IsSingleIP() && address.Is4() == q.Source.Is4() {
+			return address
+		}
+	}
+	return netip.Addr{}
 }

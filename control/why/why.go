@@ -70,7 +70,7 @@ func Ask(limiter *control.Limiter, q Question) (*Answer, error) {
 		return nil, err
 	}
 	if !q.Destination.IsValid() {
-		q.Destination = ownAddress(q.Source, status.Interfaces)
+		q.Destination = cmp.Or(q.heldAddress(status.Holds), ownAddress(q.Source, status.Interfaces))
 	}
 	q.listening, _ = sockets.Listening() // they only help to guess the protocol
 	answers := []*Answer{{Packet: q.packet(status.Policy, status.AdminPorts, &policy.Conditions{}), Status: status}}

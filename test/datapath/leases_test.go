@@ -1,9 +1,11 @@
 package datapath
 
 import (
+	"net/netip"
 	"testing"
 	"time"
 
+	"github.com/xdplimit/xdplimit/internal/frame"
 	"github.com/xdplimit/xdplimit/internal/testbed"
 	"github.com/xdplimit/xdplimit/maps"
 	"github.com/xdplimit/xdplimit/policy"
@@ -40,4 +42,64 @@ func TestEachHoldRefusesOnlyItsOwnService(t *testing.T) {
 			t.Fatalf("a hold's verdict is %+v, want it to name no limit of the policy", v)
 		}
 	}
+}
+
+func TestAHoldMeetsOnlyItsAddressesAndItsKindOfPacket(t *testing.T) {
+	b := newBox(t)
+	v4, v6 := serverFor(client4), serverFor(client6)
+	to := func(p frame.Packet, address netip.Addr) frame.Packet { p.Destination = address; return p }
+	packets := []frame.Packet{
+		udp(client4, 53), udp(client6, 53), to(udp(client4, 53), v4.Next()), to(udp(client6, 53), v6.Next()),
+		tcp(client4, 53, frame.SYN), tcp(client4, 53, frame.ACK), tcp(client4, 53, frame.ACK|frame.PSH),
+	}
+	for _, c := range []struct {
+		hold maps.Hold
+		want string // a 1 for each packet that it meets
+	}{
+		{maps.Hold{}, "1111111"},
+		{maps.Hold{Protocol: policy.UDP, Port: 53, Addresses: netip.PrefixFrom(v4, 32)}, "1000000"},
+		{maps.Hold{Protocol: policy.UDP, Port: 53, Addresses: netip.PrefixFrom(v6, 128)}, "0100000"},
+		{maps.Hold{Protocol: policy.UDP, Port: 53, Addresses: netip.MustParsePrefix("::/0")}, "0101000"},
+		{maps.Hold{Protocol: policy.UDP, Port: 53, Addresses: netip.PrefixFrom(v4, 24).Masked()}, "1010000"},
+		{maps.Hold{Protocol: policy.TCP, Port: 53, SYN: true}, "0000100"},
+		{maps.Hold{Protocol: policy.TCP, Port: 53, SYN: true, Requests: true}, "0000101"},
+	} {
+		b.start("capacity: auto")
+		c.hold.Rate = 10
+		testbed.Check(t, b.SetHolds([]maps.Hold{c.hold}, b.now, time.Hour))
+		for i, packet := range packets {
+			data := packet.Bytes()
+			flow, want := frame.Parse(data, len(data)), c.want[i] == '1'
+			if held := b.offer(packet, 40, time.Millisecond) < 40; held != want || c.hold.Meets(&flow) != want {
+				t.Errorf("%+v: packet %d is held: %t, want %t", c.hold, i, held, want)
+			}
+		}
+	}
+}
+
+func TestNoSourceBecomesKnownAtAServiceWithAWaryHold(t *testing.T) {
+	b := newBox(t)
+	for wary, want := range map[bool]bool{false: true, true: false} {
+		b.start("capacity: auto")
+		testbed.Check(t, b.SetHolds([]maps.Hold{{Protocol: policy.TCP, Port: 80, SYN: true, Rate: 1e6, Wary: wary}}, b.now, time.Hour))
+		packet := tcp(client4, 80, frame.ACK)
+		b.offer(packet, 30, 100*time.Millisecond)
+		if rank := b.send(packet).Rank; (rank == maps.Known) != want {
+			t.Errorf("wary is %t, and the source is %s", wary, rank)
+		}
+	}
+}
+
+func TestLowPriorityGivesWayFirstToAHoldOnTheHost(t *testing.T) {
+	b := newBox(t)
+	b.start("capacity: auto\nrules: [{name: low, ports: [9], priority: low}]")
+	low, known := from(5, 200, 9), from(5, 200, 53)
+	b.play(2*time.Second, low, known)
+	testbed.Check(t, b.SetHolds([]maps.Hold{{Rate: 1000}}, b.now, 2*time.Second))
+	b.play(2*time.Second, low, known, spoofed(3000, udp(client4, 53)))
+	if known.expectKept(t, "known clients"); low.percent() > 25 {
+		t.Errorf("the rule of low priority kept %.0f%%", low.percent())
+	}
+	b.play(time.Second, low)
+	low.expectAtLeast(t, 100, "afterwards, the rule of low priority")
 }

@@ -26,7 +26,7 @@ func TestCapacityAuto(t *testing.T) {
 	t.Parallel()
 	together(t, map[string]func(*testing.T){
 		"flooded": floodedServer, "container": floodedContainer, "listener": floodedListener, "bots": botsAtASite,
-		"coping": copingServer, "slowed": slowedServer, "neighbours": troubledNeighbours, "long polls": longPolls, "unseen": unseenPort,
+		"coping": copingServer, "slowed": slowedServer, "neighbours": troubledNeighbours, "long polls": longPolls, "unseen": unseenPorts,
 	})
 }
 
@@ -176,17 +176,22 @@ func troubledNeighbours(t *testing.T) {
 	})
 }
 
-func unseenPort(t *testing.T) {
+// unseenPorts are another machine's, and a container's that the agent may not enter.
+func unseenPorts(t *testing.T) {
 	r := newRig(t)
+	r.startEchoAt(r.startContainer(), ":5353", 1, 1000, 0)
+	r.without = "sys_admin"
 	r.startAgent(auto)
 	toGuest := r.client.UDP(r.server.Host, 7777)
 	toGuest.Destination = netip.MustParseAddr("198.51.100.9")
 	r.client.StartFlood(t, lab.Flood{Packet: toGuest, Rate: 100, For: time.Minute})
+	r.startClients(2, 100)
 	for _, command := range []string{"status", "doctor"} {
-		testbed.Eventually(t, command+" to name the port", func() bool {
+		testbed.Eventually(t, command+" to name the ports", func() bool {
 			time.Sleep(200 * time.Millisecond)
 			page := strings.Join(strings.Fields(r.server.Try(t, command).Stdout), " ")
-			return strings.Contains(page, "cannot see udp/7777 at 198.51.100.9") && !strings.Contains(page, "copes")
+			return strings.Contains(page, "cannot see udp/7777 at 198.51.100.9") && !strings.Contains(page, "copes") &&
+				strings.Contains(page, "cannot see udp/53 at 192.0.2.1: it may be in a container, and looking there takes CAP_SYS_ADMIN")
 		})
 	}
 }

@@ -90,7 +90,7 @@ func BenchmarkIdle(b *testing.B) {
 		r.holdSockets(10_000+first, each)
 	}
 	r.startAgent(auto)
-	r.startClients(5, 50)
+	r.startClients(2, 200)
 	time.Sleep(5 * time.Second)
 	process, err := procfs.NewProc(r.agent.Process.Pid)
 	testbed.Check(b, err)

@@ -38,6 +38,7 @@ type rig struct {
 	server, client *testbed.Host
 	agent          *lab.Cmd
 	logFile        string
+	without        string // a capability that the agent lacks
 }
 
 func newRig(t testing.TB) *rig {
@@ -58,6 +59,11 @@ func (r *rig) startAgent(policy string, args ...string) {
 	testbed.Check(r.t, err)
 	defer log.Close()
 	agent := r.server.Xdplimit(r.t, append([]string{"agent", "eth0", "--listen", "off", "--policy", r.write("policy.yaml", policy)}, args...)...)
+	if r.without != "" {
+		env := agent.Env
+		agent = r.server.Command("setpriv", append([]string{"--bounding-set=-" + r.without, "--inh-caps=-all"}, agent.Args...)...)
+		agent.Env = env
+	}
 	r.agent, agent.Stderr = agent, log
 	testbed.Check(r.t, agent.Start())
 	r.t.Cleanup(func() {
