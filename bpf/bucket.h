@@ -31,7 +31,7 @@ INLINE struct address bucket_key(const struct limit *limit, const struct packet 
 	struct address a = p->from;
 
 	if (UNLIKELY(limit->flags & BY_DESTINATION)) {
-		a = p->to;
+		a = limit->labels ? (struct address){ p->domain, 0 } : p->to;
 		OPAQUE(a.lo); /* or the compiler would keep a pointer to it on the stack */
 	}
 	return (struct address){ a.hi & mask->hi, a.lo & mask->lo };
@@ -43,7 +43,7 @@ INLINE __u64 bucket_hash(const struct limit *limit, const struct packet *p)
 	struct address key = bucket_key(limit, p);
 	__u64 hash = mix(key.hi ^ limit->table.seed);
 
-	return p->flags & IS_IPV6 ? mix(hash ^ key.lo) : hash;
+	return p->flags & IS_IPV6 && LIKELY(!limit->labels) ? mix(hash ^ key.lo) : hash;
 }
 
 INLINE __u64 tag_of(__u64 hash)

@@ -45,15 +45,18 @@ GLOBAL __u32 cookie_hash(const struct packet *p, __u32 high)
 	return sip_end(&s, p->ports, 2 * sizeof(p->from) + sizeof(p->ports)) >> (high % 2 * 32);
 }
 
-/*
- * An answer is the SYN's own frame, so it is never larger. Sources that have retried
- * may use more of the budget, and those that are proven need none.
- */
+/* Sources that have retried may use more of the budget. */
+INLINE bool has_cookie_budget(const struct packet *p)
+{
+	return budget_has_room(&budgets()->cookies, COOKIES_PER_SECOND,
+			       p->history < AGAIN ? COOKIE_BURST : 2 * COOKIE_BURST, p->now);
+}
+
+/* An answer is the SYN's own frame, so it is never larger. Sources that are proven need none. */
 INLINE bool may_get_cookie(const struct packet *p)
 {
 	return (p->flags & (IS_SYN | IS_PROVEN | IS_FIRST_FRAGMENT)) == IS_SYN &&
-	       budget_has_room(&budgets()->cookies, COOKIES_PER_SECOND,
-			       p->history < AGAIN ? COOKIE_BURST : 2 * COOKIE_BURST, p->now);
+	       has_cookie_budget(p);
 }
 
 INLINE bool is_unicast(const struct address *a, bool ipv6)
@@ -63,15 +66,19 @@ INLINE bool is_unicast(const struct address *a, bool ipv6)
 	return ipv6 ? first != 0xff && a->hi : first && first != 127 && first < 224;
 }
 
-INLINE bool is_plain_syn(const struct packet *p)
+INLINE bool has_plain_ip(const struct packet *p)
 {
 	bool ipv6 = p->flags & IS_IPV6;
 
-	return p->tcp_flags == TCP_SYN && p->length <= SMALL_FRAME &&
-	       transport_size(p) >= (long)sizeof(struct tcphdr) &&
-	       p->transport_at - p->ip_at ==
+	return p->transport_at - p->ip_at ==
 		       (ipv6 ? sizeof(struct ipv6hdr) : sizeof(struct iphdr)) &&
 	       is_unicast(&p->from, ipv6) && is_unicast(&p->to, ipv6);
+}
+
+INLINE bool is_plain_syn(const struct packet *p)
+{
+	return p->tcp_flags == TCP_SYN && p->length <= SMALL_FRAME &&
+	       transport_size(p) >= (long)sizeof(struct tcphdr) && has_plain_ip(p);
 }
 
 INLINE bool spend_cookie_budgets(const struct packet *p)
@@ -137,8 +144,75 @@ INLINE __sum16 checksum(__u64 sum)
 	return ~((sum >> 16) + sum);
 }
 
-INLINE void write_tcp_answer(struct tcphdr *tcp, const struct packet *p, __u64 address_sum)
+/* These two return the sum of the addresses. */
+
+INLINE __u64 write_ipv4_answer(struct iphdr *ip, const struct packet *p, __u64 size)
 {
+	*ip = (struct iphdr){
+		.version = 4,
+		.ihl = sizeof(*ip) / 4,
+		.tot_len = bpf_htons(sizeof(*ip) + size),
+		.frag_off = bpf_htons(0x4000), /* do not fragment */
+		.ttl = 64,
+		.protocol = p->protocol,
+		.saddr = __builtin_bswap64(p->to.hi),
+		.daddr = __builtin_bswap64(p->from.hi),
+	};
+	ip->check = checksum(sum_words(ip, sizeof(*ip)));
+	return (__u64)ip->saddr + ip->daddr;
+}
+
+INLINE __u64 write_ipv6_answer(struct ipv6hdr *ip, const struct packet *p, __u64 size)
+{
+	__be64 *addresses = (void *)&ip->saddr;
+
+	*(__be32 *)ip = bpf_htonl(6 << 28);
+	ip->payload_len = bpf_htons(size);
+	ip->hop_limit = 64;
+	addresses[0] = bpf_cpu_to_be64(p->to.hi);
+	addresses[1] = bpf_cpu_to_be64(p->to.lo);
+	addresses[2] = bpf_cpu_to_be64(p->from.hi);
+	addresses[3] = bpf_cpu_to_be64(p->from.lo);
+	return sum_words(addresses, 32);
+}
+
+/*
+ * Addresses the frame to its sender, for so many bytes after the IP header. Returns the sum of the
+ * pseudo-header, or -1 if the frame is too short.
+ */
+INLINE long address_answer(struct xdp_md *ctx, const struct packet *p, __u64 size)
+{
+	void *data = (void *)(long)ctx->data, *end = (void *)(long)ctx->data_end;
+	void *ip = data + p->ip_at % 64;
+	struct ethhdr *eth = data;
+	__u8 own[ETH_ALEN];
+	__u64 sum;
+
+	if ((void *)(eth + 1) > end)
+		return -1;
+	if (!(p->flags & IS_IPV6) && ip + sizeof(struct iphdr) <= end)
+		sum = write_ipv4_answer(ip, p, size);
+	else if (p->flags & IS_IPV6 && ip + sizeof(struct ipv6hdr) <= end)
+		sum = write_ipv6_answer(ip, p, size);
+	else
+		return -1;
+	__builtin_memcpy(own, eth->h_dest, ETH_ALEN);
+	__builtin_memcpy(eth->h_dest, eth->h_source, ETH_ALEN);
+	__builtin_memcpy(eth->h_source, own, ETH_ALEN);
+	return sum + bpf_htons(p->protocol + size);
+}
+
+/* Turns the SYN into its answer. What is left of its options becomes Ethernet's padding. */
+GLOBAL int send_cookie(struct xdp_md *ctx, const struct packet *p)
+{
+	struct tcphdr *tcp;
+	long sum;
+
+	if (!p || (sum = address_answer(ctx, p, sizeof(*tcp))) < 0)
+		return XDP_DROP;
+	tcp = (void *)(long)ctx->data + p->transport_at % 128;
+	if ((void *)(tcp + 1) > (void *)(long)ctx->data_end)
+		return XDP_DROP;
 	*tcp = (struct tcphdr){
 		.source = bpf_htons(p->port),
 		.dest = bpf_htons(p->source_port),
@@ -149,66 +223,18 @@ INLINE void write_tcp_answer(struct tcphdr *tcp, const struct packet *p, __u64 a
 		.ack = 1,
 		.window = 0xffff,
 	};
-	tcp->check = checksum(address_sum + bpf_htons(IPPROTO_TCP + sizeof(*tcp)) +
-			      sum_words(tcp, sizeof(*tcp)));
-}
-
-INLINE void write_ipv4_answer(struct iphdr *ip, const struct packet *p)
-{
-	*ip = (struct iphdr){
-		.version = 4,
-		.ihl = sizeof(*ip) / 4,
-		.tot_len = bpf_htons(sizeof(*ip) + sizeof(struct tcphdr)),
-		.frag_off = bpf_htons(0x4000), /* do not fragment */
-		.ttl = 64,
-		.protocol = IPPROTO_TCP,
-		.saddr = __builtin_bswap64(p->to.hi),
-		.daddr = __builtin_bswap64(p->from.hi),
-	};
-	ip->check = checksum(sum_words(ip, sizeof(*ip)));
-	write_tcp_answer((void *)(ip + 1), p, (__u64)ip->saddr + ip->daddr);
-}
-
-INLINE void write_ipv6_answer(struct ipv6hdr *ip, const struct packet *p)
-{
-	__be64 *addresses = (void *)&ip->saddr;
-
-	*(__be32 *)ip = bpf_htonl(6 << 28);
-	ip->payload_len = bpf_htons(sizeof(struct tcphdr));
-	ip->hop_limit = 64;
-	addresses[0] = bpf_cpu_to_be64(p->to.hi);
-	addresses[1] = bpf_cpu_to_be64(p->to.lo);
-	addresses[2] = bpf_cpu_to_be64(p->from.hi);
-	addresses[3] = bpf_cpu_to_be64(p->from.lo);
-	write_tcp_answer((void *)(ip + 1), p, sum_words(addresses, 32));
-}
-
-/* Turns the SYN into its answer. What is left of its options becomes Ethernet's padding. */
-GLOBAL int send_cookie(struct xdp_md *ctx, const struct packet *p)
-{
-	void *data = (void *)(long)ctx->data, *end = (void *)(long)ctx->data_end, *ip;
-	struct ethhdr *eth = data;
-	__u8 own[ETH_ALEN];
-
-	if (!p || (void *)(eth + 1) > end)
-		return XDP_DROP;
-	ip = data + p->ip_at % 64;
-	if (!(p->flags & IS_IPV6) && ip + sizeof(struct iphdr) + sizeof(struct tcphdr) <= end)
-		write_ipv4_answer(ip, p);
-	else if (p->flags & IS_IPV6 && ip + sizeof(struct ipv6hdr) + sizeof(struct tcphdr) <= end)
-		write_ipv6_answer(ip, p);
-	else
-		return XDP_DROP;
-	__builtin_memcpy(own, eth->h_dest, ETH_ALEN);
-	__builtin_memcpy(eth->h_dest, eth->h_source, ETH_ALEN);
-	__builtin_memcpy(eth->h_source, own, ETH_ALEN);
+	tcp->check = checksum(sum + sum_words(tcp, sizeof(*tcp)));
 	return XDP_TX;
+}
+
+INLINE bool has_answered_lately(const struct packet *p)
+{
+	return p->now < SHARED(budgets()->cookies) + COOKIE_LIFE_MS * MILLISECOND;
 }
 
 INLINE bool may_answer_cookie(const struct packet *p)
 {
-	return UNLIKELY(p->tcp_flags == TCP_RST) &&
-	       p->now < SHARED(budgets()->cookies) + COOKIE_LIFE_MS * MILLISECOND;
+	return UNLIKELY(p->tcp_flags == TCP_RST) && has_answered_lately(p);
 }
 
 /* Returns the memory of a source that has just sent something, or else NULL. */

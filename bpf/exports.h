@@ -72,6 +72,7 @@ struct exports {
 	enum multiplier multiplier;
 	enum packet_flag packet_flag;
 	enum port_history port_history;
+	enum query_layout query_layout;
 	enum queue_layout queue_layout;
 	enum reason reason;
 	enum rule_flag rule_flag;

@@ -17,9 +17,10 @@ enum field_layout {
 	AT_PORT = AT_FRAGMENT + 2 + 1,
 	AT_SOURCE_PORT = AT_PORT + 65536 + 1,
 	AT_LENGTH = AT_SOURCE_PORT + 65536 + 1,
-	FIELD_ENTRIES = AT_LENGTH + 65536 + 1,
+	AT_QUERY_TYPE = AT_LENGTH + 65536 + 1,
+	FIELD_ENTRIES = AT_QUERY_TYPE + 65536 + 1,
 
-	FIELDS = 8,
+	FIELDS = 8, /* without the type of a query, which queries.h looks up */
 	SMALL_FIELD_ENTRIES = AT_TTL,
 	PATTERN_BYTES = 16,
 };

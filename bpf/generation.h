@@ -96,6 +96,7 @@ struct limit {
 	__u32 id; /* in the shares map; a hold's place */
 	struct address masks[ADDRESS_KINDS];
 	__u8 prefixes[ADDRESS_KINDS]; /* the lengths of the masks */
+	__u8 labels; /* if set, so many of a query's name stand in for the destination */
 
 	__u64 overdraft; /* for the later fragments of a datagram that was let in */
 	__u64 period;	 /* of a window, in nanoseconds */
@@ -133,6 +134,9 @@ enum rule_flag {
 	RULE_ENFORCES_RANKS = 1 << 8,
 	RULE_IS_PICKY = 1 << 9, /* it has conditions beyond the common fields and its sources */
 	RULE_MEETS_CONNECTION_LIMIT = 1 << 10, /* its own, or perhaps another rule's */
+	RULE_READS_DNS = 1 << 11,
+	RULE_TRUNCATES = 1 << 12,
+	RULE_PROVES = 1 << 13, /* it takes the TCP that follows a truncated answer */
 };
 
 struct rule {
@@ -198,6 +202,7 @@ enum feature {
 	HOST_ENFORCED = 1 << 0,
 	USES_SOURCE_LISTS = 1 << 1,
 	USES_CONDITIONS = 1 << 2,
+	USES_DNS = 1 << 3,
 	LIMITS_ANYTHING = 1 << 5,
 	USES_HOLDS = 1 << 6,
 };
@@ -227,6 +232,13 @@ struct generation {
 	__u8 bit_numbers[64];			/* see rules.h */
 	__u64 first_words[SMALL_FIELD_ENTRIES]; /* of the rule sets below, nearer to hand */
 	struct prefix subnets[MAX_SUBNETS];	/* those on the host's links */
+
+	/* See queries.h. */
+	struct hashed_table names;
+	struct rule_set if_unnamed;
+	struct rule_set if_no_query;
+	__u8 name_depths[128]; /* whether a rule has a name of so many labels */
+	__u64 query_depth;     /* the most labels that anything looks at */
 
 	/* The rule after the last is for traffic that matches none. */
 	struct rule rules[MAX_RULES + 1];

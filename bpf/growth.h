@@ -22,7 +22,10 @@ enum kind {
 	BY_WIDE_PREFIX = BY_SOURCE_PORT + 256,
 	BY_PREFIX = BY_WIDE_PREFIX + 256,
 	BY_NARROW_PREFIX = BY_PREFIX + 256,
-	KINDS = BY_NARROW_PREFIX + 256,
+	BY_QUERY_TYPE = BY_NARROW_PREFIX + 256, /* from here on, see domains.h */
+	BY_DOMAIN = BY_QUERY_TYPE + 256,
+	DOMAINS = 1024,
+	KINDS = BY_DOMAIN + DOMAINS,
 };
 
 enum growth_layout {
@@ -47,6 +50,7 @@ struct tally {
 struct service {
 	__u64 skipped; /* the share of packets that are not counted, of 2^64 */
 	__u8 growth[KINDS];
+	__u64 leader;	/* the greatest growth of a domain */
 	__u64 apart[8]; /* every packet reads the lines above, and counted ones write those below */
 
 	__u64 stride; /* each packet that is counted stands for so many */
@@ -54,6 +58,8 @@ struct service {
 	__u64 due; /* at this total of packets lately */
 	__u64 calm_ms;
 	__u64 was_calm; /* for some packet since the update */
+	__u64 has_queries;
+	__u64 usual_growth; /* of domains, each weighed by its traffic in calm */
 	struct tally total;
 	struct tally tallies[KINDS];
 };
@@ -118,18 +124,25 @@ struct update {
 	__u64 common;	 /* growth up to this counts half */
 };
 
-/* Returns the tally's growth, as a logarithm. */
+/* Takes the two counts of a tally, and returns a logarithm. */
+INLINE __u64 growth_between(const struct generation *gen, __u64 in_calm, __u64 lately,
+			    const struct update *u, __u64 allowance)
+{
+	__u64 at_this_rate = lately * u->calm_ms / LATELY_MS;
+
+	if (at_this_rate <= in_calm)
+		return 0;
+	return log_of(gen, (at_this_rate + allowance) * 16 / (in_calm + allowance)) - 4 * DOUBLING;
+}
+
+/* Returns the tally's growth. */
 INLINE __u64 update_tally(const struct generation *gen, struct tally *t, const struct update *u)
 {
 	__u64 lately = t->lately * u->keep >> 16, in_calm = t->in_calm >> u->forget;
-	__u64 at_this_rate = lately * u->calm_ms / LATELY_MS, growth;
+	__u64 growth = growth_between(gen, in_calm, lately, u, u->allowance);
 
 	t->lately = lately;
 	t->in_calm = in_calm;
-	if (at_this_rate <= in_calm)
-		return 0;
-	growth = log_of(gen, (at_this_rate + u->allowance) * 16 / (in_calm + u->allowance)) -
-		 4 * DOUBLING;
 	return growth - MIN(growth, u->common) / 2;
 }
 
@@ -183,6 +196,9 @@ INLINE void plan_counting(struct service *s)
 	s->skipped = -1ULL - -1ULL / stride;
 }
 
+GLOBAL int update_query_kinds(const struct generation *gen, struct service *s, struct update *u,
+			      __u64 allowance);
+
 /*
  * A flood that looks like the clients makes every shape and prefix grow as the whole service does.
  * That says less about a packet than growth of its own, so it counts half. With no calm, the
@@ -202,11 +218,13 @@ GLOBAL int update_growth(const struct generation *gen, struct service *s, __u64 
 	whole = has_calm ? s->total.in_calm : 2 * s->total.lately;
 	plan_counting(s);
 #pragma nounroll
-	for (__u64 first = 0; first < KINDS; first += KINDS_AT_ONCE) {
+	for (__u64 first = 0; first < BY_QUERY_TYPE; first += KINDS_AT_ONCE) {
 		u.allowance = chance + (whole >> allowance_shift(first));
 		u.common = first < BY_LENGTH ? 0 : common;
 		update_kinds(gen, s, &u, first);
 	}
+	if (s->has_queries)
+		update_query_kinds(gen, s, &u, chance + (whole >> allowance_shift(BY_LENGTH)));
 	return 0;
 }
 

@@ -49,6 +49,9 @@ INLINE bool ask(const struct generation *gen, struct rule *rule, __u64 n, struct
 	if (n >= MAX_RULE_LIMITS)
 		return true;
 	limit = limit_at(gen, rule->limits[n]);
+	if (UNLIKELY(limit->flags & BY_DESTINATION) && limit->labels &&
+	    !pick_domain(p, limit->labels))
+		return true;
 	answer = meter(gen, limit, p, charge);
 	if (LIKELY(answer == ANSWER_ROOM))
 		return true;

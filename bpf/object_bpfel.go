@@ -43,6 +43,7 @@ const (
 	objectMapDirectVouchFilter     = "direct_vouch_filter"
 	objectMapLeases                = "leases"
 	objectMapPrograms              = "programs"
+	objectMapQueries               = "queries"
 	objectMapRings                 = "rings"
 	objectMapShares                = "shares"
 	objectMapVouches               = "vouches"
@@ -137,6 +138,7 @@ type objectMapSpecs struct {
 	DirectVouchFilter     *ebpf.MapSpec `ebpf:"direct_vouch_filter"`
 	Leases                *ebpf.MapSpec `ebpf:"leases"`
 	Programs              *ebpf.MapSpec `ebpf:"programs"`
+	Queries               *ebpf.MapSpec `ebpf:"queries"`
 	Rings                 *ebpf.MapSpec `ebpf:"rings"`
 	Shares                *ebpf.MapSpec `ebpf:"shares"`
 	Vouches               *ebpf.MapSpec `ebpf:"vouches"`
@@ -199,6 +201,7 @@ type objectMaps struct {
 	DirectVouchFilter     *ebpf.Map `ebpf:"direct_vouch_filter"`
 	Leases                *ebpf.Map `ebpf:"leases"`
 	Programs              *ebpf.Map `ebpf:"programs"`
+	Queries               *ebpf.Map `ebpf:"queries"`
 	Rings                 *ebpf.Map `ebpf:"rings"`
 	Shares                *ebpf.Map `ebpf:"shares"`
 	Vouches               *ebpf.Map `ebpf:"vouches"`
@@ -233,6 +236,7 @@ func (m *objectMaps) Close() error {
 		m.DirectVouchFilter,
 		m.Leases,
 		m.Programs,
+		m.Queries,
 		m.Rings,
 		m.Shares,
 		m.Vouches,

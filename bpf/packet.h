@@ -45,6 +45,8 @@ enum packet_flag {
 	IS_COUNTED = 1 << 25,	 /* among its service's kinds */
 	FOUND_CALM = 1 << 26,	 /* it was let in, and met no overload */
 	RANK_WAS_MOOT = 1 << 27, /* the limit that refused it has no ranks */
+	IS_QUERY = 1 << 28,	 /* a sound one: see queries.h */
+	MAY_TRUNCATE = 1 << 29,
 };
 
 enum address_kind {
@@ -78,8 +80,13 @@ struct packet {
 	__u8 hop_limit;
 	__u8 tcp_offset; /* as in the header, in the top four bits */
 	__u8 tcp_flags;
-	__be32 sequence;
-	__be32 acknowledged;
+	union {
+		struct {
+			__be32 sequence;
+			__be32 acknowledged;
+		};
+		__u64 domain; /* of a datagram, for the limit that is being asked */
+	};
 
 	__u32 ip_length;
 	__u16 ip_at;
@@ -149,6 +156,8 @@ enum reason {
 	REASON_COOKIE,
 	REASON_FRAGMENT,
 	REASON_CONNECTIONS,
+	REASON_DOMAIN,
+	REASON_TRUNCATED,
 	END_OF_RULE_REASONS,
 };
 

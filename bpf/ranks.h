@@ -6,7 +6,7 @@
 #pragma once
 
 #include "budget.h"
-#include "growth.h"
+#include "domains.h"
 #include "vouches.h"
 
 #define ADMIN_PER_SECOND 1000
@@ -56,7 +56,8 @@ INLINE bool is_within_admin_budget(const struct packet *p)
 	return budget_has_room(&budgets()->admin, ADMIN_PER_SECOND, depth, p->now);
 }
 
-INLINE void rank_packet(const struct cpu *cpu, const struct generation *gen, struct packet *p)
+INLINE void rank_packet(struct xdp_md *ctx, const struct cpu *cpu, const struct generation *gen,
+			struct packet *p)
 {
 	__u64 hash = memory_hash(gen, p), service = service_of(p);
 	const struct service *s = service_at(service);
@@ -64,6 +65,8 @@ INLINE void rank_packet(const struct cpu *cpu, const struct generation *gen, str
 	p->now_ms = milliseconds(cpu, p->now);
 	find_sender(gen, p, hash, service);
 	p->score = score_of(gen, s, p, hash);
+	if (p->port == DNS_PORT && UNLIKELY(may_be_query(ctx, p)))
+		p->score = score_query(ctx, gen, p, is_regular(p));
 	if (is_vouched(p)) {
 		p->history = VOUCHED;
 		p->score = 0;

@@ -6,6 +6,7 @@
 
 #include "cpu.h"
 #include "lists.h"
+#include "truncation.h"
 
 /*
  * A de Bruijn sequence: multiplied by any single bit, it gives different top six bits. A
@@ -74,15 +75,18 @@ GLOBAL int gather_facts(const struct generation *gen, const struct packet *p, st
 
 GLOBAL int match_any_rule(struct xdp_md *ctx, struct generation *gen, const struct packet *p)
 {
+	const struct rule_set *by_query;
 	struct facts f = {};
 
-	if (!gen)
+	if (!gen || !p)
 		return 0;
 	gather_facts(gen, p, &f);
+	by_query = rules_by_query(gen, p);
 #pragma unroll
 	for (int w = 0; w < RULE_SET_WORDS; w++) {
 		__u64 word = (gen->if_unlisted_source.words[w] | f.by_source.words[w]) &
-			     (gen->if_unlisted_destination.words[w] | f.by_destination.words[w]);
+			     (gen->if_unlisted_destination.words[w] | f.by_destination.words[w]) &
+			     by_query->words[w];
 		int index;
 
 #pragma unroll
@@ -109,21 +113,43 @@ INLINE __u64 likely_rules(const struct generation *gen, const struct packet *p)
 	return word;
 }
 
+/* For a packet whose first likely rule needs more than the common conditions. */
+INLINE struct rule *match_closely(struct xdp_md *ctx, struct generation *gen, struct packet *p,
+				  struct rule *rule, __u64 likely)
+{
+	if (gen->features & USES_DNS) {
+		if (UNLIKELY(may_be_query(ctx, p)))
+			read_query(ctx, gen, p);
+		if (!(rule->flags & RULE_IS_PICKY))
+			rule = rule_at(gen,
+				       first_of(gen, likely & rules_by_query(gen, p)->words[0]));
+	}
+	if (rule->flags & RULE_IS_PICKY)
+		rule = rule_at(gen, (__u32)match_any_rule(ctx, gen, p));
+	if (UNLIKELY(p->flags & IS_ESTABLISHED) && rule->flags & RULE_PROVES)
+		prove_by_tcp(gen, p);
+	if (p->flags & IS_QUERY && rule->flags & RULE_TRUNCATES)
+		p->flags |= MAY_TRUNCATE;
+	return rule;
+}
+
 /*
  * Usually the first of the likely rules is the match. A picky rule needs the full search.
  * With no likely rule among the first 64, first_of gives rule 0, so a longer policy has
  * that rule marked picky.
  */
 INLINE struct rule *match_rule(struct xdp_md *ctx, struct cpu *cpu, struct generation *gen,
-			       const struct packet *p)
+			       struct packet *p)
 {
 	struct rule *rule = &gen->rules[0];
+	__u64 likely = 1;
 
-	if (gen->features & USES_CONDITIONS)
-		rule = &gen->rules[without_waiting(&cpu->last_rule,
-						   first_of(gen, likely_rules(gen, p)))];
+	if (gen->features & USES_CONDITIONS) {
+		likely = likely_rules(gen, p);
+		rule = &gen->rules[without_waiting(&cpu->last_rule, first_of(gen, likely))];
+	}
 	OPAQUE(rule);
-	return UNLIKELY(rule->flags & RULE_IS_PICKY)
-		       ? rule_at(gen, (__u32)match_any_rule(ctx, gen, p))
-		       : rule;
+	if (UNLIKELY(rule->flags & (RULE_IS_PICKY | RULE_READS_DNS)))
+		return match_closely(ctx, gen, p, rule, likely);
+	return rule;
 }

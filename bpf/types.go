@@ -253,7 +253,8 @@ type Limit struct {
 	_           [4]byte
 	Masks       [4]Address
 	Prefixes    [4]uint8
-	_           [4]byte
+	Labels      uint8
+	_           [3]byte
 	Overdraft   uint64
 	Period      uint64
 	UnixOffset  uint64
@@ -291,10 +292,15 @@ type Generation struct {
 	BitNumbers            [64]uint8
 	FirstWords            [322]uint64
 	Subnets               [32]Prefix
+	Names                 HashedTable
+	IfUnnamed             RuleSet
+	IfNoQuery             RuleSet
+	NameDepths            [128]uint8
+	QueryDepth            uint64
 	Rules                 [257]Rule
 	Limits                [1542]Limit
-	Classes               [197706]uint16
-	_                     [4]byte
+	Classes               [263243]uint16
+	_                     [2]byte
 	RuleSets              [4096]RuleSet
 	TunnelCount           uint16
 	_                     [6]byte
@@ -453,17 +459,20 @@ type Tally struct {
 
 // struct service
 type Service struct {
-	_         structs.HostLayout
-	Skipped   uint64
-	Growth    [2304]uint8
-	Apart     [8]uint64
-	Stride    uint64
-	UpdatedAt uint64
-	Due       uint64
-	CalmMs    uint64
-	WasCalm   uint64
-	Total     Tally
-	Tallies   [2304]Tally
+	_           structs.HostLayout
+	Skipped     uint64
+	Growth      [3584]uint8
+	Leader      uint64
+	Apart       [8]uint64
+	Stride      uint64
+	UpdatedAt   uint64
+	Due         uint64
+	CalmMs      uint64
+	WasCalm     uint64
+	HasQueries  uint64
+	UsualGrowth uint64
+	Total       Tally
+	Tallies     [3584]Tally
 }
 
 // struct services
@@ -609,6 +618,7 @@ const (
 	HostEnforced    = 1
 	UsesSourceLists = 2
 	UsesConditions  = 4
+	UsesDns         = 8
 	LimitsAnything  = 32
 	UsesHolds       = 64
 )
@@ -623,7 +633,8 @@ const (
 	AtPort            = 1095
 	AtSourcePort      = 66632
 	AtLength          = 132169
-	FieldEntries      = 197706
+	AtQueryType       = 197706
+	FieldEntries      = 263243
 	Fields            = 8
 	SmallFieldEntries = 322
 	PatternBytes      = 16
@@ -689,7 +700,10 @@ const (
 	ByWidePrefix         = 1536
 	ByPrefix             = 1792
 	ByNarrowPrefix       = 2048
-	Kinds                = 2304
+	ByQueryType          = 2304
+	ByDomain             = 2560
+	Domains              = 1024
+	Kinds                = 3584
 )
 
 // enum neighbour_layout
@@ -847,6 +861,8 @@ const (
 	IsCounted       = 33554432
 	FoundCalm       = 67108864
 	RankWasMoot     = 134217728
+	IsQuery         = 268435456
+	MayTruncate     = 536870912
 )
 
 // enum port_history
@@ -854,6 +870,20 @@ const (
 	SpokenFrom    = 1
 	GivenToClient = 2
 	HeardFirst    = 4
+)
+
+// enum query_layout
+const (
+	DnsPort      = 53
+	UdpHeader    = 8
+	DnsHeader    = 12
+	LongestLabel = 63
+	LongestName  = 255
+	MaxLabels    = 127
+	TypeAndClass = 4
+	EmptyOpt     = 11
+	RankedLabels = 4
+	NameSetBits  = 20
 )
 
 // enum queue_layout
@@ -886,7 +916,9 @@ const (
 	ReasonCookie      = 41
 	ReasonFragment    = 42
 	ReasonConnections = 43
-	EndOfRuleReasons  = 44
+	ReasonDomain      = 44
+	ReasonTruncated   = 45
+	EndOfRuleReasons  = 46
 )
 
 // enum rule_flag
@@ -902,6 +934,9 @@ const (
 	RuleEnforcesRanks        = 256
 	RuleIsPicky              = 512
 	RuleMeetsConnectionLimit = 1024
+	RuleReadsDns             = 2048
+	RuleTruncates            = 4096
+	RuleProves               = 8192
 )
 
 // enum sample_layout

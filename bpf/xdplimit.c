@@ -62,7 +62,7 @@ INLINE enum next_step decide_by_rule(struct xdp_md *ctx, struct cpu *cpu, struct
 			return NOTHING;
 	}
 	if (rule->flags & RULE_RANKED)
-		rank_packet(cpu, gen, p);
+		rank_packet(ctx, cpu, gen, p);
 	if (holds_hold(gen, p) && p->flags & IS_TCP)
 		weigh_visits(gen, p);
 	return ask_likeliest(cpu, gen, rule, p, v) ? NOTHING : ASK_LIMITS;
@@ -109,6 +109,8 @@ GLOBAL int finish(struct xdp_md *ctx, struct cpu *cpu, const struct generation *
 		refuse(v, REASON_RULE, true);
 	if (p->flags & (WANTS_COOKIE | LOST_COOKIE) && grant_cookie(ctx, gen, p))
 		refuse(v, REASON_COOKIE, true);
+	if (p->flags & MAY_TRUNCATE && grant_truncation(ctx, p, v))
+		refuse(v, REASON_TRUNCATED, true);
 	if (UNLIKELY(p->flags & IS_FIRST_FRAGMENT) && !(p->flags & IS_DRY))
 		note_first_fragment(p, v);
 	if (v->reason < FIRST_RULE_REASON) /* observed before the rules, and not dropped by one */
@@ -119,10 +121,14 @@ GLOBAL int finish(struct xdp_md *ctx, struct cpu *cpu, const struct generation *
 		return v->fate == FATE_DROP ? XDP_DROP : XDP_PASS;
 
 	count(cpu, p, v, v->fate);
+	if (p->flags & IS_COUNTED && p->flags & IS_QUERY)
+		count_query(p, !!(p->flags & FOUND_CALM));
 	if (p->flags & IS_COUNTED)
 		count_kinds(gen, p, !!(p->flags & FOUND_CALM), v->fate != FATE_PASS);
 	if (UNLIKELY(p->flags & IS_SAMPLED))
 		send_sample(ctx, cpu, p, v);
+	if (v->reason == REASON_TRUNCATED)
+		return send_truncated(ctx, p);
 	if (v->fate == FATE_DROP)
 		return v->reason == REASON_COOKIE ? send_cookie(ctx, p) : XDP_DROP;
 	note_passed(p);
@@ -140,7 +146,7 @@ SEC("xdp.frags")
 int xdplimit(struct xdp_md *ctx)
 {
 	const __u32 needs_finishing = IS_TRIAL | IS_SAMPLED | IS_FIRST_FRAGMENT | WANTS_COOKIE |
-				      LOST_COOKIE | MUST_QUEUE | IS_COUNTED;
+				      LOST_COOKIE | MUST_QUEUE | IS_COUNTED | MAY_TRUNCATE;
 	struct cpu *cpu = this_cpu();
 	struct generation *gen;
 	struct verdict v = {};

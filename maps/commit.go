@@ -86,12 +86,12 @@ func (m *Maps) storeLists(g *Generation) error {
 	if err != nil {
 		return err
 	}
-	for _, part := range slices.Concat(g.Policy.Lists()...) {
-		name := listPrefix + part.Addresses.Digest
+	for _, list := range g.Policy.StoredLists() {
+		name := listPrefix + list.Digest
 		if slices.Contains(stored, name) {
 			continue
 		}
-		packed, err := part.Addresses.Packed()
+		packed, err := list.Packed()
 		if err != nil {
 			return err
 		}

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"slices"
 
 	"github.com/cilium/ebpf"
 	"github.com/prometheus/procfs"
@@ -31,15 +30,15 @@ func Memory(p *policy.Policy) (uint64, error) {
 	}
 	total += tableMemory(tables)
 	counted := map[string]bool{}
-	for _, part := range slices.Concat(p.Lists()...) {
-		if counted[part.Addresses.Digest] {
+	for _, list := range p.StoredLists() {
+		if counted[list.Digest] {
 			continue
 		}
-		packed, err := part.Addresses.Packed()
+		packed, err := list.Packed()
 		if err != nil {
 			return 0, err
 		}
-		counted[part.Addresses.Digest] = true
+		counted[list.Digest] = true
 		total += uint64(len(packed))
 	}
 	return total, checkMemory(tables)

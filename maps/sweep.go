@@ -3,7 +3,6 @@ package maps
 import (
 	"errors"
 	"fmt"
-	"slices"
 
 	"golang.org/x/sync/errgroup"
 )
@@ -42,8 +41,8 @@ func (m *Manifest) names() map[string]bool {
 				names[chunkName(number)] = true
 			}
 		}
-		for _, part := range slices.Concat(g.Policy.Lists()...) {
-			names[listPrefix+part.Addresses.Digest] = true
+		for _, list := range g.Policy.StoredLists() {
+			names[listPrefix+list.Digest] = true
 		}
 	}
 	return names

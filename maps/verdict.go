@@ -27,16 +27,18 @@ const (
 	Source      Reason = "source"
 	Subnet      Reason = "subnet"
 	Destination Reason = "destination"
+	Domain      Reason = "domain"
 	Rule        Reason = "rule"
 	Capacity    Reason = "capacity"
 	Cookie      Reason = "cookie"
+	Truncated   Reason = "truncated"
 	Within      Reason = "within"
 )
 
 // Reasons lists them in that order.
 var Reasons = []Reason{
 	NotIP, Allow, Malformed, Control, Deny, Banned, Tunnel, Reply,
-	Action, Shed, Fragment, Connections, Source, Subnet, Destination, Rule, Capacity, Cookie, Within,
+	Action, Shed, Fragment, Connections, Source, Subnet, Destination, Domain, Rule, Capacity, Cookie, Truncated, Within,
 }
 
 var reasons = [bpf.FirstRuleReason + bpf.RowReasons]Reason{
@@ -45,12 +47,16 @@ var reasons = [bpf.FirstRuleReason + bpf.RowReasons]Reason{
 	bpf.ReasonAction: Action, bpf.ReasonShed: Shed, bpf.ReasonFragment: Fragment, bpf.ReasonSource: Source,
 	bpf.ReasonSubnet: Subnet, bpf.ReasonDestination: Destination, bpf.ReasonRule: Rule, bpf.ReasonCapacity: Capacity,
 	bpf.ReasonCookie: Cookie, bpf.ReasonWithin: Within, bpf.ReasonTunnel: Tunnel, bpf.ReasonConnections: Connections,
+	bpf.ReasonDomain: Domain, bpf.ReasonTruncated: Truncated,
 }
 
 // Drops reports whether the reason is one for dropping.
 func (r Reason) Drops() bool {
 	return r != NotIP && r != Allow && r != Control && r != Tunnel && r != Reply && r != Within
 }
+
+// IsAnswer reports whether a shared bucket refused the packet, and the program then answered it.
+func (r Reason) IsAnswer() bool { return r == Cookie || r == Truncated }
 
 // Per returns the scope of the limit that refused a packet for this reason, or ""
 // if no limit did. A scope and its reason have the same name.
@@ -86,7 +92,7 @@ type Verdict struct {
 	Limit    *policy.LimitID // the one that refused it, if any
 	Rank     Rank            // empty if no shared bucket had a say
 	Delay    time.Duration   // in a leaky bucket's queue
-	Answer   []byte          // the frame that was sent back, with a SYN cookie
+	Answer   []byte          // the frame that was sent back, with a SYN cookie or a truncated answer
 }
 
 func verdictOf(trial *bpf.Trial, g *Generation, manifest *Manifest) Verdict {

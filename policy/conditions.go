@@ -20,6 +20,8 @@ type Conditions struct {
 	ICMPTypes   []int       `json:"icmp_types,omitempty"` // values of FieldICMPType, in ascending order
 	Fragment    *bool       `json:"fragment,omitempty"`
 	Payload     *Payload    `json:"payload,omitempty"`
+	DNSNames    Names       `json:"dns_names,omitempty"`
+	DNSTypes    []int       `json:"dns_types,omitempty"`
 }
 
 // condition is a row of the table of conditions.
@@ -46,7 +48,7 @@ type test interface {
 
 // table returns every condition, in the order in which they are printed.
 func (c *Conditions) table() []condition {
-	ported, tcp := []int{TCP, UDP}, []int{TCP}
+	ported, tcp, udp := []int{TCP, UDP}, []int{TCP}, []int{UDP}
 	return []condition{
 		{"protocol", "match `PROTOCOLS`, such as udp, gre or 47", "%s", nil,
 			protocolTest{codes{&c.Protocols, FieldProtocol, ParseProtocol, protocolNames}}},
@@ -69,6 +71,9 @@ func (c *Conditions) table() []condition {
 			choice{&c.Fragment, FieldFragment, func(value int) bool { return value == 1 }}},
 		{"payload", "match the bytes `[OFFSET:]HEX[/MASK]` after the TCP or UDP header", "payload %s", ported,
 			payloadTest{&c.Payload}},
+		{"dns_name", "match DNS queries for `NAMES` and all below them, such as example.com", "DNS name %s", udp, nameTest{&c.DNSNames}},
+		{"dns_type", "match DNS queries of these `TYPES`, such as any,txt or 65", "DNS type %s", udp,
+			codes{&c.DNSTypes, FieldDNSType, parseDNSType, dnsTypeNames}},
 	}
 }
 

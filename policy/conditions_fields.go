@@ -20,6 +20,7 @@ const (
 	FieldTTL
 	FieldICMPType // the type, plus ICMPv6Types for ICMPv6
 	FieldFragment // 0 for a whole packet, 1 for any fragment
+	FieldDNSType  // of a sound query
 
 	// FieldCount is the number of fields, to range over.
 	FieldCount
@@ -32,7 +33,7 @@ const ICMPv6Types = 256
 func (f Field) Highest() int {
 	return [FieldCount]int{
 		FieldProtocol: 255, FieldPort: 65535, FieldSourcePort: 65535, FieldTCPFlags: 63,
-		FieldLength: 65535, FieldTTL: 255, FieldICMPType: ICMPv6Types + 255, FieldFragment: 1,
+		FieldLength: 65535, FieldTTL: 255, FieldICMPType: ICMPv6Types + 255, FieldFragment: 1, FieldDNSType: 65535,
 	}[f]
 }
 

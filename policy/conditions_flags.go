@@ -29,7 +29,7 @@ func (c *Conditions) Flags() (flags []Flag) {
 func (row condition) flagName() string { return strings.ReplaceAll(row.key, "_", "-") }
 
 // DropCommand returns the command line that drops what the conditions match.
-// It holds only letters, digits and characters that no shell treats specially.
+// It holds nothing that a shell treats specially, but for the quoted escapes of an odd DNS name.
 func (c *Conditions) DropCommand() string {
 	words := []string{"xdplimit", "drop"}
 	for _, row := range c.given() {

@@ -71,6 +71,7 @@ func (d *decoder) rule(n *node, r *Rule) error {
 		"connections": value(&r.Connections, ParseCount),
 		"ban":         ban(r),
 		"until":       value(&r.Until, parseUntil),
+		"truncate":    value(&r.Truncate, parseBool),
 	}
 	for _, row := range r.table() {
 		fields[row.key] = d.condition(row)
@@ -131,6 +132,7 @@ func limit(n *node, l *Limit) error {
 		"sources":     value(&l.Sources, ParseCount),
 		"ipv4_prefix": value(&l.IPv4Prefix, parsePrefixLength),
 		"ipv6_prefix": value(&l.IPv6Prefix, parsePrefixLength),
+		"labels":      value(&l.Labels, ParseCount),
 		"fleet":       value(&l.Fleet, parseBool),
 	})
 	if err != nil {

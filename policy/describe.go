@@ -60,6 +60,9 @@ func (r *Rule) summary() string {
 	for _, l := range r.Limits {
 		words = append(words, l.String())
 	}
+	if r.Truncate {
+		words = append(words, "truncate")
+	}
 	if r.Ban != nil {
 		words = append(words, "ban "+r.Ban.String())
 	}

@@ -79,6 +79,7 @@ func (d *diff) rule(before, after *Rule) {
 	subject := "rule " + after.Name
 	d.list(subject+" from", before.From, after.From)
 	d.list(subject+" to", before.To, after.To)
+	d.value(subject+" dns_name", before.DNSNames.String(), after.DNSNames.String())
 	was := append(before.texts(), before.settings()...)
 	for i, s := range append(after.texts(), after.settings()...) {
 		unset := when(s.key == "priority", string(Normal))

@@ -100,6 +100,7 @@ func (f *formatter) conditions(indent string, c *Conditions) {
 	f.list(indent, "from", c.From)
 	f.list(indent, "to", c.To)
 	f.settings(indent, c.texts())
+	f.names(indent, c.DNSNames)
 }
 
 func (f *formatter) settings(indent string, settings []setting) {
@@ -156,6 +157,7 @@ func (r *Rule) settings() []setting {
 		{"mode", string(r.Mode)},
 		{"action", when(r.Drop, "drop")},
 		{"connections", when(r.Connections > 0, strconv.Itoa(r.Connections))},
+		{"truncate", when(r.Truncate, "true")},
 		{"ban", ban},
 		{"until", when(!r.Until.IsZero(), strconv.Quote(formatUntil(r.Until)))},
 	}
@@ -175,6 +177,7 @@ func (l *Limit) options() []setting {
 		{"sources", when(l.Sources != 0, Amount{Count: uint64(l.Sources)}.String())},
 		{"ipv4_prefix", when(l.IPv4Prefix != 0, strconv.Itoa(l.IPv4Prefix))},
 		{"ipv6_prefix", when(l.IPv6Prefix != 0, strconv.Itoa(l.IPv6Prefix))},
+		{"labels", when(l.Labels != 0, strconv.Itoa(l.Labels))},
 		{"fleet", when(l.Fleet, "true")},
 	}
 }

@@ -19,10 +19,10 @@ var (
 		"mode", "admin_ports", "allow", "deny", "capacity", "signatures", "rules",
 	}}
 	ruleSection = section{"in a rule", "- name: web", slices.Concat(
-		[]string{"name"}, conditionKeys(), []string{"priority", "mode", "action", "connections", "limits", "ban", "until"},
+		[]string{"name"}, conditionKeys(), []string{"priority", "mode", "action", "truncate", "connections", "limits", "ban", "until"},
 	)}
 	limitSection = section{"in a limit, under \"limits:\"", "{rate: 1000/s}", []string{
-		"rate", "per", "burst", "algorithm", "slices", "queue", "sources", "ipv4_prefix", "ipv6_prefix", "fleet",
+		"rate", "per", "burst", "algorithm", "slices", "queue", "sources", "ipv4_prefix", "ipv6_prefix", "labels", "fleet",
 	}}
 	banSection = section{"under \"ban:\"", "{after: 5000, within: 10s, for: 10m}", []string{"after", "within", "for"}}
 	sections   = []section{topSection, ruleSection, limitSection, banSection, payloadSection, partSection}
@@ -34,6 +34,7 @@ var synonyms = map[string]string{
 	"src": "from", "source": "from", "saddr": "from", "dst": "to", "destination": "to", "daddr": "to",
 	"sport": "source_ports", "duration": "for", "path": "file",
 	"dport": "ports", "len": "length", "size": "length", "hoplimit": "ttl", "flags": "tcp_flags", "frag": "fragment",
+	"qname": "dns_name", "domain": "dns_name", "domains": "dns_name", "qtype": "dns_type",
 }
 
 // field decodes the value of a key.

@@ -11,6 +11,7 @@ import (
 const (
 	DefaultSources      = 100_000
 	DefaultDestinations = 20_000 // the sources of a limit per destination
+	DefaultLabels       = 2
 	DefaultSlices       = 10
 )
 
@@ -26,6 +27,7 @@ type Limit struct {
 	Sources    int       `json:"sources,omitempty"`
 	IPv4Prefix int       `json:"ipv4_prefix,omitempty"`
 	IPv6Prefix int       `json:"ipv6_prefix,omitempty"`
+	Labels     int       `json:"labels,omitempty"`
 	Fleet      bool      `json:"fleet,omitempty"`
 }
 
@@ -82,6 +84,14 @@ func (l *Limit) EffectiveSources() int {
 		return cmp.Or(l.Sources, DefaultDestinations)
 	}
 	return cmp.Or(l.Sources, DefaultSources)
+}
+
+// EffectiveLabels returns how many of a query's last labels pick its bucket: none, unless the limit is per domain.
+func (l *Limit) EffectiveLabels() int {
+	if l.Per != PerDomain {
+		return 0
+	}
+	return cmp.Or(l.Labels, DefaultLabels)
 }
 
 // EffectiveQueue returns how many units may wait in a leaky bucket.

@@ -107,7 +107,27 @@ func (p *Policy) FetchListsFrom(fetch func(digest string) ([]byte, error)) error
 		if part.Addresses == nil {
 			return errors.New("a stored list names no entries")
 		}
-		part.Addresses.FetchFrom(fetch)
+	}
+	for i := range p.Rules {
+		if slices.ContainsFunc(p.Rules[i].DNSNames, func(part NamePart) bool { return part.Domains == nil }) {
+			return errors.New("a stored list has no names")
+		}
+	}
+	for _, stored := range p.StoredLists() {
+		stored.FetchFrom(fetch)
 	}
 	return nil
+}
+
+// StoredLists returns all that is stored apart from the policy: its addresses and its DNS names.
+func (p *Policy) StoredLists() (all []*lists.Stored) {
+	for _, part := range slices.Concat(p.Lists()...) {
+		all = append(all, &part.Addresses.Stored)
+	}
+	for i := range p.Rules {
+		for _, part := range p.Rules[i].DNSNames {
+			all = append(all, &part.Domains.Stored)
+		}
+	}
+	return all
 }

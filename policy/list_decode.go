@@ -21,6 +21,7 @@ type decoder struct {
 	Loader
 	feeds   map[Feed]*Addresses // each is read once
 	entries int
+	names   int
 }
 
 var partSection = section{"in an item of allow, deny, from or to", "- file: drop.txt", []string{

@@ -3,6 +3,8 @@ package policy
 import (
 	"net/netip"
 	"time"
+
+	"github.com/xdplimit/xdplimit/internal/dns"
 )
 
 // Flow is what rules see of a packet.
@@ -18,13 +20,22 @@ type Flow struct {
 	SourcePort, Port uint16
 	TCPFlags         uint8
 	ICMPType         uint8
-	Payload          []byte // after the TCP or UDP header; the first PayloadReach bytes will do
+	Payload          []byte // after the TCP or UDP header; the first PayloadReach bytes will do, or a query up to its question's end
 }
 
 // IsAttempt reports whether the packet tries to open a TCP connection.
 func (f *Flow) IsAttempt() bool {
 	flags, ok := f.Value(FieldTCPFlags)
 	return ok && isAttempt(int(flags))
+}
+
+// Question returns what the packet asks, if it is a sound DNS query. Away from the DNS
+// port it takes a name to say so, since a few zeros and ones make a query for the root.
+func (f *Flow) Question() (q dns.Question, sound bool) {
+	if f.Protocol == UDP {
+		q, sound = dns.Parse(f.Payload)
+	}
+	return q, sound && (f.Port == dns.Port || q.Name != "")
 }
 
 // Value returns a field of the packet, if it has that field.
@@ -53,6 +64,9 @@ func (f *Flow) Value(field Field) (value uint16, ok bool) {
 			value = 1
 		}
 		return value, true
+	case FieldDNSType:
+		t, sound := dns.TypeOf(f.Payload)
+		return uint16(t), sound && is(UDP, UDP)
 	default:
 		return 0, false
 	}
@@ -80,12 +94,13 @@ func (c *Conditions) Matches(flow Flow) (bool, error) { return c.Matcher().Match
 type Matcher struct {
 	sets     [FieldCount][]PortRange
 	payload  *Payload
+	names    *nameSet
 	from, to List
 }
 
 // Matcher prepares the conditions as they are now.
 func (c *Conditions) Matcher() *Matcher {
-	return &Matcher{sets: c.acceptedSets(), payload: c.Payload, from: c.From, to: c.To}
+	return &Matcher{sets: c.acceptedSets(), payload: c.Payload, names: c.DNSNames.set(), from: c.From, to: c.To}
 }
 
 // Matches is Conditions.Matches.
@@ -97,6 +112,9 @@ func (m *Matcher) Matches(flow *Flow) (bool, error) {
 	}
 	if m.payload != nil && (flow.Headless || !m.payload.Matches(flow.Payload)) {
 		return false, nil
+	}
+	if ok, err := m.names.matches(flow.Payload); !ok {
+		return false, err
 	}
 	if ok, err := m.from.matches(flow.Source); !ok {
 		return false, err
@@ -111,10 +129,10 @@ func (m *Matcher) Covers(inner *Matcher) bool {
 			return false
 		}
 	}
-	return m.payload.covers(inner.payload)
+	return m.payload.covers(inner.payload) && m.names.covers(inner.names)
 }
 
-// Overlaps reports whether some packet may match both, leaving addresses and payloads aside.
+// Overlaps reports whether some packet may match both, leaving addresses, payloads and DNS names aside.
 func (m *Matcher) Overlaps(other *Matcher) bool {
 	for field, set := range m.sets {
 		if set != nil && other.sets[field] != nil && len(intersect(set, other.sets[field])) == 0 {

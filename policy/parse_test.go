@@ -234,7 +234,7 @@ func TestMistakes(t *testing.T) {
 		{limit("rate: 10mb/s"), 4, `rate "10mb/s" could mean bits or bytes: write 10Mbit/s or 10MB/s`},
 		{limit("{rate: 1,000/s}"), 4, `"000/s" stands alone`},
 		{limit("burst: 5"), 4, "has no rate"},
-		{limit("rate: 5", "per: host"), 5, "write source, subnet, destination or rule"},
+		{limit("rate: 5", "per: host"), 5, "write source, subnet, destination, domain or rule"},
 		{limit("rate: 5", "burst: 0"), 5, "burst 0"},
 		{limit("burst: 64KiB", "rate: 5"), 4, "burst 64KiB is in bytes, but rate 5/s is in packets"},
 		{limit("rate: 5", "burst: 2T"), 5, "2^40"},

@@ -60,6 +60,7 @@ type Rule struct {
 	Conditions
 	Priority    Priority  `json:"priority"`
 	Drop        bool      `json:"drop,omitempty"`
+	Truncate    bool      `json:"truncate,omitempty"` // a DNS query that a shared bucket refuses is told to use TCP
 	Limits      []Limit   `json:"limits,omitempty"`
 	Connections int       `json:"connections,omitempty"` // the most that one source may hold open
 	Ban         *Ban      `json:"ban,omitempty"`

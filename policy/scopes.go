@@ -10,6 +10,7 @@ const (
 	PerSource      Per = "source"
 	PerSubnet      Per = "subnet"
 	PerDestination Per = "destination"
+	PerDomain      Per = "domain"
 	PerRule        Per = "rule"
 	PerHost        Per = "capacity"
 )
@@ -17,7 +18,7 @@ const (
 // Scope is a row of the table of scopes.
 type Scope struct {
 	Per                    Per
-	IPv4Prefix, IPv6Prefix int  // leading bits of the address that pick a bucket; 0 for a single bucket
+	IPv4Prefix, IPv6Prefix int  // leading bits of the address that pick a bucket; 0 if no address does
 	ByDestination          bool // that address is the destination, not the source
 	Shared                 bool // sources compete for a bucket, by rank
 }
@@ -26,6 +27,7 @@ var scopes = []Scope{
 	{Per: PerSource, IPv4Prefix: 32, IPv6Prefix: 64},
 	{Per: PerSubnet, IPv4Prefix: 24, IPv6Prefix: 48, Shared: true},
 	{Per: PerDestination, IPv4Prefix: 32, IPv6Prefix: 64, ByDestination: true, Shared: true},
+	{Per: PerDomain, Shared: true},
 	{Per: PerRule, Shared: true},
 	{Per: PerHost, Shared: true},
 }
@@ -38,8 +40,8 @@ func (p Per) Scope() Scope {
 	return Scope{}
 }
 
-// HasTable reports whether the scope has a bucket for each prefix, not a single one.
-func (s Scope) HasTable() bool { return s.IPv4Prefix != 0 }
+// HasTable reports whether the scope has a bucket for each prefix or domain, not a single one.
+func (s Scope) HasTable() bool { return s.IPv4Prefix != 0 || s.Per == PerDomain }
 
 // Pers returns every scope, from the narrowest to the widest.
 func Pers() (pers []Per) {

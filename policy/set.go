@@ -222,7 +222,8 @@ func (p *Policy) SetAnew(e Edit) error {
 }
 
 func (r *Rule) fitsFlags() bool {
-	plain := r.Name == DefaultRule && r.MatchesEverything() && r.Mode == "" && r.Priority == Normal && !r.Drop && r.Connections == 0 && r.Ban == nil && r.Until.IsZero()
+	plain := r.Name == DefaultRule && r.MatchesEverything() && r.Mode == "" && r.Priority == Normal && !r.Drop && !r.Truncate &&
+		r.Connections == 0 && r.Ban == nil && r.Until.IsZero()
 	return plain && len(r.Limits) <= 1 && !slices.ContainsFunc(r.Limits, func(l Limit) bool {
 		return l.Per != PerSource || l.Fleet || l.IPv4Prefix != 0 || l.IPv6Prefix != 0
 	})

@@ -32,7 +32,7 @@ func (p *Policy) Validate() error {
 		under("rules", p.checkRules()),
 	)
 	if err == nil {
-		err = cmp.Or(p.checkListEntries(), p.checkHidden(sameParts))
+		err = cmp.Or(p.checkListEntries(), p.checkNameCount(), p.checkHidden(sameParts))
 	}
 	if err != nil {
 		return &Invalid{err}
@@ -82,6 +82,7 @@ func (p *Policy) checkRule(r *Rule) error {
 		r.checkUntil(),
 		r.checkAction(),
 		r.checkConnections(),
+		r.checkDNS(),
 		under("limits", checkLimits(r.Limits, rulePers)),
 		under("ban", r.checkBan()),
 	)

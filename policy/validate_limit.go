@@ -32,7 +32,7 @@ func (l *Limit) check() error {
 	if err := l.Rate.check(); err != nil {
 		return keyErrorf("rate", "rate %s %w", l.Rate, err)
 	}
-	return cmp.Or(checkWord("algorithm", l.Algorithm, algorithms), l.checkOptions(), l.checkSizes(), l.checkTable())
+	return cmp.Or(checkWord("algorithm", l.Algorithm, algorithms), l.checkOptions(), l.checkSizes(), l.checkDomain(), l.checkTable())
 }
 
 // checkOptions refuses what the limit's algorithm would ignore.

@@ -87,6 +87,8 @@ var questionWords = map[string][2]string{
 	"icmp-types":   {"icmp-type", "ask about an ICMP `TYPE` (default echo-request)"},
 	"fragment":     {"fragment", "ask about the first fragment of a packet"},
 	"payload":      {"payload", "ask about a payload of `[OFFSET:]HEX`, with zeros around it"},
+	"dns-name":     {"dns-name", "ask about a DNS query for `NAME`, to port 53 unless --port is given"},
+	"dns-type":     {"dns-type", "ask about a DNS query of a `TYPE`, such as any (default a)"},
 }
 
 func questionFlags(cmd *cobra.Command) *why.Question {

@@ -10,6 +10,7 @@ import (
 
 	"github.com/xdplimit/xdplimit/control"
 	"github.com/xdplimit/xdplimit/internal/backoff"
+	"github.com/xdplimit/xdplimit/internal/dns"
 	"github.com/xdplimit/xdplimit/maps"
 	"github.com/xdplimit/xdplimit/policy"
 )
@@ -127,7 +128,7 @@ func (r *reservoir) add(s *control.Sample, random *rand.Rand) {
 		return
 	}
 	r.kept[at] = observation{Flow: s.Flow, rule: s.Rule, packets: float64(s.Weight)}
-	r.kept[at].Payload = bytes.Clone(s.Payload[:min(len(s.Payload), policy.PayloadReach)])
+	r.kept[at].Payload = bytes.Clone(s.Payload[:min(len(s.Payload), max(policy.PayloadReach, dns.QuestionEnd(s.Payload)))])
 }
 
 // take empties the reservoir. Those that it kept stand for the rest too.

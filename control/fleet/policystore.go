@@ -7,12 +7,12 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"net"
-	"slices"
 	"time"
 
+	"github.com/xdplimit/xdplimit/internal/dns"
 	"github.com/xdplimit/xdplimit/internal/secret"
 	"github.com/xdplimit/xdplimit/policy"
+	"github.com/xdplimit/xdplimit/policy/lists"
 )
 
 var (
@@ -74,8 +74,8 @@ func encodePolicy(p *policy.Policy, force bool) ([][]byte, error) {
 		return nil, err
 	}
 	args := [][]byte{encoded}
-	for digest, addresses := range listsOf(p) {
-		packed, err := addresses.Packed()
+	for digest, list := range listsOf(p) {
+		packed, err := list.Packed()
 		if err != nil {
 			return nil, err
 		}
@@ -92,8 +92,8 @@ const pieceSize = 256 << 10
 
 func pieceName(digest string, start int) string { return fmt.Sprint(digest, " ", start) }
 
-func (f *Fleet) readList(ctx context.Context, stored *storedPolicy, list *policy.Addresses) (packed []byte, err error) {
-	const largestEntry = 2 * net.IPv6len
+func (f *Fleet) readList(ctx context.Context, stored *storedPolicy, list *lists.Stored) (packed []byte, err error) {
+	const largestEntry = dns.LongestName
 	for len(packed) <= (list.Count+1)*largestEntry {
 		fields, err := f.run(ctx, policyScript, "piece", string(stored.slot), stored.head, pieceName(list.Digest, len(packed)))
 		if err != nil {
@@ -109,12 +109,12 @@ func (f *Fleet) readList(ctx context.Context, stored *storedPolicy, list *policy
 	return packed, nil
 }
 
-func listsOf(p *policy.Policy) map[string]*policy.Addresses {
-	lists := map[string]*policy.Addresses{}
-	for _, part := range slices.Concat(p.Lists()...) {
-		lists[part.Addresses.Digest] = part.Addresses
+func listsOf(p *policy.Policy) map[string]*lists.Stored {
+	byDigest := map[string]*lists.Stored{}
+	for _, list := range p.StoredLists() {
+		byDigest[list.Digest] = list
 	}
-	return lists
+	return byDigest
 }
 
 // decodePolicy refuses a field that it does not know. Skipping part of a newer
@@ -170,11 +170,11 @@ func (f *Fleet) fetchLists(ctx context.Context, stored *storedPolicy, p, live *p
 	if err != nil {
 		return err
 	}
-	for digest, addresses := range listsOf(p) {
+	for digest, list := range listsOf(p) {
 		if have[digest] != nil {
 			continue
 		}
-		if _, err := addresses.Packed(); err != nil {
+		if _, err := list.Packed(); err != nil {
 			// With the damaged copy gone, a host that has a good one puts it back.
 			_, failed := f.run(ctx, policyScript, "discard", string(stored.slot), stored.head)
 			return errors.Join(err, failed)

@@ -14,7 +14,7 @@ const sampleRate = 8000
 
 func flowOf(c control.Cell) flow {
 	return flow{
-		rule: c.Rule, admitted: c.Reason == maps.Within, refusedBy: c.Reason.Per(), cookie: c.Reason == maps.Cookie,
+		rule: c.Rule, admitted: c.Reason == maps.Within, refusedBy: c.Reason.Per(), cookie: c.Reason.IsAnswer(),
 		observed: c.Observed, packets: c.Packets, bytes: c.Bytes,
 	}
 }

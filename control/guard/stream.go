@@ -56,14 +56,14 @@ func (t stream) purpose() string {
 	return "type through"
 }
 
-// tooSlow returns the rate of a limit that starves the stream, or nil.
+// tooSlow returns the rate of a limit that starves the stream, or nil. One per domain counts only UDP.
 func (t stream) tooSlow(limits []policy.Limit) *policy.Rate {
 	least, within := map[policy.Unit]uint64{policy.Packets: typingPackets, policy.Bytes: typingBytes}, time.Second
 	if t.isLogin {
 		least, within = map[policy.Unit]uint64{policy.Packets: loginPackets, policy.Bytes: loginBytes}, time.Minute
 	}
 	for _, limit := range limits {
-		if limit.Rate.In(within) < least[limit.Rate.Unit] {
+		if limit.Per != policy.PerDomain && limit.Rate.In(within) < least[limit.Rate.Unit] {
 			return &limit.Rate
 		}
 	}

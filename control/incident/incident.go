@@ -33,10 +33,12 @@ type Incident struct {
 	Counts   impact.Counts  `json:"client_counts,omitzero"` // in the seconds of flood
 	Evidence string         `json:"evidence,omitempty"`     // what began it
 
-	// These are the heaviest first. Victims and sources are estimates from samples.
-	Victims []Victim `json:"victims"`
-	Rules   []Rule   `json:"rules"`
-	Sources []Source `json:"sources"`
+	// These are the heaviest first. All but the rules are estimates from samples.
+	Victims  []Victim `json:"victims"`
+	Rules    []Rule   `json:"rules"`
+	Sources  []Source `json:"sources"`
+	Domains  []Asked  `json:"domains,omitempty"`
+	DNSTypes []Asked  `json:"dns_types,omitempty"`
 
 	Signatures []Signature `json:"signatures"`
 	Holds      []Hold      `json:"holds"`

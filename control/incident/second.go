@@ -43,6 +43,8 @@ type summary struct {
 	size       float64 // of the flood, in packets a second
 	victims    []Victim
 	sources    []Source
+	domains    []Asked
+	dnsTypes   []Asked
 	frames     []control.Sample
 	signatures []Signature
 	holds      []Hold
@@ -106,6 +108,7 @@ func (sum *summary) addSamples(s *Second, judged uint64) {
 	scale := float64(judged) / float64(all)
 	sum.unasked = float64(weightOf(samples)) * scale / sum.seconds
 	sum.victims, sum.sources = victimsOf(samples, scale), sourcesOf(samples, scale)
+	sum.domains, sum.dnsTypes = askedIn(samples, scale)
 	for i := 0; i < len(samples); i += (len(samples) + framesASecond - 1) / framesASecond {
 		sum.frames = append(sum.frames, samples[i])
 	}

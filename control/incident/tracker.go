@@ -93,7 +93,7 @@ func (t *Tracker) Add(second *Second) Change {
 		t.victim = s.victims[0].String()
 	}
 	if s.flood = t.judge(s) && t.growth.exceedsBackground(s); !s.flood {
-		s.victims, s.sources, s.frames = nil, nil, nil
+		s.victims, s.sources, s.domains, s.dnsTypes, s.frames = nil, nil, nil, nil, nil
 	}
 	t.recent = append(slices.DeleteFunc(t.recent, func(old *summary) bool { return s.end.Sub(old.end) > longCalm }), s)
 	outgrowing := t.growth.streak > 0 // the last second was kept out of the incident
@@ -224,6 +224,7 @@ func (i *Incident) add(s *summary) {
 		i.Reasons[reason] += packets
 	}
 	i.Victims, i.Sources = mergeVictims(i.Victims, s.victims), mergeSources(i.Sources, s.sources)
+	i.Domains, i.DNSTypes = mergeAsked(i.Domains, s.domains), mergeAsked(i.DNSTypes, s.dnsTypes)
 	i.Rules = heaviest(merge(i.Rules, s.rules, func(r Rule) string { return r.Name }, func(r *Rule, more Rule) { r.add(more.Verdicts) }),
 		func(r Rule) uint64 { return r.Passed + r.Dropped })
 	i.Signatures = first(merge(i.Signatures, s.signatures, func(s Signature) string { return s.Text }, replace))

@@ -103,5 +103,8 @@ func reasonsOf(p *policy.Policy, rule *policy.Rule) []control.Reason {
 	if shares && (rule.MatchedProtocols() == nil || slices.Contains(rule.MatchedProtocols(), policy.TCP)) {
 		reasons = append(reasons, maps.Cookie)
 	}
+	if rule.Truncate {
+		reasons = append(reasons, maps.Truncated)
+	}
 	return reasons
 }

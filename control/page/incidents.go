@@ -103,6 +103,8 @@ func Incident(out io.Writer, i *incident.Incident) {
 	field("because", i.Evidence)
 	field("lasted", describeLength(i))
 	field("hit", describeVictims(i, most))
+	field("domains", describeAsked(i, i.Domains, most))
+	field("DNS types", describeAsked(i, i.DNSTypes, most))
 	field("peak", Peak(i)+", at "+i.Peak.Time.Local().Format(time.TimeOnly))
 	field("traffic", Outcome(i)+inBrackets(describeRefusals(i.Reasons)))
 	field("sources", Sources(i, most))
@@ -164,6 +166,14 @@ func describeVictims(i *incident.Incident, most int) string {
 			name += ", on many ports or in fragments"
 		}
 		return fmt.Sprintf("%s (%s)", name, Share(float64(v.Packets), offered))
+	})
+}
+
+func describeAsked(i *incident.Incident, asked []incident.Asked, most int) string {
+	offered := float64(i.Offered())
+	asked = slices.DeleteFunc(slices.Clone(asked), func(a incident.Asked) bool { return float64(a.Packets) <= offered/100 })
+	return Join(asked[:min(len(asked), most)], func(a incident.Asked) string {
+		return fmt.Sprintf("%s (%s)", a.Name, Share(float64(a.Packets), offered))
 	})
 }
 

@@ -204,7 +204,11 @@ type talkerList struct {
 }
 
 func talkerLists(t *traffic.Talkers) []talkerList {
-	return []talkerList{{"SOURCE", t.Sources}, {"SUBNET", t.Subnets}, {"PORT", t.Ports}, {"DESTINATION", t.Destinations}, {"SOURCE PORT", t.SourcePorts}}
+	lists := []talkerList{{"SOURCE", t.Sources}, {"SUBNET", t.Subnets}, {"PORT", t.Ports}, {"DESTINATION", t.Destinations}, {"SOURCE PORT", t.SourcePorts}}
+	if len(t.DNSTypes) > 0 {
+		lists = append(lists, talkerList{"DOMAIN", t.Domains}, talkerList{"DNS TYPE", t.DNSTypes})
+	}
+	return lists
 }
 
 // A talker's columns come in the order of their use, so a narrow table has the first few.
@@ -229,11 +233,16 @@ func (p *topPage) talkerTable(list talkerList, most, columns int) []string {
 }
 
 // talkerRows has the sources, subnets and ports and, if there is room, the destinations and source ports below them.
+// Where there are DNS queries, their domains and types come before those.
 func (p *topPage) talkerRows(height, width int) []string {
 	lists := talkerLists(&p.Talkers)
 	var below []string
+	lower, lowerLayouts := slices.Concat(lists[5:], lists[3:5]), [][]int{{5, 5}, {4, 4}, {3, 3}, {2, 2}, {2, 0}}
+	if len(lower) > 2 {
+		lowerLayouts = [][]int{{5, 5, 5, 5}, {3, 3, 3, 3}, {3, 2, 2, 2}, {3, 2, 2, 0}, {3, 2, 0, 0}, {2, 0, 0, 0}}
+	}
 	if height >= 4 {
-		below = p.talkerPanels(lists[3:], [][]int{{5, 5}, {4, 4}, {3, 3}, {2, 2}, {2, 0}}, max(height/2-2, 1), width)
+		below = p.talkerPanels(lower, lowerLayouts, max(height/2-2, 1), width)
 	}
 	if height >= 7 {
 		below = slices.Insert(below, 0, "")

@@ -54,6 +54,9 @@ func describePacket(p *why.Packet) string {
 	if p.TCPFlags != "" && p.TCPFlags != "ack" {
 		name += " " + p.TCPFlags
 	}
+	if p.DNSName != nil {
+		name = fmt.Sprintf("a DNS query for %s, type %s,", p.DNSName, p.DNSType)
+	}
 	if p.Fragment {
 		name = "the first fragment of " + name
 	}
@@ -78,6 +81,8 @@ func explainAnswer(a *why.Answer) (sentences []string) {
 	}
 	add(a.Reason == maps.Cookie, "So the SYN is answered with a cookie, and counts as dropped. "+
 		"A real client sends the cookie back, and its next SYN is let in. A forged address cannot do that.")
+	add(a.Reason == maps.Truncated, "So the query gets an empty, truncated answer, and counts as dropped. "+
+		"A real client then asks over TCP. A forged address cannot do that.")
 	add(a.Delay > 0, "It would wait %s in the leaky bucket's queue.", Delay(a.Delay))
 	add(a.Observed, "Observe mode only counts this drop, so the packet passes.")
 	add(remedy != "", "%s", remedy)
@@ -232,6 +237,11 @@ func describeFullLimit(a *why.Answer) string {
 	users := "all its sources together have"
 	switch limit := a.Limits[0].Limit; limit.Per {
 	case policy.PerRule:
+	case policy.PerDomain:
+		users = "datagrams that are no DNS query have"
+		if name := a.Packet.DNSName; name != nil {
+			users = fmt.Sprintf("the queries under %s have", name.Suffix(limit.EffectiveLabels()))
+		}
 	case policy.PerHost:
 		users = "the host as a whole has"
 	default:

@@ -37,7 +37,7 @@ type bucket struct {
 }
 
 // sharedRefusals are the reasons that a lower rank has a bearing on.
-var sharedRefusals = []control.Reason{maps.Rule, maps.Capacity, maps.Destination, maps.Cookie}
+var sharedRefusals = []control.Reason{maps.Rule, maps.Capacity, maps.Destination, maps.Domain, maps.Cookie, maps.Truncated}
 
 func (i *interval) add(s *control.Sample, known bool, random *rand.Rand) {
 	if !s.Source.IsValid() || s.Reason != maps.Within && !slices.Contains(sharedRefusals, s.Reason) {

@@ -10,7 +10,7 @@ import (
 // MaxTalkers is how many of the heaviest of each kind can be asked for.
 const MaxTalkers = 1000
 
-// Talker is an address, a subnet or a port, and what it offered.
+// Talker is an address, a subnet, a port, a domain or a DNS type, and what it offered.
 type Talker struct {
 	Name string `json:"name"`
 	Rate

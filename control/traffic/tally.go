@@ -14,6 +14,7 @@ type Tally struct {
 	sources, subnets   heaviest[network]
 	destinations       heaviest[address]
 	ports, sourcePorts heaviest[port]
+	domains, dnsTypes  heaviest[word]
 	packets, samples   uint64
 }
 
@@ -21,7 +22,7 @@ type Tally struct {
 func NewTally() *Tally {
 	return &Tally{
 		sources: heaviest[network]{}, subnets: heaviest[network]{}, destinations: heaviest[address]{},
-		ports: heaviest[port]{}, sourcePorts: heaviest[port]{},
+		ports: heaviest[port]{}, sourcePorts: heaviest[port]{}, domains: heaviest[word]{}, dnsTypes: heaviest[word]{},
 	}
 }
 
@@ -40,12 +41,17 @@ func (t *Tally) Add(p *Packet) {
 	if p.SourcePort != 0 {
 		t.sourcePorts.add(port{uint8(p.Protocol), p.SourcePort}, more)
 	}
+	if q := p.Question; q != nil {
+		t.domains.add(word(q.Name.Domain().String()), more)
+		t.dnsTypes.add(word(q.Type.String()), more)
+	}
 }
 
 // trim makes a finished tally small enough to keep a minute of them.
 func (t *Tally) trim() {
 	t.sources, t.subnets, t.destinations = trimmed(t.sources), trimmed(t.subnets), trimmed(t.destinations)
 	t.ports, t.sourcePorts = trimmed(t.ports), trimmed(t.sourcePorts)
+	t.domains, t.dnsTypes = trimmed(t.domains), trimmed(t.dnsTypes)
 }
 
 func (t *Tally) merge(other *Tally) {
@@ -56,6 +62,8 @@ func (t *Tally) merge(other *Tally) {
 	t.destinations.merge(other.destinations)
 	t.ports.merge(other.ports)
 	t.sourcePorts.merge(other.sourcePorts)
+	t.domains.merge(other.domains)
+	t.dnsTypes.merge(other.dnsTypes)
 }
 
 // Talkers are the heaviest of each kind, by the packets that they offered.
@@ -65,6 +73,8 @@ type Talkers struct {
 	Ports        []Talker `json:"ports"`
 	Destinations []Talker `json:"destinations"`
 	SourcePorts  []Talker `json:"source_ports"`
+	Domains      []Talker `json:"domains"` // of DNS queries
+	DNSTypes     []Talker `json:"dns_types"`
 }
 
 // Talkers lists at most so many of each kind, with their mean rates over a time.
@@ -72,6 +82,7 @@ func (t *Tally) Talkers(over time.Duration, most int) Talkers {
 	return Talkers{
 		Sources: talkers(t, t.sources, over, most), Subnets: talkers(t, t.subnets, over, most), Ports: talkers(t, t.ports, over, most),
 		Destinations: talkers(t, t.destinations, over, most), SourcePorts: talkers(t, t.sourcePorts, over, most),
+		Domains: talkers(t, t.domains, over, most), DNSTypes: talkers(t, t.dnsTypes, over, most),
 	}
 }
 
@@ -81,6 +92,11 @@ func (t *Tally) oneIn() float64 { return max(1, float64(t.packets)/float64(max(t
 type address struct{ netip.Addr }
 
 func (a address) compare(other address) int { return a.Compare(other.Addr) }
+
+type word string
+
+func (w word) String() string         { return string(w) }
+func (w word) compare(other word) int { return cmp.Compare(w, other) }
 
 // port is a port of a protocol, or a protocol that has none.
 type port struct {

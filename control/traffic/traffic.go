@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/xdplimit/xdplimit/control"
+	"github.com/xdplimit/xdplimit/internal/dns"
 	"github.com/xdplimit/xdplimit/maps"
 )
 
@@ -17,7 +18,7 @@ const NoRule = "(no rule)"
 // RuleOf returns the rule that a packet counts under: its own, NoRule, or ""
 // if it was settled ahead of the rules.
 func RuleOf(rule string, reason control.Reason) string {
-	if rule == "" && (reason == maps.Within || reason == maps.Capacity || reason == maps.Cookie || reason == maps.Shed || reason == maps.Fragment) {
+	if rule == "" && (reason == maps.Within || reason == maps.Capacity || reason.IsAnswer() || reason == maps.Shed || reason == maps.Fragment) {
 		return NoRule
 	}
 	return rule
@@ -29,7 +30,8 @@ type Packet struct {
 	Source           netip.Addr // invalid if it is not IP
 	Destination      netip.Addr
 	Protocol         int
-	SourcePort, Port uint16 // 0 if it has none
+	SourcePort, Port uint16        // 0 if it has none
+	Question         *dns.Question // nil if it is no DNS query
 	Rule             string
 	Length           int
 	Dropped          bool   // or would have been, but for observe mode
@@ -38,10 +40,14 @@ type Packet struct {
 
 // PacketOf returns what is counted of a sample.
 func PacketOf(s *control.Sample) Packet {
-	return Packet{
+	p := Packet{
 		Time: s.Time, Source: s.Source, Destination: s.Destination, Protocol: s.Protocol, SourcePort: s.SourcePort, Port: s.Port,
 		Rule: RuleOf(s.Rule, s.Reason), Length: s.Length, Dropped: s.Drop || s.Observed, Weight: uint64(s.Weight),
 	}
+	if q, sound := s.Question(); sound {
+		p.Question = new(q)
+	}
+	return p
 }
 
 func (p *Packet) load() load {

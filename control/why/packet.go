@@ -6,6 +6,7 @@ import (
 	"net/netip"
 
 	"github.com/xdplimit/xdplimit/control"
+	"github.com/xdplimit/xdplimit/internal/dns"
 	"github.com/xdplimit/xdplimit/internal/frame"
 	"github.com/xdplimit/xdplimit/policy"
 )
@@ -25,6 +26,8 @@ type Packet struct {
 	Fragment      bool       `json:"fragment,omitempty"`
 	LaterFragment bool       `json:"later_fragment,omitempty"`
 	Payload       string     `json:"payload,omitempty"` // in hex; zeros follow
+	DNSName       *dns.Name  `json:"dns_name,omitempty"`
+	DNSType       string     `json:"dns_type,omitempty"`
 
 	flow  policy.Flow
 	frame []byte
@@ -49,6 +52,9 @@ func newPacket(f policy.Flow) Packet {
 	}
 	if _, ok := f.Value(policy.FieldICMPType); ok {
 		p.ICMPType = &f.ICMPType
+	}
+	if q, sound := dns.Parse(f.Payload); sound && f.Protocol == policy.UDP {
+		p.DNSName, p.DNSType, p.Payload = &q.Name, q.Type.String(), ""
 	}
 	return p
 }

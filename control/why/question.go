@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/xdplimit/xdplimit/control/sockets"
+	"github.com/xdplimit/xdplimit/internal/dns"
 	"github.com/xdplimit/xdplimit/policy"
 )
 
@@ -39,9 +40,12 @@ func (q *Question) Check() error {
 			return policy.Invalidf("--%s has several values, and a packet has one: give one number", flag)
 		}
 	}
+	if g.DNSNames.Count() > 1 || len(g.DNSTypes) > 1 || g.AsksAboutQueries() && g.Payload != nil {
+		return policy.Invalidf("a query has one name and one type, which make its payload: give one of each at most, and no --payload")
+	}
 	headless := policy.Conditions{Protocols: g.Protocols, Length: g.Length, TTL: g.TTL, Fragment: new(true)}
 	if q.LaterFragment && (!g.Matcher().Overlaps(headless.Matcher()) || len(g.Ports)+len(g.SourcePorts)+len(g.TCPFlags)+len(g.ICMPTypes) > 0 ||
-		g.SYN != nil || g.Payload != nil) {
+		g.SYN != nil || g.Payload != nil || g.AsksAboutQueries()) {
 		return policy.Invalidf("a later fragment has only a protocol, a length and a TTL: leave out the other flags")
 	}
 	return nil
@@ -84,11 +88,15 @@ func (q *Question) packet(p *policy.Policy, adminPorts []policy.PortRange, aim *
 	if len(q.Given.SourcePorts) > 0 || q.Given.Payload != nil { // these belong to an open connection
 		slices.Reverse(flags)
 	}
+	isQuery, ports := q.Given.AsksAboutQueries() || aim.AsksAboutQueries() && q.Given.Payload == nil, []uint16{unnamed(firstPort, p, adminPorts)}
+	if isQuery {
+		ports[0] = dns.Port
+	}
 	f := policy.Flow{
 		Source: q.Source, Destination: q.Destination, Headless: q.LaterFragment,
 		Protocol:   int(pick(policy.FieldProtocol, q.likelyProtocol(p, adminPorts), policy.UDP, policy.TCP, icmp)),
 		SourcePort: pick(policy.FieldSourcePort, unnamed(firstSourcePort, p, adminPorts)),
-		Port:       pick(policy.FieldPort, unnamed(firstPort, p, adminPorts)),
+		Port:       pick(policy.FieldPort, ports...),
 		TCPFlags:   uint8(pick(policy.FieldTCPFlags, flags...)),
 		Length:     pick(policy.FieldLength, defaultLength),
 		TTL:        uint8(pick(policy.FieldTTL, defaultTTL)),
@@ -98,7 +106,20 @@ func (q *Question) packet(p *policy.Policy, adminPorts []policy.PortRange, aim *
 	if payload := cmp.Or(q.Given.Payload, aim.Payload); payload != nil && hasPorts(f.Protocol) && !f.Headless {
 		f.Payload = append(make([]byte, payload.Offset), payload.Value...)
 	}
+	if isQuery && f.Protocol == policy.UDP && !f.Headless {
+		f.Payload = dns.Question{Name: q.name(aim), Type: dns.Type(pick(policy.FieldDNSType, uint16(dns.A)))}.Query(0)
+	}
 	return newPacket(f)
+}
+
+// name returns the question's DNS name, or else one of the aim's, or one that no zone has.
+func (q *Question) name(aim *policy.Conditions) dns.Name {
+	for _, given := range []policy.Names{q.Given.DNSNames, aim.DNSNames} {
+		if names, _ := given.All(); len(names) > 0 {
+			return names[0]
+		}
+	}
+	return "\x07example"
 }
 
 // span returns the usual ICMP type of a family, and then all of its types.

@@ -28,7 +28,7 @@ type testimony struct {
 
 // meetsLimits relies on a limit's reason being the name of its scope.
 func meetsLimits(reason control.Reason) bool {
-	return reason == maps.Within || reason == maps.Cookie || reason.Per() != ""
+	return reason == maps.Within || reason.IsAnswer() || reason.Per() != ""
 }
 
 func newWitness(source netip.Addr) *witness {
@@ -65,7 +65,7 @@ func (w *witness) correct(a *Answer) {
 			if id.Per.Scope().Shared && a.Hold != nil && !slices.Contains(a.Status.Overloaded, id) {
 				return false // samples do not tell a hold from the fixed limits beside it
 			}
-			return string(id.Per) == string(s.Reason) || s.Reason == maps.Cookie && id.Per.Scope().Shared
+			return string(id.Per) == string(s.Reason) || s.Reason.IsAnswer() && id.Per.Scope().Shared
 		})
 	}
 }

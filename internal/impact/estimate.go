@@ -84,7 +84,7 @@ func (s service) byHistory() (regular Part, newInCalm float64) {
 // ways lists where the kinds of each way begin and end.
 var ways = []int{
 	bpf.ByHistory, bpf.ByPace, bpf.ByPause, bpf.ByLength, bpf.ByTTL, bpf.ByFirstByte, bpf.ByDestinationAddress,
-	bpf.BySourcePort, bpf.ByWidePrefix, bpf.ByPrefix, bpf.ByNarrowPrefix, bpf.Kinds,
+	bpf.BySourcePort, bpf.ByWidePrefix, bpf.ByPrefix, bpf.ByNarrowPrefix, bpf.ByQueryType,
 }
 
 func (s service) leastLoss() float64 {

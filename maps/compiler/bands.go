@@ -13,7 +13,7 @@ type priorities [bpf.Priorities]bool
 
 func (t *priorities) add(s *Setting, r *policy.Rule) {
 	t[r.Priority.Level()] = true
-	if matchesProtocol(r, policy.TCP) && overlap(r.Ports, s.AdminPorts()) {
+	if r.MayMatch(policy.TCP) && overlap(r.Ports, s.AdminPorts()) {
 		t[bpf.PriorityAdmin] = true
 	}
 }

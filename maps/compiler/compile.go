@@ -41,6 +41,7 @@ func Compile(out *bpf.Generation, g *Generation, t Takeover) {
 	out.Tickets = g.Tables[TicketsKey].Lines * bpf.TicketsPerLine
 	out.Memories, out.Logs = g.Tables[MemoriesKey].hashed(), logs()
 	c.conditions()
+	c.queries()
 	c.services()
 
 	hostPriorities := capacityPriorities(&g.Setting)
@@ -72,7 +73,7 @@ func (c *compiler) rule(r *policy.Rule, index, first int, row uint16) bpf.Rule {
 	out := bpf.Rule{
 		Priority: uint8(r.Priority.Level()), Likeliest: bpf.MaxLimits,
 		Within: bpf.Verdict{Row: row, Rule: uint16(index), Reason: bpf.ReasonWithin},
-		Until:  c.end(r), Payload: compilePattern(r.Payload),
+		Flags:  dnsFlags(c.Policy, r), Until: c.end(r), Payload: compilePattern(r.Payload),
 	}
 	set := func(flag uint16, is bool) { out.Flags |= bpf.Flag(flag, is) }
 	ownPriorities := rulePriorities(&c.Setting, r)
@@ -100,7 +101,7 @@ func (c *compiler) rule(r *policy.Rule, index, first int, row uint16) bpf.Rule {
 	set(bpf.RuleShed, r.Priority.ShedBy(c.Shed))
 	set(bpf.RuleQueues, ruleQueues(c.Policy, r))
 	set(bpf.RuleEnforced, c.Policy.ModeOf(r) == policy.Enforce)
-	set(bpf.RuleMeetsConnectionLimit, matchesProtocol(r, policy.TCP) &&
+	set(bpf.RuleMeetsConnectionLimit, r.MayMatch(policy.TCP) &&
 		slices.ContainsFunc(c.Policy.Rules, func(other policy.Rule) bool { return other.Connections > 0 }))
 	out.Connections = bpf.ConnectionLimit{Table: c.Tables[SlotsKey(r.Name)].hashed(), Most: uint64(r.Connections)}
 	if r.Ban != nil {

@@ -25,6 +25,7 @@ var fields = []field{
 	{policy.FieldICMPType, bpf.AtICMPType, true},
 	{policy.FieldFragment, bpf.AtFragment, true},
 	{policy.FieldLength, bpf.AtLength, true},
+	{policy.FieldDNSType, bpf.AtQueryType, false}, // see queries.h
 }
 
 // entries returns how many entries the field has: one for each value, and one for its absence.

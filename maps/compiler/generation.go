@@ -71,8 +71,9 @@ type Table struct {
 	Lines  uint32         `json:"lines"`
 	Hashed uint32         `json:"hashed,omitempty"` // how many lines or sets, from the first, a hash picks from
 	Seed   uint64         `json:"seed,omitempty"`
-	ID     uint32         `json:"id,omitempty"`    // random, unlike the first line, which is reused
-	Index  *bpf.ListIndex `json:"index,omitempty"` // of a list table
+	ID     uint32         `json:"id,omitempty"`     // random, unlike the first line, which is reused
+	Index  *bpf.ListIndex `json:"index,omitempty"`  // of a list table
+	Depths []int          `json:"depths,omitempty"` // how many labels the names in a table of names have
 }
 
 // Keys of the tables that a generation has at most one of.
@@ -81,6 +82,7 @@ const (
 	MemoriesKey     = "memories"
 	SourcesKey      = "sources"
 	DestinationsKey = "destinations"
+	NamesKey        = "names"
 )
 
 // BansKey is the key of a rule's table of offenders.

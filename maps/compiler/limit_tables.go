@@ -93,6 +93,9 @@ func limitTable(l policy.Limit, cpus int) Table {
 	t.Lines = algorithm.lines(l, t.Hashed, cpus)
 	ipv4, ipv6 := l.EffectivePrefixes()
 	t.Shape = fmt.Sprint(l.Algorithm, " ", t.Lines, ipv4, ipv6, " ", algorithm.shape(l))
+	if l.Per == policy.PerDomain {
+		t.Shape += fmt.Sprint(" ", l.EffectiveLabels())
+	}
 	return t
 }
 

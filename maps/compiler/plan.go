@@ -1,6 +1,7 @@
 package compiler
 
 import (
+	"cmp"
 	"hash/fnv"
 	"math/rand/v2"
 	"slices"
@@ -50,7 +51,7 @@ func Plan(s Setting, machine Machine, earlier, inUse []*Generation) (*Generation
 	if Queues(s.Policy) {
 		p.planTickets()
 	}
-	if err := p.planLists(); err != nil {
+	if err := cmp.Or(p.planLists(), p.planNames()); err != nil {
 		return nil, nil, err
 	}
 	if p.space.overflowed {

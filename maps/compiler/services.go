@@ -68,11 +68,6 @@ func (c *compiler) markPorts(flag uint16, ranges []policy.PortRange) {
 	}
 }
 
-func matchesProtocol(r *policy.Rule, protocol int) bool {
-	protocols := r.MatchedProtocols()
-	return protocols == nil || slices.Contains(protocols, protocol)
-}
-
 // names reports whether the ranges single out a port. A wide range that happens to
 // hold it does not count: dropping "1-1023" must not cost the host its DHCP lease.
 func names(ranges []policy.PortRange, port uint16) bool {
@@ -88,7 +83,7 @@ func namesLifeline(r *policy.Rule, port uint16) bool {
 	}
 	// A rule against reflection names RIP's port as a source, and is not about the link's own routers.
 	isDHCP := port == bpf.PortDHCPServer || port == bpf.PortDHCPClient || port == bpf.PortDHCP6Client || port == bpf.PortDHCP6Server
-	return matchesProtocol(r, protocol) && (names(r.Ports, port) || isDHCP && names(r.SourcePorts, port))
+	return r.MayMatch(protocol) && (names(r.Ports, port) || isDHCP && names(r.SourcePorts, port))
 }
 
 func (c *compiler) namesAdminPort(r *policy.Rule) bool {
@@ -101,7 +96,7 @@ func (c *compiler) namesAdminPort(r *policy.Rule) bool {
 func servedPorts(p *policy.Policy) (served []policy.PortRange) {
 	for i := range p.Rules {
 		for _, ports := range p.Rules[i].Ports {
-			if r := &p.Rules[i]; !r.Drop && matchesProtocol(r, policy.UDP) && ports.Last-ports.First < widestService {
+			if r := &p.Rules[i]; !r.Drop && r.MayMatch(policy.UDP) && ports.Last-ports.First < widestService {
 				served = append(served, ports)
 			}
 		}

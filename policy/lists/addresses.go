@@ -1,10 +1,7 @@
 package lists
 
 import (
-	"crypto/sha256"
 	"encoding/binary"
-	"encoding/hex"
-	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -12,15 +9,8 @@ import (
 	"go4.org/netipx"
 )
 
-// Addresses is an immutable set of list entries. It is stored apart from its
-// policy, under its digest, and fetched only when needed, so that changing a
-// rate costs the same with a million entries loaded.
-type Addresses struct {
-	Digest string `json:"digest"`
-	Count  int    `json:"count"`
-
-	fetch func() ([]byte, error)
-}
+// Addresses is a set of list entries.
+type Addresses struct{ Stored }
 
 // The packed form is the number of IPv4 entries, then the first and last
 // address of each entry, IPv4 before IPv6, all big-endian.
@@ -69,35 +59,7 @@ func (b *builder) build() *Addresses {
 	for _, e := range b.ipv6 {
 		packed = append(append(packed, e.From().AsSlice()...), e.To().AsSlice()...)
 	}
-	return &Addresses{Digest: Digest(packed), Count: b.count(), fetch: func() ([]byte, error) { return packed, nil }}
-}
-
-// Digest returns the name that data is stored under.
-func Digest(data []byte) string {
-	sum := sha256.Sum256(data)
-	return hex.EncodeToString(sum[:16])
-}
-
-// FetchFrom tells a set that was read from JSON where its packed entries are.
-// They are fetched, and checked, on each use.
-func (a *Addresses) FetchFrom(fetch func(digest string) ([]byte, error)) {
-	a.fetch = func() ([]byte, error) {
-		packed, err := fetch(a.Digest)
-		if err == nil && Digest(packed) != a.Digest {
-			return nil, fmt.Errorf("list %q: %w", a.Digest, errDamaged)
-		}
-		return packed, err
-	}
-}
-
-var errDamaged = errors.New("its stored entries are damaged")
-
-// Packed returns the stored form of the entries.
-func (a *Addresses) Packed() ([]byte, error) {
-	if a.fetch == nil {
-		return nil, fmt.Errorf("list %q has no stored entries", a.Digest)
-	}
-	return a.fetch()
+	return &Addresses{store(packed, b.count())}
 }
 
 // Each calls visit with every entry in order, IPv4 first.

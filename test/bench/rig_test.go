@@ -45,6 +45,7 @@ type load struct {
 	sourcePort, port uint16
 	tcpFlags         uint8 // makes it TCP
 	ipv6, tagged     bool
+	payload          string
 }
 
 func (l load) frame() []byte {
@@ -54,6 +55,7 @@ func (l load) frame() []byte {
 	}
 	packet := frame.UDP(from, to, cmp.Or(l.port, 53))
 	packet.DestinationMAC, packet.SourcePort, packet.Length = serverMAC, cmp.Or(l.sourcePort, packet.SourcePort), 60
+	packet.Payload = []byte(l.payload)
 	if l.tcpFlags != 0 {
 		packet.Protocol, packet.Flags = frame.ProtocolTCP, l.tcpFlags
 	}

@@ -19,6 +19,7 @@ type packet struct {
 	seq, ack   uint32
 	size       int    // of the payload
 	start      uint64 // the payload's first bytes
+	payload    []byte // if set, the whole of it
 }
 
 // shape is what an application's payloads look like.
@@ -67,6 +68,9 @@ func (p *packet) appendFrame(b []byte) (start []byte, length int) {
 	binary.BigEndian.PutUint16(b[lengthAt:], binary.BigEndian.Uint16(b[lengthAt:])+uint16(p.size))
 	if !p.service.TCP {
 		binary.BigEndian.PutUint16(b[len(b)-4:], uint16(udpHeader+p.size))
+	}
+	if p.payload != nil {
+		return append(b, p.payload...), length
 	}
 	return append(b, payload[:min(p.size, len(payload))]...), length
 }
