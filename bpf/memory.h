@@ -185,7 +185,7 @@ INLINE __u64 weight_after(const struct memory *m, __u32 pause_ms)
 {
 	if (LIKELY(pause_ms < KNOWN_AFTER_MS))
 		return m->weight;
-	return m->weight >> MIN(pause_ms / MAX(m->span_ms, KNOWN_AFTER_MS), 16);
+	return m->weight >> MIN(pause_ms / (m->span_ms + KNOWN_AFTER_MS), 16);
 }
 
 /* The recent count that the source has at its usual rate. */

@@ -134,7 +134,7 @@ func (s *senders) meet(p *ranked) {
 	p.pauseMs = p.ms() - m.seenMs
 	p.recent = m.recent >> (p.pauseMs / 512)
 	p.recent -= p.recent * (p.pauseMs % 512) / 1024
-	m.weight >>= p.pauseMs / max(m.spanMs, 1000)
+	m.weight >>= p.pauseMs / (m.spanMs + 1000)
 	p.history = m.historyOf(p)
 	p.lostCookie = p.syn && m.cookieFlow == flowMark(p.facts)
 	m.proven = m.proven || p.established
