@@ -34,6 +34,7 @@ type Packet struct {
 	SourcePort, Port uint16 // TCP and UDP
 	Flags            uint8  // TCP
 	Seq, Ack         uint32 // TCP
+	TCPOptions       []byte // whole words
 	Type, Code       uint8  // ICMP of both families
 
 	Payload []byte

@@ -35,7 +35,8 @@ func (p *Packet) appendTransport(b []byte) []byte {
 		const headerWords, window = 5, 0xffff
 		b = appendWords(b, p.SourcePort, p.Port)
 		b = binary.BigEndian.AppendUint32(binary.BigEndian.AppendUint32(b, p.Seq), p.Ack)
-		return appendWords(append(b, headerWords<<4, p.Flags), window, 0, 0)
+		b = append(b, byte(headerWords+len(p.TCPOptions)/4)<<4, p.Flags)
+		return append(appendWords(b, window, 0, 0), p.TCPOptions...)
 	case ProtocolICMP, ProtocolICMPv6:
 		return appendZeros(append(b, p.Type, p.Code), 6)
 	}

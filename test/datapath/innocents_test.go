@@ -90,7 +90,7 @@ func TestObservedFloodAtAnAdminPortGetsOnlyItsBudget(t *testing.T) {
 	b := newBox(t)
 	b.start("capacity: [{rate: 2000/s}]\nrules: [{name: ssh, ports: [22], mode: observe, limits: [{per: rule, rate: 10/s}]}]")
 	known := from(10, 900, 53)
-	b.play(1100*time.Millisecond, known)
+	b.play(3*time.Second, known)
 	expectHeld(t, b.play(2*time.Second, spoofed(sized(8000, 3000), tcp(client4, 22, frame.SYN)), known), 2000, 2000, 2*time.Second)
 	known.expectKept(t, "known clients")
 }

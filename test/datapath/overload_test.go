@@ -87,7 +87,7 @@ func TestFloodAtAnAdminPortGetsOnlyItsBudget(t *testing.T) {
 	b := newBox(t)
 	b.start("capacity: [{rate: 2000/s}]")
 	known, flood := from(10, 900, 53), spoofed(sized(20_000, 4000), tcp(client4, 22, frame.SYN))
-	b.play(1100*time.Millisecond, known)
+	b.play(3*time.Second, known)
 	passed := b.play(2*time.Second, flood, known)
 	known.expectKept(t, "known clients")
 	expectHeld(t, passed, 2000, 2000, 2*time.Second)

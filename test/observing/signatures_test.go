@@ -30,7 +30,6 @@ const (
 
 	onset    = 3 * time.Second
 	reaction = 3 * time.Second
-	measured = 2 * time.Second
 )
 
 var floods = map[string][]sender{
@@ -90,21 +89,38 @@ func replayed(t testing.TB, policy string, events []event, from time.Duration) (
 	return report, passed / sent
 }
 
-func expectServed(t *testing.T, policy string, events []event, from time.Duration) {
+func expectSignatures(t *testing.T, events []event, count int) {
 	t.Helper()
-	report, share := replayed(t, policy, events, from)
-	t.Logf("%.1f%% passed, with %d signatures and %v", 100*share, len(report.Signatures), report.Drops)
-	if !(share >= 0.99) || len(report.Signatures) == 0 {
-		t.Fail()
+	if report, _ := replayed(t, guarded, events, 0); len(report.Signatures) < count {
+		t.Errorf("it found %d signatures, want %d: %v", len(report.Signatures), count, report.Drops)
 	}
 }
 
-func TestNewClientsGetInAndTheFloodGetsItsSignatures(t *testing.T) {
+func TestEachFloodGetsItsSignature(t *testing.T) {
 	t.Parallel()
 	for name, senders := range floods {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			expectServed(t, guarded, script(*seed, flooded(senders, onset, onset+reaction+measured)...), onset+reaction)
+			expectSignatures(t, script(*seed, flooded(senders, onset, onset+reaction)...), len(senders))
+		})
+	}
+}
+
+// Growth needs more packets to show than a signature does, so all rates are ten times those of the other tests.
+func TestNewClientsGetInAtTheirFirstTry(t *testing.T) {
+	t.Parallel()
+	const times, settling = 10, time.Second / 2
+	for name, senders := range floods {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			streams := flooded(senders, onset, onset+2*settling)
+			for i := range streams {
+				streams[i].rate *= times
+			}
+			text := fmt.Sprintf("capacity: [%d/s]", times*capacity)
+			if _, share := replayed(t, text, script(*seed, streams...), onset+settling); !(share >= 0.99) {
+				t.Errorf("%.1f%% passed", 100*share)
+			}
 		})
 	}
 }
@@ -112,15 +128,15 @@ func TestNewClientsGetInAndTheFloodGetsItsSignatures(t *testing.T) {
 func TestSignaturesAreFoundInTheMidstOfAFlood(t *testing.T) {
 	t.Parallel()
 	for _, name := range []string{"three at once", "three others"} {
-		expectServed(t, guarded, script(*seed, flooded(floods[name], 0, reaction+measured)...), reaction)
+		expectSignatures(t, script(*seed, flooded(floods[name], 0, reaction)...), 3)
 	}
 }
 
 func TestSignaturesFollowAFloodThatChanges(t *testing.T) {
 	t.Parallel()
 	const change = onset + 2*time.Second
-	streams := append(flooded([]sender{onePrefix}, change, change+reaction+measured), stream{oneLength(300), floodRate, onset, change})
-	expectServed(t, guarded, script(*seed, streams...), change+reaction)
+	streams := append(flooded([]sender{onePrefix}, change, change+reaction), stream{oneLength(300), floodRate, onset, change})
+	expectSignatures(t, script(*seed, streams...), 2)
 }
 
 // The gentle start must not be learnt as what real clients send.
@@ -131,7 +147,7 @@ func TestSignaturesAreFoundAfterARamp(t *testing.T) {
 	for at := start; at < peak; at += time.Second {
 		streams = append(streams, stream{large, 40, at, peak})
 	}
-	expectServed(t, guarded, script(*seed, streams...), peak+reaction)
+	expectSignatures(t, script(*seed, streams...), 2)
 }
 
 func TestCrowdsAndLookAlikesGetNoSignature(t *testing.T) {

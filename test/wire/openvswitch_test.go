@@ -51,7 +51,7 @@ func BenchmarkOpenVSwitch(b *testing.B) {
 	if len(c.visit(b, 1, 0, 10*time.Second)) == 0 {
 		b.Fatal("nginx does not answer through the switch")
 	}
-	s.attachPolicy(exampleWithCapacity(b, "web.yaml", fmt.Sprint(capacity, ", burst: 1000")))
+	s.attachPolicy(exampleWithCapacity(b, "web.yaml", fmt.Sprint(capacity)))
 	g.flood(s, 0, 50*capacity)
 	s.awaitDrops()
 	times := c.visit(b, visitors, 100*time.Millisecond, 5*time.Second)

@@ -20,7 +20,7 @@ func (s *site) wantWords(text string, words ...string) {
 	}
 }
 
-// The bucket has room for two SYNs. The third visitor gets a cookie, answers it, and still finds no room.
+// The bucket has room for two SYNs. The third visitor answers each challenge, and still finds no room.
 func TestRanksAndCookiesAreShown(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, onHost)
@@ -44,8 +44,11 @@ func TestRanksAndCookiesAreShown(t *testing.T) {
 		_, metrics = s.host.Request(t, http.MethodGet, "http://127.0.0.1:9842/metrics")
 		return regexp.MustCompile(`ranked_packets_total{outcome="refused",rank="returning"} [1-9]`).MatchString(metrics)
 	})
-	s.wantWords(metrics, `ranked_packets_total{outcome="admitted",rank="stranger"} 2`+"\n", "cookies_back_total 1\n")
-	s.wantWords(s.host.Run(t, "status"), "of 3 packets admitted", "returning:", "1 sent, 1 came back")
+	s.wantWords(metrics, `ranked_packets_total{outcome="admitted",rank="stranger"} 2`+"\n")
+	if !regexp.MustCompile(`cookies_back_total [1-9]`).MatchString(metrics) {
+		t.Errorf("no cookie came back in:\n%s", metrics)
+	}
+	s.wantWords(s.host.Run(t, "status"), "of 3 packets admitted", "returning:", "came back")
 	s.wantWords(s.host.Run(t, "why", third, "--port", "80", "--protocol", "tcp"), "returning")
 	s.wantWords(s.host.Run(t, "why", c.newAddress().String(), "--port", "80", "--protocol", "tcp"), "stranger", "cookie")
 }

@@ -75,7 +75,8 @@ func (c *crowd) visit(t testing.TB, visitors int, gap, limit time.Duration) (tim
 	curls, outputs := make([]*lab.Cmd, visitors), make([]strings.Builder, visitors)
 	for i := range curls {
 		curls[i] = c.Command("curl", "--disable", "--silent", "--noproxy", "*", "--max-time", fmt.Sprint(limit.Seconds()),
-			"--interface", c.newAddress().String(), "--write-out", " %{time_total}s", "http://"+c.server.String())
+			"--interface", c.newAddress().String(), "--local-port", fmt.Sprint(visitorsPort),
+			"--write-out", " %{time_total}s", "http://"+c.server.String())
 		curls[i].Stdout = &outputs[i]
 		testbed.Check(t, curls[i].Start())
 		time.Sleep(gap)
@@ -159,9 +160,20 @@ func (g siege) build(t testing.TB, family int) (*site, *crowd) {
 	return s, c
 }
 
+// visitorsPort is the source port of every visitor, and of the flood.
+const visitorsPort = 20000
+
+// flood looks so like the visitors that only a challenge or a retry tells them apart.
 func (g siege) flood(s *site, family, rate int) *testbed.Running {
+	sources := [2]string{"100.0.0.0/10", "fd64:0:8000::/33"}[family]
+	if g.nat {
+		sources = [2]string{"198.0.0.0/12", "fd65::/16"}[family]
+	}
+	s.peer.Exec(s.t, "ip route add blackhole "+sources)
 	r := s.routes()[family]
-	return s.forge(frame.TCP(r.peer, r.inner, 80, g.flags), rate)
+	p := frame.TCP(r.peer, r.inner, 80, g.flags)
+	p.SourcePort, p.HopLimit, p.TCPOptions = visitorsPort, 63, make([]byte, 20)
+	return s.peer.StartFlood(s.t, lab.Flood{Packet: s.peer.Address(s.inner.Host, p), Sources: netip.MustParsePrefix(sources), Rate: rate, For: 3 * patience})
 }
 
 // Linux answers a cookie with a reset, and sends its second SYN at once. Without
@@ -184,12 +196,13 @@ func (g siege) test(t *testing.T, family int) {
 		rate, visitors = capacity/10, 3
 	}
 	s, c := g.build(t, family)
-	s.attachPolicy(exampleWithCapacity(t, "web.yaml", fmt.Sprintf("%d, burst: %d", rate, capacity)))
+	// A busy machine bunches the visitors, and only a deep burst has room for a bunch above the flood's part.
+	s.attachPolicy(exampleWithCapacity(t, "web.yaml", fmt.Sprintf("%d, burst: %d", rate, 15*rate)))
 	g.flood(s, family, 50*rate)
 	s.awaitDrops()
 	sent, retried := newTap(t, c.Host), 0
 	// On a busy machine the flood has gaps, which visitors slip through, and bursts, which veth
-	// has no room for. Stray ACKs rank below any SYN, so a flood of them turns no visitor away.
+	// has no room for. Under stray ACKs the SYNs have not grown, so that flood need turn no visitor away.
 	for start, done := time.Now(), false; !done; {
 		if time.Since(start) > 2*patience {
 			t.Fatal("the flood turned too few visitors away")
@@ -236,7 +249,7 @@ func TestConnectionByCookieKeepsItsOptions(t *testing.T) {
 
 	var conn net.Conn
 	testbed.Eventually(t, "a visitor to need a cookie", func() bool {
-		conn = dialWith(t, c.Host, net.Dialer{LocalAddr: &net.TCPAddr{IP: c.newAddress().AsSlice()}}, "tcp", c.server)
+		conn = dialWith(t, c.Host, net.Dialer{LocalAddr: &net.TCPAddr{IP: c.newAddress().AsSlice(), Port: visitorsPort}}, "tcp", c.server)
 		return s.status().CookiesBack > 0
 	})
 	fetch(t, conn, size)
