@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # What building packages and building the image share.
 # VERSION, ARCHES and DIST override the version, the architectures and the output folder.
-cd "$(dirname "${BASH_SOURCE[0]}")/.."
+cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
 umask 022
 
 # version is the tag on this commit. Between tags it sorts after the last one, by date.
