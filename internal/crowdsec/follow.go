@@ -58,8 +58,9 @@ func (f *follower) poll(ctx context.Context) (changed bool, _ error) {
 	if !all && len(news.New)+len(news.Deleted) == 0 {
 		return false, nil
 	}
-	first, unreadable := f.decisions == nil || f.away != "", 0
-	if f.decisions, unreadable = f.decisions.updated(news, all, time.Now()); unreadable > 0 && (first || !all) {
+	first := f.decisions == nil || f.away != ""
+	next, unreadable := f.decisions.updated(news, all, time.Now())
+	if f.decisions = next; unreadable > 0 && (first || !all) {
 		f.log.Warn("left out decisions of CrowdSec with no readable address or duration", "count", unreadable)
 	}
 	if all {
