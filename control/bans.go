@@ -56,14 +56,15 @@ func (l *Limiter) AddBans(bans []NewBan, o Options) error {
 		sources[i] = b.Source
 	}
 	err := l.locked(func() error {
-		if err := l.guardBan(sources, o); err != nil || o.DryRun {
+		contacts, err := l.guardBan(sources, o)
+		if err != nil || o.DryRun {
 			return err
 		}
 		now := time.Now()
 		if err := l.maps.AddBans(bans); err != nil {
 			return err
 		}
-		l.recordBans(bans, now, o)
+		l.recordBans(bans, now, contacts, o)
 		return nil
 	})
 	if err == nil && !o.DryRun {
@@ -72,25 +73,27 @@ func (l *Limiter) AddBans(bans []NewBan, o Options) error {
 	return err
 }
 
-func (l *Limiter) guardBan(sources []netip.Prefix, o Options) error {
+// guardBan returns the contacts, even if the ban is forced past them.
+func (l *Limiter) guardBan(sources []netip.Prefix, o Options) ([]guard.Contact, error) {
 	live, err := l.live()
 	if err != nil {
-		return err
+		return nil, err
 	}
 	indexes, err := l.indexes()
 	if err != nil {
-		return err
+		return nil, err
 	}
-	contacts, err := l.contacts(&guard.Look{}, indexes, o)
-	if err != nil {
-		return err
+	contacts, err := l.contacts(&guard.Look{}, indexes, Options{})
+	if o.Force { // perhaps because they cannot be found
+		return contacts, nil
 	}
-	if live.Pending > 0 { // bans are not undone, so they must be safe under the fallback too
-		if err := guard.CheckBan(contacts, l.guardState(live.Manifest.Fallback.Setting), sources); err != nil {
-			return err
-		}
+	if err == nil && live.Pending > 0 { // bans are not undone, so they must be safe under the fallback too
+		err = guard.CheckBan(contacts, l.guardState(live.Manifest.Fallback.Setting), sources)
 	}
-	return guard.CheckBan(contacts, l.guardState(live.Setting), sources)
+	if err == nil {
+		err = guard.CheckBan(contacts, l.guardState(live.Setting), sources)
+	}
+	return contacts, err
 }
 
 // LiftBans lifts the bans within the prefixes, and returns how many there were.

@@ -3,16 +3,11 @@ package control
 import (
 	"cmp"
 	"errors"
-	"fmt"
-	"net/netip"
 	"path/filepath"
-	"slices"
 	"time"
 
-	"go4.org/netipx"
 	"golang.org/x/sys/unix"
 
-	"github.com/xdplimit/xdplimit/control/guard"
 	"github.com/xdplimit/xdplimit/control/history"
 	"github.com/xdplimit/xdplimit/maps"
 	"github.com/xdplimit/xdplimit/policy"
@@ -101,7 +96,9 @@ func (l *Limiter) add(k *keeping, r history.Record) error {
 		}
 	case err != nil:
 	case r.Kind == history.Start:
-		k.Started = true
+		if k.Started = true; k.Damage != "" { // so that the next boot does not tell of it again
+			err = l.beginHistory(k)
+		}
 	case k.Failure != "" && time.Now().After(k.RetryAt):
 		err = l.beginHistory(k)
 	}
@@ -143,23 +140,6 @@ func (l *Limiter) beginHistory(k *keeping) error {
 		k.Failure, k.Started = "", true
 	}
 	return err
-}
-
-// bansByHand returns those that hold. Only the records know which of them end with a reboot.
-func (l *Limiter) bansByHand(live *maps.Live, saved *history.State) (bans []history.Ban, err error) {
-	untilReboot := map[history.Ban]bool{}
-	for _, ban := range saved.Bans {
-		if ban.UntilReboot {
-			untilReboot[history.Ban{Source: ban.Source, Tag: ban.Tag}] = true
-		}
-	}
-	err = l.maps.EachBan(live.Generation, func(b Ban) {
-		if ban := (history.Ban{Source: b.Source, Tag: b.Tag}); b.Rule == "" {
-			ban.UntilReboot, ban.Until = untilReboot[ban], b.Until
-			bans = append(bans, ban)
-		}
-	})
-	return bans, err
 }
 
 func (l *Limiter) settingFor(store history.Store, s maps.Setting, k *keeping) (*history.Setting, error) {
@@ -234,123 +214,4 @@ func absolute(dir string) string {
 		return path
 	}
 	return dir
-}
-
-// recordBans marks a ban that was forced past the guard, so that a reboot stays the way out of a lock-out.
-func (l *Limiter) recordBans(bans []NewBan, now time.Time, o Options) {
-	if len(bans) == 0 {
-		return
-	}
-	l.record(func(*keeping, history.Store) (history.Record, error) {
-		var contacts []guard.Contact
-		if o.Force {
-			indexes, _ := l.indexes() // what forces a ban may be that these cannot be read
-			contacts, _ = l.contacts(&guard.Look{}, indexes, Options{})
-		}
-		r := history.Record{Kind: history.Banned, Forced: o.Force, Count: len(bans), Bans: make([]history.Ban, len(bans))}
-		for i, b := range bans {
-			cutsOff := slices.ContainsFunc(contacts, func(c guard.Contact) bool { return b.Source.Contains(c.Peer.Addr().WithZone("")) })
-			r.Bans[i] = history.Ban{Source: b.Source.Masked(), Tag: b.Tag, UntilReboot: o.UntilReboot || cutsOff}
-			if b.Length != Forever {
-				r.Bans[i].Until = now.Add(b.Length)
-			}
-		}
-		return r, nil
-	})
-}
-
-func (l *Limiter) recordUnban(prefixes []netip.Prefix, tag string, lifted int) {
-	if k := l.keeping(); lifted == 0 && k.Waiting == 0 && k.Failure == "" {
-		return
-	}
-	l.record(func(*keeping, history.Store) (history.Record, error) {
-		var builder netipx.IPSetBuilder
-		for _, prefix := range prefixes {
-			builder.AddPrefix(prefix)
-		}
-		within, err := builder.IPSet()
-		r := history.Record{Kind: history.Lifted, Count: lifted}
-		for _, prefix := range within.Prefixes() {
-			r.Bans = append(r.Bans, history.Ban{Source: prefix, Tag: tag})
-		}
-		return r, err
-	})
-}
-
-// RecordRuleBans adds the bans that rules made between two times to the history.
-func (l *Limiter) RecordRuleBans(from, to time.Time) error {
-	const mostNamed = 100_000
-	live, err := l.live()
-	if err != nil {
-		return err
-	}
-	records := map[string]*history.Record{} // one for each rule and second
-	named := 0
-	err = l.maps.EachRuleBan(live.Generation, func(ban Ban) {
-		rule := live.Policy.Rule(ban.Rule)
-		if rule.Ban == nil || ban.Until.Add(-rule.Ban.For).Before(from) || !ban.Until.Add(-rule.Ban.For).Before(to) {
-			return
-		}
-		made := ban.Until.Add(-rule.Ban.For)
-		key := fmt.Sprint(ban.Rule, " ", made.Unix())
-		if records[key] == nil {
-			records[key] = &history.Record{Time: made, Kind: history.Banned, Rule: ban.Rule}
-		}
-		r := records[key]
-		if r.Count, named = r.Count+1, named+1; named <= mostNamed {
-			r.Bans = append(r.Bans, history.Ban{Source: ban.Source, Until: ban.Until, UntilReboot: true})
-		}
-		if made.Before(r.Time) {
-			r.Time = made
-		}
-	})
-	store := l.History()
-	for _, r := range records {
-		err = cmp.Or(err, store.AddRuleBans(*r))
-	}
-	return err
-}
-
-// record tells the history of a detach. With the last interface the limiter's notes have gone, so kept is from before.
-func (d *Detachment) record(l *Limiter, kept keeping, detached []Interface) {
-	dir := cmp.Or(kept.StateDir, d.StateDir)
-	if dir == "" {
-		return
-	}
-	r := l.stamp(history.Record{Kind: history.Change})
-	for _, i := range detached {
-		r.Changes = append(r.Changes, policy.Change{Subject: "interface", Before: i.Name})
-	}
-	store := history.In(dir, kept.Namespace)
-	if exists, _ := l.folder.Exists(); exists {
-		if len(detached) == 0 {
-			return
-		}
-		if err := store.Add(r); !errors.Is(err, history.ErrEmpty) {
-			d.warn(err)
-		}
-		return
-	}
-	r.Kind = history.Stop
-	d.warn(store.End(r))
-	if d.StateDir != "" && absolute(d.StateDir) != dir {
-		d.endSaved()
-	}
-}
-
-// endSaved is for when nothing is attached, as after a boot without the agent.
-func (d *Detachment) endSaved() {
-	if d.StateDir == "" || len(d.Interfaces) > 0 || PinnedElsewhere() != nil {
-		return
-	}
-	store := history.In(d.StateDir, history.Namespace())
-	if state, _ := store.Now(); state.Setting != nil || len(state.Bans)+len(state.Waiting) > 0 {
-		d.warn(store.End(new(Limiter).stamp(history.Record{Kind: history.Stop})))
-	}
-}
-
-func (d *Detachment) warn(err error) {
-	if err != nil && d.Unrecorded != nil {
-		d.Unrecorded(err)
-	}
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/xdplimit/xdplimit/control/guard"
 	"github.com/xdplimit/xdplimit/control/history"
 	"github.com/xdplimit/xdplimit/maps"
+	"github.com/xdplimit/xdplimit/policy"
 )
 
 // adopt gives the limiter a state folder, and notes what an earlier limiter left there.
@@ -69,7 +70,7 @@ func (l *Limiter) KeepHistoryIn(stateDir string) error {
 // Restored is what RestoreBans did.
 type Restored struct {
 	Bans    int
-	Refused []*guard.Refusal // for each, some bans were left out
+	Refused []string // the harm that the bans which were left out would do
 }
 
 // RestoreBans brings back the bans of an earlier boot, through the guard. It does so once for a limiter, and then returns nil.
@@ -86,7 +87,8 @@ func (l *Limiter) RestoreBans() (restored *Restored, err error) {
 			saved.Suspend()
 		}
 		restored = &Restored{}
-		bans, leftOut, err := l.guardRestored(saved.Waiting, restored)
+		safe, leftOut, err := l.guardRestored(saved.Waiting, restored)
+		bans := remaining(safe, time.Now())
 		if err == nil {
 			err = l.maps.AddBans(bans)
 		}
@@ -102,28 +104,48 @@ func (l *Limiter) RestoreBans() (restored *Restored, err error) {
 	return restored, err
 }
 
-func (l *Limiter) guardRestored(saved []history.Ban, restored *Restored) (bans []NewBan, leftOut []history.Ban, err error) {
+// guardRestored leaves out the bans that would cut off a contact: one that they covered when they were made, or one that there is now.
+func (l *Limiter) guardRestored(saved []history.Ban, restored *Restored) (safe, leftOut []history.Ban, err error) {
+	p, err := l.Policy()
+	if err != nil {
+		return nil, nil, err
+	}
+	leaveOut := func(cutsOff func(history.Ban) bool) {
+		saved = slices.DeleteFunc(saved, func(b history.Ban) bool {
+			if !cutsOff(b) {
+				return false
+			}
+			leftOut = append(leftOut, b)
+			return true
+		})
+	}
+	leaveOut(func(b history.Ban) bool { return b.Contact.IsValid() && !isAllowed(p, b.Contact) })
+	for _, b := range leftOut {
+		restored.Refused = append(restored.Refused,
+			fmt.Sprintf("a ban of %s would cut off %s, which had an SSH session or was the gateway or Redis", b.Source, b.Contact))
+	}
 	for {
 		sources := make([]netip.Prefix, len(saved))
 		for i := range saved {
 			sources[i] = saved[i].Source
 		}
-		err = l.guardBan(sources, Options{})
+		_, err = l.guardBan(sources, Options{})
 		refusal, refused := errors.AsType[*guard.Refusal](err)
 		if !refused {
-			break
+			return saved, leftOut, err
 		}
-		restored.Refused = append(restored.Refused, refusal)
-		saved = slices.DeleteFunc(saved, func(b history.Ban) bool {
-			cutsOff := b.Source.Contains(refusal.Contact.Peer.Addr().WithZone(""))
-			if cutsOff {
-				leftOut = append(leftOut, b)
-			}
-			return cutsOff
-		})
+		restored.Refused = append(restored.Refused, refusal.Harm())
+		leaveOut(func(b history.Ban) bool { return b.Source.Contains(refusal.Contact.Peer.Addr().WithZone("")) })
 	}
-	now := time.Now()
-	bans = make([]NewBan, 0, len(saved))
+}
+
+func isAllowed(p *policy.Policy, addr netip.Addr) bool {
+	entry, _ := p.Allow.Find(addr) // a list that cannot be read allows nobody
+	return entry != nil
+}
+
+func remaining(saved []history.Ban, now time.Time) []NewBan {
+	bans := make([]NewBan, 0, len(saved))
 	for _, b := range saved {
 		if b.Until.IsZero() {
 			bans = append(bans, NewBan{Source: b.Source, Tag: b.Tag, Length: Forever})
@@ -131,7 +153,7 @@ func (l *Limiter) guardRestored(saved []history.Ban, restored *Restored) (bans [
 			bans = append(bans, NewBan{Source: b.Source, Tag: b.Tag, Length: b.Until.Sub(now)})
 		}
 	}
-	return bans, leftOut, err
+	return bans
 }
 
 // Saved is what needs a person's attention in the history.

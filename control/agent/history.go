@@ -53,8 +53,8 @@ func (a *agent) restoreBans() {
 		return
 	}
 	a.historian.restore = backoff.Backoff{}
-	for _, refusal := range restored.Refused {
-		a.Log.Warn("left out a saved ban", "why", refusal.Harm())
+	for _, harm := range restored.Refused {
+		a.Log.Warn("left out a saved ban", "why", harm)
 	}
 	a.Log.Info("restored the saved bans", "bans", restored.Bans)
 }

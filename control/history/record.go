@@ -73,6 +73,8 @@ type Ban struct {
 	Tag         string       `json:"tag,omitempty"`
 	Until       time.Time    `json:"until,omitzero"` // zero for no end
 	UntilReboot bool         `json:"until_reboot,omitempty"`
+	// Contact is an SSH session's, the gateway's or Redis's address that the ban covered. The guard cannot see those at boot.
+	Contact netip.Addr `json:"contact,omitzero"`
 
 	// Made is the record that made the ban, if that is in the same file.
 	Made *Record `json:"-"`
@@ -104,7 +106,7 @@ func (r Record) appendTo(out []byte) ([]byte, error) {
 	}
 }
 
-// appendTo writes "PREFIX END TAG". The end is in Unix milliseconds or 0, with an r if a reboot ends it too.
+// appendTo writes "PREFIX END[r][@CONTACT] TAG". The end is in Unix milliseconds or 0, and r stands for UntilReboot.
 func (b *Ban) appendTo(out []byte) []byte {
 	var end int64
 	if !b.Until.IsZero() {
@@ -113,6 +115,9 @@ func (b *Ban) appendTo(out []byte) []byte {
 	out = strconv.AppendInt(append(b.Source.AppendTo(out), ' '), end, 10)
 	if b.UntilReboot {
 		out = append(out, 'r')
+	}
+	if b.Contact.IsValid() {
+		out = b.Contact.AppendTo(append(out, '@'))
 	}
 	return append(append(out, ' '), b.Tag...)
 }
@@ -153,6 +158,12 @@ func parseBan(text string) (b Ban, err error) {
 	source, text, _ := strings.Cut(text, " ")
 	end, tag, _ := strings.Cut(text, " ")
 	b.Tag = strings.Clone(tag) // or it would keep its whole line alive
+	end, contact, hasContact := strings.Cut(end, "@")
+	if hasContact {
+		if b.Contact, err = netip.ParseAddr(contact); err != nil {
+			return b, err
+		}
+	}
 	end, b.UntilReboot = strings.CutSuffix(end, "r")
 	if b.Source, err = netip.ParsePrefix(source); err != nil {
 		return b, err

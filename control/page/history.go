@@ -105,14 +105,14 @@ func describeSources(bans []history.Ban, count int, length func(history.Ban) str
 			words[i] += terms(ban)
 		}
 	}
-	switch {
+	switch text := strings.Join(words, ", "); {
 	case count <= len(named):
+		return text
 	case length == nil:
-		words = append(words, "and more")
+		return text + ", and more"
 	default:
-		words = append(words, "and "+Count(count-len(named))+" more")
+		return text + ", and " + Count(count-len(named)) + " more"
 	}
-	return strings.Join(words, ", ")
 }
 
 func adviseOnSaved(s control.Saved) []string {

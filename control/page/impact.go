@@ -24,6 +24,17 @@ func readImpact(l *control.Limiter, status *control.Status) (impact.Report, erro
 	return impact.Between(first, impact.Read(l, counters)).Report(setting), nil
 }
 
+// completeImpact keeps the first line from saying that there is nothing to do, if the rest of the page says otherwise.
+func (r *StatusReport) completeImpact() {
+	switch c := &r.Clients; {
+	case c.Action != "":
+	case r.Policy.AutoCapacity && r.AutoCapacity == nil:
+		c.Summary, c.Action = c.Facts(), `The automatic capacity protects nothing until you start "xdplimit agent".`
+	case len(r.Advice) > 0:
+		c.Summary = c.Facts() + " See the notes below."
+	}
+}
+
 // impactLines says how clients fare, and then what to do about it, if anything.
 func impactLines(r *impact.Report, colour Palette, width int) (lines []string) {
 	if r == nil {

@@ -52,6 +52,7 @@ func ReadStatus(l *control.Limiter) (*StatusReport, error) {
 	if r.Clients, err = readImpact(l, status); err != nil {
 		return nil, err
 	}
+	r.completeImpact()
 	r.Bans, err = l.CountBans()
 	return r, err
 }

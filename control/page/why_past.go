@@ -26,7 +26,7 @@ func WhyThen(out io.Writer, p *why.Past) {
 		add(true, `There was a flood, and %s of all traffic passed: see "xdplimit incidents %s".`, Share(f.Passed, 1), f.Incident)
 		add(f.Heavy, "The source was among the flood's heaviest.")
 		if c := f.Clients; c != nil {
-			add(true, "%s", strings.TrimSuffix(c.Summary, " Nothing to do."))
+			add(true, "%s", c.Facts())
 			add(c.New == nil && f.LookAlikes < 1, "A new client that looked like the flood got about %s of its packets through.", Share(f.LookAlikes, 1))
 		}
 	}

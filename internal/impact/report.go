@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"strings"
 
 	"github.com/xdplimit/xdplimit/control"
 	"github.com/xdplimit/xdplimit/maps"
@@ -14,7 +15,7 @@ import (
 type Report struct {
 	Summary      string   `json:"summary"`
 	Action       string   `json:"action,omitempty"` // what the user should do, if anything
-	Hurt         bool     `json:"hurt"`             // clients lose packets, or may
+	Hurt         bool     `json:"hurt"`             // the limiter refuses clients' packets, or may
 	Regular      *float64 `json:"regular_served"`
 	New          *float64 `json:"new_served"`
 	FloodDropped *float64 `json:"flood_dropped"` // of all traffic, if the flood cannot be told from it
@@ -51,7 +52,8 @@ func (c Counts) Report(s Setting) Report {
 	if c.Overload > 0 {
 		r = c.overloaded()
 	}
-	switch r.Hurt = r.Action != "" && (!s.Observing || c.Overload == 0); {
+	r.Hurt = r.Action != "" && c.Overload > 0 && !s.Observing
+	switch {
 	case s.Observing && c.All.Refused > 0:
 		r.Summary = "If drops were enforced: " + r.Summary
 		if r.Action == "" {
@@ -63,10 +65,15 @@ func (c Counts) Report(s Setting) Report {
 			r.Action = `Shedding drops real clients too. When it is no longer needed, run "xdplimit shed off".`
 		}
 	case r.Action == "":
-		r.Summary += " Nothing to do."
+		r.Summary += nothingToDo
 	}
 	return r
 }
+
+const nothingToDo = " Nothing to do."
+
+// Facts is the summary without the word that there is nothing to do.
+func (r Report) Facts() string { return strings.TrimSuffix(r.Summary, nothingToDo) }
 
 // withinLimits is for when no shared bucket is short, so that no client pays for another's traffic.
 func (c Counts) withinLimits(s Setting) Report {

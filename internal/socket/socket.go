@@ -124,6 +124,7 @@ func (n *lane) open() (err error) {
 	if n.limiter, err = control.Open(n.bpffs); err != nil {
 		return err
 	}
+	n.limiter = n.limiter.Via("the agent's socket")
 	time.AfterFunc(keptFor, func() {
 		n.turn.Lock()
 		defer n.turn.Unlock()

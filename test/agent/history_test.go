@@ -87,7 +87,8 @@ func TestARebootEndsALockOutByABan(t *testing.T) {
 	agent := startAgent(t, host, "eth0")
 	host.Exec(t, "ip route add default via 192.0.2.200")
 	host.Run(t, "ban", "192.0.2.200", "198.51.100.1", "--for", "-1", "--force")
-	host.Run(t, "ban", "192.0.2.64/26", "--for", "-1")
+	host.Run(t, "allow", "192.0.2.200") // which the reboot ends
+	host.Run(t, "ban", "192.0.2.64/26", "192.0.2.192/26", "--for", "-1")
 
 	host, _ = agent.powerCut()
 	host.Exec(t, "ip route add default via 192.0.2.100")

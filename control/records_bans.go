@@ -1,0 +1,108 @@
+package control
+
+import (
+	"cmp"
+	"fmt"
+	"net/netip"
+	"time"
+
+	"go4.org/netipx"
+
+	"github.com/xdplimit/xdplimit/control/guard"
+	"github.com/xdplimit/xdplimit/control/history"
+	"github.com/xdplimit/xdplimit/maps"
+)
+
+func (l *Limiter) recordBans(bans []NewBan, now time.Time, contacts []guard.Contact, o Options) {
+	if len(bans) == 0 {
+		return
+	}
+	l.record(func(*keeping, history.Store) (history.Record, error) {
+		r := history.Record{Kind: history.Banned, Forced: o.Force, Count: len(bans), Bans: make([]history.Ban, len(bans))}
+		for i, b := range bans {
+			r.Bans[i] = history.Ban{Source: b.Source.Masked(), Tag: b.Tag, UntilReboot: o.UntilReboot}
+			if b.Length != Forever {
+				r.Bans[i].Until = now.Add(b.Length)
+			}
+			noteContact(&r.Bans[i], contacts)
+		}
+		return r, nil
+	})
+}
+
+// noteContact keeps a reboot the way out of a lock-out. A ban has room for one contact, so one that covers more is not restored.
+func noteContact(ban *history.Ban, contacts []guard.Contact) {
+	for _, contact := range contacts {
+		if peer := contact.Peer.Addr().WithZone(""); ban.Source.Contains(peer) {
+			ban.Contact = cmp.Or(ban.Contact, peer)
+			ban.UntilReboot = ban.UntilReboot || ban.Contact != peer
+		}
+	}
+}
+
+// bansByHand returns those that hold, with what only the records know of them.
+func (l *Limiter) bansByHand(live *maps.Live, saved *history.State) (bans []history.Ban, err error) {
+	marked := map[Ban]history.Ban{}
+	for _, ban := range saved.Bans {
+		if ban.UntilReboot || ban.Contact.IsValid() {
+			marked[Ban{Source: ban.Source, Tag: ban.Tag}] = ban
+		}
+	}
+	err = l.maps.EachBan(live.Generation, func(b Ban) {
+		if ban := marked[Ban{Source: b.Source, Tag: b.Tag}]; b.Rule == "" {
+			ban.Source, ban.Tag, ban.Until = b.Source, b.Tag, b.Until
+			bans = append(bans, ban)
+		}
+	})
+	return bans, err
+}
+
+// recordUnban does so even if nothing was lifted, since the history may have bans that the limiter lacks.
+func (l *Limiter) recordUnban(prefixes []netip.Prefix, tag string, lifted int) {
+	l.record(func(*keeping, history.Store) (history.Record, error) {
+		var builder netipx.IPSetBuilder
+		for _, prefix := range prefixes {
+			builder.AddPrefix(prefix)
+		}
+		within, err := builder.IPSet()
+		r := history.Record{Kind: history.Lifted, Count: lifted}
+		for _, prefix := range within.Prefixes() {
+			r.Bans = append(r.Bans, history.Ban{Source: prefix, Tag: tag})
+		}
+		return r, err
+	})
+}
+
+// RecordRuleBans adds the bans that rules made between two times to the history.
+func (l *Limiter) RecordRuleBans(from, to time.Time) error {
+	const mostNamed = 100_000
+	live, err := l.live()
+	if err != nil {
+		return err
+	}
+	records := map[string]*history.Record{} // one for each rule and second
+	named := 0
+	err = l.maps.EachRuleBan(live.Generation, func(ban Ban) {
+		rule := live.Policy.Rule(ban.Rule)
+		if rule.Ban == nil || ban.Until.Add(-rule.Ban.For).Before(from) || !ban.Until.Add(-rule.Ban.For).Before(to) {
+			return
+		}
+		made := ban.Until.Add(-rule.Ban.For)
+		key := fmt.Sprint(ban.Rule, " ", made.Unix())
+		if records[key] == nil {
+			records[key] = &history.Record{Time: made, Kind: history.Banned, Rule: ban.Rule}
+		}
+		r := records[key]
+		if r.Count, named = r.Count+1, named+1; named <= mostNamed {
+			r.Bans = append(r.Bans, history.Ban{Source: ban.Source, Until: ban.Until, UntilReboot: true})
+		}
+		if made.Before(r.Time) {
+			r.Time = made
+		}
+	})
+	store := l.History()
+	for _, r := range records {
+		err = cmp.Or(err, store.AddRuleBans(*r))
+	}
+	return err
+}
