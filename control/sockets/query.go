@@ -70,6 +70,10 @@ func (q query) dump() ([]Socket, error) {
 
 // lookUp returns the socket that a TCP connection's packets would go to.
 func lookUp(local, peer netip.AddrPort, ifindex int) ([]Socket, error) {
+	return queryFor(local, peer, ifindex).ask(0)
+}
+
+func queryFor(local, peer netip.AddrPort, ifindex int) query {
 	q := query{Family: unix.AF_INET6, Protocol: policy.TCP, ID: socketID{
 		LocalPort: wirePort(local.Port()), PeerPort: wirePort(peer.Port()), Interface: uint32(ifindex), Cookie: anyCookie,
 	}}
@@ -78,7 +82,7 @@ func lookUp(local, peer netip.AddrPort, ifindex int) ([]Socket, error) {
 	}
 	copy(q.ID.Local[:], local.Addr().AsSlice())
 	copy(q.ID.Peer[:], peer.Addr().AsSlice())
-	return q.ask(0)
+	return q
 }
 
 func (q query) ask(flags int) (found []Socket, err error) {

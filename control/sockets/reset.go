@@ -7,8 +7,6 @@ import (
 
 	"github.com/vishvananda/netlink/nl"
 	"golang.org/x/sys/unix"
-
-	"github.com/xdplimit/xdplimit/policy"
 )
 
 // Accepted returns the established TCP connections at the ports that have a listener.
@@ -27,14 +25,8 @@ func Accepted() ([]Socket, error) {
 
 // Reset aborts a TCP connection, as "ss --kill" does. The kernel needs CONFIG_INET_DIAG_DESTROY.
 func (s Socket) Reset() error {
-	q := query{Family: unix.AF_INET6, Protocol: policy.TCP, ID: socketID{
-		LocalPort: wirePort(s.Local.Port()), PeerPort: wirePort(s.Peer.Port()), Cookie: s.Cookie,
-	}}
-	if s.Peer.Addr().Is4() {
-		q.Family = unix.AF_INET
-	}
-	copy(q.ID.Local[:], s.Local.Addr().AsSlice())
-	copy(q.ID.Peer[:], s.Peer.Addr().AsSlice())
+	q := queryFor(s.Local, s.Peer, s.device)
+	q.ID.Cookie = s.Cookie
 	packed, _ := binary.Append(nil, binary.NativeEndian, q) // fails only for a type of no fixed size
 	request := nl.NewNetlinkRequest(nl.SOCK_DESTROY, unix.NLM_F_ACK)
 	request.AddRawData(packed)

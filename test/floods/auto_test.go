@@ -27,6 +27,7 @@ func TestCapacityAuto(t *testing.T) {
 	together(t, map[string]func(*testing.T){
 		"flooded": floodedServer, "container": floodedContainer, "listener": floodedListener, "bots": botsAtASite,
 		"coping": copingServer, "slowed": slowedServer, "neighbours": troubledNeighbours, "long polls": longPolls, "unseen": unseenPorts,
+		"tunnel": floodedBehindTun,
 	})
 }
 
