@@ -48,15 +48,18 @@ func (w *window) endRound(now time.Time, seconds, amount float64) {
 	if !w.isWindow() {
 		return
 	}
-	number := w.sliceAt(now)
-	w.recent = slices.DeleteFunc(w.recent, func(s windowSlice) bool { return s.number <= number-w.slices || s.number > number })
-	if amount == 0 {
-		return
+	present := w.sliceAt(now)
+	number := present
+	if w.slices > 1 { // the others hear of what expires a round late, so it is dated from its round's start
+		number = w.sliceAt(now.Add(-time.Duration(seconds * float64(time.Second))))
 	}
-	if len(w.recent) == 0 || w.recent[len(w.recent)-1].number != number {
-		w.recent = append(w.recent, windowSlice{number: number})
+	if amount > 0 {
+		if len(w.recent) == 0 || w.recent[len(w.recent)-1].number != number {
+			w.recent = append(w.recent, windowSlice{number: number})
+		}
+		w.recent[len(w.recent)-1].spent += amount / max(seconds, w.period.Seconds()) // a round may span several windows
 	}
-	w.recent[len(w.recent)-1].spent += amount / max(seconds, w.period.Seconds()) // a round may span several windows
+	w.recent = slices.DeleteFunc(w.recent, func(s windowSlice) bool { return s.number <= present-w.slices || s.number > present })
 }
 
 func (w *window) spent() (part float64) {
