@@ -2,6 +2,7 @@ package testbed
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -72,12 +73,15 @@ func Environ() []string {
 			return strings.HasPrefix(entry, prefix)
 		})
 	})
-	return append(inherited, "XDPLIMIT_STATE_DIR="+filepath.Join(os.DevNull, "xdplimit"))
+	return append(inherited, "XDPLIMIT_STATE_DIR="+noStateDir)
 }
+
+// noStateDir also stands in for an empty one, which xdplimit would take for the default.
+const noStateDir = os.DevNull + "/xdplimit"
 
 // Environ is the environment of a command on the host: it names the host's BPF file system and state folder.
 func (h *Host) Environ() []string {
-	return append(Environ(), "XDPLIMIT_BPFFS="+h.BPFFS, "XDPLIMIT_STATE_DIR="+h.StateDir)
+	return append(Environ(), "XDPLIMIT_BPFFS="+h.BPFFS, "XDPLIMIT_STATE_DIR="+cmp.Or(h.StateDir, noStateDir))
 }
 
 // Xdplimit prepares a command on the host, with the host's environment. Append to its Env.

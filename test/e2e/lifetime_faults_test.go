@@ -67,7 +67,7 @@ func TestInterfaceFromAnotherNamespaceCanBeDetached(t *testing.T) {
 			defer old.Close()
 			home, err := old.Namespace()
 			testbed.Check(t, err)
-			first := &testbed.Host{Host: &lab.Host{Namespace: home}, BPFFS: r.server.BPFFS}
+			first := &testbed.Host{Host: &lab.Host{Namespace: home}, BPFFS: r.server.BPFFS, StateDir: t.TempDir()}
 			first.Exec(t, fmt.Sprintf("ip link add v0 index %d type veth peer name v1 netns %s", index, r.client.Path()))
 			first.Run(t, "attach", "v0", "--rate", "10/day")
 			first.Exec(t, "ip link set v0 netns "+r.server.Path())

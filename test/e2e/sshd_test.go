@@ -102,7 +102,7 @@ func endMountNamespace(t *testing.T, sshd int) {
 
 // xdplimit returns a shell command that does not rely on the environment, which sudo resets.
 func (s *sshServer) xdplimit(t *testing.T, args string) string {
-	return fmt.Sprintf("%s --bpffs %s %s", testbed.Binary(t), s.BPFFS, args)
+	return fmt.Sprintf("%s --bpffs %s --state-dir %s %s", testbed.Binary(t), s.BPFFS, s.StateDir, args)
 }
 
 // sshSession is a shell at the far end of an SSH connection.
