@@ -7,6 +7,7 @@ NFPM          := .cache/tools/nfpm-v2.48.0
 HOST_PACKAGES := curl ethtool fail2ban iproute2 iptables nftables nginx-light nsd openssh-client openssh-server prometheus \
                  redis-sentinel redis-server sudo tcpdump tmux tshark \
                  $(if $(shell command -v busybox),,busybox)
+DNS_PACKAGES  := bind9 pdns-recursor unbound
 VM_PACKAGES   := cpio debian-archive-keyring gpg kmod mmdebstrap qemu-system-arm qemu-system-x86 xz-utils
 BPF_PACKAGES  := clang-16 libbpf-dev linux-libc-dev llvm-16
 LINT_PACKAGES := clang-format-16 shellcheck
@@ -60,6 +61,7 @@ test-containers: build ## Run the image under runc, and the chart on an API serv
 bench: build ## Run the benchmarks; BENCH narrows them
 	@scripts/install $(HOST_PACKAGES)
 	@scripts/install openvswitch-switch
+	-@scripts/install $(DNS_PACKAGES) # one benchmark asks through real resolvers
 	-@scripts/install $(BPF_PACKAGES) # one benchmark compiles C; the rest do without
 	$(GO_TEST) -p 1 -timeout 1h -run '^$$' -bench '$(BENCH)' $(PKG)
 

@@ -88,6 +88,31 @@ INLINE bool may_be_query(const struct xdp_md *ctx, const struct packet *p)
 	return is_query_header(flags);
 }
 
+/* Returns whether the first buffer held it all. That spares a call which costs more than the copy.
+ */
+INLINE bool copy_words(const struct xdp_md *ctx, const struct packet *p, __u8 *to, __u64 size)
+{
+	void *end = (void *)(long)ctx->data_end;
+	void *from = (void *)(long)ctx->data + (p->transport_at & 0x7fff);
+	__u64 last = size - sizeof(__u64);
+	void *tail = from + last;
+
+	OPAQUE(tail);
+	if (UNLIKELY(tail + sizeof(__u64) > end))
+		return false;
+	*(__u64 *)&to[last] = *(__u64 *)tail;
+#pragma nounroll
+	for (__u64 at = 0; at < QUERY_REACH; at += sizeof(__u64)) {
+		void *word = from + at;
+
+		OPAQUE(word);
+		if (word + sizeof(__u64) > end || word >= tail)
+			break;
+		*(__u64 *)&to[at] = *(__u64 *)word;
+	}
+	return true;
+}
+
 /* Copies as much of the datagram as a question can fill, and returns how much that was. */
 INLINE __u64 copy_query(struct xdp_md *ctx, const struct packet *p, struct query *q)
 {
@@ -100,7 +125,8 @@ INLINE __u64 copy_query(struct xdp_md *ctx, const struct packet *p, struct query
 	size = MIN(size, QUERY_REACH);
 	OPAQUE(size);
 	if (size <= NAME_AT || size > QUERY_REACH ||
-	    bpf_xdp_load_bytes(ctx, p->transport_at, q->bytes, size))
+	    (!copy_words(ctx, p, q->bytes, size) &&
+	     bpf_xdp_load_bytes(ctx, p->transport_at, q->bytes, size)))
 		return 0;
 	claimed = bpf_ntohs(q->head.length);
 	if ((long)claimed > transport_size(p) && !(p->flags & IS_FIRST_FRAGMENT))
@@ -188,14 +214,11 @@ INLINE __u64 named_rules(const struct hashed_table *names, __u64 suffix)
 
 /* Hashes the suffixes that the policy or the ranking needs, and finds the rules that the query
  * leaves. */
-GLOBAL int match_query(const struct generation *gen, const struct packet *p)
+INLINE void match_query(const struct generation *gen, struct query *q)
 {
 	const struct rule_set *by_type, *by_name = NULL;
 	__u64 suffix = 0, set = 0;
-	struct query *q;
 
-	if (!gen || !p || !(q = query_of(p)))
-		return 0;
 #pragma nounroll
 	for (__u64 depth = 0; depth <= MAX_LABELS; depth++) {
 		q->suffixes[depth] = suffix;
@@ -212,7 +235,6 @@ GLOBAL int match_query(const struct generation *gen, const struct packet *p)
 #pragma unroll
 	for (int w = 0; w < RULE_SET_WORDS; w++)
 		q->rules.words[w] = by_name->words[w] & by_type->words[w];
-	return 0;
 }
 
 /* Marks the packet IS_QUERY, if it is a sound one. */
@@ -231,7 +253,9 @@ GLOBAL int read_query(struct xdp_md *ctx, const struct generation *gen, struct p
 	q->question_end = end + TYPE_AND_CLASS;
 	q->type = bpf_ntohs(*(const __be16 *)&q->bytes[end % 512]);
 	p->flags |= IS_QUERY;
-	return match_query(gen, p);
+	asm volatile("" ::: "memory"); /* so that the verifier forgets how many labels there were */
+	match_query(gen, q);
+	return 0;
 }
 
 /* The rules that DNS conditions leave to a packet. */

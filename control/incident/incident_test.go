@@ -15,6 +15,7 @@ import (
 
 	"github.com/xdplimit/xdplimit/control"
 	"github.com/xdplimit/xdplimit/control/sockets"
+	"github.com/xdplimit/xdplimit/internal/dns"
 	"github.com/xdplimit/xdplimit/maps"
 	"github.com/xdplimit/xdplimit/policy"
 )
@@ -95,6 +96,17 @@ func TestAFloodIsOneIncidentDroppedOrNot(t *testing.T) {
 			i.Passed+i.Dropped != 590_000 || victim.String() != "udp/53 at 192.0.2.1" || len(i.Sources) > 0 || len(i.Timeline.Points) != 35 {
 			t.Errorf("%s: %+v", reason, i)
 		}
+	}
+}
+
+func TestAnIncidentNamesTheFloodedDomain(t *testing.T) {
+	n, flood := newNight(100), udp(53, maps.Source)
+	flood.Payload = dns.Question{Name: "\x04x7k2\x04\x1b[2j\x02co\x02uk", Type: 16}.Query(1)
+	n.calm(30)
+	n.run(10, 50_000, flood)
+	i := n.Incident()
+	if len(i.Domains) != 1 || i.Domains[0] != (Asked{`\027\0912j.co.uk`, i.Offered()}) || len(i.DNSTypes) != 1 || i.DNSTypes[0].Name != "txt" {
+		t.Errorf("of %d packets, %v and %v", i.Offered(), i.Domains, i.DNSTypes)
 	}
 }
 

@@ -10,6 +10,7 @@ import (
 
 	"github.com/xdplimit/xdplimit/control/sockets"
 	"github.com/xdplimit/xdplimit/control/suggest"
+	"github.com/xdplimit/xdplimit/internal/dns"
 	"github.com/xdplimit/xdplimit/policy"
 )
 
@@ -92,6 +93,9 @@ func (p *suggestion) printService(s suggest.Service) {
 	if s.Port != 0 {
 		match = append(match, fmt.Sprintf("ports: [%d]", s.Port))
 	}
+	if p.canTruncate(s) {
+		match = append(match, "truncate: true")
+	}
 	heading := s.String() + inBrackets(s.Program)
 	if s.Tunnel != "" {
 		p.comment("  ", "%s looks like a tunnel: %s. One peer carries many users, so there is no limit per source.", heading, describeClients(s))
@@ -107,6 +111,14 @@ func (p *suggestion) printService(s suggest.Service) {
 		fmt.Fprintln(p.out)
 	}
 	p.comment("  ", "%s: %s.", heading, describeClients(s))
+	if p.canTruncate(s) {
+		p.comment("  ", "It serves TCP too, so a query that finds no room is told to use that, which a forged source cannot.")
+	}
+	if s.Service == dnsService {
+		p.comment("  ", "Queries of type ANY are mostly for reflection, so they go first under overload.")
+		p.rule(name+"-any", append(match, "dns_type: [any]", "priority: low")...)
+		p.limit(s.Clients.Packets, s.Proxies.Packets, leastFor(s), "packets")
+	}
 	if s.Protocol == policy.TCP {
 		p.rule(name+"-new", append(match, "syn: true")...)
 		p.limit(s.Clients.Attempts, s.Proxies.Attempts, suggest.LeastAttempts, "connection attempts")
@@ -114,6 +126,14 @@ func (p *suggestion) printService(s suggest.Service) {
 	p.rule(name, match...)
 	p.limit(s.Clients.Packets, s.Proxies.Packets, leastFor(s), "packets")
 	fmt.Fprintln(p.out)
+}
+
+var dnsService = sockets.Service{Protocol: policy.UDP, Port: dns.Port}
+
+func (p *suggestion) canTruncate(s suggest.Service) bool {
+	return s.Service == dnsService && slices.ContainsFunc(p.Services, func(other suggest.Service) bool {
+		return other.Service == sockets.Service{Protocol: policy.TCP, Port: dns.Port}
+	})
 }
 
 // leastFor gives HTTP/3 as much room for uploads as TCP.

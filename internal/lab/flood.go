@@ -23,8 +23,9 @@ const longestFlood = time.Minute
 // Flood describes a stream of packets. It ends at Count or after For, and needs one of them.
 type Flood struct {
 	Packet  frame.Packet
-	Sources netip.Prefix // if set, each packet gets a random source from here
-	Rate    int          // packets a second, or zero for as many as one core can send
+	Sources netip.Prefix        // if set, each packet gets a random source from here
+	Vary    func(*frame.Packet) // if set, it changes each packet
+	Rate    int                 // packets a second, or zero for as many as one core can send
 	Count   int
 	For     time.Duration
 }
@@ -83,6 +84,9 @@ func (f *Flood) fill(frames [][]byte) {
 	for i := range frames {
 		if f.Sources.IsValid() {
 			f.Packet.Source = randomAddress(f.Sources)
+		}
+		if f.Vary != nil {
+			f.Vary(&f.Packet)
 		}
 		frames[i] = f.Packet.Append(frames[i][:0])
 	}

@@ -182,7 +182,7 @@ func BenchmarkIncident(b *testing.B) {
 	}
 }
 
-// startSlowNSD serves a zone in which denying a name takes many NSEC3 hashes, so
+// startSlowNSD serves a zone in which each answer takes many NSEC3 hashes, so
 // that one machine can send 15 times what nsd answers. It measures that speed.
 func (r *rig) startSlowNSD() (speed int, served func() int64) {
 	const iterations = 1000
@@ -196,6 +196,7 @@ $TTL 60
 @ NS ns
 @ DNSKEY 257 3 13 AAAA
 @ NSEC3PARAM 1 0 %[1]d -
+* A 192.0.2.99
 @ RRSIG SOA 13 1 60 20400101000000 20200101000000 1 test. AAAA
 @ RRSIG DNSKEY 13 1 60 20400101000000 20200101000000 1 test. AAAA
 %[2]s NSEC3 1 0 %[1]d - %[2]s NS SOA RRSIG DNSKEY NSEC3PARAM
