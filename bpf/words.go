@@ -4,7 +4,10 @@ import (
 	"encoding/binary"
 	"math/bits"
 	"net/netip"
+	"slices"
 	"unsafe"
+
+	"github.com/xdplimit/xdplimit/internal/dns"
 )
 
 // AddressOf returns an address as packet.h holds it.
@@ -52,6 +55,20 @@ func Mix(x uint64) uint64 {
 	x *= GoldenRatio
 	x ^= x >> 32
 	return x * 0xd6e8feb86659fd93
+}
+
+// NameHash is what queries.h makes of a name.
+func NameHash(name dns.Name) (suffix uint64) {
+	for _, label := range slices.Backward(slices.Collect(name.Labels())) {
+		var hash uint64
+		for piece := range slices.Chunk([]byte(label), 8) {
+			var word [8]byte
+			copy(word[:], piece)
+			hash = Mix(hash) + binary.LittleEndian.Uint64(word[:])
+		}
+		suffix = Mix(suffix ^ hash)
+	}
+	return suffix
 }
 
 // Scale is the function of that name in base.h.

@@ -1,7 +1,6 @@
 package compiler
 
 import (
-	"encoding/binary"
 	"fmt"
 	"slices"
 
@@ -9,20 +8,6 @@ import (
 	"github.com/xdplimit/xdplimit/internal/dns"
 	"github.com/xdplimit/xdplimit/policy"
 )
-
-// suffixHash is what queries.h makes of a name.
-func suffixHash(name dns.Name) (suffix uint64) {
-	for _, label := range slices.Backward(slices.Collect(name.Labels())) {
-		var hash uint64
-		for piece := range slices.Chunk([]byte(label), 8) {
-			var word [8]byte
-			copy(word[:], piece)
-			hash = bpf.Mix(hash) + binary.LittleEndian.Uint64(word[:])
-		}
-		suffix = bpf.Mix(suffix ^ hash)
-	}
-	return suffix
-}
 
 // nameTable is the table that named_rules of queries.h reads.
 type nameTable struct {
@@ -88,7 +73,7 @@ func newNameTable(p *policy.Policy) (*nameTable, error) {
 			t.sets = append(t.sets, set)
 			numbers[set] = uint64(len(t.sets))
 		}
-		t.hashes, t.numbers = append(t.hashes, suffixHash(name)), append(t.numbers, numbers[set])
+		t.hashes, t.numbers = append(t.hashes, bpf.NameHash(name)), append(t.numbers, numbers[set])
 		if !slices.Contains(t.depths, name.Depth()) {
 			t.depths = append(t.depths, name.Depth())
 		}

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"golang.org/x/net/dns/dnsmessage"
 
@@ -357,5 +358,31 @@ func TestTruncationAndCookiesShareAVictimsBudget(t *testing.T) {
 	}
 	if answers[maps.Truncated] != 100 || answers[maps.Cookie] != 100 {
 		t.Errorf("one /24 got %v, want 200 answers in all", answers)
+	}
+}
+
+// The clients send just as the bots do, so only their TCP tells them apart.
+func TestAClientThatCameOverTCPNeedsItNoMore(t *testing.T) {
+	const bots, people, rate = 2000, 40, 4000
+	b, random := newBox(t), seeded(1)
+	b.start("capacity: [{rate: 1000/s}]\nrules: [{name: udp, protocol: udp, ports: [53], truncate: true}, {name: tcp, ports: [53]}]")
+	b.play(3*time.Second, from(20, 200, 53))
+	var ofBots, afterTCP outcome
+	hasConnected := map[int]bool{}
+	for range sized(4, 2) * rate {
+		b.wait(time.Second / rate)
+		n := random.IntN(bots + people)
+		source := nth(flooders, n<<8)
+		switch v := b.send(b.query(source, "example.com")); {
+		case hasConnected[n]:
+			afterTCP.count(!v.Drop)
+		case n >= people:
+			ofBots.count(!v.Drop)
+		case v.Reason == maps.Truncated:
+			hasConnected[n] = !b.send(tcp(source, 53, frame.SYN)).Drop && !b.send(tcp(source, 53, frame.ACK)).Drop
+		}
+	}
+	if len(hasConnected) < people/2 || afterTCP.passed < afterTCP.sent*95/100 || ofBots.passed > ofBots.sent/2 {
+		t.Errorf("%d clients connected, and then had %+v; the bots had %+v", len(hasConnected), afterTCP, ofBots)
 	}
 }

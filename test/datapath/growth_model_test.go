@@ -56,6 +56,7 @@ type serviceModel struct {
 	updatedMs uint64
 	calmMs    uint64
 	wasCalm   bool
+	domainsModel
 }
 
 func (s *serviceModel) growthOf(k kind) int {
@@ -113,6 +114,7 @@ func (s *serviceModel) update(elapsedMs uint64) {
 			t.growth -= min(t.growth, whole) / 2
 		}
 	}
+	s.findLeads(calmMs, usual/byDomain.freePart+byChance*calmMs/latelyMs)
 	s.due = s.total.lately + max(s.total.lately/4, 16*onePacket)
 	s.stride = s.total.lately/samples + 1
 }

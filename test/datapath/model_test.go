@@ -11,6 +11,7 @@ import (
 	"go4.org/netipx"
 
 	"github.com/xdplimit/xdplimit/control"
+	"github.com/xdplimit/xdplimit/internal/dns"
 	"github.com/xdplimit/xdplimit/internal/testbed"
 	"github.com/xdplimit/xdplimit/maps"
 	"github.com/xdplimit/xdplimit/policy"
@@ -29,6 +30,7 @@ type facts struct {
 	ttl, firstByte, tcpFlags uint8
 	icmpType                 uint16
 	seq, ack                 uint32
+	question                 *dns.Question
 }
 
 func (f facts) isSegment() bool { return f.protocol == policy.TCP && f.hasPorts }

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/xdplimit/xdplimit/internal/dns"
 	"github.com/xdplimit/xdplimit/internal/frame"
 	"github.com/xdplimit/xdplimit/internal/testbed"
 	"github.com/xdplimit/xdplimit/maps"
@@ -105,6 +106,9 @@ func (f facts) readTransport(data []byte) (facts, maps.Reason) {
 	f.syn = f.protocol == frame.ProtocolTCP && (len(data) < 14 || data[13]&(frame.SYN|frame.ACK) == frame.SYN)
 	if f.protocol == frame.ProtocolUDP && len(data) > 8 {
 		f.firstByte = data[8]
+		if q, sound := dns.Parse(data[8:]); sound {
+			f.question = &q
+		}
 	} else if f.protocol == frame.ProtocolTCP && len(data) >= 14 {
 		f.seq, f.ack = binary.BigEndian.Uint32(data[4:]), binary.BigEndian.Uint32(data[8:])
 		f.tcpFlags, f.firstByte = data[13]&0x3f, data[12]^data[13]&0x3f

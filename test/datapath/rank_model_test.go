@@ -27,6 +27,10 @@ type ranked struct {
 
 func (p *ranked) ms() uint64 { return p.ns / 1e6 }
 
+func (p *ranked) isRegular() bool {
+	return p.established || p.history >= atUsualRate && p.history < atUsualRate+usualRates
+}
+
 type flow struct{ from, to netip.AddrPort }
 
 // connection is one in a sandbox, where the host accepts each SYN that is let in.
@@ -150,11 +154,12 @@ func (r *ranker) rank(p *ranked, atAdminPort bool) {
 	for _, k := range p.kinds {
 		p.score += s.growthOf(k)
 	}
-	if p.established || p.history >= atUsualRate && p.history < atUsualRate+usualRates {
+	if p.isRegular() {
 		p.score, p.rank = p.score/2, maps.Known
 	} else {
 		p.score, p.rank = p.score+3*doubling+luckOf(p.from), maps.Suspect
 	}
+	s.scoreQuery(p)
 	switch {
 	case p.established:
 		p.rank = maps.Established
