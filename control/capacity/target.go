@@ -45,7 +45,7 @@ func (t target) compare(other target) int {
 
 // reachesHolds is false for what a rule has dropped, and for what always passes, such as replies.
 func reachesHolds(s *control.Sample) bool {
-	return s.Reason == maps.Within || s.Reason == maps.Capacity || s.Reason == maps.Cookie || s.Observed
+	return s.Reason == maps.Within || s.Reason == maps.Capacity || s.Reason.IsAnswer() || s.Observed
 }
 
 // isTransfer is true for the packets of uploads and downloads. Those can keep a CPU busy

@@ -35,7 +35,7 @@ type night struct {
 }
 
 func newNight(usual float64) *night {
-	return &night{Tracker: NewTracker(usual, 0, nil), random: rand.New(rand.NewPCG(1, 2))}
+	return &night{Tracker: NewTracker(usual, 0, nil), random: rand.New(rand.NewPCG(1, 2)), status: control.Status{Policy: policy.New()}}
 }
 
 // run has seconds of one kind of packet. With no source it is forged, and with no port it goes to any.

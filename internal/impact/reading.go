@@ -97,7 +97,7 @@ func (c *Counts) count(before, after *control.Counters) (blocked float64) {
 		switch reason {
 		case maps.Within:
 			c.All.Packets += packets
-		case maps.Rule, maps.Capacity, maps.Destination, maps.Cookie:
+		case maps.Rule, maps.Capacity, maps.Destination, maps.Domain, maps.Cookie, maps.Truncated:
 			c.Overload += packets
 		case maps.Deny, maps.Banned, maps.Action, maps.Malformed, maps.Fragment:
 			blocked += packets

@@ -66,7 +66,7 @@ func BenchmarkTruncation(b *testing.B) {
 		b.Run(limiter, func(b *testing.B) {
 			r := newRig(b)
 			speed, _ := r.startSlowNSD()
-			capacity := fmt.Sprintf("capacity: [{rate: %d/s}]", speed*8/10)
+			capacity := fmt.Sprintf("capacity: [{rate: %d/s}]", speed/2) // the flood's sender and the resolvers take CPU from nsd
 			if limiter == "truncate-auto" {
 				capacity = auto
 			}
