@@ -20,6 +20,7 @@ type floods struct {
 	impact    impactMeter
 	archive   *archive
 	announcer *announcer
+	receivers sockets.Receivers
 	tracker   *incident.Tracker // nil until there is a limiter
 
 	last                  *control.Status
@@ -59,7 +60,7 @@ func (f *floods) watch(limiter *control.Limiter, second incident.Second) {
 		usual, learnFor := usualTraffic(second.After.Interfaces)
 		f.tracker = incident.NewTracker(usual, learnFor, f.archive.last())
 	}
-	second.Before, second.Length, second.Receiver = f.last, second.End.Sub(f.lastAt), new(sockets.Receivers).Of
+	second.Before, second.Length, second.Receiver = f.last, second.End.Sub(f.lastAt), f.receivers.Of
 	if second.Length < period/2 { // an extra look, as after a reload, is too short to show a rate
 		return
 	}

@@ -21,8 +21,8 @@ const (
 	quickly, slowly = 20 * time.Millisecond, 100 * time.Millisecond
 	// The time between readings of the CPUs, whose times the kernel gives by the hundredth of a second.
 	cpuInterval = 250 * time.Millisecond
-	// The time between searches for a target's queue, if its traffic has grown and otherwise.
-	searchEvery, surveyEvery = time.Second, 10 * time.Second
+	// The time between searches for a target's queue, if its traffic has grown, if it is a concern, and otherwise.
+	searchEvery, recheckEvery, surveyEvery = time.Second, 5 * time.Second, time.Minute
 
 	// These bound the memory and the work under a flood of many ports or addresses.
 	mostDemands, mostValves, mostSearches = 4096, 32, 4
@@ -90,7 +90,7 @@ func (c *Controller) search(now time.Time) {
 		case !d.isBusy() || d.kind == transfers || d.valve != nil && d.valve.trouble > 0:
 		case d.needsReading() && (since >= searchEvery || d.valve == nil && d.unseen == nil):
 			due = append(due, d)
-		case since >= surveyEvery && (stalest == nil || d.lookedAt.Before(stalest.lookedAt)):
+		case (since >= surveyEvery || since >= recheckEvery && (d.behind || d.unseen != nil)) && (stalest == nil || d.lookedAt.Before(stalest.lookedAt)):
 			stalest = d
 		}
 	}
