@@ -55,10 +55,12 @@ func (k *kernel) find(t target, example *policy.Flow) (place, error) {
 	if t == host {
 		return p, nil
 	}
-	reached, err := afterNAT(example), error(nil)
-	if p.namespace, err = k.owners.Of(reached.Addr()); err != nil {
+	reached := afterNAT(example)
+	owner, err := k.owners.Of(reached.Addr())
+	if err != nil {
 		return p, err
 	}
+	p.namespace = owner
 	workers, err := k.workers(p, reached)
 	if err != nil {
 		return p, err
