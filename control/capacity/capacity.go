@@ -56,6 +56,9 @@ func (c *Controller) Count(now time.Time, samples []control.Sample, length time.
 		s := &samples[i]
 		c.attempts.eachTarget(s, func(t target) { c.count(t, s) })
 	}
+	if d := c.demands[host]; d != nil && slices.ContainsFunc(c.valves, func(v *valve) bool { return v.rate > 0 && v.grown }) {
+		d.second.troubled = true // it keeps up only because a flood is held
+	}
 	for t, d := range c.demands {
 		d.second.troubled = d.second.troubled || d.valve == nil && d.needsReading() && d.unseen != nil
 		if d.advance(length); d.valve == nil && d.isNegligible(len(c.demands) >= mostDemands) {
