@@ -60,10 +60,12 @@ func floodedServer(t *testing.T) {
 	if page := r.server.Run(t, "status"); !strings.Contains(page, "holding udp/53 at 192.0.2.1 to") || !strings.Contains(page, "receive buffer overflowed") {
 		t.Errorf("status lacks the hold or its evidence:\n%s", page)
 	}
-	likeTheFlood := fmt.Sprintf("why 10.1.2.3 --source-port 40000 --length %d --payload %x", 28+len(query), query[:16])
-	for _, question := range []string{"why 10.1.2.3 --port 53", likeTheFlood} {
-		testbed.Eventually(t, question+" to name the hold", func() bool {
-			return strings.Contains(strings.Join(strings.Fields(r.server.Run(t, strings.Fields(question)...)), " "), "which holds udp/53 at 192.0.2.1 to")
+	likeTheFlood := fmt.Sprintf("--source-port 40000 --length %d --payload %x", 28+len(query), query[:16])
+	for _, question := range []string{"--port 53", likeTheFlood} {
+		source := netip.MustParseAddr("10.1.2.3")
+		testbed.Eventually(t, "why "+question+" to name the hold", func() bool {
+			source = source.Next() // some sources are lucky, and pass
+			return strings.Contains(strings.Join(strings.Fields(r.server.Run(t, strings.Fields("why "+source.String()+" "+question)...)), " "), "which holds udp/53 at 192.0.2.1 to")
 		})
 	}
 
