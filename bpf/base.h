@@ -86,14 +86,19 @@ INLINE __u64 scale(__u64 x, const struct ratio *r)
 	return x * r->whole + x_hi * f_hi + (middle >> 32) + (carry >> 32);
 }
 
-/* The index of the lowest set bit, with no branch for the verifier to follow. */
-INLINE __u64 lowest_bit(__u64 x)
+/* With no branch for the verifier to follow. */
+INLINE __u64 count_bits(__u64 x)
 {
-	x = (x & -x) - 1;
 	x -= (x >> 1) & 0x5555555555555555;
 	x = (x & 0x3333333333333333) + ((x >> 2) & 0x3333333333333333);
 	x = (x + (x >> 4)) & 0x0f0f0f0f0f0f0f0f;
 	return x * 0x0101010101010101 >> 56;
+}
+
+/* The index of the lowest set bit. */
+INLINE __u64 lowest_bit(__u64 x)
+{
+	return count_bits((x & -x) - 1);
 }
 
 /* The top bits of a product with this make a quick hash. */

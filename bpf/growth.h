@@ -33,6 +33,7 @@ enum growth_layout {
 	KINDS_AT_ONCE = 32,
 	LATELY_MS = 128,
 	CALM_HORIZON_MS = 1 << 21, /* 35 minutes */
+	GROWING_PERIOD_MS = 2 * LATELY_MS,
 	SHORTEST_CALM_MS = 2000,
 	UPDATES_LATELY = 4,
 	FEWEST_PER_UPDATE = 16, /* packets */
@@ -48,7 +49,9 @@ struct tally {
 };
 
 struct service {
-	__u64 skipped; /* the share of packets that are not counted, of 2^64 */
+	__u64 skipped;	  /* the share of packets that are not counted, of 2^64 */
+	__u32 was_short;  /* no packet found calm before the last update */
+	__u32 is_unusual; /* the traffic is more than any burst that calm has shown */
 	__u8 growth[KINDS];
 	__u64 leader;	/* the greatest growth of a domain */
 	__u64 apart[8]; /* every packet reads the lines above, and counted ones write those below */
@@ -58,6 +61,9 @@ struct service {
 	__u64 due; /* at this total of packets lately */
 	__u64 calm_ms;
 	__u64 was_calm; /* for some packet since the update */
+	__u64 peak;	/* of the total lately, in any burst that has ended */
+	__u64 rise;	/* the same, in the present one */
+	__u64 refused_at_rise;
 	__u64 has_queries;
 	__u64 usual_growth; /* of domains, each weighed by its traffic in calm */
 	struct tally total;
@@ -67,6 +73,8 @@ struct service {
 struct services {
 	struct service each[1 << SERVICE_BITS];
 	__u64 first_at; /* a service that nobody has used has been calm since then */
+	__u64 period;
+	__u64 growing[2]; /* a bit for each service that has doubled, in this period and the last */
 };
 
 DIRECT_MAP(services, struct services)
@@ -181,6 +189,7 @@ INLINE bool plan_update(struct service *s, __u64 elapsed_ms, struct update *u)
 	u->keep = (LATELY_MS << 16) / (LATELY_MS + elapsed_ms);
 	u->forget = has_calm ? MIN(calm_ms / CALM_HORIZON_MS, 63) : 63;
 	s->calm_ms = calm_ms >> u->forget;
+	s->was_short = !s->was_calm;
 	s->was_calm = false;
 	u->calm_ms = MAX(s->calm_ms, LATELY_MS);
 	return has_calm;
@@ -196,6 +205,45 @@ INLINE void plan_counting(struct service *s)
 	s->skipped = -1ULL - -1ULL / stride;
 }
 
+/*
+ * Some services get their traffic in bursts, which make every kind grow for a moment. A burst
+ * becomes usual once it has ended, unless far more of it was refused than let in.
+ */
+INLINE void follow_bursts(struct service *s)
+{
+	__u64 lately = s->total.lately;
+
+	if (!s->was_short && lately > s->rise) {
+		s->rise = lately;
+		s->refused_at_rise = s->total.refused;
+	} else if (lately < s->rise / 2) {
+		if ((__u32)(s->total.refused - s->refused_at_rise) <= 3 * s->rise / ONE_PACKET)
+			s->peak = MAX(s->peak, s->rise);
+		s->rise = 0;
+	}
+	s->is_unusual =
+		s->was_short || (s->calm_ms >= SHORTEST_CALM_MS && lately > s->peak * 5 / 4);
+}
+
+/*
+ * Returns how many services share the allowance for chance with this one, itself included. If each
+ * had its own, a flood at random ports would hide in them.
+ */
+INLINE __u64 count_growing(const struct service *s, __u64 place, bool has_doubled)
+{
+	__u64 period = s->updated_at / GROWING_PERIOD_MS, *growing = services()->growing;
+
+	if (period > services()->period) {
+		growing[1] = period == services()->period + 1 ? growing[0] : 0;
+		growing[0] = 0;
+		services()->period = period;
+	}
+	if (!has_doubled)
+		return 1;
+	growing[0] |= 1ULL << place % 64;
+	return count_bits(growing[0] | growing[1]);
+}
+
 GLOBAL int update_query_kinds(const struct generation *gen, struct service *s, struct update *u,
 			      __u64 allowance);
 
@@ -204,7 +252,8 @@ GLOBAL int update_query_kinds(const struct generation *gen, struct service *s, s
  * That says less about a packet than growth of its own, so it counts half. With no calm, the
  * allowances are parts of the present traffic, and the kinds that send most go last.
  */
-GLOBAL int update_growth(const struct generation *gen, struct service *s, __u64 elapsed_ms)
+GLOBAL int update_growth(const struct generation *gen, struct service *s, __u64 elapsed_ms,
+			 __u64 place)
 {
 	struct update u = {};
 	__u64 chance, common, whole;
@@ -215,7 +264,10 @@ GLOBAL int update_growth(const struct generation *gen, struct service *s, __u64 
 	has_calm = plan_update(s, elapsed_ms, &u);
 	u.allowance = chance = CHANCE_PACKETS * ONE_PACKET * u.calm_ms / LATELY_MS;
 	common = update_tally(gen, &s->total, &u) * has_calm;
-	whole = has_calm ? s->total.in_calm : 2 * s->total.lately;
+	chance /= count_growing(s, place, common >= DOUBLING);
+	s->peak >>= u.forget;
+	follow_bursts(s);
+	whole = has_calm ? s->total.in_calm : 4 * s->total.lately;
 	plan_counting(s);
 #pragma nounroll
 	for (__u64 first = 0; first < BY_QUERY_TYPE; first += KINDS_AT_ONCE) {
@@ -269,6 +321,6 @@ GLOBAL int count_kinds(const struct generation *gen, const struct packet *p, __u
 	since = MIN(last ?: services()->first_at, now_ms);
 	if ((s->total.lately >= s->due || now_ms - since >= LATELY_MS / 2) &&
 	    __sync_val_compare_and_swap(&s->updated_at, last, MAX(now_ms, last)) == last)
-		update_growth(gen, s, now_ms - since);
+		update_growth(gen, s, now_ms - since, service_of(p) >> (16 - SERVICE_BITS));
 	return 0;
 }

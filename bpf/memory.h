@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "generation.h"
+#include "retries.h"
 
 enum memory_layout {
 	KNOWN_AFTER_MS = 1000,
@@ -130,14 +130,14 @@ INLINE struct memory *memory_of(const struct generation *gen, const struct packe
 #define SEEN_WORTH (1 << 20) /* more than the longest silence, in milliseconds */
 #define KNOWN_WORTH (2 * SEEN_WORTH)
 
-/* Known sources are the most valuable, then proven ones, and among equals those seen last. */
+/* Known sources are the most valuable, then those that are proven or have come twice in calm. */
 GLOBAL int worth_of(const struct memory *m, __u32 now_ms)
 {
 	if (!m || (!m->recent && !m->flags) || is_forgotten(m, idle_ms(m, now_ms)))
 		return 0;
 	if (m->flags & KNOWN)
 		return KNOWN_WORTH + SEEN_WORTH - idle_ms(m, now_ms);
-	return (m->flags & PROVEN ? 2 : 1) * SEEN_WORTH - idle_ms(m, now_ms);
+	return (m->flags & PROVEN || m->weight ? 2 : 1) * SEEN_WORTH - idle_ms(m, now_ms);
 }
 
 /* Returns the way of the least valuable memory, if that is worth no more than most. */
@@ -201,6 +201,7 @@ INLINE void learn_usual_rate(struct memory *m, const struct packet *p)
 
 	if (UNLIKELY(!(m->flags & SEEN_IN_CALM))) {
 		m->flags |= SEEN_IN_CALM;
+		m->weight = p->pause_ms != NEVER_SEEN;
 		return;
 	}
 	if (span >= KNOWN_AFTER_MS || weight > 0xffff)

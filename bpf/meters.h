@@ -29,23 +29,24 @@ INLINE enum answer own_refusal(const struct limit *limit, struct bucket *b, cons
 INLINE bool shared_has_room(const struct limit *limit, struct packet *p, const struct bucket *b,
 			    struct terms *t)
 {
-	__u64 *refused_at;
+	__u64 *refused_at, refusal;
 
 	/* A free bucket, or a first visit. Forged subnets are thus spared a second cache miss. */
 	if (UNLIKELY(!b->is_own) && (!b->debt || b->debt + t->cost == t->allowance))
 		return true;
 	if (UNLIKELY(!(refused_at = last_refusal(limit, b))))
 		return true;
-	if (is_overloaded(refused_at, p))
+	if (is_overloaded(refusal = SHARED(*refused_at), p))
 		p->flags |= MET_OVERLOAD;
-	t->allowance = allowance_of(limit, p, is_overloaded(refused_at, p));
+	t->allowance = allowance_of(limit, p, refusal);
 	if (UNLIKELY(p->flags & IS_OWED))
 		t->allowance += limit->overdraft;
 	if (fits(b->debt, t->cost, t->allowance))
 		return true;
-	if (!(p->flags & IS_DRY))
-		forgive_excess(limit, b);
-	note_refusal(refused_at, p);
+	if (p->flags & IS_DRY)
+		return false;
+	forgive_excess(limit, b);
+	note_refusal(limit, p, refused_at, b->debt);
 	return false;
 }
 
@@ -64,7 +65,7 @@ INLINE void plan_wait(const struct limit *limit, const struct bucket *b, struct 
  */
 INLINE bool surely_refuses(const struct limit *limit, const struct packet *p)
 {
-	__u64 allowance = limit->burst, *refused_at;
+	__u64 allowance = limit->burst, *refused_at, refusal;
 	struct bucket b = { .clock = running_clock(limit, p->now) };
 
 	if (UNLIKELY(!find_favoured_bucket(limit, p, &b)) ||
@@ -72,9 +73,9 @@ INLINE bool surely_refuses(const struct limit *limit, const struct packet *p)
 		return false;
 	if (limit->flags & IS_RANKED) {
 		if (UNLIKELY(!(refused_at = last_refusal(limit, &b))) ||
-		    UNLIKELY(!is_noted(refused_at, p)))
+		    UNLIKELY(!is_noted(refusal = SHARED(*refused_at), p)))
 			return false;
-		allowance = allowance_of(limit, p, true);
+		allowance = allowance_of(limit, p, refusal);
 	}
 	return !fits(b.debt, cost_of(limit, p), allowance);
 }

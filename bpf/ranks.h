@@ -14,6 +14,8 @@
 /* In logarithms, like growth. The generated worlds of test/worlds chose the figures. */
 enum score {
 	HEAD_START = 3 * DOUBLING, /* keeps regular clients ahead until a flood has been counted */
+	LASTING_HEAD_START = DOUBLING,
+	MOST_FOR_REGULARS = 4, /* times the growth of their history */
 	LUCK = DOUBLING,
 	PLAINLY_GROWN = 12 * DOUBLING,
 };
@@ -25,18 +27,21 @@ INLINE bool is_regular(const struct packet *p)
 }
 
 /*
- * History counts twice, since it is the hardest to copy. Luck goes by source, so that among
+ * History counts twice, since it is the hardest to copy. Regular clients of a kind that has not
+ * grown are no part of a flood, however much it looks like them. Luck goes by source, so that among
  * equals some sessions stay whole.
  */
 INLINE __u64 score_of(const struct generation *gen, const struct service *s, const struct packet *p,
 		      __u64 hash)
 {
-	__u64 growth = 2 * s->growth[history_kind(p)], key = root()->secret | 1;
+	__u64 history = s->growth[history_kind(p)], growth = 2 * history, key = root()->secret | 1;
 
 #define ADD(kind) growth += s->growth[kind]
 	EACH_TRAIT(ADD, gen, p, key);
 #undef ADD
-	return is_regular(p) ? growth / 2 : growth + HEAD_START + (hash >> 32) % LUCK;
+	if (is_regular(p))
+		return MIN(growth / 2, MOST_FOR_REGULARS * history + DOUBLING);
+	return growth + (s->was_short ? LASTING_HEAD_START : HEAD_START) + (hash >> 32) % LUCK;
 }
 
 INLINE enum rank rank_of(const struct packet *p)
@@ -72,7 +77,7 @@ INLINE void rank_packet(struct xdp_md *ctx, const struct cpu *cpu, const struct 
 		p->score = 0;
 	}
 	p->flags |= HAS_RANK;
-	if (p->score >= PLAINLY_GROWN)
+	if (p->score >= PLAINLY_GROWN && s->is_unusual)
 		p->flags |= HAS_GROWN;
 	if (UNLIKELY(is_due_to_be_counted(s, p, hash)))
 		p->flags |= IS_COUNTED;

@@ -142,8 +142,9 @@ INLINE void find_sender(const struct generation *gen, struct packet *p, __u64 ha
 }
 
 /*
- * For a packet that was let in in calm. Only a source that has come twice can push out a known
- * one. So forged sources push out no real ones, and a full table never shuts out later clients.
+ * For a packet that was let in in calm. Only a source that has come twice can push out another
+ * that has. So forged sources push out no real ones, and a full table never shuts out later
+ * clients.
  */
 GLOBAL int learn_sender(const struct generation *gen, const struct packet *p)
 {
@@ -154,7 +155,7 @@ GLOBAL int learn_sender(const struct generation *gen, const struct packet *p)
 	if (!gen || !p || !find_place(gen, hash = memory_hash(gen, p), &at))
 		return 0;
 	if ((m = recall(&at, hash, service_of(p), p->now_ms)) ||
-	    (m = make_memory(&at, hash, p, p->history < AGAIN ? KNOWN_WORTH : -1U)))
+	    (m = make_memory(&at, hash, p, p->history < AGAIN ? SEEN_WORTH : -1U)))
 		learn_usual_rate(m, p);
 	if (p->pause_ms >= KNOWN_AFTER_MS || p->flags & IS_COUNTED)
 		note_neighbourhood(gen, p);

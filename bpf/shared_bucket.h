@@ -2,8 +2,8 @@
  * A token bucket that many sources share. Each packet may run the debt up only to its
  * own allowance, which leaves the rest of the burst to those with a lower score.
  *
- * A single bucket's line also holds the time of its last refusal. The lines of a
- * hashed table are full, so a word for each line follows them with that time.
+ * A single bucket's line also holds a word with the time of its last refusal, whose low bits are
+ * its slack. The lines of a hashed table are full, so such a word for each line follows them.
  */
 #pragma once
 
@@ -11,6 +11,8 @@
 
 enum shared_layout {
 	REFUSED_AT_WORD = 1,
+	SLACK_MASK = 0xffff,
+	CALM_SLACK = (2 << ALLOWANCE_BITS) / 5,
 };
 
 INLINE __u64 *last_refusal(const struct limit *limit, const struct bucket *b)
@@ -24,37 +26,59 @@ INLINE __u64 *last_refusal(const struct limit *limit, const struct bucket *b)
 	return word_at(limit->table.first + limit->table.places, index);
 }
 
+INLINE bool is_overloaded(__u64 refusal, const struct packet *p)
+{
+	return LIKELY(p->now < refusal + SECOND) && LIKELY(refusal);
+}
+
+/* The bands of lower priorities, and a part of the packet's own that falls with its score. */
+INLINE __u64 share_of(const struct limit *limit, const struct packet *p)
+{
+	const struct band *band = &limit->bands[p->priority % PRIORITIES];
+
+	return band->bottom + (__u32)band->height * limit->knee / (limit->knee + p->score);
+}
+
+/* Slack is added to every share in the lowest band. In calm, ordinary bursts have plenty. */
+INLINE __u64 allowance_of(const struct limit *limit, const struct packet *p, __u64 refusal)
+{
+	const struct band *band = &limit->bands[p->priority % PRIORITIES];
+	__u64 share = share_of(limit, p), slack = refusal & SLACK_MASK;
+
+	if (!is_overloaded(refusal, p))
+		slack = p->flags & HAS_GROWN ? 0 : CALM_SLACK;
+	if (slack && !band->bottom)
+		share = MIN(share + slack, band->height);
+	return MAX(share * (limit->burst >> ALLOWANCE_BITS), limit->least);
+}
+
 /* A refusal is noted once a millisecond, so that CPUs that drop can share the line. */
-INLINE bool is_noted(const __u64 *refused_at, const struct packet *p)
+INLINE bool is_noted(__u64 refusal, const struct packet *p)
 {
-	return p->now <= SHARED(*refused_at) + MILLISECOND;
-}
-
-INLINE void note_refusal(__u64 *refused_at, const struct packet *p)
-{
-	if (!is_noted(refused_at, p) && !(p->flags & IS_DRY))
-		SHARED(*refused_at) = p->now;
-}
-
-INLINE bool is_overloaded(const __u64 *refused_at, const struct packet *p)
-{
-	__u64 time = SHARED(*refused_at);
-
-	return LIKELY(p->now < time + SECOND) && LIKELY(time);
+	return p->now <= refusal + MILLISECOND;
 }
 
 /*
- * A packet has the bands of lower priorities, and a part of its own that falls with its score.
- * Until there is a sign of a flood, everyone has at least half of the burst.
+ * An overload keeps the slack that is in use when it begins, or nobody would have room until the
+ * debt had fallen. It gives that up at an eighth of the rate, which only the flood pays for.
  */
-INLINE __u64 allowance_of(const struct limit *limit, const struct packet *p, bool overloaded)
+GLOBAL int note_refusal(const struct limit *limit, const struct packet *p, __u64 *refused_at,
+			__u64 debt)
 {
-	const struct band *band = &limit->bands[p->priority % PRIORITIES];
-	__u64 share = band->bottom + (__u32)band->height * limit->knee / (limit->knee + p->score);
-	__u64 least = overloaded || p->flags & HAS_GROWN ? limit->least
-							 : MAX(limit->least, limit->burst / 2);
+	__u64 refusal, part;
+	__s64 slack;
 
-	return MAX(share * (limit->burst >> ALLOWANCE_BITS), least);
+	if (!limit || !p || !refused_at || is_noted(refusal = SHARED(*refused_at), p))
+		return 0;
+	part = (limit->burst >> ALLOWANCE_BITS) ?: 1;
+	if (is_overloaded(refusal, p))
+		slack = (refusal & SLACK_MASK) - 1 -
+			(scale(p->now - refusal, &limit->ticks_per_ns) << TAG_BITS) / 8 / part;
+	else
+		slack = debt / part - share_of(limit, p);
+	SHARED(*refused_at) =
+		(p->now & ~(__u64)SLACK_MASK) | (slack > 0 ? MIN(slack, CALM_SLACK) : 0);
+	return 0;
 }
 
 /* Tokens that a CPU has taken in advance, under the generation with this serial number. */

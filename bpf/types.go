@@ -459,20 +459,25 @@ type Tally struct {
 
 // struct service
 type Service struct {
-	_           structs.HostLayout
-	Skipped     uint64
-	Growth      [3584]uint8
-	Leader      uint64
-	Apart       [8]uint64
-	Stride      uint64
-	UpdatedAt   uint64
-	Due         uint64
-	CalmMs      uint64
-	WasCalm     uint64
-	HasQueries  uint64
-	UsualGrowth uint64
-	Total       Tally
-	Tallies     [3584]Tally
+	_             structs.HostLayout
+	Skipped       uint64
+	WasShort      uint32
+	IsUnusual     uint32
+	Growth        [3584]uint8
+	Leader        uint64
+	Apart         [8]uint64
+	Stride        uint64
+	UpdatedAt     uint64
+	Due           uint64
+	CalmMs        uint64
+	WasCalm       uint64
+	Peak          uint64
+	Rise          uint64
+	RefusedAtRise uint64
+	HasQueries    uint64
+	UsualGrowth   uint64
+	Total         Tally
+	Tallies       [3584]Tally
 }
 
 // struct services
@@ -480,6 +485,8 @@ type Services struct {
 	_       structs.HostLayout
 	Each    [64]Service
 	FirstAt uint64
+	Period  uint64
+	Growing [2]uint64
 }
 
 // struct share
@@ -663,6 +670,7 @@ const (
 	KindsAtOnce     = 32
 	LatelyMs        = 128
 	CalmHorizonMs   = 2097152
+	GrowingPeriodMs = 256
 	ShortestCalmMs  = 2000
 	UpdatesLately   = 4
 	FewestPerUpdate = 16
@@ -725,9 +733,11 @@ const (
 
 // enum score
 const (
-	HeadStart    = 24
-	Luck         = 8
-	PlainlyGrown = 96
+	HeadStart        = 24
+	LastingHeadStart = 8
+	MostForRegulars  = 4
+	Luck             = 8
+	PlainlyGrown     = 96
 )
 
 // enum hold_flag
@@ -957,6 +967,8 @@ const (
 // enum shared_layout
 const (
 	RefusedAtWord = 1
+	SlackMask     = 65535
+	CalmSlack     = 13107
 )
 
 // enum signature_layout

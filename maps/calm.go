@@ -32,8 +32,8 @@ type CalmSource struct {
 
 // CalmService is a service's counts in calm.
 type CalmService struct {
-	Milliseconds, Total uint64
-	Kinds               []uint64
+	Milliseconds, Total, Peak uint64
+	Kinds                     []uint64
 }
 
 // mostCalmSources bounds the memory and disk that a very large table would take.
@@ -79,7 +79,7 @@ func shiftNeighbours(words []uint32, ticks uint16) []uint32 {
 func (c *Calm) takeServices(services *bpf.Services) error {
 	for place := range services.Each {
 		if s := &services.Each[place]; s.Total.InCalm != 0 {
-			saved := CalmService{s.CalmMs, s.Total.InCalm, make([]uint64, len(s.Tallies))}
+			saved := CalmService{s.CalmMs, s.Total.InCalm, s.Peak, make([]uint64, len(s.Tallies))}
 			for kind := range s.Tallies {
 				saved.Kinds[kind] = s.Tallies[kind].InCalm
 			}
@@ -92,7 +92,7 @@ func (c *Calm) takeServices(services *bpf.Services) error {
 func (c *Calm) putServices(services *bpf.Services) error {
 	for place := range services.Each {
 		if s, saved := &services.Each[place], c.Services[place]; len(saved.Kinds) == len(s.Tallies) {
-			s.CalmMs, s.Total.InCalm = saved.Milliseconds, saved.Total
+			s.CalmMs, s.Total.InCalm, s.Peak = saved.Milliseconds, saved.Total, saved.Peak
 			for kind, count := range saved.Kinds {
 				s.Tallies[kind].InCalm = count
 			}

@@ -77,7 +77,7 @@ func (t *priorities) spread(c *bpf.Limit) {
 // knee leaves a flood a few hundredths of the burst, which a server's buffer can hold. In
 // a small burst that would leave too few packets between one score and the next, so there it gets more.
 func knee(c *bpf.Limit) uint16 {
-	const least, most, smallBurst = 3 * bpf.Doubling / 2, bpf.PlainlyGrown, 1000
+	const least, most, smallBurst = 11 * bpf.Doubling / 8, bpf.PlainlyGrown, 1000
 	return uint16(min(max(least*smallBurst/max(c.Burst/usualCost(c), 1), least), most))
 }
 

@@ -56,6 +56,11 @@ type serviceModel struct {
 	updatedMs uint64
 	calmMs    uint64
 	wasCalm   bool
+
+	wasShort, isUnusual bool
+	peak, rise          uint64 // of past bursts, and of the present one
+	refusedSinceRise    uint64
+	doubledIn           uint64 // one more than the last period in which it had doubled
 	domainsModel
 }
 
@@ -72,7 +77,10 @@ func (t *tally) add(amount uint64, calm bool) {
 	}
 }
 
-func (s *serviceModel) count(kinds []kind, calm bool, nowMs uint64) {
+func (s *serviceModel) count(kinds []kind, calm, refused bool, nowMs uint64, all map[uint64]*serviceModel) {
+	if refused {
+		s.refusedSinceRise += s.stride
+	}
 	for _, k := range kinds {
 		if s.tallies[k] == nil {
 			s.tallies[k] = &tally{}
@@ -82,12 +90,35 @@ func (s *serviceModel) count(kinds []kind, calm bool, nowMs uint64) {
 	s.total.add(s.stride*onePacket, calm)
 	s.wasCalm = s.wasCalm || calm
 	if elapsed := nowMs - s.updatedMs; s.total.lately >= s.due || elapsed >= latelyMs/2 {
-		s.update(elapsed)
 		s.updatedMs = nowMs
+		s.update(elapsed, all)
 	}
 }
 
-func (s *serviceModel) update(elapsedMs uint64) {
+func (s *serviceModel) followBursts() {
+	switch lately := s.total.lately; {
+	case !s.wasShort && lately > s.rise:
+		s.rise, s.refusedSinceRise = lately, 0
+	case lately < s.rise/2 && s.refusedSinceRise <= 3*s.rise/onePacket:
+		s.peak, s.rise = max(s.peak, s.rise), 0
+	case lately < s.rise/2:
+		s.rise = 0
+	}
+	s.isUnusual = s.wasShort || s.calmMs >= 2000 && s.total.lately > s.peak*5/4
+}
+
+// noteDoubled returns how many services have doubled lately.
+func (s *serviceModel) noteDoubled(all map[uint64]*serviceModel) (count uint64) {
+	s.doubledIn = s.updatedMs/(2*latelyMs) + 1
+	for _, other := range all {
+		if other.doubledIn+1 >= s.doubledIn {
+			count++
+		}
+	}
+	return count
+}
+
+func (s *serviceModel) update(elapsedMs uint64, all map[uint64]*serviceModel) {
 	const horizonMs, byChance, samples = 1 << 21, 6 * onePacket, 1024 * onePacket
 	if s.wasCalm || elapsedMs > latelyMs {
 		s.calmMs += elapsedMs
@@ -96,19 +127,24 @@ func (s *serviceModel) update(elapsedMs uint64) {
 	if !hasCalm {
 		halvings = 64
 	}
-	s.calmMs, s.wasCalm = s.calmMs>>halvings, false
+	s.calmMs, s.peak, s.wasShort, s.wasCalm = s.calmMs>>halvings, s.peak>>halvings, !s.wasCalm, false
 	kept, calmMs := latelyMs<<16/(latelyMs+elapsedMs), max(s.calmMs, latelyMs)
+	chance := byChance * calmMs / latelyMs
 
 	age := func(t *tally, free uint64) int {
 		t.lately, t.inCalm = t.lately*kept>>16, t.inCalm>>halvings
-		free += byChance * calmMs / latelyMs
+		free += chance
 		now := max(t.lately*calmMs/latelyMs, t.inCalm)
 		return logOf(16*(now+free)/(t.inCalm+free)) - logOf(16)
 	}
 	whole, usual := age(&s.total, 0), s.total.inCalm
 	if !hasCalm {
-		whole, usual = 0, 2*s.total.lately
+		whole, usual = 0, 4*s.total.lately
 	}
+	if whole >= doubling {
+		chance /= s.noteDoubled(all)
+	}
+	s.followBursts()
 	for k, t := range s.tallies {
 		if t.growth = age(t, usual/k.freePart); k.ofTheWhole {
 			t.growth -= min(t.growth, whole) / 2

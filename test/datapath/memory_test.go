@@ -72,9 +72,9 @@ func TestKernelMemory(t *testing.T) {
 		policy *policy.Policy
 		most   uint64
 	}{
-		{"the default limiter", testbed.Policy(t, limited("{rate: 1000/s}")), 32 * mebibyte},
+		{"the default limiter", testbed.Policy(t, limited("{rate: 1000/s}")), 37 * mebibyte},
 		{"the same with a capacity", testbed.Policy(t, "capacity: [{rate: 200k/s}]\n"+limited("{rate: 1000/s}")), 48 * mebibyte},
-		{"one rule for each destination", testbed.Policy(t, limited("{per: destination, rate: 10k/s}")), 32 * mebibyte},
+		{"one rule for each destination", testbed.Policy(t, limited("{per: destination, rate: 10k/s}")), 37 * mebibyte},
 		{fmt.Sprint(entries, " IPv4 addresses"), denying(entries, func(r *rand.Rand) netipx.IPRange {
 			addr := ipv4(r.Uint32())
 			return netipx.IPRangeFrom(addr, addr)

@@ -215,13 +215,13 @@ func (m *model) askLimits(p *ranked, rule *policy.Rule, now time.Time, v control
 		if isShared(s.Limit) {
 			admitted, metOverload = admitted || used, metOverload || (used || observing) && s.isOverloaded(now)
 			if named {
-				s.noteRefusal(now)
+				s.noteRefusal(p, m.bandOf(p, rule, s.users), now)
 			}
 		}
 		observing = observing && !named
 	}
 	if p.rank != "" {
-		m.ranker.conclude(p, admitted, metOverload)
+		m.ranker.conclude(p, admitted, v.Drop || v.Observed, metOverload)
 	}
 	return objections
 }
@@ -292,7 +292,11 @@ func (a *account) refuses(f facts, now time.Time, allowance float64) (may, must 
 	debt, cost := a.debt(now), a.cost(f)
 	switch a.Algorithm {
 	case policy.TokenBucket:
-		return debt > -rounding && debt+cost > allowance-rounding, debt > rounding && debt+cost > allowance+rounding
+		doubt := rounding
+		if isShared(a.Limit) {
+			doubt += 2 * float64(a.EffectiveBurst()) / wholeBurst // its slack is rounded too
+		}
+		return debt > -rounding && debt+cost > allowance-doubt, debt > rounding && debt+cost > allowance+doubt
 	case policy.LeakyBucket:
 		queue := float64(a.EffectiveQueue())
 		return debt > queue-rounding, debt > queue+rounding

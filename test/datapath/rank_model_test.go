@@ -17,7 +17,7 @@ type ranked struct {
 	facts
 	ns uint64
 
-	established, lostCookie, counted bool
+	established, lostCookie, counted, grown bool
 	history                          history
 	pauseMs, recent                  uint64
 	kinds                            []kind
@@ -84,7 +84,7 @@ func (r *ranker) follow(p *ranked) {
 func (r *ranker) hearReset(p *ranked) {
 	m := r.recall(p)
 	if since, _ := r.sinceFirstTry(p); m == nil && since <= 3000 {
-		m = r.remember(p, false)
+		m = r.remember(p, notKnown)
 	}
 	if m == nil || p.ms()-m.seenMs > 3000 {
 		return
@@ -104,7 +104,7 @@ func (r *ranker) checkAnswer(p *ranked, answer []byte) error {
 	want := p.seq
 	if m := r.recall(p); p.lostCookie {
 		m.cookieFlow = 0
-	} else if p.history == hasAnswered && p.score >= plainlyGrown && m.cookieFlow == 0 {
+	} else if p.history == hasAnswered && p.grown && m.cookieFlow == 0 {
 		m.cookieFlow, want = flowMark(p.facts), realCookie([2]uint64{}, p.facts)
 	}
 	if got, _ := read(answer); got.ack != want {
@@ -155,15 +155,16 @@ func (r *ranker) rank(p *ranked, atAdminPort bool) {
 		p.score += s.growthOf(k)
 	}
 	if p.isRegular() {
-		p.score, p.rank = p.score/2, maps.Known
-	} else {
-		p.score, p.rank = p.score+3*doubling+luckOf(p.from), maps.Suspect
+		p.score, p.rank = min(p.score/2, 4*s.growthOf(p.kinds[0])+doubling), maps.Known
+	} else if p.score, p.rank = p.score+doubling+luckOf(p.from), maps.Suspect; !s.wasShort {
+		p.score += 2 * doubling
 	}
 	s.scoreQuery(p)
+	p.grown = p.score >= plainlyGrown && s.isUnusual
 	switch {
 	case p.established:
 		p.rank = maps.Established
-	case p.rank == maps.Known || p.score >= plainlyGrown:
+	case p.rank == maps.Known || p.grown:
 	case p.history >= again:
 		p.rank = maps.Returning
 	default:
@@ -178,7 +179,7 @@ func (r *ranker) rank(p *ranked, atAdminPort bool) {
 }
 
 // conclude is for each packet that was ranked.
-func (r *ranker) conclude(p *ranked, admitted, metOverload bool) {
+func (r *ranker) conclude(p *ranked, admitted, refused, metOverload bool) {
 	if admitted && p.rank == maps.Admin {
 		r.adminBudget = max(r.adminBudget, p.ns) + uint64(time.Millisecond)
 	}
@@ -190,6 +191,6 @@ func (r *ranker) conclude(p *ranked, admitted, metOverload bool) {
 		s := r.service(p)
 		r.firstMs = cmp.Or(r.firstMs, p.ms())
 		s.updatedMs = cmp.Or(s.updatedMs, r.firstMs)
-		s.count(p.kinds, calm, p.ms())
+		s.count(p.kinds, calm, refused, p.ms(), r.services)
 	}
 }

@@ -53,6 +53,9 @@ func weightOf(f facts) uint64 { return 1 + uint64(f.length)/256 }
 
 func flowMark(f facts) int { return 1 + int(f.sourcePort)%255 }
 
+// The most that a memory is worth if its source came once, or is not known.
+const seenOnce, notKnown = 1 << 20, 2 << 20
+
 // worth is 0 for a memory that has been forgotten.
 func (m *sender) worth(nowMs uint64) uint64 {
 	switch idle := nowMs - m.seenMs; {
@@ -60,7 +63,7 @@ func (m *sender) worth(nowMs uint64) uint64 {
 		return 0
 	case m.known:
 		return 3<<20 - idle
-	case m.proven:
+	case m.proven || m.weight > 0:
 		return 2<<20 - idle
 	default:
 		return 1<<20 - idle
@@ -77,7 +80,7 @@ func (s *senders) recall(p *ranked) *sender {
 }
 
 // remember returns a new memory, which is kept if there is room. A source has room for seven services.
-func (s *senders) remember(p *ranked, mayOustKnown bool) *sender {
+func (s *senders) remember(p *ranked, mostWorth uint64) *sender {
 	source := prefixOf(p.from, 32, 64)
 	for len(s.memories[source]) < 7 {
 		s.memories[source] = append(s.memories[source], &sender{})
@@ -87,7 +90,7 @@ func (s *senders) remember(p *ranked, mayOustKnown bool) *sender {
 	old := slices.MinFunc(places, func(a, b *sender) int { return cmp.Compare(a.worth(p.ms()), b.worth(p.ms())) })
 	if at := slices.IndexFunc(places, func(other *sender) bool { return other.service == m.service }); at >= 0 {
 		old = places[at]
-	} else if old.known && old.worth(p.ms()) > 0 && !mayOustKnown {
+	} else if old.worth(p.ms()) > mostWorth {
 		return m
 	}
 	*old = *m
@@ -128,7 +131,7 @@ func (s *senders) meet(p *ranked) {
 			}
 			return
 		}
-		m = s.remember(p, false)
+		m = s.remember(p, notKnown)
 		m.seenMs, m.nearby = p.ms()-p.pauseMs, s.isNearby(p)
 	}
 	p.pauseMs = p.ms() - m.seenMs
@@ -167,11 +170,15 @@ func (s *senders) learn(p *ranked) {
 		s.neighbourhoods[word] = neighbourhood{tag, p.ns >> 36}
 	}
 	m := s.recall(p)
-	if m == nil {
-		m = s.remember(p, p.history >= again)
+	if m == nil && p.history < again {
+		m = s.remember(p, seenOnce)
+	} else if m == nil {
+		m = s.remember(p, math.MaxUint64)
 	}
 	if !m.seenInCalm {
-		m.seenInCalm = true
+		if m.seenInCalm = true; p.history >= again {
+			m.weight = 1
+		}
 		return
 	}
 	m.spanMs, m.weight = m.spanMs+min(p.pauseMs, 16_000), m.weight+weightOf(p.facts)

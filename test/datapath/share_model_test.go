@@ -57,25 +57,47 @@ func isShared(l *policy.Limit) bool {
 	return l.Algorithm == policy.TokenBucket && l.Per != policy.PerSource
 }
 
+// calmSlack is what an ordinary burst may use beyond its share.
+const calmSlack = 2 * wholeBurst / 5
+
+// The program keeps the slack in the lowest 16 bits of the time of the last refusal.
+func (a *account) slack() int { return int(a.refusedAt.UnixNano() & 0xffff) }
+
 func (a *account) isOverloaded(now time.Time) bool { return now.Sub(a.refusedAt) < time.Second }
 
-func (a *account) noteRefusal(now time.Time) {
-	if now.Sub(a.refusedAt) > time.Millisecond {
-		a.refusedAt = now
+func (a *account) noteRefusal(p *ranked, b band, now time.Time) {
+	since, part := now.Sub(a.refusedAt), float64(a.EffectiveBurst())/wholeBurst
+	if since <= time.Millisecond {
+		return
 	}
+	slack := int(a.debt(now)/part) - a.share(p, b)
+	if a.isOverloaded(now) {
+		slack = a.slack() - 1 - int(since.Seconds()*a.Rate.PerSecond()/8/part)
+	}
+	a.refusedAt = time.Unix(0, now.UnixNano()&^0xffff|int64(min(max(slack, 0), calmSlack)))
+}
+
+func (a *account) largePacket() float64 { return a.cost(facts{length: 1514}) }
+
+func (a *account) share(p *ranked, b band) int {
+	const usualKnee = doubling * 11 / 8
+	knee := min(max(usualKnee*1000/max(int(float64(a.EffectiveBurst())/a.largePacket()), 1), usualKnee), plainlyGrown)
+	return b.bottom + b.height*knee/(knee+p.score)
 }
 
 // allowance is how much of a token bucket's burst a packet may use.
 func (a *account) allowance(p *ranked, b band, now time.Time) float64 {
-	burst, large := float64(a.EffectiveBurst()), a.cost(facts{length: 1514})
+	burst := float64(a.EffectiveBurst())
 	if !isShared(a.Limit) {
 		return burst
 	}
-	least := min(burst, 2*large)
-	if !a.isOverloaded(now) && p.score < plainlyGrown {
-		least = max(least, burst/2)
+	share := a.share(p, b)
+	switch {
+	case b.bottom != 0:
+	case a.isOverloaded(now):
+		share = min(share+a.slack(), b.height)
+	case !p.grown:
+		share = min(share+calmSlack, b.height)
 	}
-	const usualKnee = doubling * 3 / 2
-	knee := min(max(usualKnee*1000/max(int(burst/large), 1), usualKnee), plainlyGrown)
-	return max(burst*float64(b.bottom+b.height*knee/(knee+p.score))/wholeBurst, least)
+	return max(burst*float64(share)/wholeBurst, min(burst, 2*a.largePacket()))
 }

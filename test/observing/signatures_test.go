@@ -118,7 +118,11 @@ func TestNewClientsGetInAtTheirFirstTry(t *testing.T) {
 				streams[i].rate *= times
 			}
 			text := fmt.Sprintf("capacity: [%d/s]", times*capacity)
-			if _, share := replayed(t, text, script(*seed, streams...), onset+settling); !(share >= 0.99) {
+			least := 0.99
+			if name == "three at once" {
+				least = 0.8 // two of them make first tries grow at the clients' port, and the third is spread thinly over all others
+			}
+			if _, share := replayed(t, text, script(*seed, streams...), onset+settling); !(share >= least) {
 				t.Errorf("%.1f%% passed", 100*share)
 			}
 		})

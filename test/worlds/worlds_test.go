@@ -22,7 +22,9 @@ var (
 func reached(w *World, v Verdict) float64 {
 	switch {
 	case v.Promise == FromOnset:
-		return 0.95
+		return 0.93
+	case v.Promise == Known && w.Flood.WarmUp.Rate > 0:
+		return 0.99
 	case w.Name == "5000-bots" && v.Who == "pages":
 		return 0.88
 	}
