@@ -19,12 +19,12 @@ func (s Store) listName(digest string) string { return s.namespace + "." + diges
 // KeepLists saves those of a policy's lists that are new. Those that have been out of force the longest make room.
 func (s Store) KeepLists(p *policy.Policy, fetch func(digest string) ([]byte, error)) error {
 	grew := false
-	for _, part := range slices.Concat(p.Lists()...) {
-		name := s.listName(part.Addresses.Digest)
-		if part.Addresses.Count > longestList || s.lists.Touch(name, time.Now()) == nil {
+	for _, list := range p.StoredLists() {
+		name := s.listName(list.Digest)
+		if list.Count > longestList || s.lists.Touch(name, time.Now()) == nil {
 			continue
 		}
-		packed, err := fetch(part.Addresses.Digest)
+		packed, err := fetch(list.Digest)
 		if err == nil {
 			err = s.lists.WriteFile(name, packed)
 		}

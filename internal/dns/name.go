@@ -28,7 +28,8 @@ type Name string
 // Labels yields each label with its length byte, the leftmost first.
 func (n Name) Labels() iter.Seq[string] {
 	return func(yield func(string) bool) {
-		for ; n != "" && yield(string(n[:1+n[0]])); n = n.Parent() {
+		for rest := n; rest != "" && yield(string(rest[:1+rest[0]])); {
+			rest = rest.Parent()
 		}
 	}
 }

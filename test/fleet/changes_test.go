@@ -68,6 +68,18 @@ func TestAPolicyTravelsWithItsListsAndReachesLateHosts(t *testing.T) {
 	}
 }
 
+func TestDNSNamesTravelWithAPolicy(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, noLimits)
+	names := r.write("example.com\n" + strings.Repeat("x.", 120) + "example.org\n")
+	r.start(r.servers[0])
+	r.run(0, "in force on 1 host", "apply", r.write("rules: [{name: zones, dns_name: [{file: "+names+"}], action: drop}]"))
+	testbed.Check(t, os.Remove(names))
+	if answer := r.servers[0].Run(t, "why", "10.1.2.1", "--dns-name", "www.example.com"); !strings.HasPrefix(answer, "drop (action)") {
+		t.Error(answer)
+	}
+}
+
 func TestARestartNeitherUndoesNorRepeatsAChange(t *testing.T) {
 	t.Parallel()
 	r := startRig(t, noLimits)

@@ -92,7 +92,7 @@ func BenchmarkTruncation(b *testing.B) {
 				}
 			}
 			if b.Failed() {
-				b.Log(r.server.Run(b, "status"))
+				b.Log(r.server.Run(b, "status"), r.server.Exec(b, "ethtool -S eth0", "nstat"), r.client.Exec(b, "nstat"))
 			}
 		})
 	}

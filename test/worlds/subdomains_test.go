@@ -27,11 +27,11 @@ func TestOtherZonesOutlastRandomSubdomains(t *testing.T) {
 			t.Parallel()
 			r, err := Judge(&World{
 				Name: name, Seed: 1, Capacity: 1000, Buffer: 100 * time.Millisecond, Clock: 1000 * time.Hour,
-				Calm: 15 * time.Second, Length: 5 * time.Second, Classes: []Class{c.flood.Resolvers(c.load)},
+				Calm: 15 * time.Second, Length: 8 * time.Second, Classes: []Class{c.flood.Resolvers(c.load)},
 			})
 			testbed.Check(t, err)
 			kept := r.Limited.Classes[0].Kept.Ratio()
-			t.Logf("other zones kept %s%%, and %s%% with no limiter; by second: %v", percent(kept), percent(r.Bare.Classes[0].Kept.Ratio()), r.Limited.Classes[0].Seconds[14:20])
+			t.Logf("other zones kept %s%%, and %s%% with no limiter", percent(kept), percent(r.Bare.Classes[0].Kept.Ratio()))
 			if kept < whole {
 				t.Fail()
 			}
