@@ -17,14 +17,8 @@
  */
 #define GLOBAL __attribute__((noinline))
 
-/* The jump goes nowhere. It marks the rare side, which the loader moves away: see straighten.go. */
-#define RARE_SIDE(value)                 \
-	({                               \
-		asm volatile("goto +0"); \
-		value;                   \
-	})
-#define LIKELY(x) (__builtin_expect(!!(x), 1) || RARE_SIDE(false))
-#define UNLIKELY(x) (__builtin_expect(!!(x), 0) && RARE_SIDE(true))
+#define LIKELY(x) __builtin_expect(!!(x), 1)
+#define UNLIKELY(x) __builtin_expect(!!(x), 0)
 
 /* For memory that other CPUs write: exactly one load or store. */
 #define SHARED(x) (*(volatile typeof(x) *)&(x))

@@ -24,7 +24,6 @@ func Spec() (*ebpf.CollectionSpec, error) { return loadObject() }
 func Finish(spec *ebpf.CollectionSpec) {
 	for _, program := range spec.Programs {
 		addressDirectMaps(program.Instructions)
-		program.Instructions = straighten(program.Instructions)
 	}
 }
 

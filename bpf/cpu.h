@@ -22,7 +22,6 @@ struct cpu {
 	__u32 now_ms;
 	__u32 readings; /* in this jiffy */
 
-	__u8 last_rule; /* see without_waiting */
 	__u8 last_generation;
 
 	/* One packet in stride is sampled; none if it is 0. */
@@ -57,20 +56,6 @@ INLINE struct cpu *this_cpu(void)
 	__u32 key = 0;
 
 	return bpf_map_lookup_elem(&cpus, &key);
-}
-
-/*
- * Returns found. Packet after packet finds the same, so this answers with the last
- * packet's and only checks it. The CPU then runs ahead while the search is under way.
- */
-INLINE __u64 without_waiting(__u8 *last, __u64 found)
-{
-	__u64 guess = *last, difference = guess ^ found;
-
-	OPAQUE(difference);
-	if (UNLIKELY(difference))
-		*last = guess = found;
-	return guess;
 }
 
 /* Checking that the last packet's generation is still in force is quicker than finding it. */

@@ -138,15 +138,14 @@ INLINE struct rule *match_closely(struct xdp_md *ctx, struct generation *gen, st
  * With no likely rule among the first 64, first_of gives rule 0, so a longer policy has
  * that rule marked picky.
  */
-INLINE struct rule *match_rule(struct xdp_md *ctx, struct cpu *cpu, struct generation *gen,
-			       struct packet *p)
+INLINE struct rule *match_rule(struct xdp_md *ctx, struct generation *gen, struct packet *p)
 {
 	struct rule *rule = &gen->rules[0];
 	__u64 likely = 1;
 
 	if (gen->features & USES_CONDITIONS) {
 		likely = likely_rules(gen, p);
-		rule = &gen->rules[without_waiting(&cpu->last_rule, first_of(gen, likely))];
+		rule = &gen->rules[first_of(gen, likely)];
 	}
 	OPAQUE(rule);
 	if (UNLIKELY(rule->flags & (RULE_IS_PICKY | RULE_READS_DNS)))

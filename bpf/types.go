@@ -85,9 +85,8 @@ type CPU struct {
 	Countdown        int32
 	NowMs            uint32
 	Readings         uint32
-	LastRule         uint8
 	LastGeneration   uint8
-	_                [2]byte
+	_                [3]byte
 	Stride           uint32
 	_                [4]byte
 	Random           uint64

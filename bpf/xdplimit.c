@@ -44,7 +44,7 @@ INLINE enum next_step decide_by_rule(struct xdp_md *ctx, struct cpu *cpu, struct
 {
 	const __u32 unusual =
 		RULE_DROPS | RULE_SHED | RULE_NEEDS_EXACT_TIME | RULE_MEETS_CONNECTION_LIMIT;
-	const struct rule *rule = match_rule(ctx, cpu, gen, p);
+	const struct rule *rule = match_rule(ctx, gen, p);
 
 	if (LIKELY(v->fate == FATE_PASS)) {
 		*v = rule->within;
