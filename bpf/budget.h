@@ -7,7 +7,7 @@
 #include "packet.h"
 
 enum budget_layout {
-	LIFELINE_BUDGETS = 64,
+	CONTROL_BUDGETS = 64,
 	HASHED_BUDGET_BITS = 13,
 };
 
@@ -16,7 +16,7 @@ struct budgets {
 	__u64 apart[15]; /* a flood keeps the word above busy */
 	__u64 admin;
 	__u64 lone_fragments;
-	__u64 lifelines[LIFELINE_BUDGETS];
+	__u64 control[CONTROL_BUDGETS];
 	__u64 cookies_by_victim[1 << HASHED_BUDGET_BITS];
 	__u64 lone_fragments_by_source[1 << HASHED_BUDGET_BITS];
 };

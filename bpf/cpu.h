@@ -33,7 +33,7 @@ struct cpu {
 	__u64 earlier_newcomers;
 	__u64 second;
 
-	__u64 shared_buckets; /* packets that shared a place in a full table */
+	__u64 shared_buckets; /* packets that shared a slot in a full table */
 	__u64 bans;	      /* made automatically */
 	__u64 cookies_back;   /* that their sources answered */
 	struct outcomes ranks[RANK_PLACES];

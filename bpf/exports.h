@@ -4,7 +4,7 @@
 #include "connection_limit.h"
 #include "counters.h"
 #include "host_bans.h"
-#include "lifelines.h"
+#include "control_traffic.h"
 #include "limits.h"
 #include "queue.h"
 #include "rules.h"
@@ -62,8 +62,8 @@ struct exports {
 	enum hold_flag hold_flag;
 	enum hold_layout hold_layout;
 	enum host_ban_layout host_ban_layout;
-	enum lifeline_port lifeline_port;
-	enum lifeline_protocol lifeline_protocol;
+	enum control_port control_port;
+	enum control_protocol control_protocol;
 	enum limit_flag limit_flag;
 	enum list_layout list_layout;
 	enum mac_layout mac_layout;

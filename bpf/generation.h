@@ -209,7 +209,7 @@ enum feature {
 
 /* A class is the index of a set of rules, with these above it. */
 enum class_flag {
-	MAY_BE_LIFELINE = MAX_CLASSES << 0, /* a protocol or a port; or a tunnel's */
+	MAY_BE_CONTROL = MAX_CLASSES << 0, /* a protocol or a port; or a tunnel's */
 	IS_ADMIN_PORT = MAX_CLASSES << 1,
 	IS_SERVED_PORT = MAX_CLASSES << 2,   /* a rule names it for UDP */
 	IS_OUTGOING_PORT = MAX_CLASSES << 3, /* the kernel gives it to clients */

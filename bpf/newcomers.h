@@ -1,5 +1,5 @@
 /*
- * What happens to a source that has no bucket. In a full table it shares a place with
+ * What happens to a source that has no bucket. In a full table it shares a slot with
  * another source and inherits that one's debt, which keeps a limit exact however many
  * sources there are. But a forged flood fills a slow limit's table, and its debts must not
  * fall on real clients.

@@ -3,7 +3,7 @@
 
 #include "fragments.h"
 #include "host_bans.h"
-#include "lifelines.h"
+#include "control_traffic.h"
 #include "lists.h"
 #include "parse.h"
 #include "tunnels.h"
@@ -21,7 +21,7 @@ enum next_step {
  */
 INLINE bool needs_screening(const struct generation *gen, const struct packet *p)
 {
-	return UNLIKELY(service_flags(gen, p) & (MAY_BE_LIFELINE | IS_ADMIN_PORT)) ||
+	return UNLIKELY(service_flags(gen, p) & (MAY_BE_CONTROL | IS_ADMIN_PORT)) ||
 	       (gen->features & USES_SOURCE_LISTS &&
 		UNLIKELY(may_be_listed(&gen->sources, p->from.hi, p->flags & IS_IPV6))) ||
 	       UNLIKELY(may_be_banned(p));
@@ -57,7 +57,7 @@ GLOBAL int screen(struct xdp_md *ctx, struct generation *gen, struct packet *p, 
 		return v->fate == FATE_DROP || !v->row ? NOTHING : ASK_LIMITS;
 
 	service = service_flags(gen, p);
-	if (service & MAY_BE_LIFELINE && is_lifeline(gen, p, listed & LISTED_DENY))
+	if (service & MAY_BE_CONTROL && passes_as_control(gen, p, listed & LISTED_DENY))
 		return settle(v, REASON_CONTROL);
 	if (service & IS_ADMIN_PORT && p->flags & IS_TCP)
 		p->flags |= IS_ADMIN;
@@ -65,7 +65,7 @@ GLOBAL int screen(struct xdp_md *ctx, struct generation *gen, struct packet *p, 
 		return NOTHING;
 	if (is_banned(p) && refuse(v, REASON_BAN, enforced))
 		return NOTHING;
-	if (service & MAY_BE_LIFELINE && is_outer_packet(gen, p))
+	if (service & MAY_BE_CONTROL && is_outer_packet(gen, p))
 		return settle(v, REASON_TUNNEL);
 	return FIND_RULE;
 }

@@ -564,7 +564,7 @@ const (
 
 // enum class_flag
 const (
-	MayBeLifeline  = 4096
+	MayBeControl   = 4096
 	IsAdminPort    = 8192
 	IsServedPort   = 16384
 	IsOutgoingPort = 32768
@@ -762,7 +762,7 @@ const (
 	FineBanBits   = 21
 )
 
-// enum lifeline_port
+// enum control_port
 const (
 	PortDHCPServer  = 67
 	PortDHCPClient  = 68
@@ -778,7 +778,7 @@ const (
 	PortBabel       = 6696
 )
 
-// enum lifeline_protocol
+// enum control_protocol
 const (
 	ProtocolEigrp = 88
 	ProtocolOspf  = 89

@@ -135,7 +135,7 @@ func (l *Limiter) attach(live *maps.Live, devices []netlink.Link, a Attachment) 
 		return nil, err
 	}
 	if a.ConfirmWithin > 0 && live != nil && len(s.added) > 0 {
-		return nil, policy.Invalidf("--confirm-within can undo a policy, but not the adding of %s to a running limiter: "+
+		return nil, policy.Invalidf("--confirm-within can roll back a policy, but not the adding of %s to a running limiter: "+
 			"attach it without, then change the policy", s.added[0].Attrs().Name)
 	}
 	outcome := c.outcome()
@@ -161,7 +161,7 @@ func (l *Limiter) attach(live *maps.Live, devices []netlink.Link, a Attachment) 
 	return outcome, nil
 }
 
-// guardAttach refuses to cut a contact: by the change on the interfaces that
+// guardAttach refuses to cut a protected peer: by the change on the interfaces that
 // are filtered already, and by all that is or will be in force on new ones.
 func (l *Limiter) guardAttach(c *change, s *attaching) error {
 	unfiltered := maps.Setting{}

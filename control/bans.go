@@ -56,7 +56,7 @@ func (l *Limiter) AddBans(bans []NewBan, o Options) error {
 		sources[i] = b.Source
 	}
 	err := l.locked(func() error {
-		contacts, err := l.guardBan(sources, o)
+		protected, err := l.guardBan(sources, o)
 		if err != nil || o.DryRun {
 			return err
 		}
@@ -64,7 +64,7 @@ func (l *Limiter) AddBans(bans []NewBan, o Options) error {
 		if err := l.maps.AddBans(bans); err != nil {
 			return err
 		}
-		l.recordBans(bans, now, contacts, o)
+		l.recordBans(bans, now, protected, o)
 		return nil
 	})
 	if err == nil && !o.DryRun {
@@ -73,8 +73,8 @@ func (l *Limiter) AddBans(bans []NewBan, o Options) error {
 	return err
 }
 
-// guardBan returns the contacts, even if the ban is forced past them.
-func (l *Limiter) guardBan(sources []netip.Prefix, o Options) ([]guard.Contact, error) {
+// guardBan returns the protected peers, even if the ban is forced past them.
+func (l *Limiter) guardBan(sources []netip.Prefix, o Options) ([]guard.Protected, error) {
 	live, err := l.live()
 	if err != nil {
 		return nil, err
@@ -83,17 +83,17 @@ func (l *Limiter) guardBan(sources []netip.Prefix, o Options) ([]guard.Contact, 
 	if err != nil {
 		return nil, err
 	}
-	contacts, err := l.contacts(&guard.Look{}, indexes, Options{})
+	protected, err := l.findProtected(&guard.Look{}, indexes, Options{})
 	if o.Force { // perhaps because they cannot be found
-		return contacts, nil
+		return protected, nil
 	}
-	if err == nil && live.Pending > 0 { // bans are not undone, so they must be safe under the fallback too
-		err = guard.CheckBan(contacts, l.guardState(live.Manifest.Fallback.Setting), sources)
+	if err == nil && live.Pending > 0 { // bans are not rolled back, so they must be safe under the fallback too
+		err = guard.CheckBan(protected, l.guardState(live.Manifest.Fallback.Setting), sources)
 	}
 	if err == nil {
-		err = guard.CheckBan(contacts, l.guardState(live.Setting), sources)
+		err = guard.CheckBan(protected, l.guardState(live.Setting), sources)
 	}
-	return contacts, err
+	return protected, err
 }
 
 // LiftBans lifts the bans within the prefixes, and returns how many there were.

@@ -11,9 +11,9 @@ import (
 
 // Options say how a change is made.
 type Options struct {
-	Force         bool          // even if it cuts off a contact
+	Force         bool          // even if it cuts off a protected peer
 	DryRun        bool          // check everything and change nothing
-	ConfirmWithin time.Duration // undo it unless Confirm follows
+	ConfirmWithin time.Duration // roll it back unless Confirm follows
 	Origin        *Origin       // its Kind, Name and File.Agents; nil for an edit by hand
 	UntilReboot   bool          // of bans: whatever made them makes them again, so the agent does not restore them
 }

@@ -8,20 +8,20 @@ import (
 
 // Errors about changes that wait for Confirm.
 var (
-	ErrPending = errors.New("an earlier change is waiting to be confirmed")
-	ErrUndone  = errors.New("the change was not confirmed in time and has been undone: make it again")
+	ErrPending    = errors.New("an earlier change is waiting to be confirmed")
+	ErrRolledBack = errors.New("the change was not confirmed in time and has been rolled back: make it again")
 )
 
 // Confirm keeps a change that was made with ConfirmWithin, and reports whether
-// there was one. It returns ErrUndone if it comes too late.
+// there was one. It returns ErrRolledBack if it comes too late.
 func (l *Limiter) Confirm() (confirmed bool, err error) {
 	err = l.locked(func() error {
 		live, err := l.live()
 		switch {
 		case err != nil:
 			return err
-		case live.Undone():
-			return ErrUndone
+		case live.RolledBack():
+			return ErrRolledBack
 		case live.Pending == 0:
 			return nil
 		}

@@ -13,7 +13,7 @@ import (
 // a []netip.AddrPort, for the guard.
 const RedisNote = "redis"
 
-func (l *Limiter) contacts(look *guard.Look, indexes []int, o Options) ([]guard.Contact, error) {
+func (l *Limiter) findProtected(look *guard.Look, indexes []int, o Options) ([]guard.Protected, error) {
 	if o.Force || len(indexes) == 0 {
 		return nil, nil
 	}
@@ -28,11 +28,11 @@ func (l *Limiter) guardState(s maps.Setting) guard.State {
 	return guard.State{Policy: s.Policy, Shed: s.Shed, FoundPorts: s.Host.AdminPorts, Banned: l.maps.IsBanned}
 }
 
-// guard refuses a change that would cut a contact on one of the interfaces.
+// guard refuses a change that would cut a protected peer on one of the interfaces.
 func (l *Limiter) guard(c *change, indexes []int, before, after maps.Setting) error {
-	contacts, err := l.contacts(&c.look, indexes, c.Options)
+	protected, err := l.findProtected(&c.look, indexes, c.Options)
 	if err != nil {
 		return err
 	}
-	return guard.Check(contacts, l.guardState(before), l.guardState(after))
+	return guard.Check(protected, l.guardState(before), l.guardState(after))
 }

@@ -29,12 +29,12 @@ func findHost(look *guard.Look, p *policy.Policy, earlier maps.Host, filtered []
 
 // FollowHost commits the live policy again if the host's admin ports, subnets, tunnels or
 // outgoing ports have changed, and reports whether they had. It leaves a change
-// that waits for Confirm alone, and for a while one that was undone, because a
+// that waits for Confirm alone, and for a while one that was rolled back, because a
 // commit would erase the record that a late Confirm reports.
 func (l *Limiter) FollowHost() (changed bool, err error) {
-	const undoneIsNews = 10 * time.Minute
+	const rollbackIsNews = 10 * time.Minute
 	live, err := l.live()
-	if err != nil || live.Pending > 0 || live.Undone() && time.Since(l.maps.Date(live.Manifest.Deadline)) < undoneIsNews {
+	if err != nil || live.Pending > 0 || live.RolledBack() && time.Since(l.maps.Date(live.Manifest.Deadline)) < rollbackIsNews {
 		return false, err
 	}
 	filtered, err := l.indexes()

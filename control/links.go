@@ -54,7 +54,7 @@ func (l *Limiter) link(c *change, s *attaching, mode XDPMode) (upgraded bool, er
 }
 
 // keepAndCommit pins new links first, because a pin can be taken back and a commit cannot. But a kill
-// in between leaves them with the earlier policy, so there must be one, and it must cut no contact there.
+// in between leaves them with the earlier policy, so there must be one, and it must cut no protected peer there.
 func (l *Limiter) keepAndCommit(c *change, s *attaching, links []*loader.Link) error {
 	pinFirst := c.live != nil && l.guard(c, s.joining, maps.Setting{}, c.before()) == nil
 	if pinFirst {

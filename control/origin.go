@@ -13,7 +13,7 @@ import (
 const appliedNote = "applied"
 
 // originOf returns the origin of the policy in force. The file in it is that of the
-// last commit, even if that was undone, so that a restart does not bring it back.
+// last commit, even if that was rolled back, so that a restart does not bring it back.
 func (l *Limiter) originOf(live *maps.Live) Origin {
 	origin := live.Origin
 	if origin.File = live.Manifest.Current.Origin.File; origin.File.Path == "" {

@@ -18,7 +18,7 @@ type change struct {
 	changes []policy.Change // in words, which need the old lists, and so cannot wait until after the commit
 	plan    *maps.Plan      // nil if there is nothing to commit
 
-	look     guard.Look // finds the admin ports and the contacts
+	look     guard.Look // finds the admin ports and the protected peers
 	warnings []error
 }
 
@@ -61,16 +61,16 @@ func (l *Limiter) prepare(live *maps.Live, filtered []int, edit func(*maps.Setti
 	c.changed = live == nil || c.after.Shed != before.Shed || !c.after.Policy.Equal(before.Policy)
 	c.takeOrigin()
 	newRecord := c.after.Origin != known || !c.after.Host.Equal(before.Host)
-	// A Confirm that follows is for this request, not for one undone before it.
-	forgetsUndone := live != nil && live.Undone() && o.ConfirmWithin > 0
+	// A Confirm that follows is for this request, not for one rolled back before it.
+	forgetsRollback := live != nil && live.RolledBack() && o.ConfirmWithin > 0
 	switch {
-	case !c.changed && !forgetsUndone && (!newRecord || live.Pending > 0):
+	case !c.changed && !forgetsRollback && (!newRecord || live.Pending > 0):
 		return c, nil
-	case !c.changed: // only the record changes, which leaves nothing to undo
+	case !c.changed: // only the record changes, which leaves nothing to roll back
 		c.ConfirmWithin = 0
 	case live != nil && live.Pending > 0 && o.ConfirmWithin == 0 && !o.DryRun:
 		// Taking it for a confirmation would let a cron job lock the operator out.
-		return nil, fmt.Errorf(`%w: run "xdplimit confirm", wait %s for it to be undone, or give this one --confirm-within too`,
+		return nil, fmt.Errorf(`%w: run "xdplimit confirm", wait %s for its rollback, or give this one --confirm-within too`,
 			ErrPending, live.Pending.Round(time.Second))
 	}
 	c.changes = describe(before, c.after)

@@ -13,7 +13,7 @@ import (
 	"github.com/xdplimit/xdplimit/maps"
 )
 
-func (l *Limiter) recordBans(bans []NewBan, now time.Time, contacts []guard.Contact, o Options) {
+func (l *Limiter) recordBans(bans []NewBan, now time.Time, protected []guard.Protected, o Options) {
 	if len(bans) == 0 {
 		return
 	}
@@ -24,18 +24,18 @@ func (l *Limiter) recordBans(bans []NewBan, now time.Time, contacts []guard.Cont
 			if b.Length != Forever {
 				r.Bans[i].Until = now.Add(b.Length)
 			}
-			noteContact(&r.Bans[i], contacts)
+			noteProtected(&r.Bans[i], protected)
 		}
 		return r, nil
 	})
 }
 
-// noteContact keeps a reboot the way out of a lock-out. A ban has room for one contact, so one that covers more is not restored.
-func noteContact(ban *history.Ban, contacts []guard.Contact) {
-	for _, contact := range contacts {
-		if peer := contact.Peer.Addr().WithZone(""); ban.Source.Contains(peer) {
-			ban.Contact = cmp.Or(ban.Contact, peer)
-			ban.UntilReboot = ban.UntilReboot || ban.Contact != peer
+// noteProtected keeps a reboot the way out of a lock-out. A ban has room for one protected peer, so one that covers more is not restored.
+func noteProtected(ban *history.Ban, protected []guard.Protected) {
+	for _, one := range protected {
+		if peer := one.Peer.Addr().WithZone(""); ban.Source.Contains(peer) {
+			ban.Protected = cmp.Or(ban.Protected, peer)
+			ban.UntilReboot = ban.UntilReboot || ban.Protected != peer
 		}
 	}
 }
@@ -44,7 +44,7 @@ func noteContact(ban *history.Ban, contacts []guard.Contact) {
 func (l *Limiter) bansByHand(live *maps.Live, saved *history.State) (bans []history.Ban, err error) {
 	marked := map[Ban]history.Ban{}
 	for _, ban := range saved.Bans {
-		if ban.UntilReboot || ban.Contact.IsValid() {
+		if ban.UntilReboot || ban.Protected.IsValid() {
 			marked[Ban{Source: ban.Source, Tag: ban.Tag}] = ban
 		}
 	}

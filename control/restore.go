@@ -104,7 +104,7 @@ func (l *Limiter) RestoreBans() (restored *Restored, err error) {
 	return restored, err
 }
 
-// guardRestored leaves out the bans that would cut off a contact: one that they covered when they were made, or one that there is now.
+// guardRestored leaves out the bans that would cut off a protected peer: one that they covered when they were made, or one that there is now.
 func (l *Limiter) guardRestored(saved []history.Ban, restored *Restored) (safe, leftOut []history.Ban, err error) {
 	p, err := l.Policy()
 	if err != nil {
@@ -119,10 +119,10 @@ func (l *Limiter) guardRestored(saved []history.Ban, restored *Restored) (safe, 
 			return true
 		})
 	}
-	leaveOut(func(b history.Ban) bool { return b.Contact.IsValid() && !isAllowed(p, b.Contact) })
+	leaveOut(func(b history.Ban) bool { return b.Protected.IsValid() && !isAllowed(p, b.Protected) })
 	for _, b := range leftOut {
 		restored.Refused = append(restored.Refused,
-			fmt.Sprintf("a ban of %s would cut off %s, which had an SSH session or was the gateway or Redis", b.Source, b.Contact))
+			fmt.Sprintf("a ban of %s would cut off %s, which had an SSH session or was the gateway or Redis", b.Source, b.Protected))
 	}
 	for {
 		sources := make([]netip.Prefix, len(saved))
@@ -135,7 +135,7 @@ func (l *Limiter) guardRestored(saved []history.Ban, restored *Restored) (safe, 
 			return saved, leftOut, err
 		}
 		restored.Refused = append(restored.Refused, refusal.Harm())
-		leaveOut(func(b history.Ban) bool { return b.Source.Contains(refusal.Contact.Peer.Addr().WithZone("")) })
+		leaveOut(func(b history.Ban) bool { return b.Source.Contains(refusal.Protected.Peer.Addr().WithZone("")) })
 	}
 }
 

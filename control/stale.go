@@ -8,7 +8,7 @@ import (
 
 const staleNote = "stale"
 
-// NoteStaleFeeds records, by name, the feeds whose last refresh by the agent failed or was held back.
+// NoteStaleFeeds records, by name, the feeds whose last refresh by the agent failed or was rejected.
 // It takes the lock only if that is news.
 func (l *Limiter) NoteStaleFeeds(names []string) error {
 	if slices.Equal(l.notedStale(), names) {

@@ -23,7 +23,7 @@ type Status struct {
 	// DiffersFrom is the agent's file, if the live policy is not what was last applied from it.
 	DiffersFrom string `json:"differs_from,omitempty"`
 
-	ConfirmBy time.Time `json:"confirm_by,omitzero"` // when a pending change will be undone
+	ConfirmBy time.Time `json:"confirm_by,omitzero"` // when a pending change will be rolled back
 	UndoneAt  time.Time `json:"undone_at,omitzero"`  // when the last change was, for want of confirming
 
 	Overloaded []policy.LimitID `json:"overloaded,omitempty"` // the shared buckets that refused a packet within the last second
@@ -55,7 +55,7 @@ func (l *Limiter) status() (*Status, error) {
 	s.noteDrift()
 	if live.Pending > 0 {
 		s.ConfirmBy = l.maps.Date(live.Manifest.Deadline)
-	} else if live.Undone() {
+	} else if live.RolledBack() {
 		s.UndoneAt = l.maps.Date(live.Manifest.Deadline)
 	}
 	if s.Overloaded, err = l.maps.Overloaded(live.Generation); err != nil {

@@ -114,10 +114,10 @@ type Live struct {
 	Pending     time.Duration // until the fallback takes over; zero if there is none to come
 }
 
-// Undone reports that a change ran out of time, and its fallback is in force.
-func (l *Live) Undone() bool { return l.Generation == l.Manifest.Fallback }
+// RolledBack reports that a change ran out of time, and its fallback is in force.
+func (l *Live) RolledBack() bool { return l.Generation == l.Manifest.Fallback }
 
-// MayQueue reports whether packets can have to wait, now or once a pending change is undone.
+// MayQueue reports whether packets can have to wait, now or once a pending change is rolled back.
 func (l *Live) MayQueue() bool {
 	return Queues(l.Policy) || l.Pending > 0 && Queues(l.Manifest.Fallback.Policy)
 }

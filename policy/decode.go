@@ -117,7 +117,7 @@ func limit(n *node, l *Limit) error {
 	parsePer := func(text string) (Per, error) { return parseWord(text, rulePers) }
 	if l.Per == PerHost {
 		parsePer = func(text string) (Per, error) {
-			return "", fmt.Errorf("%s has no place in capacity, which is one bucket for the host: remove it, or move the limit into a rule",
+			return "", fmt.Errorf("%s does not belong in capacity, which is one bucket for the host: remove it, or move the limit into a rule",
 				quote(text))
 		}
 	}

@@ -212,7 +212,7 @@ func TestMistakes(t *testing.T) {
 		{"deny:\n  - file: lists", 2, "not a regular file"},
 		{"deny:\n  - file: lists/typo.txt", 2, `typo.txt:2: "203.0.113.256"`},
 		{"deny:\n  - file: lists/only-comments.txt", 2, "no entries"},
-		{"capacity:\n  - rate: 5/s\n    per: source", 3, "no place in capacity"},
+		{"capacity:\n  - rate: 5/s\n    per: source", 3, "does not belong in capacity"},
 		{"capacity:\n  - rate: 5/s\n    algorithm: fixed-window", 3, "always a token bucket"},
 		{"rules:\n  - ports: [1]", 2, "has no name"},
 		{"rules:\n  - name: \"a\\e[2J\"", 2, `name "a\x1b[2J" will not do`},

@@ -37,7 +37,7 @@ func newAgentCommand() *cobra.Command {
 	var f agentFlags
 	cmd := &cobra.Command{
 		Use:   "agent [IFACE...]",
-		Short: "Run as a service: keep the limiter attached, find capacity, tell of floods",
+		Short: "Run as a service: keep the limiter attached, find capacity, report floods",
 		Long: `The agent attaches to the interfaces, or to those in $XDPLIMIT_INTERFACES, and
 again when one is recreated. With none, it looks after what is attached by hand.
 

@@ -31,7 +31,7 @@ func newBanCommand() *cobra.Command {
 		Long: `Ban addresses, prefixes or ranges from the whole host. A lone IPv6 address means
 its /64. A ban ends by itself, is never shortened, and outlasts "apply".
 
-A source has one ban for each tag, and stays banned while any of them holds.
+A source has one ban for each tag, and stays banned until the last of them ends.
 
 --file also takes what "bans --json" printed, and restores each ban's end and
 tag, unless --for or --tag replaces them.`,
@@ -129,7 +129,7 @@ func remainingBans(l *control.Limiter, request *banRequest) ([]control.Ban, erro
 
 func noteRemainingBans(cmd *cobra.Command, command string, bans []control.Ban) {
 	for _, ban := range bans {
-		say(cmd, "The ban of %s%s still holds: \"%s unban %[1]s\" lifts it.", page.Source(ban.Source), describeTag(ban.Tag), command)
+		say(cmd, "The ban of %s%s is still in force: \"%s unban %[1]s\" lifts it.", page.Source(ban.Source), describeTag(ban.Tag), command)
 	}
 }
 

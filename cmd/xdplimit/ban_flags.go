@@ -89,7 +89,7 @@ func (r *banRequest) read(args []string) error {
 	return nil
 }
 
-var errTooManyBans = policy.Invalidf("that is more than the %d bans that can hold at once: use a deny list", maps.MaxBans)
+var errTooManyBans = policy.Invalidf("that is more than the %d bans that can be in force at once: use a deny list", maps.MaxBans)
 
 // readFile reads saved bans, or else any list.
 func (r *banRequest) readFile(path string) error {

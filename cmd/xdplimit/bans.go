@@ -14,7 +14,7 @@ func init() { register(groupBlock, newBansCommand) }
 func newBansCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "bans",
-		Short: "List the bans that hold, by hand and automatic",
+		Short: "List the bans in force, manual and automatic",
 		Args:  takes(0, 0),
 	}
 	asJSON := jsonFlag(cmd)

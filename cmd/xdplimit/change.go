@@ -38,7 +38,7 @@ type change struct {
 func changeFlags(cmd *cobra.Command) *change {
 	c := &change{cmd: cmd, changes: []policy.Change{}}
 	durationVar(cmd.Flags(), &c.ConfirmWithin, "confirm-within",
-		"undo the change unless \"xdplimit confirm\" follows within `TIME`")
+		"roll back the change unless \"xdplimit confirm\" follows within `TIME`")
 	cmd.Flags().BoolVar(&c.DryRun, "dry-run", false, "check and print the change, but do not make it")
 	forceFlag(cmd, &c.Force)
 	c.json = jsonFlag(cmd)
@@ -136,7 +136,7 @@ func (c *change) remind(o *control.Outcome) {
 	case c.DryRun:
 		say(c.cmd, "This was a dry run: nothing has changed.")
 	case o.Pending > 0:
-		say(c.cmd, "Run \"xdplimit confirm\" within %s, or the change is undone.", page.Span(o.Pending))
+		say(c.cmd, "Run \"xdplimit confirm\" within %s, or the change is rolled back.", page.Span(o.Pending))
 	case o.Changed || len(o.Interfaces) > 0: // whoever attaches expects protection
 		noteObserving(c.cmd, o.After)
 	}

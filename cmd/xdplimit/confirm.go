@@ -13,7 +13,7 @@ func newConfirmCommand() *cobra.Command {
 		Use:   "confirm",
 		Short: "Keep a change that was made with --confirm-within",
 		Long: `Keep a change that was made with --confirm-within. To be sure that you can still
-log in, run it from a new session. It fails if the change was already undone.`,
+log in, run it from a new session. It fails if the change was already rolled back.`,
 		Args: takes(0, 0),
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			return withLimiter(cmd, func(l *control.Limiter) error {

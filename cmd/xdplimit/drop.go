@@ -24,7 +24,7 @@ func newDropCommand() *cobra.Command {
 keys of a rule are, and a packet must meet them all. Allowed sources and replies
 still pass. With --for, the rule ends by itself, with no process running.
 
-It says what share of known clients' traffic the rule matches. To learn that
+It says what percentage of known clients' traffic the rule matches. To learn that
 first, add --dry-run.`,
 		Example: `  xdplimit drop --protocol udp --source-ports 123,1900 --for 1h
   xdplimit drop --protocol udp --ports 27015 --payload ffffffff54 --name queries
@@ -47,7 +47,7 @@ first, add --dry-run.`,
 			say(cmd, "Warning: this drops every bare ACK, since a comma means \"or\". For flags that are set together, write syn+ack.")
 		}
 		if err == nil && d.remove == "" && outcome.Changed && !c.DryRun {
-			say(cmd, "To undo it, run \"xdplimit drop --remove %s\".", d.rule.Name)
+			say(cmd, "To remove it, run \"xdplimit drop --remove %s\".", d.rule.Name)
 		}
 		return err
 	}

@@ -36,7 +36,7 @@ func (c *change) judge(doubt error, accepted bool) error {
 	return nil
 }
 
-// keep saves the lists of a change that was made. One that may yet be undone is left to the agent.
+// keep saves the lists of a change that was made. One that may yet be rolled back is left to the agent.
 func (c *change) keep(lists *feeds.Reader) {
 	if !c.DryRun && c.ConfirmWithin == 0 {
 		lists.Keep()

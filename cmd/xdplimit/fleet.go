@@ -30,7 +30,7 @@ func newFleetCommand() *cobra.Command {
 		Short: "Show or change every host of a fleet",
 		Long: `A fleet is the hosts whose agents name the same Redis and fleet. These commands
 talk only to that Redis, so they run anywhere and need no privileges. A change
-waits for the hosts that are in touch, and fails if one refuses it. The others
+waits for the hosts that are online, and fails if one refuses it. The others
 catch up when they return.`,
 		Example: `  export XDPLIMIT_REDIS=redis://10.0.0.5:6379
   xdplimit fleet apply policy.yaml

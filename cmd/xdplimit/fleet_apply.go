@@ -26,11 +26,11 @@ func newFleetApplyCommand() *cobra.Command {
 		Use:   "apply FILE",
 		Short: "Replace the policy of every host",
 		Long: `Send a policy, with its lists, to every host. Each checks it against its own
-lock-out guard. Applying the same policy again undoes what was changed by hand.`,
+lock-out guard. Applying the same policy again overwrites what was changed by hand.`,
 		Args: takes(1, 1),
 	}
 	baseDir, c := baseDirFlag(cmd), changeFlags(cmd)
-	cmd.Flag("confirm-within").Usage = "undo the change unless \"xdplimit fleet confirm\" follows within `TIME`"
+	cmd.Flag("confirm-within").Usage = "roll back the change unless \"xdplimit fleet confirm\" follows within `TIME`"
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		p, err := loadPolicy(cmd, newListReader(cmd), args[0], *baseDir)
 		if err == nil {
@@ -77,7 +77,7 @@ func applyToFleet(ctx context.Context, f *fleet.Fleet, p *policy.Policy, c *chan
 		say(c.cmd, "This was a dry run: nothing has changed, and no host was asked.")
 		return err
 	case c.ConfirmWithin > 0:
-		say(c.cmd, "Run \"xdplimit fleet confirm\" within %s, or the change is undone.", page.Span(time.Until(deadline)))
+		say(c.cmd, "Run \"xdplimit fleet confirm\" within %s, or the change is rolled back.", page.Span(time.Until(deadline)))
 	}
 	return errors.Join(err, judgeOutcome(c.cmd, f, result.Hosts))
 }
@@ -101,7 +101,7 @@ func printFleetChange(cmd *cobra.Command, result fleetChangeJSON) {
 		fmt.Fprintln(out, page.Safe(change.String()))
 	}
 	if len(result.Drifted) > 0 {
-		fmt.Fprintln(out, page.Safe("replaces what had drifted on "+nameHosts(result.Drifted)))
+		fmt.Fprintln(out, page.Safe("replaces the changes made by hand on "+nameHosts(result.Drifted)))
 	}
 	if !result.Changed {
 		fmt.Fprintln(out, "no change to the fleet's policy")
@@ -116,7 +116,7 @@ func newFleetConfirmCommand() *cobra.Command {
 		Use:   "confirm",
 		Short: "Keep a policy that was applied with --confirm-within",
 		Long: `Keep a policy that was applied with --confirm-within. It fails if the policy was
-already undone, or if a host has not been heard from since it came.`,
+already rolled back, or if a host has not been heard from since it came.`,
 		Args: takes(0, 0),
 	}
 	force := cmd.Flags().Bool("force", false, "keep it even if it may have cut a host off from Redis")

@@ -14,7 +14,7 @@ func newFleetStatusCommand() *cobra.Command {
 		Use:   "status",
 		Short: "Show each host, its policy, and its demand and share",
 		Long: `Show each host heard in the last hour, with its policy and whether that is the
-fleet's. Then show how each shared limit is divided, and the limits of the
+fleet's. Then show how each fleet limit is divided, and the limits of the
 heaviest sources.`,
 		Args: takes(0, 0),
 	}

@@ -17,9 +17,9 @@ type incidentList struct {
 func newIncidentsCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "incidents [ID]",
-		Short: "List past floods, or tell one",
+		Short: "List past floods, or show one",
 		Long: `List the floods that the agent has seen, dropped or not, the newest first. With
-an ID, or "last", tell one: what was hit, by whom, and what the limiter did.`,
+an ID, or "last", show one: what was hit, by whom, and what the limiter did.`,
 		Example: `  xdplimit incidents
   xdplimit incidents last`,
 		Args: takes(0, 1),

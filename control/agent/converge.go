@@ -117,21 +117,21 @@ func (a *agent) guardRedis(ctx context.Context, indexes []int, p *policy.Policy)
 	if a.Fleet == nil || a.Force || len(indexes) == 0 {
 		return nil
 	}
-	contacts, err := new(guard.Look).Find(indexes, a.membership.redis(ctx))
+	protected, err := new(guard.Look).Find(indexes, a.membership.redis(ctx))
 	if err != nil {
 		return err
 	}
-	return guard.Check(contacts, guard.State{}, guard.State{Policy: p})
+	return guard.Check(protected, guard.State{}, guard.State{Policy: p})
 }
 
 // reword gives a refusal the remedy that suits the agent, which has no --confirm-within.
 func reword(err error) error {
 	if errors.Is(err, control.ErrPending) {
-		return fmt.Errorf("%w: reload the agent once it is confirmed or undone", control.ErrPending)
+		return fmt.Errorf("%w: reload the agent once it is confirmed or rolled back", control.ErrPending)
 	}
 	if refusal, ok := errors.AsType[*guard.Refusal](err); ok {
 		return fmt.Errorf("refused: %s: put %s on the allow list, or start the agent with --force",
-			refusal.Harm(), refusal.Contact.Peer.Addr())
+			refusal.Harm(), refusal.Protected.Peer.Addr())
 	}
 	return err
 }

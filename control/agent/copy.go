@@ -54,7 +54,7 @@ func (a *agent) attachWithCopy(ctx context.Context, fileErr error) error {
 		a.onCopy = false
 		return fileErr
 	}
-	a.Log.Error("the policy file is not applied; its last good copy is in force until you mend it and reload",
+	a.Log.Error("the policy file is not applied; its last good copy is in force until you fix it and reload",
 		"copy", a.copyPath(), "error", fileErr)
 	return nil
 }

@@ -53,7 +53,7 @@ func (a *agent) followFile(ctx context.Context, status *control.Status, when occ
 		return nil
 	case len(outline.FeedParts()) > 0 && written != status.Policy.WrittenHash():
 		// Such a reload is most likely for the lists, from a timer.
-		a.Log.Info(`the policy file is unchanged, so only its lists are read again; "xdplimit apply" undoes changes made by hand`)
+		a.Log.Info(`the policy file is unchanged, so only its lists are read again; "xdplimit apply" overwrites changes made by hand`)
 		a.keeper.Expire(feeds.Of(outline))
 		return nil
 	}
@@ -61,7 +61,7 @@ func (a *agent) followFile(ctx context.Context, status *control.Status, when occ
 }
 
 // fileChanged reports whether the policy file says something else than when it was last
-// applied, by the agent or by hand. So a restart does not bring back a change that was undone.
+// applied, by the agent or by hand. So a restart does not bring back a change that was rolled back.
 func (a *agent) fileChanged(last control.AppliedFile, written string) bool {
 	return last.Path != a.PolicyFile || last.Hash != written && !isAsFirstReleaseSaw(last)
 }

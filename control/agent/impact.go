@@ -32,9 +32,9 @@ func (m *impactMeter) reset() {
 
 var (
 	clientsServed = prometheus.NewDesc("xdplimit_clients_served_ratio",
-		"The estimated share of real clients' packets that shared buckets lately admitted. Absent where that cannot be told.", []string{"clients"}, nil)
+		"The estimated fraction of real clients' packets that shared buckets lately admitted. Absent where that cannot be told.", []string{"clients"}, nil)
 	floodDropped = prometheus.NewDesc("xdplimit_flood_dropped_ratio",
-		"The estimated share of the flood that was lately dropped. Absent without an overload.", nil, nil)
+		"The estimated fraction of the flood that was lately dropped. Absent without an overload.", nil, nil)
 	actionNeeded = prometheus.NewDesc("xdplimit_action_needed",
 		`Whether clients may be hurt, and "xdplimit status" says what to do.`, nil, nil)
 )

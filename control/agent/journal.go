@@ -72,7 +72,7 @@ func (j *journal) recordInterfaces(before, after []control.Interface) {
 
 func (j *journal) recordSettings(last, status *control.Status) {
 	if !status.UndoneAt.IsZero() && !last.ConfirmBy.IsZero() {
-		j.log.Warn("a change was not confirmed in time, and is undone")
+		j.log.Warn("a change was not confirmed in time, and is rolled back")
 	}
 	if status.Hash != last.Hash {
 		origin := strings.TrimSpace(cmp.Or(status.Origin.Kind, control.FromFlags) + " " + status.Origin.Name)

@@ -137,7 +137,7 @@ var (
 	listAge = prometheus.NewDesc("xdplimit_list_age_seconds",
 		"Time since a list's entries in force were fetched, or their file was written.", []string{"list"}, nil)
 	listStale = prometheus.NewDesc("xdplimit_list_stale",
-		"Whether the last refresh of a list failed or was held back.", []string{"list"}, nil)
+		"Whether the last refresh of a list failed or was rejected.", []string{"list"}, nil)
 )
 
 func (a *agent) collectLists(out chan<- prometheus.Metric) {

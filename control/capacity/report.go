@@ -83,7 +83,7 @@ func Findings(bpffs string) (findings []probe.Finding) {
 	default:
 		for _, c := range r.Concerns {
 			if c.Unseen != "" {
-				warn(`"capacity: auto" is at work, but `+c.Describe(), "mend that, or give the port a rule with a limit per rule")
+				warn(`"capacity: auto" is running, but `+c.Describe(), "fix that, or give the port a rule with a limit per rule")
 			}
 		}
 	}

@@ -150,7 +150,7 @@ func (a *attempt) apply(read *policy.Addresses, mayChange bool) result {
 		return err
 	})
 	if refusal, ok := errors.AsType[*guard.Refusal](r.problem); ok {
-		r.problem = fmt.Errorf(`refused: %s: put %s under "except", or on the allow list`, refusal.Harm(), refusal.Contact.Peer.Addr())
+		r.problem = fmt.Errorf(`refused: %s: put %s under "except", or on the allow list`, refusal.Harm(), refusal.Protected.Peer.Addr())
 	}
 	r.retry = r.problem != nil && !final // a session may end, or a change be confirmed
 	return r

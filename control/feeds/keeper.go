@@ -177,7 +177,7 @@ func (k *Keeper) finish(ctx context.Context, f *tracked, a *attempt, r result) {
 // State is how one list is doing.
 type State struct {
 	Since time.Time // when the entries in force were fetched, or their file was written
-	Stale bool      // the last refresh failed, or was held back
+	Stale bool      // the last refresh failed, or was rejected
 }
 
 // States returns the lists that are looked after, by name. Of several with one name it gives the worst.

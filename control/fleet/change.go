@@ -13,7 +13,7 @@ import (
 // Options say how hosts carry out a change.
 type Options struct {
 	Force         bool          // pass every host's lock-out guard
-	ConfirmWithin time.Duration // for a policy: each host undoes it unless Confirm follows
+	ConfirmWithin time.Duration // for a policy: each host rolls it back unless Confirm follows
 }
 
 // A Change is in Redis, and on its way to the hosts.
@@ -63,7 +63,7 @@ func (f *Fleet) Apply(ctx context.Context, p *policy.Policy, o Options) (*Change
 	}
 	if fields[0] == "" {
 		left := time.Duration(integer(fields[1])) * time.Millisecond
-		return nil, fmt.Errorf(`%w: run "xdplimit fleet confirm", wait %s for it to be undone, or give this one --confirm-within too`,
+		return nil, fmt.Errorf(`%w: run "xdplimit fleet confirm", wait %s for its rollback, or give this one --confirm-within too`,
 			control.ErrPending, left.Round(time.Second))
 	}
 	return f.policyChange(stampOf(fields[0]), within > 0), nil
@@ -82,7 +82,7 @@ func (f *Fleet) policyChange(at stamp, unconfirmed bool) *Change {
 // was in touch when the policy came has not been heard from under it: the
 // policy may be what cut it off, and would do so again for good.
 func (f *Fleet) Confirm(ctx context.Context, force bool) (*Change, error) {
-	errNone := errors.New("no change awaits confirmation: if its time ran out, the hosts have undone it")
+	errNone := errors.New("no change awaits confirmation: if its time ran out, the hosts have rolled it back")
 	unconfirmed, err := f.readPolicy(ctx, unconfirmedSlot)
 	if err != nil {
 		return nil, err
@@ -115,7 +115,7 @@ func (f *Fleet) checkHosts(ctx context.Context, unconfirmed *storedPolicy) error
 		wasInTouch := at.since(h.heardAt) < lease
 		if wasInTouch && (h.Silent || h.progress.Survived < at) {
 			return fmt.Errorf("host %q has not been heard under the new policy, which may have cut it off: "+
-				"wait for it, let the change be undone, or confirm with --force", h.Name)
+				"wait for it, let the change be rolled back, or confirm with --force", h.Name)
 		}
 	}
 	return nil

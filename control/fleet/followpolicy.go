@@ -96,7 +96,7 @@ func (fo *follower) confirm(unconfirmed *policy.Policy) error {
 	}
 	if confirmed, err := fo.limiter.Confirm(); confirmed && err != nil {
 		(&control.Outcome{Warnings: []error{err}}).LogWarnings(fo.log)
-	} else if !errors.Is(err, control.ErrUndone) {
+	} else if !errors.Is(err, control.ErrRolledBack) {
 		return err
 	}
 	return nil

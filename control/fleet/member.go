@@ -65,7 +65,7 @@ func (m *Member) Run(ctx context.Context) {
 	defer m.traffic.close()
 
 	measuring := condition{log: m.log, failed: "cannot measure demand", mended: "measuring demand again"}
-	exchanging := condition{log: m.log, failed: "no exchange with Redis: shared limits fall back", mended: "exchanging with Redis again"}
+	exchanging := condition{log: m.log, failed: "no exchange with Redis: fleet limits fall back", mended: "exchanging with Redis again"}
 	ticker := time.NewTicker(round)
 	defer ticker.Stop()
 	for {

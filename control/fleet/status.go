@@ -71,7 +71,7 @@ type Status struct {
 	Hosts   []Host   `json:"hosts"`
 }
 
-// Pending is a policy that is undone unless it is confirmed.
+// Pending is a policy that is rolled back unless it is confirmed.
 type Pending struct {
 	Policy      string  `json:"policy"`
 	SecondsLeft float64 `json:"seconds_left"`

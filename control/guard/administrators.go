@@ -13,7 +13,7 @@ var administratorGroups = []string{"sudo", "wheel", "admin", "google-sudoers"}
 
 // administratorSessions returns the open SSH sessions of root and of those who
 // may become root. Other users must not be able to hold a policy up by logging in.
-func (h *host) administratorSessions() (found []Contact) {
+func (h *host) administratorSessions() (found []Protected) {
 	groups := groupIDs(administratorGroups)
 	for _, id := range slices.Sorted(maps.Keys(h.processes)) {
 		shell := h.processes[id]
@@ -41,11 +41,11 @@ func (p *process) runsAsRoot() bool {
 // sessionsOf returns the session of a child of sshd. A shell can set its environment to anything,
 // so that only picks among the connections that its sshd holds. If the shell has cleared its
 // environment, or that may not be read, it returns every connection that may be it.
-func (h *host) sessionsOf(shell *process) (found []Contact) {
+func (h *host) sessionsOf(shell *process) (found []Protected) {
 	if session, ok := parseSession(shell.getenv(sshVariable)); ok {
 		held, err := shell.parent.sessionsAt(session.Local.Port())
 		if err != nil || slices.Contains(held, session) { // a kernel that cannot list them cannot refute it
-			return []Contact{session}
+			return []Protected{session}
 		}
 		return nil
 	}
@@ -60,12 +60,12 @@ func (h *host) sessionsOf(shell *process) (found []Contact) {
 }
 
 // sessionsAt returns the connections at a port that an SSH server may hold.
-func (p *process) sessionsAt(port uint16) (found []Contact, err error) {
+func (p *process) sessionsAt(port uint16) (found []Protected, err error) {
 	connections, err := sockets.ConnectionsAt(port)
 	holds, _ := p.holds()
 	for _, s := range connections {
 		if holds(s) {
-			found = append(found, Contact{Kind: SSH, Peer: s.Peer, Local: s.Local})
+			found = append(found, Protected{Kind: SSH, Peer: s.Peer, Local: s.Local})
 		}
 	}
 	return found, err

@@ -8,9 +8,9 @@ import (
 	"github.com/xdplimit/xdplimit/policy"
 )
 
-// Refusal is the error for a change that would cut a contact off.
+// Refusal is the error for a change that would cut a protected peer off.
 type Refusal struct {
-	Contact   Contact
+	Protected Protected
 	Cause     string // the entry, rule or limit
 	NewLogin  bool   // the session would live on, but nobody could log in from its address again
 	Uncertain bool   // a rule looks at what the guard cannot know, such as the TTL
@@ -29,35 +29,35 @@ func (r *Refusal) Harm() string {
 	}
 	if r.NewLogin {
 		return fmt.Sprintf("%s %s cut off new SSH logins from %s address %s",
-			r.Cause, verb, r.Contact.whose(), r.Contact.Peer.Addr())
+			r.Cause, verb, r.Protected.whose(), r.Protected.Peer.Addr())
 	}
-	return fmt.Sprintf("%s %s cut off %s", r.Cause, verb, r.Contact)
+	return fmt.Sprintf("%s %s cut off %s", r.Cause, verb, r.Protected)
 }
 
-// Check returns a *Refusal if the state after a change cuts off a contact that
+// Check returns a *Refusal if the state after a change cuts off a protected peer that
 // the state before it did not. What was already cut off, by force, stands in the
 // way of no later change. Before the first attach, before.Policy is nil.
-func Check(contacts []Contact, before, after State) error {
-	for _, l := range contacts {
+func Check(protected []Protected, before, after State) error {
+	for _, l := range protected {
 		for _, t := range l.streams() {
 			cause, err := newCut(t, before, after)
 			if err != nil {
 				return fmt.Errorf("lock-out guard: %w", err)
 			}
 			if cause != nil {
-				return &Refusal{Contact: l, Cause: cause.what, NewLogin: t.isLogin, Uncertain: cause.uncertain, Remedy: remedy(l, cause, before)}
+				return &Refusal{Protected: l, Cause: cause.what, NewLogin: t.isLogin, Uncertain: cause.uncertain, Remedy: remedy(l, cause, before)}
 			}
 		}
 	}
 	return nil
 }
 
-// CheckBan returns a *Refusal if banning the sources would cut off a contact.
-func CheckBan(contacts []Contact, state State, sources []netip.Prefix) error {
+// CheckBan returns a *Refusal if banning the sources would cut off a protected peer.
+func CheckBan(protected []Protected, state State, sources []netip.Prefix) error {
 	if state.Policy == nil || state.Policy.Mode == policy.Observe {
 		return nil
 	}
-	for _, l := range contacts {
+	for _, l := range protected {
 		peer := l.Peer.Addr()
 		i := slices.IndexFunc(sources, func(source netip.Prefix) bool { return source.Contains(peer) })
 		if i < 0 {
@@ -68,7 +68,7 @@ func CheckBan(contacts []Contact, state State, sources []netip.Prefix) error {
 			return fmt.Errorf("lock-out guard: %w", err)
 		case allowed == nil:
 			return &Refusal{
-				Contact: l, Cause: "a ban of " + sourceText(sources[i]),
+				Protected: l, Cause: "a ban of " + sourceText(sources[i]),
 				Remedy: fmt.Sprintf(`leave it out, run "xdplimit allow %s" first, or add --force`, peer),
 			}
 		}
@@ -105,7 +105,7 @@ func newCut(t stream, before, after State) (*cut, error) {
 	return nil, nil
 }
 
-func remedy(l Contact, cause *cut, before State) string {
+func remedy(l Protected, cause *cut, before State) string {
 	text := fmt.Sprintf("put %s on the allow list", l.Peer.Addr())
 	if cause.mend != "" {
 		text = cause.mend + ", " + text
@@ -113,5 +113,5 @@ func remedy(l Contact, cause *cut, before State) string {
 	if before.Policy == nil {
 		return text + ", or add --force"
 	}
-	return text + ", or add --force (with --confirm-within 60s, the change undoes itself if you are cut off)"
+	return text + ", or add --force (with --confirm-within 60s, the change is rolled back if you are cut off)"
 }

@@ -13,12 +13,12 @@ import (
 )
 
 var (
-	end      = netip.MustParseAddrPort
-	session  = Contact{Kind: SSH, Peer: end("198.51.100.7:50000"), Local: end("192.0.2.1:22")}
-	oddPort  = Contact{Kind: SSH, Peer: end("[2001:db8:7::7]:50000"), Local: end("[2001:db8::1]:2222")}
-	gateway  = Contact{Kind: Gateway, Peer: end("192.0.2.254:0"), Local: end("192.0.2.1:0")}
-	redis    = Contact{Kind: Redis, Peer: end("10.0.0.5:6379")}
-	contacts = []Contact{session, gateway, redis}
+	end       = netip.MustParseAddrPort
+	session   = Protected{Kind: SSH, Peer: end("198.51.100.7:50000"), Local: end("192.0.2.1:22")}
+	oddPort   = Protected{Kind: SSH, Peer: end("[2001:db8:7::7]:50000"), Local: end("[2001:db8::1]:2222")}
+	gateway   = Protected{Kind: Gateway, Peer: end("192.0.2.254:0"), Local: end("192.0.2.1:0")}
+	redis     = Protected{Kind: Redis, Peer: end("10.0.0.5:6379")}
+	protected = []Protected{session, gateway, redis}
 )
 
 const empty = "mode: enforce"
@@ -93,14 +93,14 @@ func TestFirstPolicy(t *testing.T) {
 		{"{mode: observe, capacity: [{rate: 1/s}]}", ""},
 	} {
 		t.Run(c.policy, func(t *testing.T) {
-			wantRefusal(t, Check(contacts, State{}, State{Policy: parse(t, c.policy)}), c.want)
+			wantRefusal(t, Check(protected, State{}, State{Policy: parse(t, c.policy)}), c.want)
 		})
 	}
 }
 
 func TestShed(t *testing.T) {
 	for _, c := range []struct {
-		session Contact
+		session Protected
 		policy  string
 		shed    policy.Priority
 		want    string
@@ -117,7 +117,7 @@ func TestShed(t *testing.T) {
 	} {
 		t.Run(fmt.Sprint(c.session.Local.Port(), c.policy, c.shed), func(t *testing.T) {
 			p := parse(t, c.policy)
-			wantRefusal(t, Check([]Contact{c.session}, State{Policy: p}, State{Policy: p, Shed: c.shed}), c.want)
+			wantRefusal(t, Check([]Protected{c.session}, State{Policy: p}, State{Policy: p, Shed: c.shed}), c.want)
 		})
 	}
 }
@@ -125,7 +125,7 @@ func TestShed(t *testing.T) {
 func TestShedSparesPortsThatWereFound(t *testing.T) {
 	for text, want := range map[string]string{empty: "", "admin_ports: [22]": "add 2222 to admin_ports"} {
 		after := State{Policy: parse(t, text), Shed: policy.Normal, FoundPorts: []policy.PortRange{policy.Only(2222)}}
-		wantRefusal(t, Check([]Contact{oddPort}, State{}, after), want)
+		wantRefusal(t, Check([]Protected{oddPort}, State{}, after), want)
 	}
 }
 
@@ -144,7 +144,7 @@ func TestOnlyNewCutsAreRefused(t *testing.T) {
 		{noLogins, "{capacity: [{rate: 1k/s}], " + noLogins + "}", ""},
 	} {
 		t.Run(c.before+" to "+c.after, func(t *testing.T) {
-			wantRefusal(t, Check(contacts, State{Policy: parse(t, c.before)}, State{Policy: parse(t, c.after)}), c.want)
+			wantRefusal(t, Check(protected, State{Policy: parse(t, c.before)}, State{Policy: parse(t, c.after)}), c.want)
 		})
 	}
 }
@@ -154,7 +154,7 @@ func TestBanThatComesToBite(t *testing.T) {
 	after := State{Policy: parse(t, empty), Banned: banned}
 	for _, text := range []string{"mode: observe", "allow: [198.51.100.7]"} {
 		before := State{Policy: parse(t, text), Banned: banned}
-		wantRefusal(t, Check([]Contact{session}, before, after), "xdplimit unban 198.51.100.7")
+		wantRefusal(t, Check([]Protected{session}, before, after), "xdplimit unban 198.51.100.7")
 	}
 }
 
@@ -170,7 +170,7 @@ func TestBan(t *testing.T) {
 	} {
 		t.Run(c.policy+" "+c.source, func(t *testing.T) {
 			sources := []netip.Prefix{netip.MustParsePrefix("203.0.113.9/32"), netip.MustParsePrefix(c.source)}
-			wantRefusal(t, CheckBan([]Contact{session, oddPort, gateway, redis}, State{Policy: parse(t, c.policy)}, sources), c.want)
+			wantRefusal(t, CheckBan([]Protected{session, oddPort, gateway, redis}, State{Policy: parse(t, c.policy)}, sources), c.want)
 		})
 	}
 }
@@ -190,9 +190,9 @@ func TestRetuningFetchesNoList(t *testing.T) {
 		unfetchable(start + ", {name: default, limits: [{rate: 500/s}]}], capacity: [{rate: 1M/s}]}"),
 	}
 	for i := range steps[1:] {
-		wantRefusal(t, Check(contacts, steps[i], steps[i+1]), "")
+		wantRefusal(t, Check(protected, steps[i], steps[i+1]), "")
 	}
-	if err := Check(contacts, State{}, steps[0]); err == nil {
+	if err := Check(protected, State{}, steps[0]); err == nil {
 		t.Error("a list that cannot be read passed the guard")
 	}
 }
@@ -210,7 +210,7 @@ func TestEqualOutlinesMeanEqualFates(t *testing.T) {
 	})
 	for seed := range 1000 {
 		before, after := states.Example(2*seed), states.Example(2*seed+1)
-		for _, l := range contacts {
+		for _, l := range protected {
 			for _, s := range l.streams() {
 				was, _ := before.cuts(s)
 				is, _ := after.cuts(s)

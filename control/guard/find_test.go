@@ -149,7 +149,7 @@ func TestHasEnded(t *testing.T) {
 		ended := func(peer netip.AddrPort) (ended bool) {
 			server.In(t, func() error {
 				h, err := readHost()
-				ended = h.hasEnded(Contact{Peer: peer, Local: local})
+				ended = h.hasEnded(Protected{Peer: peer, Local: local})
 				return err
 			})
 			return ended

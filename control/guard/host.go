@@ -18,7 +18,7 @@ type host struct {
 	links     []netlink.Link
 	addresses map[netip.Addr][]int // the indexes of the interfaces that hold each
 	listeners func() []sockets.Socket
-	sessions  func() []Contact
+	sessions  func() []Protected
 }
 
 // Look reads the host when it is first asked something, and answers every later
@@ -82,7 +82,7 @@ func listeners() []sockets.Socket {
 }
 
 // hasEnded reports whether the kernel is sure that a TCP connection is not established.
-func (h *host) hasEnded(l Contact) bool {
+func (h *host) hasEnded(l Protected) bool {
 	for _, holder := range h.holders(l.Local.Addr()) {
 		for _, index := range []int{holder, h.vrfOf(holder)} {
 			if open, err := sockets.IsEstablished(l.Local, l.Peer, index); open || err != nil {

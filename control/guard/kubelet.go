@@ -40,7 +40,7 @@ func (h *host) nodePorts() (ports []uint16) {
 
 // apiServers returns the kubelet's connections to the API server. Those have the address that is on
 // the wire, which a pod is not told. A socket's cgroup shows whose it is, and reading that takes no privilege.
-func (h *host) apiServers() (found []Contact) {
+func (h *host) apiServers() (found []Protected) {
 	kubelet, isNode := h.kubelet()
 	if !isNode {
 		return nil
@@ -49,7 +49,7 @@ func (h *host) apiServers() (found []Contact) {
 		connections, _ := sockets.ConnectionsTo(port) // a kernel that cannot list them has none
 		for _, s := range connections {
 			if s.Cgroup == kubelet.Cgroup && s.User == kubelet.User {
-				found = append(found, Contact{Kind: APIServer, Peer: s.Peer})
+				found = append(found, Protected{Kind: APIServer, Peer: s.Peer})
 			}
 		}
 	}

@@ -60,10 +60,10 @@ func TestNodeKeepsItsAPIServerAndItsPorts(t *testing.T) {
 }
 
 func TestAPIServerIsCutOffOnlyByWhatDropsReplies(t *testing.T) {
-	contacts := []Contact{{Kind: APIServer, Peer: netip.MustParseAddrPort("192.0.2.2:6443")}}
-	err := Check(contacts, State{}, State{Policy: testbed.Policy(t, "deny: [192.0.2.0/24]")})
+	protected := []Protected{{Kind: APIServer, Peer: netip.MustParseAddrPort("192.0.2.2:6443")}}
+	err := Check(protected, State{}, State{Policy: testbed.Policy(t, "deny: [192.0.2.0/24]")})
 	if err == nil || !strings.Contains(err.Error(), "the Kubernetes API server at 192.0.2.2:6443") {
 		t.Errorf("a deny entry: %v", err)
 	}
-	testbed.Check(t, Check(contacts, State{}, State{Policy: testbed.Policy(t, "rules: [{name: closed, from: [192.0.2.0/24], action: drop}]")}))
+	testbed.Check(t, Check(protected, State{}, State{Policy: testbed.Policy(t, "rules: [{name: closed, from: [192.0.2.0/24], action: drop}]")}))
 }

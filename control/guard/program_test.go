@@ -50,7 +50,7 @@ func randomSetting(t *testing.T, r *rand.Rand, round int) maps.Setting {
 
 // loses logs in and types, a packet every two minutes for the first and every two
 // seconds for the rest, and reports whether the program dropped any of that.
-func loses(t *testing.T, sandbox *control.Sandbox, now *time.Time, l guard.Contact) (lost bool) {
+func loses(t *testing.T, sandbox *control.Sandbox, now *time.Time, l guard.Protected) (lost bool) {
 	send := func(flags uint8, payload int, ttl uint8, gap time.Duration) {
 		p := frame.TCP(l.Peer.Addr(), l.Local.Addr(), l.Local.Port(), flags)
 		p.SourcePort, p.HopLimit, p.Payload = l.Peer.Port(), ttl, make([]byte, payload)
@@ -81,12 +81,12 @@ func TestGuardAgreesWithTheProgram(t *testing.T) {
 	for round := range 150 {
 		s := randomSetting(t, r, round)
 		testbed.Check(t, sandbox.Commit(s, now, 0))
-		for _, l := range []guard.Contact{
+		for _, l := range []guard.Protected{
 			{Kind: guard.SSH, Peer: end("198.51.100.1:50000"), Local: end("192.0.2.1:22")},
 			{Kind: guard.SSH, Peer: end("198.51.100.9:50001"), Local: end("192.0.2.1:2222")},
 			{Kind: guard.SSH, Peer: end("[2001:db8:7::7]:50000"), Local: end("[2001:db8::1]:2222")},
 		} {
-			refusal := guard.Check([]guard.Contact{l}, guard.State{}, guard.State{Policy: s.Policy, Shed: s.Shed, FoundPorts: s.Host.AdminPorts})
+			refusal := guard.Check([]guard.Protected{l}, guard.State{}, guard.State{Policy: s.Policy, Shed: s.Shed, FoundPorts: s.Host.AdminPorts})
 			lost := loses(t, sandbox, &now, l)
 			if verdicts[lost]++; lost != (refusal != nil) {
 				text, _ := s.Policy.Format()

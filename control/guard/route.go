@@ -48,7 +48,7 @@ func hidesOrigin(link netlink.Link) bool {
 // mayArrive is false only if a session surely comes in elsewhere. Routing can be
 // asymmetric, so both the interface that holds its local address and the one that
 // leads to its peer must be unfiltered.
-func (h *host) mayArrive(l Contact, f filtered) bool {
+func (h *host) mayArrive(l Protected, f filtered) bool {
 	holders := h.holders(l.Local.Addr())
 	if len(holders) == 0 || slices.ContainsFunc(holders, func(index int) bool { return slices.Contains(f, index) }) {
 		return true
@@ -78,8 +78,8 @@ var unrouted = [][]string{
 }
 
 // gateways returns the next hops of each filtered interface's default routes.
-func (f filtered) gateways() []Contact {
-	var found []Contact
+func (f filtered) gateways() []Protected {
+	var found []Protected
 	for _, index := range f {
 		for _, family := range unrouted {
 			for _, hop := range f.hops(defaultRoute(family, index)) {
@@ -113,15 +113,15 @@ func (f filtered) hops(route netlink.Route) []*netlink.NexthopInfo {
 	})
 }
 
-func gatewayOf(hop *netlink.NexthopInfo) (Contact, bool) {
+func gatewayOf(hop *netlink.NexthopInfo) (Protected, bool) {
 	gateway := hop.Gw
 	if via, ok := hop.Via.(*netlink.Via); ok { // an IPv4 route through an IPv6 neighbour
 		gateway = via.Addr
 	}
 	if gateway == nil {
-		return Contact{}, false
+		return Protected{}, false
 	}
-	l := Contact{Kind: Gateway, Peer: portless(gateway)}
+	l := Protected{Kind: Gateway, Peer: portless(gateway)}
 	routes, err := netlink.RouteGetWithOptions(gateway, &netlink.RouteGetOptions{OifIndex: hop.LinkIndex})
 	if err == nil && len(routes) > 0 {
 		l.Local = portless(routes[0].Src)

@@ -13,13 +13,13 @@ const sshVariable = "SSH_CONNECTION"
 // findSessions returns the caller's SSH sessions and every administrator's, if they
 // come from another host into this network namespace. Their addresses are those
 // on the wire.
-func (h *host) findSessions() (found []Contact) {
+func (h *host) findSessions() (found []Protected) {
 	for _, session := range append(h.ownSessions(), h.administratorSessions()...) {
 		if !h.isOwn(session.Local.Addr()) || h.isOwn(session.Peer.Addr()) {
 			continue
 		}
 		session.Peer, session.Local = beforeNAT(session.Peer, session.Local)
-		if !slices.ContainsFunc(found, func(l Contact) bool { return l.Peer == session.Peer && l.Local == session.Local }) {
+		if !slices.ContainsFunc(found, func(l Protected) bool { return l.Peer == session.Peer && l.Local == session.Local }) {
 			found = append(found, session)
 		}
 	}
@@ -27,11 +27,11 @@ func (h *host) findSessions() (found []Contact) {
 }
 
 // ownSessions returns the SSH sessions that this process was started from.
-func (h *host) ownSessions() []Contact {
+func (h *host) ownSessions() []Protected {
 	pane := h.processes[os.Getpid()]
 	own := nearestSession(pane)
 	if session, ok := parseSession(os.Getenv(sshVariable)); ok {
-		own = []Contact{session}
+		own = []Protected{session}
 	}
 	for pane != nil && !pane.parent.isMultiplexer() {
 		pane = pane.parent
@@ -55,24 +55,24 @@ func (h *host) ownSessions() []Contact {
 
 // nearestSession reads the variable of the nearest ancestor that has it: sudo
 // and su hide it from their children, but keep it themselves.
-func nearestSession(p *process) []Contact {
+func nearestSession(p *process) []Protected {
 	for ; p != nil; p = p.parent {
 		if session, ok := parseSession(p.getenv(sshVariable)); ok {
-			return []Contact{session}
+			return []Protected{session}
 		}
 	}
 	return nil
 }
 
 // parseSession reads "CLIENT-ADDRESS CLIENT-PORT SERVER-ADDRESS SERVER-PORT".
-func parseSession(value string) (Contact, bool) {
+func parseSession(value string) (Protected, bool) {
 	fields := strings.Fields(value)
 	if len(fields) != 4 {
-		return Contact{}, false
+		return Protected{}, false
 	}
 	peer, peerOK := parseEnd(fields[0], fields[1])
 	local, localOK := parseEnd(fields[2], fields[3])
-	return Contact{Kind: SSH, Peer: peer, Local: local}, peerOK && localOK && peer.Addr().Is4() == local.Addr().Is4()
+	return Protected{Kind: SSH, Peer: peer, Local: local}, peerOK && localOK && peer.Addr().Is4() == local.Addr().Is4()
 }
 
 func parseEnd(addressText, portText string) (netip.AddrPort, bool) {

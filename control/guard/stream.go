@@ -6,10 +6,10 @@ import (
 	"github.com/xdplimit/xdplimit/policy"
 )
 
-// stream is a kind of packet that a contact needs. What is not known of those
+// stream is a kind of packet that a protected peer needs. What is not known of those
 // packets, such as their TTL, is left open, so that a rule on it may match.
 type stream struct {
-	Contact
+	Protected
 	packets *policy.Matcher
 	isLogin bool // the first packet of the next SSH connection from the same address
 }
@@ -23,7 +23,7 @@ var gatewayTypes = map[int][]int{
 	},
 }
 
-func (l Contact) streams() []stream {
+func (l Protected) streams() []stream {
 	const tcpHeader, mostOptions, longest = 20, 40, 65535
 	ipHeader, icmp := uint16(40), policy.ICMPv6
 	if l.Peer.Addr().Is4() {
@@ -31,7 +31,7 @@ func (l Contact) streams() []stream {
 	}
 	if l.Kind == Gateway {
 		messages := policy.Conditions{Protocols: []int{icmp}, ICMPTypes: gatewayTypes[icmp], Fragment: new(false)}
-		return []stream{{Contact: l, packets: messages.Matcher()}}
+		return []stream{{Protected: l, packets: messages.Matcher()}}
 	}
 	shortest := ipHeader + tcpHeader
 	open := policy.Conditions{
@@ -40,11 +40,11 @@ func (l Contact) streams() []stream {
 		Length:   []policy.PortRange{{First: shortest, Last: longest}}, Fragment: new(false),
 		TTL: []policy.PortRange{{First: 1, Last: 255}},
 	}
-	streams := []stream{{Contact: l, packets: open.Matcher()}}
+	streams := []stream{{Protected: l, packets: open.Matcher()}}
 	if l.Kind == SSH {
 		login := open
 		login.TCPFlags, login.Length = []int{policy.FlagSYN}, []policy.PortRange{{First: shortest, Last: shortest + mostOptions}}
-		streams = append(streams, stream{Contact: l, packets: login.Matcher(), isLogin: true})
+		streams = append(streams, stream{Protected: l, packets: login.Matcher(), isLogin: true})
 	}
 	return streams
 }

@@ -29,7 +29,7 @@ func (s Store) List(f Filter) (records []*Record, damage []error, err error) {
 			}
 		}
 	}
-	records = append(records, undone(records)...)
+	records = append(records, rollbacks(records)...)
 	records = slices.DeleteFunc(records, func(r *Record) bool {
 		return r.Time.Before(f.Since) || r.Kind == Change && len(r.Changes) == 0
 	})
@@ -59,12 +59,12 @@ func (f Filter) add(records []*Record, r *Record) []*Record {
 	return append(records, r)
 }
 
-// undone returns a record for each change that the program took back by itself.
-func undone(records []*Record) (undos []*Record) {
+// rollbacks returns a record for each change that the program took back by itself.
+func rollbacks(records []*Record) (found []*Record) {
 	var deadline time.Time
 	pass := func(now time.Time) {
 		if !deadline.IsZero() && deadline.Before(now) {
-			undos, deadline = append(undos, &Record{Time: deadline, Kind: Undo}), time.Time{}
+			found, deadline = append(found, &Record{Time: deadline, Kind: Rollback}), time.Time{}
 		}
 	}
 	for _, r := range records {
@@ -74,5 +74,5 @@ func undone(records []*Record) (undos []*Record) {
 		}
 	}
 	pass(time.Now())
-	return undos
+	return found
 }

@@ -25,14 +25,14 @@ type Kind string
 
 // The kinds of record.
 const (
-	Start   Kind = "start" // a new limiter, so the bans so far wait to be restored
-	Stop    Kind = "stop"  // the last interface was detached, which ends all bans
-	Change  Kind = "policy"
-	Confirm Kind = "confirm"
-	Undo    Kind = "undo" // not stored: it follows from a change that has no Confirm
-	Banned  Kind = "ban"
-	Lifted  Kind = "unban"
-	Restore Kind = "restore" // the waiting bans hold again, but for those named
+	Start    Kind = "start" // a new limiter, so the bans so far wait to be restored
+	Stop     Kind = "stop"  // the last interface was detached, which ends all bans
+	Change   Kind = "policy"
+	Confirm  Kind = "confirm"
+	Rollback Kind = "rollback" // not stored: it follows from a change that has no Confirm
+	Banned   Kind = "ban"
+	Lifted   Kind = "unban"
+	Restore  Kind = "restore" // the waiting bans hold again, but for those named
 
 	// A file starts with these, which repeat what was in force, so that older files can go.
 	carried        Kind = "carried"
@@ -51,7 +51,7 @@ type Record struct {
 	Count   int             `json:"count,omitempty"` // of the bans made, lifted or restored
 	Bans    []Ban           `json:"bans,omitempty"`
 
-	ConfirmBy time.Time `json:"confirm_by,omitzero"` // when the change is undone, unless a Confirm follows
+	ConfirmBy time.Time `json:"confirm_by,omitzero"` // when the change is rolled back, unless a Confirm follows
 	Booted    time.Time `json:"booted,omitzero"`     // of a Start: when the host started
 
 	Setting *Setting `json:"setting,omitempty"`
@@ -73,8 +73,8 @@ type Ban struct {
 	Tag         string       `json:"tag,omitempty"`
 	Until       time.Time    `json:"until,omitzero"` // zero for no end
 	UntilReboot bool         `json:"until_reboot,omitempty"`
-	// Contact is an SSH session's, the gateway's or Redis's address that the ban covered. The guard cannot see those at boot.
-	Contact netip.Addr `json:"contact,omitzero"`
+	// Protected is an SSH session's, the gateway's or Redis's address that the ban covered. The guard cannot see those at boot.
+	Protected netip.Addr `json:"protected,omitzero"`
 
 	// Made is the record that made the ban, if that is in the same file.
 	Made *Record `json:"-"`
@@ -106,7 +106,7 @@ func (r Record) appendTo(out []byte) ([]byte, error) {
 	}
 }
 
-// appendTo writes "PREFIX END[r][@CONTACT] TAG". The end is in Unix milliseconds or 0, and r stands for UntilReboot.
+// appendTo writes "PREFIX END[r][@PROTECTED] TAG". The end is in Unix milliseconds or 0, and r stands for UntilReboot.
 func (b *Ban) appendTo(out []byte) []byte {
 	var end int64
 	if !b.Until.IsZero() {
@@ -116,8 +116,8 @@ func (b *Ban) appendTo(out []byte) []byte {
 	if b.UntilReboot {
 		out = append(out, 'r')
 	}
-	if b.Contact.IsValid() {
-		out = b.Contact.AppendTo(append(out, '@'))
+	if b.Protected.IsValid() {
+		out = b.Protected.AppendTo(append(out, '@'))
 	}
 	return append(append(out, ' '), b.Tag...)
 }
@@ -158,9 +158,9 @@ func parseBan(text string) (b Ban, err error) {
 	source, text, _ := strings.Cut(text, " ")
 	end, tag, _ := strings.Cut(text, " ")
 	b.Tag = strings.Clone(tag) // or it would keep its whole line alive
-	end, contact, hasContact := strings.Cut(end, "@")
-	if hasContact {
-		if b.Contact, err = netip.ParseAddr(contact); err != nil {
+	end, covered, hasProtected := strings.Cut(end, "@")
+	if hasProtected {
+		if b.Protected, err = netip.ParseAddr(covered); err != nil {
 			return b, err
 		}
 	}

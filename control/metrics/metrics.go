@@ -49,14 +49,14 @@ var (
 	limitRate = define("limit_rate", "The lowest rate that a rule or capacity allows, in units a second.", "rule",
 		"per", "unit")
 	capacityAuto  = define("capacity_auto", "Whether the policy has automatic capacity.")
-	tableFull     = define("table_full_packets_total", "Packets whose source found its table full, and shared a place with another.")
+	tableFull     = define("table_full_packets_total", "Packets whose source found its table full, and shared a slot with another.")
 	newcomers     = define("newcomers_per_second", "Packets a second admitted from sources that had no bucket.")
 	bans          = define("bans", "Bans that hold, by kind.", "kind")
 	automaticBans = define("automatic_bans_total", "Bans that rules have made.")
 
 	policyInfo    = define("policy_info", "The live policy's hash, mode and origin.", "hash", "mode", "origin")
 	policyDrifted = define("policy_drifted", "Whether the live policy was edited since it was taken from its origin, or is not the agent's file's.")
-	policyPending = define("policy_unconfirmed", "Whether a change will be undone unless it is confirmed.")
+	policyPending = define("policy_unconfirmed", "Whether a change will be rolled back unless it is confirmed.")
 	shed          = define("shed", "Whether a priority is switched off.", "priority")
 )
 

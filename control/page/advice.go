@@ -32,12 +32,12 @@ func advise(s *control.Status, staleFeeds []string) []string {
 	add(slices.ContainsFunc(s.Shares, func(share control.LiveShare) bool { return share.Lapsed }),
 		"The fleet is giving this host no share, so its limits have fallen back. See that the agent runs with --redis, and read its log.")
 	add(s.DiffersFrom != "" && s.ConfirmBy.IsZero(),
-		`The live policy differs from the agent's file, %s, so a reboot or a reload can undo the difference. `+
+		`The live policy differs from the agent's file, %s, so a reboot or a reload can discard the difference. `+
 			`To keep it, save the output of "xdplimit policy" in that file, and reload the agent.`,
 		s.DiffersFrom)
 	add(s.Shed != "", `Shedding has switched off %s: "xdplimit shed off" ends that.`, Shed(s.Policy, s.Shed))
-	add(!s.UndoneAt.IsZero(), "The last change was not confirmed, and was undone %s ago.", Span(time.Since(s.UndoneAt)))
-	add(!s.ConfirmBy.IsZero(), `The last change will be undone in %s, unless you run "xdplimit confirm".`,
+	add(!s.UndoneAt.IsZero(), "The last change was not confirmed, and was rolled back %s ago.", Span(time.Since(s.UndoneAt)))
+	add(!s.ConfirmBy.IsZero(), `The last change will be rolled back in %s, unless you run "xdplimit confirm".`,
 		Span(time.Until(s.ConfirmBy)))
 	return advice
 }
@@ -47,7 +47,7 @@ func adviseOnTraffic(c *control.Counters, p *policy.Policy, overloaded bool) []s
 	advice := []string{}
 	if c.SharedBuckets > 0 {
 		advice = append(advice, fmt.Sprintf(
-			`A table has been full, so %s shared a place in it with another source. Limits still held. If those were real clients, raise "sources", as in "xdplimit set --sources 1M".`,
+			`A table has been full, so %s shared a slot in it with another source. The limits were still enforced. If those were real clients, raise "sources", as in "xdplimit set --sources 1M".`,
 			Plural(c.SharedBuckets, "packet")))
 	}
 	if c.Newcomers >= impact.ThinFlood && len(p.Capacity) == 0 && !p.AutoCapacity && !overloaded {

@@ -18,7 +18,7 @@ func Fleet(out io.Writer, s *fleet.Status) {
 	fmt.Fprintf(out, "%s %s, %s\n", colour.Bold("fleet:"), Safe(s.Fleet), Plural(len(s.Hosts), "host"))
 	fmt.Fprintln(out, "  policy:", cmp.Or(s.Policy, "none, so each host has its own"))
 	if p := s.Pending; p != nil {
-		fmt.Fprintln(out, colour.Yellow(fmt.Sprintf("  pending: %s, undone in %s without \"xdplimit fleet confirm\"",
+		fmt.Fprintln(out, colour.Yellow(fmt.Sprintf("  pending: %s, rolled back in %s without \"xdplimit fleet confirm\"",
 			p.Policy, spanOfSeconds(p.SecondsLeft))))
 	}
 	if s.Bans > 0 {

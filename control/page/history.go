@@ -27,7 +27,7 @@ func describeWho(r *history.Record) string {
 	switch who := r.By; {
 	case r.Rule != "":
 		return "rule " + r.Rule
-	case r.Kind == history.Undo:
+	case r.Kind == history.Rollback:
 		return "the limiter"
 	case who.Via != "":
 		return who.Via
@@ -46,8 +46,8 @@ func describeRecord(r *history.Record) (lines []string) {
 		lines = []string{"stopped the limiter, which ended the policy and all bans"}
 	case history.Confirm:
 		lines = []string{"confirmed the last change"}
-	case history.Undo:
-		lines = []string{"undid the last change, which was not confirmed in time"}
+	case history.Rollback:
+		lines = []string{"rolled back the last change, which was not confirmed in time"}
 	case history.Banned:
 		lines = []string{describeBanned(r)}
 	case history.Lifted:

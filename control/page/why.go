@@ -95,13 +95,12 @@ func goesByRank(a *why.Answer) bool {
 }
 
 var rankWords = map[maps.Rank]string{
-	maps.Suspect: "The packet is suspect: it looks like the flood's, or is TCP of no open connection. " +
-		"So it goes last within its priority, behind strangers.",
-	maps.Stranger: "The source is a stranger, or has sent more than its usual share. " +
-		"So it goes behind open connections and known and returning sources.",
-	maps.Returning: "The source is a returning one: it has shown that it is real by a retry or a handshake. " +
-		"It goes ahead of strangers, but behind known sources.",
-	maps.Known:       "The source is known from calmer times, but there is no room even for known sources.",
+	maps.Suspect: "The packet is suspect: traffic like it has grown sharply since calm, so it is dropped first within its priority.",
+	maps.Stranger: "The source is a stranger, since this is its first packet. " +
+		"It goes behind regular clients, and ahead of traffic that has grown more.",
+	maps.Returning: "The source is a returning one: it has sent here lately, but is not known, or is beyond its usual rate. " +
+		"It goes behind regular clients, and ahead of traffic that has grown more.",
+	maps.Known:       "The source is a known client, but there is no room even for those.",
 	maps.Admin:       "The packet is for an admin port and goes ahead of all others, but there is no room even for those.",
 	maps.Established: "The packet belongs to an established connection, but there is no room even for those.",
 }

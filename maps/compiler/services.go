@@ -8,9 +8,9 @@ import (
 	"github.com/xdplimit/xdplimit/policy"
 )
 
-// The ports and protocols of lifelines.h.
+// The ports and protocols of control_traffic.h.
 var (
-	lifelinePorts = []uint16{
+	controlPorts = []uint16{
 		bpf.PortDHCPServer, bpf.PortDHCPClient, bpf.PortDHCP6Client, bpf.PortDHCP6Server, bpf.PortBgp,
 		bpf.PortRip, bpf.PortRipng, bpf.PortHsrp, bpf.PortHsrp6, bpf.PortBfd, bpf.PortBfdEcho, bpf.PortBabel,
 	}
@@ -26,16 +26,16 @@ const widestService = 1 << 14
 // services marks the ports and protocols that are special to the host.
 func (c *compiler) services() {
 	for _, protocol := range []int{policy.ICMP, policy.ICMPv6, igmp} {
-		c.out.Classes[bpf.AtProtocol+protocol] |= bpf.MayBeLifeline
+		c.out.Classes[bpf.AtProtocol+protocol] |= bpf.MayBeControl
 	}
 	for _, protocol := range routingProtocols {
 		if !slices.ContainsFunc(c.Policy.Rules, func(r policy.Rule) bool { return slices.Contains(r.Protocols, protocol) }) {
-			c.out.Classes[bpf.AtProtocol+protocol] |= bpf.MayBeLifeline
+			c.out.Classes[bpf.AtProtocol+protocol] |= bpf.MayBeControl
 		}
 	}
-	for _, port := range lifelinePorts {
-		if !slices.ContainsFunc(c.Policy.Rules, func(r policy.Rule) bool { return namesLifeline(&r, port) }) {
-			c.out.Classes[bpf.AtPort+int(port)] |= bpf.MayBeLifeline
+	for _, port := range controlPorts {
+		if !slices.ContainsFunc(c.Policy.Rules, func(r policy.Rule) bool { return namesControlPort(&r, port) }) {
+			c.out.Classes[bpf.AtPort+int(port)] |= bpf.MayBeControl
 		}
 	}
 	c.markPorts(bpf.IsAdminPort, c.AdminPorts())
@@ -53,9 +53,9 @@ func (c *compiler) tunnels() {
 		c.out.Tunnels[i] = bpf.Tunnel{Peer: bpf.PrefixOf(netip.PrefixFrom(t.Peer, t.Peer.BitLen())), Protocol: uint32(t.Protocol), Port: uint32(t.Port)}
 		c.out.TunnelCount++
 		if t.Port == 0 {
-			c.out.Classes[bpf.AtProtocol+int(t.Protocol)] |= bpf.MayBeLifeline
+			c.out.Classes[bpf.AtProtocol+int(t.Protocol)] |= bpf.MayBeControl
 		} else {
-			c.out.Classes[bpf.AtPort+int(t.Port)] |= bpf.MayBeLifeline
+			c.out.Classes[bpf.AtPort+int(t.Port)] |= bpf.MayBeControl
 		}
 	}
 }
@@ -76,7 +76,7 @@ func names(ranges []policy.PortRange, port uint16) bool {
 	})
 }
 
-func namesLifeline(r *policy.Rule, port uint16) bool {
+func namesControlPort(r *policy.Rule, port uint16) bool {
 	protocol := policy.UDP
 	if port == bpf.PortBgp {
 		protocol = policy.TCP

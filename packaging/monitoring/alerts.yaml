@@ -60,7 +60,7 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: Sources on {{ $labels.instance }} are sharing places in a full table.
+          summary: Sources on {{ $labels.instance }} are sharing slots in a full table.
           description: Innocent sources may be limited. Set a capacity, or raise the limit's "sources".
 
       - alert: XdplimitFileNotApplied
@@ -85,7 +85,7 @@ groups:
         labels: {severity: info}
         annotations:
           summary: The policy on {{ $labels.instance }} was changed by hand.
-          description: A reload or a reboot will undo that. "xdplimit policy" prints it for saving.
+          description: A reload or a reboot will discard that change. "xdplimit policy" prints it for saving.
 
       - alert: XdplimitStillShedding
         expr: xdplimit_shed == 1
@@ -109,7 +109,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: '{{ $labels.instance }} cannot reach its fleet''s Redis.'
-          description: Shared limits have fallen back, and the fleet's bans and policy do not arrive.
+          description: Fleet limits have fallen back, and the fleet's bans and policy do not arrive.
 
       - alert: XdplimitFleetPolicyRefused
         expr: xdplimit_fleet_policy_refused == 1

@@ -113,7 +113,7 @@ tests:
         exp_alerts:
           - exp_labels: {job: xdplimit, instance: a, severity: warning}
             exp_annotations:
-              summary: Sources on a are sharing places in a full table.
+              summary: Sources on a are sharing slots in a full table.
               description: Innocent sources may be limited. Set a capacity, or raise the limit's "sources".
 
   - interval: 1m
@@ -142,7 +142,7 @@ tests:
           - exp_labels: {job: xdplimit, instance: a, severity: info}
             exp_annotations:
               summary: The policy on a was changed by hand.
-              description: A reload or a reboot will undo that. "xdplimit policy" prints it for saving.
+              description: A reload or a reboot will discard that change. "xdplimit policy" prints it for saving.
 
   - interval: 1m
     input_series:
@@ -184,7 +184,7 @@ tests:
           - exp_labels: {job: xdplimit, instance: a, severity: warning}
             exp_annotations:
               summary: a cannot reach its fleet's Redis.
-              description: Shared limits have fallen back, and the fleet's bans and policy do not arrive.
+              description: Fleet limits have fallen back, and the fleet's bans and policy do not arrive.
 
   - interval: 1m
     input_series:

@@ -46,7 +46,7 @@ func TestFileIsAppliedOnlyWhenDue(t *testing.T) {
 	wantInPolicy(t, host, "a restart after the file went back", "33/day")
 }
 
-func TestRestartDoesNotBringBackAFileThatWasUndone(t *testing.T) {
+func TestRestartDoesNotBringBackAFileThatWasRolledBack(t *testing.T) {
 	t.Parallel()
 	host, _ := testbed.Pair(t)
 	file := policyFile(t, admitting(11))
@@ -54,7 +54,7 @@ func TestRestartDoesNotBringBackAFileThatWasUndone(t *testing.T) {
 
 	writeFile(t, file, admitting(22))
 	host.Run(t, "apply", file, "--confirm-within", "1s")
-	testbed.Eventually(t, "status to say that the file holds what was undone", func() bool {
+	testbed.Eventually(t, "status to say that the file holds what was rolled back", func() bool {
 		return strings.Contains(host.Run(t, "status", "--json"), "differs from the agent's file, "+file)
 	})
 	host.Run(t, "apply", policyFile(t, admitting(33)))

@@ -160,7 +160,7 @@ func TestHistoryHasBansByRulesAndRollbacks(t *testing.T) {
 	delivered(t, host, client)
 	testbed.Eventually(t, "the ban and the rollback to be listed", func() bool {
 		text := host.Run(t, "history", client.IPv4.String())
-		return strings.Count(text, "banned 192.0.2.2 for 1h") == 1 && strings.Contains(text, "rule door") && strings.Contains(text, "undid")
+		return strings.Count(text, "banned 192.0.2.2 for 1h") == 1 && strings.Contains(text, "rule door") && strings.Contains(text, "rolled back")
 	})
 }
 

@@ -105,8 +105,8 @@ func TestTagsAndPrefixesInTheCommands(t *testing.T) {
 	s.wantHeard("2001:db8:7:ffff::1", false)
 	s.wantHeard("2001:db8:8::1", true)
 
-	s.run(0, "unban 198.51.100.7 --tag hour", "198.51.100.7 (tag week) still holds")
-	s.run(0, "unban 203.0.113.9", "The ban of 203.0.113.0/24 still holds")
+	s.run(0, "unban 198.51.100.7 --tag hour", "198.51.100.7 (tag week) is still in force")
+	s.run(0, "unban 203.0.113.9", "The ban of 203.0.113.0/24 is still in force")
 	s.wantBans("198.51.100.7/32", "198.51.100.7/32 week", "203.0.113.0/24", "2001:db8:7::/48 hour")
 	s.wantHeard("198.51.100.7", false)
 

@@ -47,7 +47,7 @@ func TestWhatIsControlTraffic(t *testing.T) {
 		icmp(client6, 135, 0), icmp(client4, 3, 3), icmp(client4, 8, 0), onLink(icmp(client6, 128, 0)),
 		onLink(icmp(client4, 135, 0)), icmp(client6, 3, 4), tcp(client4, 68, frame.SYN), udp(client6, 68), udp(client4, 546),
 		with(udp(client4, 53), func(p *frame.Packet) { p.SourcePort = 67 }),
-		// These are lifelines only on the link.
+		// These are control traffic only on the link.
 		icmp(client6, 130, 0), udp(client4, 3784), tcp(client6, 179, frame.SYN), udp(client4, 520),
 		ofProtocol(igmp, "198.51.100.7", "192.0.2.1"), ofProtocol(vrrp, "198.51.100.7", "192.0.2.1"),
 	}

@@ -37,7 +37,7 @@ func TestClientsBehindNAT64AreNoCrowdOfOne(t *testing.T) {
 	translated.expectKept(t, "500 clients in a flood")
 }
 
-func TestRemoteSendersCannotUseUpALifeline(t *testing.T) {
+func TestRemoteSendersCannotUseUpAControlBudget(t *testing.T) {
 	b := newBox(t)
 	host := maps.Host{Subnets: []netip.Prefix{netip.MustParsePrefix("192.0.2.0/24"), netip.MustParsePrefix("2001:db8::/64")}}
 	router4, router6 := address("192.0.2.254"), address("2001:db8::fe")
@@ -45,14 +45,14 @@ func TestRemoteSendersCannotUseUpALifeline(t *testing.T) {
 		p.Destination, p.HopLimit = serverFor(p.Source), 60
 		return p
 	}
-	lifelines := []frame.Packet{
+	controlPackets := []frame.Packet{
 		dhcp, listener, advert, hello, neighbour, udp(router4, 68), udp(router6, 546), icmp(router6, 2, 0),
 		tcp(router4, 179, frame.SYN), udp(router6, 3784), ofProtocol(vrrp, "192.0.2.254", "192.0.2.1"),
 	}
 	for _, text := range sized([]string{dropEverything, "capacity: [{rate: 100/s}]"}, []string{dropEverything}) {
 		b.start("")
 		testbed.Check(t, b.Commit(maps.Setting{Policy: testbed.Policy(t, text), Host: host}, b.now, 0))
-		for _, p := range lifelines {
+		for _, p := range controlPackets {
 			own := repeating(20, p)
 			b.play(time.Second/2, spoofed(sized(4000, 1000), fromAfar(p)), own)
 			own.expectAtLeast(t, 100, "beside remote senders, the router at "+p.Source.String())
@@ -61,7 +61,7 @@ func TestRemoteSendersCannotUseUpALifeline(t *testing.T) {
 }
 
 // An address in the subnet can be forged from afar, but a hop limit of 255 cannot.
-func TestForgedNeighboursCannotUseUpTheLinksLifeline(t *testing.T) {
+func TestForgedNeighboursCannotUseUpTheLinksControlBudget(t *testing.T) {
 	b := newBox(t)
 	b.start("")
 	host := maps.Host{Subnets: []netip.Prefix{netip.MustParsePrefix("192.0.2.0/24")}}

@@ -103,7 +103,7 @@ func (b *box) applyUnconfirmed(setting maps.Setting, within time.Duration) {
 	testbed.Check(b.t, b.Commit(setting, b.now, within))
 }
 
-func TestUnconfirmedChangeIsUndoneByTheProgram(t *testing.T) {
+func TestUnconfirmedChangeIsRolledBackByTheProgram(t *testing.T) {
 	b := newBox(t)
 	b.start("deny: [203.0.113.1]")
 	b.applyUnconfirmed(maps.Setting{Policy: testbed.Policy(t, "deny: [198.51.100.7]")}, time.Minute)

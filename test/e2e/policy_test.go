@@ -204,7 +204,7 @@ func TestConfirmWithin(t *testing.T) {
 	r := newRig(t)
 	r.run("attach eth0 --rate 10/day")
 	r.run("deny 198.51.100.1 --confirm-within 1s", "xdplimit confirm")
-	testbed.Eventually(t, "the change is undone", func() bool { return !strings.Contains(r.run("policy"), "deny") })
+	testbed.Eventually(t, "the change is rolled back", func() bool { return !strings.Contains(r.run("policy"), "deny") })
 	r.wantAdmitted(10, "198.51.100.1", 53)
 	r.refuse("confirm", 1)
 	r.run("set --rate 10/day --confirm-within 1h", "no change")

@@ -18,7 +18,7 @@ func reachability(t *testing.T, server, client *testbed.Host) func() bool {
 	}
 }
 
-func TestUnconfirmedChangeIsUndoneWithNoProcessAlive(t *testing.T) {
+func TestUnconfirmedChangeIsRolledBackWithNoProcessAlive(t *testing.T) {
 	t.Parallel()
 	closed := policyFileOf(t, "rules: [{name: closed, action: drop}]")
 	for _, change := range [][]string{{"deny", "192.0.2.2"}, {"apply", closed}, {"shed", "normal"}} {
@@ -33,7 +33,7 @@ func TestUnconfirmedChangeIsUndoneWithNoProcessAlive(t *testing.T) {
 			if reachable() {
 				t.Fatal("the change is not in force")
 			}
-			testbed.Eventually(t, "the change to be undone", reachable)
+			testbed.Eventually(t, "the change to be rolled back", reachable)
 
 			if result := server.Try(t, "confirm"); result.Status == 0 || !reachable() {
 				t.Errorf("a late confirm did not fail: %+v", result)
@@ -56,6 +56,6 @@ func TestConfirmedChangeOutlastsItsDeadline(t *testing.T) {
 	server.Run(t, "confirm")
 	<-deadline
 	if reachable() || !strings.Contains(server.Run(t, "policy"), "192.0.2.2") {
-		t.Error("a confirmed change was undone")
+		t.Error("a confirmed change was rolled back")
 	}
 }

@@ -271,13 +271,13 @@ func keepPendingChange(t *testing.T, r *rig, within string) {
 	r.earnState()
 	r.write("next.yaml", "deny: [198.51.100.12]\nrules: [{name: default, ports: [53], limits: [{rate: 5/day, burst: 10, sources: 100}]}]")
 	r.released("apply next.yaml --confirm-within " + within)
-	if within == "1s" { // it is undone before the upgrade
-		testbed.Eventually(t, "the undoing", func() bool { return !decode[times](t, r.released("status --json")).UndoneAt.IsZero() })
+	if within == "1s" { // it is rolled back before the upgrade
+		testbed.Eventually(t, "the rollback", func() bool { return !decode[times](t, r.released("status --json")).UndoneAt.IsZero() })
 	}
 	before := decode[times](t, r.released("status --json"))
 	r.run("attach eth0")
 	if within != "1h" {
-		testbed.Eventually(t, "the undoing", func() bool { return !decode[times](t, r.run("status --json")).UndoneAt.IsZero() })
+		testbed.Eventually(t, "the rollback", func() bool { return !decode[times](t, r.run("status --json")).UndoneAt.IsZero() })
 		r.wantFiltering()
 		r.wantAdmitted(10, "198.51.100.12", 53)
 		r.run("bans", offender)

@@ -105,7 +105,7 @@ func TestARestartNeitherUndoesNorRepeatsAChange(t *testing.T) {
 	}
 
 	r.run(0, `"changed": true`, "apply", file, "--dry-run", "--json")
-	r.run(0, "replaces what had drifted", "apply", file, "--dry-run")
+	r.run(0, "replaces the changes made by hand", "apply", file, "--dry-run")
 	r.run(0, "on 3 hosts", "apply", file)
 	r.wantHeard("203.0.113.5", everywhere...)
 }
@@ -143,7 +143,7 @@ func TestBansOfPrefixesWithTags(t *testing.T) {
 	r.run(0, "on 2 hosts", "ban", "203.0.113.200", "198.51.100.1")
 	r.servers[0].Run(t, "ban", "203.0.113.201")
 	r.wantHeard("203.0.113.127", false, false, true)
-	r.run(0, "203.0.113.0/25 (tag scanners) still holds", "unban", "203.0.113.2")
+	r.run(0, "203.0.113.0/25 (tag scanners) is still in force", "unban", "203.0.113.2")
 	r.run(0, "on 2 hosts", "unban", "203.0.113.0/24", "--tag", "scanners")
 	r.run(0, "on 2 hosts", "unban", "203.0.113.200", "--tag", "ssh")
 
@@ -213,7 +213,7 @@ func TestConfirmWithin(t *testing.T) {
 	r.run(0, "kept on 3 hosts", "confirm")
 	for _, s := range r.servers {
 		if by := s.status().ConfirmBy; !by.IsZero() {
-			t.Errorf("%s will still undo it at %s", s.IPv4, by)
+			t.Errorf("%s will still roll it back at %s", s.IPv4, by)
 		}
 	}
 

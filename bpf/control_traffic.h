@@ -1,5 +1,5 @@
 /*
- * Lifelines: the traffic by which a host keeps its addresses, neighbours, routes
+ * Control traffic, by which a host keeps its addresses, neighbours, routes
  * and paths. Each kind has a budget for each origin, so that a sender further
  * away cannot use up that of one nearer by.
  */
@@ -8,22 +8,22 @@
 #include "budget.h"
 #include "generation.h"
 
-#define LIFELINE_PER_SECOND 200
-#define DENIED_LIFELINE_PER_SECOND 50
+#define CONTROL_PER_SECOND 200
+#define DENIED_CONTROL_PER_SECOND 50
 #define BFD_PER_SECOND 2000 /* a single session can send 300 */
 
-enum lifeline {
-	LIFELINE_NEIGHBOUR,
-	LIFELINE_MULTICAST,
-	LIFELINE_FAILOVER,
-	LIFELINE_BFD,
-	LIFELINE_ROUTING,
-	LIFELINE_BGP,
+enum control_kind {
+	CONTROL_NEIGHBOUR,
+	CONTROL_MULTICAST,
+	CONTROL_FAILOVER,
+	CONTROL_BFD,
+	CONTROL_ROUTING,
+	CONTROL_BGP,
 	/* Only these may come from beyond the link. */
-	LIFELINE_DHCP,
-	LIFELINE_PATH_MTU,
-	LIFELINES,
-	NO_LIFELINE = LIFELINES,
+	CONTROL_DHCP,
+	CONTROL_PATH_MTU,
+	CONTROL_KINDS,
+	NOT_CONTROL = CONTROL_KINDS,
 };
 
 enum origin {
@@ -33,11 +33,11 @@ enum origin {
 	ORIGINS,
 };
 
-_Static_assert(LIFELINES *ORIGINS * 2 <= LIFELINE_BUDGETS, "too many kinds of lifeline");
+_Static_assert(CONTROL_KINDS *ORIGINS * 2 <= CONTROL_BUDGETS, "too many kinds of control traffic");
 
 /* User space marks these in the generation, unless a rule names them. */
 
-enum lifeline_port {
+enum control_port {
 	PORT_DHCP_SERVER = 67,
 	PORT_DHCP_CLIENT = 68,
 	PORT_BGP = 179,
@@ -52,75 +52,75 @@ enum lifeline_port {
 	PORT_BABEL = 6696,
 };
 
-enum lifeline_protocol {
+enum control_protocol {
 	PROTOCOL_EIGRP = 88,
 	PROTOCOL_OSPF = 89,
 	PROTOCOL_PIM = 103,
 	PROTOCOL_VRRP = 112, /* and CARP */
 };
 
-INLINE enum lifeline icmpv6_lifeline(const struct packet *p)
+INLINE enum control_kind icmpv6_control_kind(const struct packet *p)
 {
 	switch (p->source_port) {
 	case 2: /* packet too big */
-		return LIFELINE_PATH_MTU;
+		return CONTROL_PATH_MTU;
 	case 130 ... 132: /* multicast listener query, report and done */
 	case 143:	  /* version 2 report */
-		return LIFELINE_MULTICAST;
+		return CONTROL_MULTICAST;
 	case 133 ... 137: /* router and neighbour messages, which hosts ignore below 255 */
-		return p->hop_limit == 255 ? LIFELINE_NEIGHBOUR : NO_LIFELINE;
+		return p->hop_limit == 255 ? CONTROL_NEIGHBOUR : NOT_CONTROL;
 	default:
-		return NO_LIFELINE;
+		return NOT_CONTROL;
 	}
 }
 
-INLINE enum lifeline udp_lifeline(const struct packet *p)
+INLINE enum control_kind udp_control_kind(const struct packet *p)
 {
 	switch (p->port) {
 	case PORT_DHCP_SERVER:
 	case PORT_DHCP_CLIENT:
-		return p->flags & IS_IPV6 ? NO_LIFELINE : LIFELINE_DHCP;
+		return p->flags & IS_IPV6 ? NOT_CONTROL : CONTROL_DHCP;
 	case PORT_DHCP6_CLIENT:
 	case PORT_DHCP6_SERVER:
-		return p->flags & IS_IPV6 ? LIFELINE_DHCP : NO_LIFELINE;
+		return p->flags & IS_IPV6 ? CONTROL_DHCP : NOT_CONTROL;
 	case PORT_HSRP:
 	case PORT_HSRP6:
-		return LIFELINE_FAILOVER;
+		return CONTROL_FAILOVER;
 	case PORT_BFD:
 	case PORT_BFD_ECHO:
-		return LIFELINE_BFD;
+		return CONTROL_BFD;
 	case PORT_RIP:
 	case PORT_RIPNG:
 	case PORT_BABEL:
-		return LIFELINE_ROUTING;
+		return CONTROL_ROUTING;
 	default:
-		return NO_LIFELINE;
+		return NOT_CONTROL;
 	}
 }
 
-GLOBAL int lifeline_of(const struct packet *p)
+GLOBAL int control_kind_of(const struct packet *p)
 {
 	if (!p || p->flags & IS_LATER_FRAGMENT)
-		return NO_LIFELINE;
+		return NOT_CONTROL;
 	if (p->flags & IS_TCP)
-		return p->port == PORT_BGP ? LIFELINE_BGP : NO_LIFELINE;
+		return p->port == PORT_BGP ? CONTROL_BGP : NOT_CONTROL;
 	if (p->flags & HAS_PORTS)
-		return udp_lifeline(p);
+		return udp_control_kind(p);
 	if (p->flags & HAS_ICMP && p->flags & IS_IPV6)
-		return icmpv6_lifeline(p);
+		return icmpv6_control_kind(p);
 	if (p->flags & HAS_ICMP) /* only "fragmentation needed" */
-		return p->source_port == 3 && p->port == 4 ? LIFELINE_PATH_MTU : NO_LIFELINE;
+		return p->source_port == 3 && p->port == 4 ? CONTROL_PATH_MTU : NOT_CONTROL;
 	switch (p->protocol) {
 	case IPPROTO_IGMP:
-		return p->flags & IS_IPV6 ? NO_LIFELINE : LIFELINE_MULTICAST;
+		return p->flags & IS_IPV6 ? NOT_CONTROL : CONTROL_MULTICAST;
 	case PROTOCOL_VRRP:
-		return LIFELINE_FAILOVER;
+		return CONTROL_FAILOVER;
 	case PROTOCOL_EIGRP:
 	case PROTOCOL_OSPF:
 	case PROTOCOL_PIM:
-		return LIFELINE_ROUTING;
+		return CONTROL_ROUTING;
 	default:
-		return NO_LIFELINE;
+		return NOT_CONTROL;
 	}
 }
 
@@ -145,22 +145,22 @@ GLOBAL int origin_of(const struct generation *gen, const struct packet *p)
 	return FROM_AFAR;
 }
 
-GLOBAL int is_lifeline(const struct generation *gen, const struct packet *p, __u32 denied)
+GLOBAL int passes_as_control(const struct generation *gen, const struct packet *p, __u32 denied)
 {
-	__u64 kind = lifeline_of(p), origin, budget, per_second;
+	__u64 kind = control_kind_of(p), origin, budget, per_second;
 
-	if (!p || kind == NO_LIFELINE)
+	if (!p || kind == NOT_CONTROL)
 		return false;
 	origin = origin_of(gen, p);
-	if (origin == FROM_AFAR && kind < LIFELINE_DHCP)
+	if (origin == FROM_AFAR && kind < CONTROL_DHCP)
 		return false;
 	/* Its later fragments would follow it, outside any budget. Only routers send so much. */
 	if (p->flags & IS_FIRST_FRAGMENT && origin != FROM_LINK)
 		return false;
 	budget = (kind * ORIGINS + origin) * 2 + !!denied;
-	per_second = denied ? DENIED_LIFELINE_PER_SECOND : LIFELINE_PER_SECOND;
-	if (kind == LIFELINE_BFD)
+	per_second = denied ? DENIED_CONTROL_PER_SECOND : CONTROL_PER_SECOND;
+	if (kind == CONTROL_BFD)
 		per_second = BFD_PER_SECOND;
 	OPAQUE(budget);
-	return spend_budget(&budgets()->lifelines[budget % LIFELINE_BUDGETS], per_second, p);
+	return spend_budget(&budgets()->control[budget % CONTROL_BUDGETS], per_second, p);
 }
