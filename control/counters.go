@@ -94,6 +94,3 @@ func (l *Limiter) Counters() (*Counters, error) {
 	}
 	return readCounters(l.maps, live)
 }
-
-// KindCounts reads what tells how real clients fare.
-func (l *Limiter) KindCounts() (*maps.KindCounts, error) { return l.maps.KindCounts() }

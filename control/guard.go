@@ -18,7 +18,7 @@ func (l *Limiter) findProtected(look *guard.Look, indexes []int, o Options) ([]g
 		return nil, nil
 	}
 	var redis []netip.AddrPort
-	if err := l.ReadNote(RedisNote, &redis); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	if err := l.Plumbing().ReadNote(RedisNote, &redis); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
 	return look.Find(indexes, redis)

@@ -31,7 +31,7 @@ func findHost(look *guard.Look, p *policy.Policy, earlier maps.Host, filtered []
 // outgoing ports have changed, and reports whether they had. It leaves a change
 // that waits for Confirm alone, and for a while one that was rolled back, because a
 // commit would erase the record that a late Confirm reports.
-func (l *Limiter) FollowHost() (changed bool, err error) {
+func (l Plumbing) FollowHost() (changed bool, err error) {
 	const rollbackIsNews = 10 * time.Minute
 	live, err := l.live()
 	if err != nil || live.Pending > 0 || live.RolledBack() && time.Since(l.maps.Date(live.Manifest.Deadline)) < rollbackIsNews {

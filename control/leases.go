@@ -20,12 +20,22 @@ type (
 )
 
 // SetSignatures leaves the signatures of floods for Status to show.
-func (l *Limiter) SetSignatures(signatures []policy.Conditions, lease time.Duration) error {
+func (l Plumbing) SetSignatures(signatures []policy.Conditions, lease time.Duration) error {
 	return l.maps.SetSignatures(signatures, lease)
 }
 
+// SetShares tells the program how much of each fleet limit this host has. It
+// waits for no other command.
+func (l Plumbing) SetShares(shares []Share) error {
+	live, err := l.live()
+	if err != nil {
+		return err
+	}
+	return l.maps.SetShares(live.Generation, shares)
+}
+
 // SetHolds replaces the holds. They count only while the policy has "capacity: auto".
-func (l *Limiter) SetHolds(holds []Hold, lease time.Duration) error {
+func (l Plumbing) SetHolds(holds []Hold, lease time.Duration) error {
 	live, err := l.live()
 	if err != nil {
 		return err
@@ -34,7 +44,7 @@ func (l *Limiter) SetHolds(holds []Hold, lease time.Duration) error {
 }
 
 // Holds returns those in force.
-func (l *Limiter) Holds() ([]LiveHold, error) { return l.maps.Holds() }
+func (l Plumbing) Holds() ([]LiveHold, error) { return l.maps.Holds() }
 
 // OutcomesByCPU says what became of the packets that met a shared bucket or "capacity: auto", on each CPU.
-func (l *Limiter) OutcomesByCPU() ([]Outcomes, error) { return l.maps.OutcomesByCPU() }
+func (l Plumbing) OutcomesByCPU() ([]Outcomes, error) { return l.maps.OutcomesByCPU() }

@@ -107,29 +107,3 @@ func Reread[T any](l *Limiter, read func(*Limiter) (T, error)) (result T, err er
 // Memory returns about how many bytes of kernel memory a limiter with this
 // policy takes, and refuses one too big for this host. It needs no privileges.
 func Memory(p *policy.Policy) (uint64, error) { return maps.Memory(p) }
-
-// SetShares tells the program how much of each fleet limit this host has. It
-// waits for no other command.
-func (l *Limiter) SetShares(shares []Share) error {
-	live, err := l.live()
-	if err != nil {
-		return err
-	}
-	return l.maps.SetShares(live.Generation, shares)
-}
-
-const notePrefix = "note_"
-
-// WriteNote keeps a small value, as JSON, for as long as the limiter exists.
-func (l *Limiter) WriteNote(name string, value any) error {
-	return l.locked(func() error { return l.putNote(name, value) })
-}
-
-func (l *Limiter) putNote(name string, value any) error {
-	return maps.PutJSON(l.folder.Pins, notePrefix+name, value)
-}
-
-// ReadNote reads a note. The error for an absent one is fs.ErrNotExist.
-func (l *Limiter) ReadNote(name string, value any) error {
-	return maps.GetJSON(l.folder.Pins, notePrefix+name, value)
-}

@@ -48,7 +48,7 @@ func (l *Limiter) prepare(live *maps.Live, filtered []int, edit func(*maps.Setti
 	c := &change{Options: o, live: live, after: maps.Setting{Policy: policy.New()}}
 	before := c.before()
 	if live != nil {
-		c.after = maps.Setting{Policy: before.Policy.Clone(), Shed: before.Shed, Origin: l.originOf(live)}
+		c.after = maps.Setting{Policy: before.Policy.Clone(), Shed: before.Shed, Origin: live.OriginInForce()}
 	}
 	known := c.after.Origin
 	if err := editWithoutEnded(&c.after, edit); err != nil {
@@ -59,7 +59,9 @@ func (l *Limiter) prepare(live *maps.Live, filtered []int, edit func(*maps.Setti
 	}
 	c.after.Host = findHost(&c.look, c.after.Policy, before.Host, filtered)
 	c.changed = live == nil || c.after.Shed != before.Shed || !c.after.Policy.Equal(before.Policy)
-	c.takeOrigin()
+	if o.Origin != nil {
+		c.after.Origin = c.after.Origin.Next(*o.Origin, c.after.Policy, time.Now())
+	}
 	newRecord := c.after.Origin != known || !c.after.Host.Equal(before.Host)
 	// A Confirm that follows is for this request, not for one rolled back before it.
 	forgetsRollback := live != nil && live.RolledBack() && o.ConfirmWithin > 0

@@ -3,7 +3,6 @@ package control
 import (
 	"cmp"
 	"errors"
-	"path/filepath"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -32,7 +31,7 @@ type keeping struct {
 }
 
 func (l *Limiter) keeping() (k keeping) {
-	if l.ReadNote(historyNote, &k) != nil {
+	if l.Plumbing().ReadNote(historyNote, &k) != nil {
 		k.Namespace = history.Namespace()
 	}
 	return k
@@ -42,23 +41,17 @@ func (l *Limiter) storeOf(k keeping) history.Store {
 	return history.In(cmp.Or(l.stateDir, k.StateDir), k.Namespace)
 }
 
-// StateDir returns the state folder, or "" if the limiter has none.
-func (l *Limiter) StateDir() string { return cmp.Or(l.stateDir, l.keeping().StateDir) }
-
-// UseStateDir makes this handle look for the state folder at another path, as it must from another container.
-func (l *Limiter) UseStateDir(dir string) { l.stateDir = dir }
-
 // History returns the limiter's history, which has no meaning unless it has a state folder.
-func (l *Limiter) History() history.Store { return l.storeOf(l.keeping()) }
+func (l Plumbing) History() history.Store { return l.storeOf(l.keeping()) }
 
 // Via returns a handle whose changes the history ascribes to something, such as "the fleet".
 // It shares this one's descriptors, so close only one of the two.
-func (l *Limiter) Via(what string) *Limiter {
+func (l Plumbing) Via(what string) *Limiter {
 	return &Limiter{folder: l.folder, maps: l.maps, stateDir: l.stateDir, via: what}
 }
 
 // Unrecorded says why the last change through this handle is in force but not in the history, or is nil.
-func (l *Limiter) Unrecorded() error { return l.unrecorded }
+func (l Plumbing) Unrecorded() error { return l.unrecorded }
 
 func (l *Limiter) stamp(r history.Record) history.Record {
 	r.Time, r.By = time.Now(), history.Self()
@@ -143,13 +136,12 @@ func (l *Limiter) beginHistory(k *keeping) error {
 }
 
 func (l *Limiter) settingFor(store history.Store, s maps.Setting, k *keeping) (*history.Setting, error) {
-	status := Status{Policy: s.Policy, Hash: s.Policy.Hash(), Origin: s.Origin}
-	status.noteDrift()
+	edited, differsFrom := s.Origin.Drift(s.Policy, time.Now())
 	fromFlags := cmp.Or(s.Origin.Kind, FromFlags) == FromFlags && !s.Policy.Equal(policy.New())
 	if k.Copy != "" && k.Copy == s.Policy.WrittenHash() {
 		k.Copy = ""
 	}
-	setting := &history.Setting{Policy: s.Policy, Shed: s.Shed, Copy: k.Copy, ByHand: fromFlags || status.Drifted || status.DiffersFrom != ""}
+	setting := &history.Setting{Policy: s.Policy, Shed: s.Shed, Copy: k.Copy, ByHand: fromFlags || edited || differsFrom != ""}
 	return setting, store.KeepLists(s.Policy, l.maps.PackedList)
 }
 
@@ -207,11 +199,4 @@ func (l *Limiter) recordAttach(c *change, stateDir string, linked []string) {
 		})
 	}
 	l.recordChange(c, history.Change)
-}
-
-func absolute(dir string) string {
-	if path, err := filepath.Abs(dir); err == nil {
-		return path
-	}
-	return dir
 }

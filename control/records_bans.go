@@ -74,7 +74,7 @@ func (l *Limiter) recordUnban(prefixes []netip.Prefix, tag string, lifted int) {
 }
 
 // RecordRuleBans adds the bans that rules made between two times to the history.
-func (l *Limiter) RecordRuleBans(from, to time.Time) error {
+func (l Plumbing) RecordRuleBans(from, to time.Time) error {
 	const mostNamed = 100_000
 	live, err := l.live()
 	if err != nil {

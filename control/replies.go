@@ -25,7 +25,7 @@ func (l *Limiter) watchForAttach(c *change, programs *loader.Programs, s *attach
 
 // MendReplies hooks the egress of interfaces that have gained a default route,
 // or where the limiter's program has been removed or overtaken. It reports whether there were any.
-func (l *Limiter) MendReplies() (needed bool, err error) {
+func (l Plumbing) MendReplies() (needed bool, err error) {
 	programs, err := l.folder.Pinned()
 	if err != nil {
 		return false, err

@@ -113,13 +113,13 @@ func (s *Sandbox) Vouch(sources []netip.Prefix, at time.Time, length time.Durati
 	return s.maps.Vouch(sources, "", length)
 }
 
-// SetShares is Limiter.SetShares.
+// SetShares is Plumbing.SetShares.
 func (s *Sandbox) SetShares(shares []Share, at time.Time) error {
 	s.clock.set(at)
 	return s.maps.SetShares(s.manifest.Current, shares)
 }
 
-// SetHolds is Limiter.SetHolds.
+// SetHolds is Plumbing.SetHolds.
 func (s *Sandbox) SetHolds(holds []Hold, at time.Time, lease time.Duration) error {
 	s.clock.set(at)
 	return s.maps.SetHolds(s.manifest.Current, holds, lease)
@@ -143,5 +143,5 @@ func (s *Sandbox) Counters() (*Counters, error) {
 	return counters, err
 }
 
-// KindCounts is Limiter.KindCounts.
+// KindCounts is Plumbing.KindCounts.
 func (s *Sandbox) KindCounts() (*maps.KindCounts, error) { return s.maps.KindCounts() }

@@ -10,7 +10,7 @@ const staleNote = "stale"
 
 // NoteStaleFeeds records, by name, the feeds whose last refresh by the agent failed or was rejected.
 // It takes the lock only if that is news.
-func (l *Limiter) NoteStaleFeeds(names []string) error {
+func (l Plumbing) NoteStaleFeeds(names []string) error {
 	if slices.Equal(l.notedStale(), names) {
 		return nil
 	}
@@ -18,13 +18,13 @@ func (l *Limiter) NoteStaleFeeds(names []string) error {
 }
 
 // StaleFeeds returns those of the noted feeds that a policy still has.
-func (l *Limiter) StaleFeeds(p *policy.Policy) []string {
+func (l Plumbing) StaleFeeds(p *policy.Policy) []string {
 	return slices.DeleteFunc(l.notedStale(), func(name string) bool {
 		return !slices.ContainsFunc(p.FeedParts(), func(part *policy.Part) bool { return part.Feed().String() == name })
 	})
 }
 
 func (l *Limiter) notedStale() (names []string) {
-	_ = l.ReadNote(staleNote, &names) // most limiters have none
+	_ = l.Plumbing().ReadNote(staleNote, &names) // most limiters have none
 	return names
 }

@@ -48,11 +48,11 @@ func (l *Limiter) status() (*Status, error) {
 		return nil, err
 	}
 	s := &Status{
-		Counters: *counters, Policy: live.Policy, Hash: live.Policy.Hash(), Origin: l.originOf(live), Shed: live.Shed,
+		Counters: *counters, Policy: live.Policy, Hash: live.Policy.Hash(), Origin: live.OriginInForce(), Shed: live.Shed,
 		Outdated: l.folder.Build().Outdated(),
 	}
 	s.AdminPorts = append([]policy.PortRange{}, live.AdminPorts()...)
-	s.noteDrift()
+	s.Drifted, s.DiffersFrom = s.Origin.Drift(s.Policy, time.Now())
 	if live.Pending > 0 {
 		s.ConfirmBy = l.maps.Date(live.Manifest.Deadline)
 	} else if live.RolledBack() {

@@ -9,7 +9,7 @@ import (
 // The words of the layers below that users of this package need.
 type (
 	// AppliedFile is the policy file as it was last applied.
-	AppliedFile = maps.AppliedFile
+	AppliedFile = compiler.AppliedFile
 	// Ban is a ban that holds.
 	Ban = maps.Ban
 	// Cell is what one rule did for one reason.
@@ -21,7 +21,7 @@ type (
 	// LiveShare is the part of a fleet limit that this host has now.
 	LiveShare = maps.LiveShare
 	// Origin says where a policy was last taken from as a whole.
-	Origin = maps.Origin
+	Origin = compiler.Origin
 	// Reason names the decision that settled a packet.
 	Reason = maps.Reason
 	// Sample is one packet, picked at random.

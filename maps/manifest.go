@@ -15,10 +15,6 @@ import (
 type (
 	// Setting is what a generation is compiled from.
 	Setting = compiler.Setting
-	// Origin says where a policy was last taken from as a whole.
-	Origin = compiler.Origin
-	// AppliedFile is the policy file as it was last applied.
-	AppliedFile = compiler.AppliedFile
 	// Host is what was found out about the host.
 	Host = compiler.Host
 	// Generation is a setting with the tables and clocks that carry it out.
@@ -45,6 +41,9 @@ type Row struct {
 	Index uint16   `json:"index"`
 	Start *bpf.Row `json:"start,omitempty"` // what earlier rules had counted there
 }
+
+// NotePrefix starts the pin of each note, which is a small value in JSON.
+const NotePrefix = "note_"
 
 const (
 	manifestPrefix = "manifest_"
@@ -93,6 +92,7 @@ func (m *Maps) readManifest() (*Manifest, error) {
 			return nil, err
 		}
 	}
+	m.upgradeOrigins(manifest)
 	m.manifest = manifest
 	return manifest, nil
 }
@@ -116,6 +116,14 @@ type Live struct {
 
 // RolledBack reports that a change ran out of time, and its fallback is in force.
 func (l *Live) RolledBack() bool { return l.Generation == l.Manifest.Fallback }
+
+// OriginInForce is the origin of the policy in force. Its File is that of the last
+// commit, even if that was rolled back, so that a restart does not apply the file again.
+func (l *Live) OriginInForce() compiler.Origin {
+	origin := l.Origin
+	origin.File = l.Manifest.Current.Origin.File
+	return origin
+}
 
 // MayQueue reports whether packets can have to wait, now or once a pending change is rolled back.
 func (l *Live) MayQueue() bool {

@@ -49,7 +49,7 @@ refused.`,
 			return err
 		}
 		defer limiter.Close()
-		defer warnUnrecorded(cmd, limiter.Unrecorded())
+		defer warnUnrecorded(cmd, limiter.Plumbing().Unrecorded())
 		c.keep(source.lists)
 		return c.report(outcome)
 	}

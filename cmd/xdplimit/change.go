@@ -20,10 +20,10 @@ func withLimiter(cmd *cobra.Command, run func(*control.Limiter) error) error {
 		return err
 	}
 	defer limiter.Close()
-	if cmd.Flag("state-dir").Changed || limiter.StateDir() == "" {
-		limiter.UseStateDir(stateDir(cmd))
+	if cmd.Flag("state-dir").Changed || limiter.Plumbing().StateDir() == "" {
+		limiter.Plumbing().UseStateDir(stateDir(cmd))
 	}
-	defer func() { warnUnrecorded(cmd, limiter.Unrecorded()) }()
+	defer func() { warnUnrecorded(cmd, limiter.Plumbing().Unrecorded()) }()
 	return run(limiter)
 }
 

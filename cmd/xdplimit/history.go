@@ -69,7 +69,7 @@ unbans of other sources. Bans by rules are recorded while the agent runs.`,
 func openRecords(cmd *cobra.Command) (dir string, store history.Store) {
 	dir, store = stateDir(cmd), history.In(stateDir(cmd), history.Namespace())
 	_ = withLimiter(cmd, func(l *control.Limiter) error { // the past can be read without one
-		dir, store = l.StateDir(), l.History()
+		dir, store = l.Plumbing().StateDir(), l.Plumbing().History()
 		return nil
 	})
 	return dir, store

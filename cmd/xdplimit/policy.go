@@ -22,7 +22,7 @@ func newPolicyCommand() *cobra.Command {
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		return withLimiter(cmd, func(l *control.Limiter) error {
 			text, err := control.Reread(l, func(l *control.Limiter) ([]byte, error) {
-				origin, p, err := l.Origin()
+				origin, p, err := l.Plumbing().Origin()
 				if err != nil {
 					return nil, err
 				}

@@ -35,7 +35,7 @@ So does one that has shrunk by half or gained a /8, unless you give --accept.`,
 
 func ownFeeds(cmd *cobra.Command) (named []policy.Feed, err error) {
 	err = withLimiter(cmd, func(l *control.Limiter) error {
-		origin, p, err := l.Origin()
+		origin, p, err := l.Plumbing().Origin()
 		if err != nil {
 			return err
 		}

@@ -90,7 +90,7 @@ func Run(ctx context.Context, config Config) error {
 		defer a.listener.Close()
 	}
 	a.membership.Config, a.membership.started = config, time.Now()
-	a.sampler = sampler{bpffs: config.BPFFS, log: config.Log, batches: make(chan batch, 2)}
+	a.sampler = sampler{open: config.openLimiter, log: config.Log, batches: make(chan batch, 2)}
 	a.fileApplied.Store(true)
 	a.keeper = newKeeper(config)
 	defer a.keeper.Wait()
@@ -174,6 +174,10 @@ func (a *agent) look(ctx context.Context) {
 	}
 }
 
+// openLimiter is how every job of the agent gets a handle. Each takes its own, because the
+// jobs end at different times, and a handle keeps in memory the lists that it has read.
+func (c Config) openLimiter() (*control.Limiter, error) { return control.Open(c.BPFFS) }
+
 // open makes limiter the one that runs now, or returns control.ErrNotAttached.
 func (a *agent) open() (err error) {
 	if a.limiter != nil && a.limiter.Detached() {
@@ -181,7 +185,7 @@ func (a *agent) open() (err error) {
 		clear(a.awaited) // whoever detached by hand meant it
 	}
 	if a.limiter == nil {
-		a.limiter, err = control.Open(a.BPFFS)
+		a.limiter, err = a.openLimiter()
 	}
 	return err
 }

@@ -45,12 +45,12 @@ func (a *agent) saveCalmAtExit() {
 }
 
 func (a *agent) saveCalm() {
-	limiter, err := control.Open(a.BPFFS)
+	limiter, err := a.openLimiter()
 	if err != nil {
 		return // the next look says why
 	}
 	defer limiter.Close()
-	if err = limiter.SaveCalm(); err != nil && !a.calmKeeper.failing && !isDetached(err) {
+	if err = limiter.Plumbing().SaveCalm(); err != nil && !a.calmKeeper.failing && !isDetached(err) {
 		a.Log.Warn("cannot save what was learnt of the clients, so a reboot would lose it", "error", err)
 	}
 	a.calmKeeper.failing = err != nil

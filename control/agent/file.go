@@ -81,7 +81,7 @@ func (a *agent) claimFile(status *control.Status) {
 	if file.Agents == (a.PolicyFile != "" && file.Path == a.PolicyFile) {
 		return
 	}
-	if err := a.limiter.ClaimFile(a.PolicyFile); err != nil {
+	if err := a.limiter.Plumbing().ClaimFile(a.PolicyFile); err != nil {
 		a.Log.Error("cannot note which policy file is the agent's", "error", err)
 	}
 }
@@ -93,7 +93,7 @@ func (a *agent) fileOptions() control.Options {
 }
 
 func (a *agent) applyFile(ctx context.Context, when occasion) error {
-	limiter, err := control.Open(a.BPFFS) // the agent's own handle would keep the lists alive
+	limiter, err := a.openLimiter() // the agent's own handle would keep the lists alive
 	if err != nil {
 		return err
 	}

@@ -28,7 +28,7 @@ func (m *membership) join(ctx context.Context) {
 	if m.stop != nil {
 		return
 	}
-	limiter, err := control.Open(m.BPFFS)
+	limiter, err := m.openLimiter()
 	if err != nil {
 		return // the next look will say why, and try again
 	}
@@ -36,7 +36,7 @@ func (m *membership) join(ctx context.Context) {
 		m.standAlone(limiter)
 		return
 	}
-	member := fleet.NewMember(m.Fleet, limiter.Via("the fleet"), m.Log)
+	member := fleet.NewMember(m.Fleet, limiter.Plumbing().Via("the fleet"), m.Log)
 	m.member.Store(member)
 	ctx, cancel := context.WithCancel(ctx)
 	var running sync.WaitGroup
@@ -80,12 +80,12 @@ func (m *membership) followRedis(ctx context.Context, limiter *control.Limiter) 
 // agent, and a name that does not resolve just now leaves it as it is.
 func (m *membership) recordRedis(ctx context.Context, limiter *control.Limiter) {
 	var noted []netip.AddrPort
-	_ = limiter.ReadNote(control.RedisNote, &noted) // absent at first
+	_ = limiter.Plumbing().ReadNote(control.RedisNote, &noted) // absent at first
 	addresses := m.redis(ctx)
 	if slices.Equal(addresses, noted) || m.Fleet != nil && len(addresses) == 0 {
 		return
 	}
-	if err := limiter.WriteNote(control.RedisNote, addresses); err != nil && !isDetached(err) {
+	if err := limiter.Plumbing().WriteNote(control.RedisNote, addresses); err != nil && !isDetached(err) {
 		m.Log.Error("cannot tell the lock-out guard where Redis is", "error", err)
 	}
 }

@@ -27,14 +27,14 @@ func (a *agent) keepHistory(status *control.Status) {
 		return
 	}
 	h := &a.historian
-	err := errors.Join(a.limiter.KeepHistoryIn(a.StateDir), a.recordRuleBans(status))
+	err := errors.Join(a.limiter.Plumbing().KeepHistoryIn(a.StateDir), a.recordRuleBans(status))
 	if err != nil && !h.failing && !isDetached(err) {
 		a.Log.Error("cannot write the history, so a reboot would lose the latest bans; filtering goes on", "error", err)
 	} else if err == nil && h.failing {
 		a.Log.Info("the history is written again")
 	}
 	h.failing = err != nil
-	saved := a.limiter.Saved()
+	saved := a.limiter.Plumbing().Saved()
 	if saved.Damage != "" && saved.Damage != h.damage {
 		a.Log.Error("some of what was saved before the reboot is lost", "error", saved.Damage)
 	}
@@ -45,7 +45,7 @@ func (a *agent) keepHistory(status *control.Status) {
 
 func (a *agent) restoreBans() {
 	defer debug.FreeOSMemory()
-	restored, err := a.limiter.RestoreBans()
+	restored, err := a.limiter.Plumbing().RestoreBans()
 	if err != nil {
 		a.Log.Error("cannot restore the saved bans", "error", err)
 	}
@@ -71,7 +71,7 @@ func (a *agent) recordRuleBans(status *control.Status) error {
 	if !news && !h.owesOneMore || start.Before(h.walkDue) {
 		return nil
 	}
-	err := a.limiter.RecordRuleBans(h.walked, start.Add(-lag))
+	err := a.limiter.Plumbing().RecordRuleBans(h.walked, start.Add(-lag))
 	h.ruleBans, h.owesOneMore, h.walked = status.AutomaticBans, news, start.Add(-lag)
 	h.walkDue = start.Add(min(50*time.Since(start), 10*time.Second))
 	return err

@@ -45,7 +45,7 @@ func (a *agent) followCapacity(status *control.Status) {
 		a.holder.status.Store(status)
 		return
 	}
-	limiter, err := control.Open(a.BPFFS)
+	limiter, err := a.openLimiter()
 	if err != nil {
 		return // the next look tells of it, or tries again
 	}
@@ -94,7 +94,7 @@ func (h *holder) govern(ctx context.Context, batches <-chan batch) {
 		var problem error
 		select {
 		case <-ctx.Done():
-			_ = h.limiter.SetHolds(nil, 0) // or else they lapse
+			_ = h.limiter.Plumbing().SetHolds(nil, 0) // or else they lapse
 			return
 		case b := <-batches:
 			if b.end.After(countedAt) { // or else it was read before this holder began
@@ -129,7 +129,7 @@ func (h *holder) step() ([]capacity.Hold, time.Time, error) {
 		buckets = append(buckets, hold.Bucket())
 	}
 	if h.holding || len(holds) > 0 {
-		h.holding, err = len(holds) > 0, h.limiter.SetHolds(buckets, capacity.Lease)
+		h.holding, err = len(holds) > 0, h.limiter.Plumbing().SetHolds(buckets, capacity.Lease)
 	}
 	return holds, next, err
 }
@@ -140,7 +140,7 @@ func (h *holder) flows() (map[control.Hold]capacity.Flow, error) {
 		h.counted = nil
 		return nil, nil
 	}
-	live, err := h.limiter.Holds()
+	live, err := h.limiter.Plumbing().Holds()
 	flows, counted := map[control.Hold]capacity.Flow{}, map[control.Hold]control.Outcomes{}
 	for _, hold := range live {
 		id := hold.Identity()

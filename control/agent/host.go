@@ -15,7 +15,7 @@ func (a *agent) followHost(now time.Time) {
 	if now.Sub(a.hostCheck.at) < hostPeriod {
 		return
 	}
-	changed, err := a.limiter.FollowHost()
+	changed, err := a.limiter.Plumbing().FollowHost()
 	last := a.hostCheck
 	a.hostCheck = hostCheck{at: now}
 	if changed {

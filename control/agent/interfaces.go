@@ -47,7 +47,7 @@ func (a *agent) mendReplies() {
 	if start.Before(a.repliesDue) {
 		return
 	}
-	needed, err := a.limiter.MendReplies()
+	needed, err := a.limiter.Plumbing().MendReplies()
 	a.repliesDue = time.Now().Add(max(leastGap, 100*time.Since(start)))
 	if err != nil && !isDetached(err) {
 		a.Log.Warn("some replies are limited like other traffic", "error", err)

@@ -18,12 +18,12 @@ func newKeeper(config Config) *feeds.Keeper {
 	keeper := &feeds.Keeper{
 		Fetcher: feeds.Default, Copies: feeds.CopiesIn(config.StateDir), Log: config.Log,
 		Change: func(edit func(*policy.Policy) error) error {
-			limiter, err := control.Open(config.BPFFS)
+			limiter, err := config.openLimiter()
 			if err != nil {
 				return err
 			}
 			defer limiter.Close()
-			outcome, err := limiter.Via("a refresh of lists").Change(edit, control.Options{}) // --force is for the operator's file, not for a third party
+			outcome, err := limiter.Plumbing().Via("a refresh of lists").Change(edit, control.Options{}) // --force is for the operator's file, not for a third party
 			outcome.LogWarnings(config.Log)
 			return err
 		},
@@ -56,7 +56,7 @@ func (a *agent) tendLists(ctx context.Context, status *control.Status) {
 func (a *agent) noteStaleFeeds() {
 	states := a.keeper.States()
 	stale := slices.DeleteFunc(slices.Sorted(maps.Keys(states)), func(name string) bool { return !states[name].Stale })
-	_ = a.limiter.NoteStaleFeeds(stale) // the log has told of each, and the next look tries again
+	_ = a.limiter.Plumbing().NoteStaleFeeds(stale) // the log has told of each, and the next look tries again
 }
 
 // choice says which entries the lists of the policy file get.

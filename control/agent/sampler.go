@@ -18,7 +18,7 @@ const (
 // sampler is the agent's one reader of samples. It has a goroutine and a handle
 // on the limiter of its own, so that a slow reload does not let signatures lapse.
 type sampler struct {
-	bpffs     string
+	open      func() (*control.Limiter, error)
 	log       *slog.Logger
 	listeners []func(*control.Sample)
 	batches   chan batch // of each read, for whoever takes them
@@ -64,7 +64,7 @@ func (s *sampler) run(ctx context.Context) {
 
 // follow samples one limiter until that fails or goes.
 func (s *sampler) follow(ctx context.Context) error {
-	limiter, err := control.Open(s.bpffs)
+	limiter, err := s.open()
 	if err != nil {
 		return err
 	}

@@ -53,7 +53,7 @@ func (d *detector) advance(now time.Time) error {
 	}
 	d.setSome = len(due) > 0
 	d.report(now, due)
-	return d.limiter.SetSignatures(due, signature.Lease)
+	return d.limiter.Plumbing().SetSignatures(due, signature.Lease)
 }
 
 // publish is urgent for a new signature, since the packets that show it may be what refutes its command.

@@ -54,7 +54,7 @@ func (c *cpus) read(now time.Time, devices []int) (queue, error) {
 	}
 	var errTimes error
 	counts.times, errTimes = proc.Stat()
-	counts.packets, err = c.limiter.OutcomesByCPU()
+	counts.packets, err = c.limiter.Plumbing().OutcomesByCPU()
 	if err := errors.Join(errBacklogs, errTimes, err); err != nil {
 		return queue{}, err
 	}

@@ -35,12 +35,12 @@ type Concern struct {
 }
 
 // Publish stores the report.
-func (r Report) Publish(l *control.Limiter) error { return l.WriteNote(note, r) }
+func (r Report) Publish(l *control.Limiter) error { return l.Plumbing().WriteNote(note, r) }
 
 // LiveReport returns the report of a running agent, or nil if none is at work.
 func LiveReport(l *control.Limiter, status *control.Status) *Report {
 	var r Report
-	if !status.Policy.AutoCapacity || l.ReadNote(note, &r) != nil || time.Since(r.Time).Abs() > ReportEvery+Lease {
+	if !status.Policy.AutoCapacity || l.Plumbing().ReadNote(note, &r) != nil || time.Since(r.Time).Abs() > ReportEvery+Lease {
 		return nil
 	}
 	if len(status.Holds) == 0 { // they have lapsed, or ended since the report

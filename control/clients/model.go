@@ -32,14 +32,14 @@ const note = "clients"
 func Read(l *control.Limiter) *Model {
 	m := new(Model)
 	isEmpty := func(c Client) bool { return len(c.Sample) == 0 }
-	if l.ReadNote(note, m) != nil || slices.ContainsFunc(m.Calm, isEmpty) || slices.ContainsFunc(m.Flooded, isEmpty) {
+	if l.Plumbing().ReadNote(note, m) != nil || slices.ContainsFunc(m.Calm, isEmpty) || slices.ContainsFunc(m.Flooded, isEmpty) {
 		return new(Model)
 	}
 	return m
 }
 
 // Publish leaves the model with the limiter, for other commands and for the next agent.
-func (m *Model) Publish(l *control.Limiter) error { return l.WriteNote(note, m) }
+func (m *Model) Publish(l *control.Limiter) error { return l.Plumbing().WriteNote(note, m) }
 
 // Harm is what some conditions match of real clients' traffic.
 type Harm struct {

@@ -46,7 +46,7 @@ func loadBanCopy(limiter *control.Limiter, host string) *banCopy {
 	c := &banCopy{limiter: limiter, host: host, bans: map[banKey]ban{}, recent: map[banKey]bool{}}
 	for _, name := range []string{allBansNote, recentBansNote} {
 		var note banNote
-		if limiter.ReadNote(name, &note) != nil || note.Host != host {
+		if limiter.Plumbing().ReadNote(name, &note) != nil || note.Host != host {
 			continue
 		}
 		for line := range strings.SplitSeq(note.Lines, "\n") {
@@ -90,7 +90,7 @@ func (c *banCopy) write(name string, keys iter.Seq[banKey]) error {
 			fmt.Fprintf(&lines, banLine+"\t%s\n", b.stamp, b.lifted, b.ends, b.kept, b.forced, key)
 		}
 	}
-	return c.limiter.WriteNote(name, banNote{c.host, lines.String()})
+	return c.limiter.Plumbing().WriteNote(name, banNote{c.host, lines.String()})
 }
 
 // prune drops, once a minute, what Redis drops: entries that have expired, and

@@ -57,7 +57,7 @@ type follower struct {
 func newFollower(f *Fleet, limiter *control.Limiter, log *slog.Logger) *follower {
 	fo := &follower{fleet: f, limiter: limiter, log: log, answers: make(chan *answer, 1)}
 	// A host that moves to another fleet or Redis must bring nothing along.
-	if err := limiter.ReadNote(noteName, &fo.saved); err != nil || fo.saved.Fleet != f.String() {
+	if err := limiter.Plumbing().ReadNote(noteName, &fo.saved); err != nil || fo.saved.Fleet != f.String() {
 		fo.saved = note{}
 	}
 	fo.note = fo.saved
@@ -121,7 +121,7 @@ func (fo *follower) guardRedis() error {
 	if slices.Equal(addresses, fo.guarded) {
 		return nil
 	}
-	err := fo.limiter.WriteNote(control.RedisNote, addresses)
+	err := fo.limiter.Plumbing().WriteNote(control.RedisNote, addresses)
 	if err == nil {
 		fo.guarded = addresses
 	}
@@ -132,7 +132,7 @@ func (fo *follower) save() error {
 	if fo.note == fo.saved {
 		return nil
 	}
-	err := fo.limiter.WriteNote(noteName, fo.note)
+	err := fo.limiter.Plumbing().WriteNote(noteName, fo.note)
 	if err == nil {
 		fo.saved = fo.note
 	}

@@ -113,7 +113,7 @@ func (m *Member) exchange(ctx context.Context, follower *follower) error {
 	for i, c := range granted {
 		shares[i] = control.Share{Limit: c.limit.id, Source: c.source, Fraction: c.grant.Share, For: lease, Then: c.fallback()}
 	}
-	return m.limiter.SetShares(shares)
+	return m.limiter.Plumbing().SetShares(shares)
 }
 
 // fail counts a failed exchange. Existing shares fall back by themselves. A limit
@@ -132,7 +132,7 @@ func (m *Member) fail() {
 	for i, c := range b.common {
 		shares[i] = control.Share{Limit: c.limit.id, Fraction: equal, Then: equal}
 	}
-	_ = m.limiter.SetShares(shares) // a limiter that fails this fails measure too, which is logged
+	_ = m.limiter.Plumbing().SetShares(shares) // a limiter that fails this fails measure too, which is logged
 }
 
 // RestoreWholeLimits is for a host that has left its fleet. A share falls back to an
@@ -147,7 +147,7 @@ func RestoreWholeLimits(limiter *control.Limiter) (restored bool, err error) {
 		shares = append(shares, control.Share{Limit: live.Limit, Fraction: 1, Then: 1})
 		restored = restored || live.Fraction < 1
 	}
-	return restored, limiter.SetShares(shares)
+	return restored, limiter.Plumbing().SetShares(shares)
 }
 
 // report returns nil if Redis has a fresh one.
@@ -156,7 +156,7 @@ func (m *Member) report(p progress) []byte {
 		return nil
 	}
 	r := report{Name: m.name, Progress: p, Shares: m.traffic.budget.shares()}
-	if origin, live, err := m.limiter.Origin(); err == nil {
+	if origin, live, err := m.limiter.Plumbing().Origin(); err == nil {
 		if r.Hash = m.hashes.of(live); len(live.FeedParts()) > 0 && live.WrittenHash() == origin.Written {
 			r.Hash = origin.Hash // a refresh of its lists is no drift
 		}

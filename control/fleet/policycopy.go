@@ -40,7 +40,7 @@ func (fo *follower) copyPolicy(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if err := fo.limiter.WriteNote(policyNote, policyCopy{at, encoded}); err != nil {
+	if err := fo.limiter.Plumbing().WriteNote(policyNote, policyCopy{at, encoded}); err != nil {
 		return err
 	}
 	fo.copied = at
@@ -69,7 +69,7 @@ func (fo *follower) encodedPolicy() ([][]byte, error) {
 		return nil, nil // this release could not read it
 	}
 	var kept policyCopy
-	if err := fo.limiter.ReadNote(policyNote, &kept); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	if err := fo.limiter.Plumbing().ReadNote(policyNote, &kept); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
 	if kept.Stamp == mine.Stamp {

@@ -43,7 +43,7 @@ func ReadStatus(l *control.Limiter) (*StatusReport, error) {
 		model = clients.Read(l)
 	}
 	r.Flood = traffic.FloodOf(status.Signatures, model)
-	r.Advice = append(adviseOnSaved(l.Saved()), advise(status, l.StaleFeeds(status.Policy))...)
+	r.Advice = append(adviseOnSaved(l.Plumbing().Saved()), advise(status, l.Plumbing().StaleFeeds(status.Policy))...)
 	r.AutoCapacity = capacity.LiveReport(l, status)
 	r.addLimits("", status.Policy.Capacity)
 	for _, rule := range status.Policy.Rules {

@@ -78,7 +78,7 @@ func (f *follower) apply() (err error) {
 	if f.limiter, err = control.Open(f.bpffs); err != nil {
 		return err
 	}
-	f.limiter = f.limiter.Via("CrowdSec")
+	f.limiter = f.limiter.Plumbing().Via("CrowdSec")
 	refusals, err := matchBans(f.limiter, f.decisions.ends())
 	logged := f.refusals
 	f.refusals = map[string]bool{}

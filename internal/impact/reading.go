@@ -17,7 +17,7 @@ type Reading struct {
 
 // Read adds to counters that were just read. If the kinds cannot be read, the answer will be "cannot tell".
 func Read(l *control.Limiter, counters *control.Counters) Reading {
-	kinds, err := l.KindCounts()
+	kinds, err := l.Plumbing().KindCounts()
 	if err != nil {
 		kinds = nil
 	}

@@ -100,7 +100,7 @@ func (n *lane) answer(r *http.Request, do func(*control.Limiter, request) (any, 
 	if err := cmp.Or(r.Context().Err(), n.open()); err != nil {
 		return nil, err
 	}
-	return do(n.limiter.Via("the socket"), body)
+	return do(n.limiter.Plumbing().Via("the socket"), body)
 }
 
 // admits is a token bucket with a second's burst.
@@ -124,7 +124,6 @@ func (n *lane) open() (err error) {
 	if n.limiter, err = control.Open(n.bpffs); err != nil {
 		return err
 	}
-	n.limiter = n.limiter.Via("the agent's socket")
 	time.AfterFunc(keptFor, func() {
 		n.turn.Lock()
 		defer n.turn.Unlock()

@@ -55,10 +55,10 @@ func (f flood) start(r *rig) attached {
 	p := f.load(r.tb)
 	a := r.attach(p)
 	if p.AutoCapacity && f.hold == 0 {
-		testbed.Check(r.tb, a.SetHolds([]control.Hold{{Rate: 100_000}}, time.Hour))
+		testbed.Check(r.tb, a.Plumbing().SetHolds([]control.Hold{{Rate: 100_000}}, time.Hour))
 	}
 	if f.hold > 0 {
-		testbed.Check(r.tb, a.SetHolds([]control.Hold{{Protocol: policy.UDP, Port: 53, Rate: f.hold}}, time.Hour))
+		testbed.Check(r.tb, a.Plumbing().SetHolds([]control.Hold{{Protocol: policy.UDP, Port: 53, Rate: f.hold}}, time.Hour))
 	}
 	var banned []netip.Prefix
 	for i, entry := range randomAddresses(false)[:f.bans] {
