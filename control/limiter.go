@@ -1,5 +1,9 @@
-// Package control is what users do with a limiter. Every function acts on the
-// calling thread's network namespace, and an empty bpffs means /sys/fs/bpf.
+// Package control attaches the limiter, changes its policy, bans sources and reads its counters.
+//
+// [Attach] starts the limiter and [Open] finds a running one. Both return a [Limiter]. It filters
+// with no process running, until [Detach]. Policies come from package [policy].
+//
+// Every function acts on the calling thread's network namespace, and an empty bpffs means /sys/fs/bpf.
 package control
 
 import (

@@ -1,5 +1,5 @@
 // Package policy holds a policy as plain data: it parses, validates, edits and
-// prints one, and knows nothing of the kernel.
+// prints one, and knows nothing of the kernel. Start with [Load], [Parse] or [New].
 //
 // The JSON form of Policy is a stored format, in pinned state and in Redis, so
 // its field names and meanings never change.
