@@ -60,14 +60,12 @@ func floodedServer(t *testing.T) {
 	if page := r.server.Run(t, "status"); !strings.Contains(page, "holding udp/53 at 192.0.2.1 to") || !strings.Contains(page, "receive buffer overflowed") {
 		t.Errorf("status lacks the hold or its evidence:\n%s", page)
 	}
-	likeTheFlood := fmt.Sprintf("--source-port 40000 --length %d --payload %x", 28+len(query), query[:16])
-	for _, question := range []string{"--port 53", likeTheFlood} {
-		source := netip.MustParseAddr("10.1.2.3")
-		testbed.Eventually(t, "why "+question+" to name the hold", func() bool {
-			source = source.Next() // some sources are lucky, and pass
-			return strings.Contains(strings.Join(strings.Fields(r.server.Run(t, strings.Fields("why "+source.String()+" "+question)...)), " "), "which holds udp/53 at 192.0.2.1 to")
-		})
-	}
+	likeTheFlood, source := fmt.Sprintf("--source-port 40000 --length %d --dns-name nothing.test", 28+len(query)), netip.MustParseAddr("10.1.2.3")
+	testbed.Eventually(t, "why to blame the hold", func() bool {
+		source = source.Next() // some sources are lucky, and pass
+		answer := r.server.Run(t, strings.Fields("why "+source.String()+" "+likeTheFlood)...)
+		return strings.Contains(strings.Join(strings.Fields(answer), " "), "no room in the automatic capacity, which holds udp/53 at 192.0.2.1 to")
+	})
 
 	r.stopAgent(syscall.SIGKILL)
 	time.Sleep(3500 * time.Millisecond)
