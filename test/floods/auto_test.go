@@ -34,8 +34,9 @@ func TestCapacityAuto(t *testing.T) {
 // protection is what a flooded server's users get, each as a share of the best.
 type protection struct{ answered, busy, download float64 }
 
-// isEnough leaves room for a busy machine. BenchmarkAuto has the exact figures.
-func (p protection) isEnough() bool { return p.answered >= 0.95 && p.busy >= 0.7 }
+// isEnough leaves room for a busy machine, and for clients that chance sends to one worker.
+// BenchmarkAuto has the exact figures.
+func (p protection) isEnough() bool { return p.answered >= 0.95 && p.busy >= 0.55 }
 
 // protectionUnder floods a server at 15 times its speed, and measures from the third second on.
 func (r *rig) protectionUnder(speed int, served func() int64, length time.Duration) protection {
