@@ -6,8 +6,6 @@ import (
 	"net/netip"
 	"time"
 
-	"go4.org/netipx"
-
 	"github.com/xdplimit/xdplimit/control/guard"
 	"github.com/xdplimit/xdplimit/control/history"
 	"github.com/xdplimit/xdplimit/maps"
@@ -60,11 +58,7 @@ func (l *Limiter) bansByHand(live *maps.Live, saved *history.State) (bans []hist
 // recordUnban does so even if nothing was lifted, since the history may have bans that the limiter lacks.
 func (l *Limiter) recordUnban(prefixes []netip.Prefix, tag string, lifted int) {
 	l.record(func(*keeping, history.Store) (history.Record, error) {
-		var builder netipx.IPSetBuilder
-		for _, prefix := range prefixes {
-			builder.AddPrefix(prefix)
-		}
-		within, err := builder.IPSet()
+		within, err := maps.SetOf(prefixes)
 		r := history.Record{Kind: history.Lifted, Count: lifted}
 		for _, prefix := range within.Prefixes() {
 			r.Bans = append(r.Bans, history.Ban{Source: prefix, Tag: tag})

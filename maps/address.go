@@ -3,6 +3,8 @@ package maps
 import (
 	"net/netip"
 	"slices"
+
+	"go4.org/netipx"
 )
 
 // In these networks one /64 holds many unrelated hosts: IPv4 clients behind a
@@ -25,4 +27,13 @@ func PrefixOf(addr netip.Addr, ipv4Bits, ipv6Bits int) netip.Prefix {
 		bits = addr.BitLen() - 32 + ipv4Bits
 	}
 	return netip.PrefixFrom(addr, bits).Masked()
+}
+
+// SetOf merges prefixes.
+func SetOf(prefixes []netip.Prefix) (*netipx.IPSet, error) {
+	var builder netipx.IPSetBuilder
+	for _, prefix := range prefixes {
+		builder.AddPrefix(prefix)
+	}
+	return builder.IPSet()
 }

@@ -126,11 +126,7 @@ func (m *Maps) AdoptLayout1Bans(old *ebpf.Map) error {
 // many bans it lifted. With a tag, it lifts only those of that tag. Without, it
 // also lifts every ban by a rule that touches the prefixes.
 func (m *Maps) LiftBans(g *Generation, prefixes []netip.Prefix, tag string) (lifted int, err error) {
-	var builder netipx.IPSetBuilder
-	for _, prefix := range prefixes {
-		builder.AddPrefix(prefix)
-	}
-	within, err := builder.IPSet()
+	within, err := SetOf(prefixes)
 	if err != nil {
 		return 0, err
 	}

@@ -3,8 +3,6 @@ package maps
 import (
 	"net/netip"
 	"time"
-
-	"go4.org/netipx"
 )
 
 // withVouches opens the vouches, which are kept just as bans are, in maps of their own.
@@ -19,11 +17,7 @@ func (m *Maps) Vouch(sources []netip.Prefix, tag string, length time.Duration) e
 
 // EndVouches ends those within the prefixes, of one tag or else of all, and returns how many there were.
 func (m *Maps) EndVouches(prefixes []netip.Prefix, tag string) (ended int, err error) {
-	var builder netipx.IPSetBuilder
-	for _, prefix := range prefixes {
-		builder.AddPrefix(prefix)
-	}
-	within, err := builder.IPSet()
+	within, err := SetOf(prefixes)
 	if err != nil {
 		return 0, err
 	}

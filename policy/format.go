@@ -14,9 +14,6 @@ import (
 // entries in force are printed beside its name.
 func (p *Policy) Format() ([]byte, error) { return p.FormatAs(Printing{}) }
 
-// FormatJSON is Format in the syntax of JSON, which Parse reads too.
-func (p *Policy) FormatJSON() (json.RawMessage, error) { return p.FormatAs(Printing{JSON: true}) }
-
 // Printing says how a policy is printed.
 type Printing struct {
 	JSON bool

@@ -19,7 +19,7 @@ func wantRoundTrip(t *testing.T, p *Policy) string {
 	if again := mustParse(t, string(text)); !again.Equal(p) {
 		t.Errorf("read back with %v from\n%s", Diff(p, again), text)
 	}
-	if asJSON, err := p.FormatJSON(); err != nil || !mustParse(t, string(asJSON)).Equal(p) {
+	if asJSON, err := p.FormatAs(Printing{JSON: true}); err != nil || !mustParse(t, string(asJSON)).Equal(p) {
 		t.Errorf("does not read back from %s, %v", asJSON, err)
 	}
 	return string(text)

@@ -74,12 +74,9 @@ func readList(path string, selected lists.Selection) (*Addresses, error) {
 	return invalid(lists.Read(file, name, selected))
 }
 
-// LoadList reads all of a list file.
-func LoadList(path string) (Part, error) { return LoadSelected(path, "") }
-
-// LoadSelected reads the selected rows of a list file. What comes from a pipe or the
+// LoadList reads the selected rows of a list file. What comes from a pipe or the
 // standard input cannot be read again, so it has no File and counts as inline.
-func LoadSelected(path string, selected lists.Selection) (part Part, err error) {
+func LoadList(path string, selected lists.Selection) (part Part, err error) {
 	if isRegular(path) {
 		if part.File, err = filepath.Abs(path); err != nil {
 			return part, err

@@ -10,6 +10,7 @@ import (
 
 	"github.com/xdplimit/xdplimit/control"
 	"github.com/xdplimit/xdplimit/control/page"
+	"github.com/xdplimit/xdplimit/internal/printable"
 )
 
 func init() {
@@ -129,7 +130,7 @@ func remainingBans(l *control.Limiter, request *banRequest) ([]control.Ban, erro
 
 func noteRemainingBans(cmd *cobra.Command, command string, bans []control.Ban) {
 	for _, ban := range bans {
-		say(cmd, "The ban of %s%s is still in force: \"%s unban %[1]s\" lifts it.", page.Source(ban.Source), describeTag(ban.Tag), command)
+		say(cmd, "The ban of %s%s is still in force: \"%s unban %[1]s\" lifts it.", printable.Source(ban.Source), describeTag(ban.Tag), command)
 	}
 }
 

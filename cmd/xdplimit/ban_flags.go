@@ -15,6 +15,7 @@ import (
 
 	"github.com/xdplimit/xdplimit/control"
 	"github.com/xdplimit/xdplimit/control/page"
+	"github.com/xdplimit/xdplimit/internal/printable"
 	"github.com/xdplimit/xdplimit/maps"
 	"github.com/xdplimit/xdplimit/policy"
 	"github.com/xdplimit/xdplimit/policy/lists"
@@ -159,7 +160,7 @@ func (r *banRequest) describe() string {
 	case len(r.sources) > mostNamed || len(r.sources) == 0:
 		return page.Plural(len(r.sources), "source") + describeTag(r.tag)
 	}
-	return page.Join(r.sources, page.Source) + describeTag(r.tag)
+	return page.Join(r.sources, printable.Source) + describeTag(r.tag)
 }
 
 func describeTag(tag string) string {

@@ -93,7 +93,7 @@ func (e *listEdit) read(args []string) (err error) {
 		return err
 	}
 	for _, file := range e.files {
-		part, err := policy.LoadSelected(file, selected)
+		part, err := policy.LoadList(file, selected)
 		if err != nil && !e.remove {
 			return err
 		} else if err != nil {

@@ -59,7 +59,7 @@ func (a *agent) serve(ctx context.Context) (stop func()) {
 	}
 	server.SetKeepAlivesEnabled(false) // or a request whose body never comes would hold up its scrape
 	ctx, cancel := context.WithCancel(ctx)
-	go a.keepServing(ctx, server)
+	go a.serveMetrics(ctx, server)
 	return func() {
 		cancel()
 		_ = server.Close()

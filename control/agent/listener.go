@@ -44,27 +44,6 @@ func (c Config) listen() (listener net.Listener) {
 	return listener
 }
 
-// keepServing serves until the context ends, and tries again for as long as it cannot.
-func (a *agent) keepServing(ctx context.Context, server *http.Server) {
-	var logged string
-	for listener, more := a.listener, true; more; listener, more = nil, backoff.Sleep(ctx, period) {
-		var err error
-		if listener == nil {
-			if listener, err = net.Listen("tcp", a.Listen); err == nil {
-				a.Log.Info("metrics are served now", "address", listener.Addr())
-			}
-		}
-		if err == nil {
-			err, logged = server.Serve(listener), ""
-		}
-		if ctx.Err() == nil && err.Error() != logged {
-			logged = err.Error()
-			a.Log.Error("cannot serve metrics; filtering goes on, and the agent keeps trying", "error", err,
-				"remedy", "free the port, or choose another --listen")
-		}
-	}
-}
-
 // connections bounds a server's connections by closing the one that has been quiet
 // the longest. To refuse new ones instead would let idle clients shut a scrape out.
 type connections struct {
@@ -84,4 +63,36 @@ func (c *connections) track(conn net.Conn, state http.ConnState) {
 		c.open[0].Close()
 		c.open = slices.Delete(c.open, 0, 1)
 	}
+}
+
+// keepServing serves until the context ends, and listens again for as long as that fails. It complains once of each failure.
+func keepServing(ctx context.Context, server *http.Server, listen func() (net.Listener, error), complain func(error)) {
+	var logged string
+	for more := true; more; more = backoff.Sleep(ctx, period) {
+		listener, err := listen()
+		if err == nil {
+			err, logged = server.Serve(listener), ""
+		}
+		if ctx.Err() == nil && err.Error() != logged {
+			logged = err.Error()
+			complain(err)
+		}
+	}
+}
+
+// serveMetrics starts with the listener that was taken at the start, if there is one.
+func (a *agent) serveMetrics(ctx context.Context, server *http.Server) {
+	first := a.listener
+	keepServing(ctx, server, func() (listener net.Listener, err error) {
+		if listener, first = first, nil; listener != nil {
+			return listener, nil
+		}
+		if listener, err = net.Listen("tcp", a.Listen); err == nil {
+			a.Log.Info("metrics are served now", "address", listener.Addr())
+		}
+		return listener, err
+	}, func(err error) {
+		a.Log.Error("cannot serve metrics; filtering goes on, and the agent keeps trying", "error", err,
+			"remedy", "free the port, or choose another --listen")
+	})
 }

@@ -14,13 +14,7 @@ import (
 	"github.com/xdplimit/xdplimit/policy"
 )
 
-// Ban bans prefixes on every host for a time, or control.Forever. The tag may be
-// empty. It shortens no ban.
-func (f *Fleet) Ban(ctx context.Context, sources []netip.Prefix, tag string, length time.Duration, o Options) (*Change, error) {
-	return f.AddBans(ctx, maps.NewBans(sources, tag, length), o)
-}
-
-// AddBans is Ban for bans that differ in their tags and lengths.
+// AddBans bans prefixes on every host. It shortens no ban.
 func (f *Fleet) AddBans(ctx context.Context, bans []control.NewBan, o Options) (*Change, error) {
 	keys, err := banKeys(bans)
 	if err != nil {

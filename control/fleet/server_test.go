@@ -38,7 +38,7 @@ func useEverything(t *testing.T, f *Fleet) error {
 	if _, err := f.Confirm(ctx, true); err != nil {
 		return err
 	}
-	if _, err := f.Ban(ctx, sourcesOf("203.0.113.1"), "", time.Minute, Options{}); err != nil {
+	if _, err := f.banAll(ctx, sourcesOf("203.0.113.1"), "", time.Minute, Options{}); err != nil {
 		return err
 	}
 	if _, _, err := f.Unban(ctx, sourcesOf("203.0.113.1"), ""); err != nil {

@@ -1,6 +1,7 @@
 package fleet
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -109,7 +110,7 @@ func TestAHostReadsOnlyNewBans(t *testing.T) {
 		return news.next
 	}
 	impose := func(sources []netip.Prefix, length time.Duration) {
-		_, err := f.Ban(t.Context(), sources, "", length, Options{})
+		_, err := f.banAll(t.Context(), sources, "", length, Options{})
 		testbed.Check(t, err)
 	}
 	impose(manySources(0, 2*banPage+1), time.Hour)
@@ -126,7 +127,7 @@ func TestAHostReadsOnlyNewBans(t *testing.T) {
 func TestTheLossOfAnyKeyOfBansMakesHostsRestoreThem(t *testing.T) {
 	f, server := newFleet(t)
 	for _, key := range []string{"bans", "banlog", "banexpiry", "banendings"} {
-		_, err := f.Ban(t.Context(), manySources(0, 3), "", time.Hour, Options{})
+		_, err := f.banAll(t.Context(), manySources(0, 3), "", time.Hour, Options{})
 		testbed.Check(t, err)
 		before, err := f.readBans(t.Context(), cursor{})
 		testbed.Check(t, err)
@@ -143,9 +144,9 @@ func TestBansAreNeverShortenedAndSurviveRestoring(t *testing.T) {
 	f, server := newFleet(t)
 	sources := sourcesOf("203.0.113.1", "2001:db8::", "203.0.113.3")
 	for _, step := range []func() (*Change, error){
-		func() (*Change, error) { return f.Ban(t.Context(), sources, "", time.Hour, Options{}) },
-		func() (*Change, error) { return f.Ban(t.Context(), sources[1:], "", control.Forever, Options{}) },
-		func() (*Change, error) { return f.Ban(t.Context(), sources, "", time.Minute, Options{Force: true}) },
+		func() (*Change, error) { return f.banAll(t.Context(), sources, "", time.Hour, Options{}) },
+		func() (*Change, error) { return f.banAll(t.Context(), sources[1:], "", control.Forever, Options{}) },
+		func() (*Change, error) { return f.banAll(t.Context(), sources, "", time.Minute, Options{Force: true}) },
 		func() (*Change, error) {
 			change, _, err := f.Unban(t.Context(), sources[2:], "")
 			return change, err
@@ -169,15 +170,15 @@ func TestBansAreNeverShortenedAndSurviveRestoring(t *testing.T) {
 func TestBansPastTheLimitChangeNothing(t *testing.T) {
 	t.Parallel()
 	f, _ := newFleet(t)
-	_, err := f.Ban(t.Context(), manySources(0, MaxBans+1), "", time.Hour, Options{})
+	_, err := f.banAll(t.Context(), manySources(0, MaxBans+1), "", time.Hour, Options{})
 	wantError(t, err, "too many")
-	_, err = f.Ban(t.Context(), manySources(0, MaxBans-1), "", time.Hour, Options{})
+	_, err = f.banAll(t.Context(), manySources(0, MaxBans-1), "", time.Hour, Options{})
 	testbed.Check(t, err)
-	_, err = f.Ban(t.Context(), manySources(MaxBans-2, 3), "", time.Hour, Options{})
+	_, err = f.banAll(t.Context(), manySources(MaxBans-2, 3), "", time.Hour, Options{})
 	wantError(t, err, fmt.Sprint("at most ", MaxBans))
 	_, _, err = f.Unban(t.Context(), manySources(MaxBans-2, 3), "")
 	testbed.Check(t, err)
-	_, err = f.Ban(t.Context(), manySources(0, 3), "", 2*time.Hour, Options{})
+	_, err = f.banAll(t.Context(), manySources(0, 3), "", 2*time.Hour, Options{})
 	testbed.Check(t, err)
 	if count, err := f.countBans(t.Context()); err != nil || count != MaxBans-2 {
 		t.Errorf("%d bans hold (%v)", count, err)
@@ -186,7 +187,7 @@ func TestBansPastTheLimitChangeNothing(t *testing.T) {
 	// Lifted bans take no room.
 	_, _, err = f.Unban(t.Context(), []netip.Prefix{netip.MustParsePrefix("0.0.0.0/0")}, "")
 	testbed.Check(t, err)
-	_, err = f.Ban(t.Context(), manySources(2*MaxBans, 3), "", time.Hour, Options{})
+	_, err = f.banAll(t.Context(), manySources(2*MaxBans, 3), "", time.Hour, Options{})
 	testbed.Check(t, err)
 	if count, err := f.countBans(t.Context()); err != nil || count != 3 {
 		t.Errorf("%d bans hold (%v), want 3", count, err)
@@ -196,7 +197,7 @@ func TestBansPastTheLimitChangeNothing(t *testing.T) {
 func TestTooManyUnbansPushOutTheOldestAndNoBan(t *testing.T) {
 	f, _ := newFleet(t)
 	sources := manySources(0, 5)
-	_, err := f.Ban(t.Context(), sources[:1], "", time.Minute, Options{})
+	_, err := f.banAll(t.Context(), sources[:1], "", time.Minute, Options{})
 	testbed.Check(t, err)
 	for _, i := range []int{4, 3, 1, 2} {
 		_, _, err = f.Unban(t.Context(), sources[i:i+1], "")
@@ -245,4 +246,12 @@ func FuzzParseBan(f *testing.F) {
 			t.Fatalf("accepted %s for %s", key, b.left())
 		}
 	})
+}
+
+func (f *Fleet) banAll(ctx context.Context, sources []netip.Prefix, tag string, length time.Duration, o Options) (*Change, error) {
+	var bans []control.NewBan
+	for _, source := range sources {
+		bans = append(bans, control.NewBan{Source: source, Tag: tag, Length: length})
+	}
+	return f.AddBans(ctx, bans, o)
 }

@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/xdplimit/xdplimit/internal/printable"
 	"github.com/xdplimit/xdplimit/policy"
 )
 
@@ -68,19 +69,12 @@ func CheckBan(protected []Protected, state State, sources []netip.Prefix) error 
 			return fmt.Errorf("lock-out guard: %w", err)
 		case allowed == nil:
 			return &Refusal{
-				Protected: l, Cause: "a ban of " + sourceText(sources[i]),
+				Protected: l, Cause: "a ban of " + printable.Source(sources[i]),
 				Remedy: fmt.Sprintf(`leave it out, run "xdplimit allow %s" first, or add --force`, peer),
 			}
 		}
 	}
 	return nil
-}
-
-func sourceText(source netip.Prefix) string {
-	if source.IsSingleIP() {
-		return source.Addr().String()
-	}
-	return source.String()
 }
 
 // newCut returns what cuts a stream after a change and did not before, or nil.

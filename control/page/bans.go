@@ -2,10 +2,10 @@ package page
 
 import (
 	"io"
-	"net/netip"
 	"time"
 
 	"github.com/xdplimit/xdplimit/control"
+	"github.com/xdplimit/xdplimit/internal/printable"
 )
 
 // Bans writes the page of "bans". It has a column of tags only if a ban has one.
@@ -22,15 +22,7 @@ func Bans(out io.Writer, bans []control.Ban) {
 		if ban.Tag != "" {
 			rows[0][3] = "TAG"
 		}
-		rows = append(rows, []string{Source(ban.Source), ends, from, Safe(ban.Tag)})
+		rows = append(rows, []string{printable.Source(ban.Source), ends, from, Safe(ban.Tag)})
 	}
 	Table(out, "", rows)
-}
-
-// Source writes a prefix, or just its address if it has only one.
-func Source(source netip.Prefix) string {
-	if source.IsSingleIP() {
-		return source.Addr().String()
-	}
-	return source.String()
 }

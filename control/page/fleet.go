@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/xdplimit/xdplimit/control/fleet"
+	"github.com/xdplimit/xdplimit/internal/printable"
 	"github.com/xdplimit/xdplimit/policy"
 )
 
@@ -103,7 +104,7 @@ func (b *fleetBucket) title() string {
 		title = "rule " + id.Rule
 	}
 	if b.total.Source.IsValid() {
-		title += fmt.Sprintf(", %s %s", b.total.Limit.Per, Source(b.total.Source))
+		title += fmt.Sprintf(", %s %s", b.total.Limit.Per, printable.Source(b.total.Source))
 	}
 	return Safe(title) + ": " + b.rate(b.total.Rate)
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/xdplimit/xdplimit/control/clients"
 	"github.com/xdplimit/xdplimit/control/traffic"
+	"github.com/xdplimit/xdplimit/internal/printable"
 )
 
 // dropHeadings are comments to a shell, so that a paste which takes one along does no harm.
@@ -54,5 +55,5 @@ func Harm(h clients.Harm) string {
 		return fmt.Sprintf("This matches 0%% of known clients' traffic, in a sample of %s.", Plural(h.Clients, "client"))
 	}
 	return fmt.Sprintf("Warning: this matches %s of known clients' traffic, and hits %d in a sample of %s.",
-		Share(h.Share, 1), h.Hit, Plural(h.Clients, "client"))
+		printable.Percent(h.Share, 1), h.Hit, Plural(h.Clients, "client"))
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/xdplimit/xdplimit/control"
 	"github.com/xdplimit/xdplimit/control/history"
+	"github.com/xdplimit/xdplimit/internal/printable"
 	"github.com/xdplimit/xdplimit/loader/probe"
 )
 
@@ -101,7 +102,7 @@ func describeSources(bans []history.Ban, count int, length func(history.Ban) str
 	named := bans[:min(len(bans), MostSources)]
 	words := make([]string, len(named))
 	for i, ban := range named {
-		if words[i] = Source(ban.Source); i == len(named)-1 || terms(ban) != terms(named[i+1]) {
+		if words[i] = printable.Source(ban.Source); i == len(named)-1 || terms(ban) != terms(named[i+1]) {
 			words[i] += terms(ban)
 		}
 	}

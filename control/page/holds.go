@@ -5,6 +5,7 @@ import (
 
 	"github.com/xdplimit/xdplimit/control"
 	"github.com/xdplimit/xdplimit/control/capacity"
+	"github.com/xdplimit/xdplimit/internal/printable"
 )
 
 // Evidence says why a hold has its rate.
@@ -12,7 +13,7 @@ func Evidence(h capacity.Hold) string {
 	if h.Requests {
 		return h.Sign
 	}
-	return fmt.Sprintf("it serves about %s/s, and %s was lost when %s", Count(h.Serves), Share(h.Lost, 1), h.Sign)
+	return fmt.Sprintf("it serves about %s/s, and %s was lost when %s", Count(h.Serves), printable.Percent(h.Lost, 1), h.Sign)
 }
 
 func describeHold(h *control.Hold) string {

@@ -12,6 +12,7 @@ import (
 	"github.com/xdplimit/xdplimit/control"
 	"github.com/xdplimit/xdplimit/control/incident"
 	"github.com/xdplimit/xdplimit/internal/impact"
+	"github.com/xdplimit/xdplimit/internal/printable"
 	"github.com/xdplimit/xdplimit/policy"
 )
 
@@ -25,7 +26,7 @@ func Incidents(out io.Writer, incidents []*incident.Incident) {
 		}
 		rows = append(rows, []string{
 			i.ID, i.Start.Local().Format("Mon 15:04"), lasted, Count(i.Peak.Packets) + "/s",
-			Share(float64(i.Dropped), float64(max(i.Passed+i.Dropped, 1))), Victim(i),
+			printable.Percent(float64(i.Dropped), float64(max(i.Passed+i.Dropped, 1))), Victim(i),
 		})
 	}
 	Table(out, "", rows)
@@ -49,10 +50,10 @@ func Outcome(i *incident.Incident) string {
 	all := float64(i.Passed + i.Dropped)
 	var parts []string
 	if i.Dropped > 0 {
-		parts = append(parts, Share(float64(i.Dropped), all)+" dropped")
+		parts = append(parts, printable.Percent(float64(i.Dropped), all)+" dropped")
 	}
 	if i.Observed > 0 {
-		parts = append(parts, Share(float64(i.Observed), all)+" passed only by observe mode")
+		parts = append(parts, printable.Percent(float64(i.Observed), all)+" passed only by observe mode")
 	}
 	return Plural(all, "packet") + ", " + cmp.Or(strings.Join(parts, ", "), "none dropped")
 }
@@ -72,7 +73,7 @@ func Sources(i *incident.Incident, most int) string {
 	rest := offered
 	names := Join(heavy, func(s incident.Source) string {
 		rest -= float64(s.Packets)
-		return fmt.Sprintf("%s (%s)", Source(s.Source), Share(float64(s.Packets), offered))
+		return fmt.Sprintf("%s (%s)", printable.Source(s.Source), printable.Percent(float64(s.Packets), offered))
 	})
 	switch {
 	case offered == 0:
@@ -80,7 +81,7 @@ func Sources(i *incident.Incident, most int) string {
 	case len(heavy) == 0:
 		return "many or forged, none with 1%"
 	case rest > offered/10:
-		return fmt.Sprintf("%s, and %s from others", names, Share(rest, offered))
+		return fmt.Sprintf("%s, and %s from others", names, printable.Percent(rest, offered))
 	}
 	return names
 }
@@ -165,7 +166,7 @@ func describeVictims(i *incident.Incident, most int) string {
 		if v.Port == 0 && (v.Protocol == policy.TCP || v.Protocol == policy.UDP) {
 			name += ", on many ports or in fragments"
 		}
-		return fmt.Sprintf("%s (%s)", name, Share(float64(v.Packets), offered))
+		return fmt.Sprintf("%s (%s)", name, printable.Percent(float64(v.Packets), offered))
 	})
 }
 
@@ -173,7 +174,7 @@ func describeAsked(i *incident.Incident, asked []incident.Asked, most int) strin
 	offered := float64(i.Offered())
 	asked = slices.DeleteFunc(slices.Clone(asked), func(a incident.Asked) bool { return float64(a.Packets) <= offered/100 })
 	return Join(asked[:min(len(asked), most)], func(a incident.Asked) string {
-		return fmt.Sprintf("%s (%s)", a.Name, Share(float64(a.Packets), offered))
+		return fmt.Sprintf("%s (%s)", a.Name, printable.Percent(float64(a.Packets), offered))
 	})
 }
 
@@ -185,7 +186,7 @@ func describeRefusals(reasons map[control.Reason]uint64) string {
 // Banned counts bans, and names the first few.
 func Banned(bans incident.Bans, most int) string {
 	named := bans.Sources[:min(len(bans.Sources), most)]
-	text := Join(named, func(b control.Ban) string { return Source(b.Source) + " by rule " + b.Rule })
+	text := Join(named, func(b control.Ban) string { return printable.Source(b.Source) + " by rule " + b.Rule })
 	if len(named) > 0 && uint64(len(named)) < bans.Count {
 		text += ", and more"
 	}

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/xdplimit/xdplimit/internal/printable"
 	"github.com/xdplimit/xdplimit/maps"
 )
 
@@ -23,7 +24,7 @@ func (p *statusPage) printRanks(pressure *maps.Pressure, cookies uint64) {
 	for _, rank := range ranksIn(pressure.Ranks) {
 		o := pressure.Ranks[rank]
 		all := o.Admitted + o.Refused
-		p.field(rank, fmt.Sprintf("%s of %s admitted", Share(float64(o.Admitted), float64(all)), Plural(all, "packet")))
+		p.field(rank, fmt.Sprintf("%s of %s admitted", printable.Percent(float64(o.Admitted), float64(all)), Plural(all, "packet")))
 	}
 	if cookies > 0 {
 		p.field("SYN cookies", fmt.Sprintf("%s sent, %s came back", Count(cookies), Count(pressure.CookiesBack)))
@@ -36,7 +37,7 @@ func (p *topPage) rankLine() []string {
 	text := Join(ranksIn(p.Ranks), func(rank maps.Rank) string {
 		r := p.Ranks[rank]
 		refused += r.Refused
-		return fmt.Sprintf("%s %s of %s", rank, Share(r.Admitted, r.Admitted+r.Refused), Count(r.Admitted+r.Refused))
+		return fmt.Sprintf("%s %s of %s", rank, printable.Percent(r.Admitted, r.Admitted+r.Refused), Count(r.Admitted+r.Refused))
 	})
 	if p.CookiesBack > 0 {
 		text += ", cookies back " + Count(p.CookiesBack)

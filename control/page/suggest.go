@@ -11,6 +11,7 @@ import (
 	"github.com/xdplimit/xdplimit/control/sockets"
 	"github.com/xdplimit/xdplimit/control/suggest"
 	"github.com/xdplimit/xdplimit/internal/dns"
+	"github.com/xdplimit/xdplimit/internal/printable"
 	"github.com/xdplimit/xdplimit/policy"
 )
 
@@ -83,9 +84,9 @@ func FloodWarning(f *suggest.Findings) string {
 func nameSources(sources []netip.Prefix) string {
 	const most = 3
 	if len(sources) > most {
-		return Join(sources[:most], Source) + " and " + Count(len(sources)-most) + " more"
+		return Join(sources[:most], printable.Source) + " and " + Count(len(sources)-most) + " more"
 	}
-	return Join(sources, Source)
+	return Join(sources, printable.Source)
 }
 
 func (p *suggestion) printService(s suggest.Service) {
@@ -106,7 +107,7 @@ func (p *suggestion) printService(s suggest.Service) {
 	if proxies := s.Proxies; len(proxies.Sources) > 0 {
 		p.comment("  ", "At %s, these sources are busy all the time, as a proxy, a load balancer or a NAT is. Each speaks for many clients, "+
 			"so they get no limit per source. List all the addresses of your proxies here, and remove any that you do not know.", s.Service)
-		from := Join(proxies.Sources, func(source netip.Prefix) string { return `"` + Source(source) + `"` })
+		from := Join(proxies.Sources, func(source netip.Prefix) string { return `"` + printable.Source(source) + `"` })
 		p.rule(name+"-proxies", append([]string{"from: [" + from + "]"}, match...)...)
 		fmt.Fprintln(p.out)
 	}
@@ -179,10 +180,10 @@ func (p *suggestion) limit(peak, proxies suggest.Peak, least int, counted string
 	rate, byPeak := peak.Limit(max(least, suggest.ProxyHeadroom*proxies.Rate))
 	reason := "No client was seen, so this is a guess."
 	if peak.Rate > 0 {
-		reason = fmt.Sprintf("Most %s in a second: %s, from %s.", counted, Count(peak.Rate), Source(peak.Source))
+		reason = fmt.Sprintf("Most %s in a second: %s, from %s.", counted, Count(peak.Rate), printable.Source(peak.Source))
 	}
 	if !byPeak && suggest.ProxyHeadroom*proxies.Rate > least {
-		reason += fmt.Sprintf(" A source as busy as %s, with %s, may come from a new address.", Source(proxies.Source), Count(proxies.Rate))
+		reason += fmt.Sprintf(" A source as busy as %s, with %s, may come from a new address.", printable.Source(proxies.Source), Count(proxies.Rate))
 	} else if peak.Rate > 0 && !byPeak {
 		reason += " Busier clients may come, so no less than this is suggested."
 	}

@@ -13,6 +13,7 @@ import (
 
 	"github.com/xdplimit/xdplimit/control"
 	"github.com/xdplimit/xdplimit/control/traffic"
+	"github.com/xdplimit/xdplimit/internal/printable"
 	"github.com/xdplimit/xdplimit/policy"
 )
 
@@ -222,7 +223,7 @@ func (p *topPage) talkerTable(list talkerList, most, columns int) []string {
 	rows := [][]string{[]string{list.title, unit, "DROP", "BITS", "MARGIN"}[:columns]}
 	for _, t := range list.talkers[:min(most, len(list.talkers))] {
 		rows = append(rows, []string{
-			t.Name, Count(p.amount(t.Packets, t.Bytes)), Share(t.Dropped, t.Packets), BitRate(t.Bytes), "±" + Share(t.Margin, t.Packets),
+			t.Name, Count(p.amount(t.Packets, t.Bytes)), printable.Percent(t.Dropped, t.Packets), BitRate(t.Bytes), "±" + printable.Percent(t.Margin, t.Packets),
 		}[:columns])
 	}
 	lines := p.colour.Figures(rows)
@@ -272,7 +273,7 @@ func (p *topPage) samplingNote() string {
 	switch s := p.Sampling; {
 	case s.Lost > 0:
 		return fmt.Sprintf("Saw 1 packet in %s, and lost %s of those.",
-			Count(math.Round(10*s.OneIn)/10), Share(s.Lost, 1))
+			Count(math.Round(10*s.OneIn)/10), printable.Percent(s.Lost, 1))
 	case s.OneIn > 1:
 		return fmt.Sprintf("Saw 1 packet in %s: light sources are missed.", Count(math.Ceil(s.OneIn)))
 	}

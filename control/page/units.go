@@ -2,7 +2,6 @@ package page
 
 import (
 	"fmt"
-	"math"
 	"strconv"
 	"strings"
 	"time"
@@ -83,13 +82,4 @@ func Delay(d time.Duration) string {
 		return Span(d)
 	}
 	return scale(float64(d), 1000, "ns", "µs", "ms", "s")
-}
-
-// Share prints a percentage. It keeps 0% and 100% for none and all.
-func Share(part, whole float64) string {
-	percent := math.Round(100 * part / whole)
-	if part > 0 && part < whole {
-		percent = min(max(percent, 1), 99)
-	}
-	return fmt.Sprintf("%.0f%%", percent)
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/xdplimit/xdplimit/control/why"
+	"github.com/xdplimit/xdplimit/internal/printable"
 	"github.com/xdplimit/xdplimit/maps"
 	"github.com/xdplimit/xdplimit/policy"
 )
@@ -74,9 +75,9 @@ func explainAnswer(a *why.Answer) (sentences []string) {
 	add(true, "%s", cause)
 	if a.Reason.Drops() && (len(a.Limits) > 0 || a.Hold != nil) {
 		add(a.Offered > 0, "The source is sending about %s a second, and %s of them find no room.",
-			Plural(a.Offered, "packet"), Share(a.Refused, 1))
+			Plural(a.Offered, "packet"), printable.Percent(a.Refused, 1))
 		add(a.Offered == 0 && a.Refused < 1, "That comes and goes: it was so for %s of the last tenth of a second.",
-			Share(a.Refused, 1))
+			printable.Percent(a.Refused, 1))
 		add(goesByRank(a) && rankWords[a.Rank] != "", "%s", rankWords[a.Rank])
 	}
 	add(a.Reason == maps.Cookie, "So the SYN is answered with a cookie, and counts as dropped. "+
@@ -165,7 +166,7 @@ func bannedSource(a *why.Answer) string {
 	if a.Ban == nil {
 		return a.Packet.Source.String()
 	}
-	return Source(a.Ban.Source)
+	return printable.Source(a.Ban.Source)
 }
 
 func describeBan(a *why.Answer) string {
@@ -179,12 +180,12 @@ func describeBan(a *why.Answer) string {
 	}
 	if rule := a.Status.Policy.Rule(a.Rule); rule != nil && rule.Ban != nil {
 		return fmt.Sprintf("Rule %s has banned %s %s. It bans a source %s.",
-			a.Rule, Source(a.Ban.Source), until, rule.Ban)
+			a.Rule, printable.Source(a.Ban.Source), until, rule.Ban)
 	}
 	if a.Ban.Tag != "" {
 		until += ", with the tag " + a.Ban.Tag
 	}
-	return fmt.Sprintf("%s is banned from the whole host %s.", Source(a.Ban.Source), until)
+	return fmt.Sprintf("%s is banned from the whole host %s.", printable.Source(a.Ban.Source), until)
 }
 
 func describeMatch(a *why.Answer) string {
@@ -248,9 +249,9 @@ func describeFullLimit(a *why.Answer) string {
 		if a.Packet.Source.Is6() {
 			bits = ipv6Bits
 		}
-		users = Source(netip.PrefixFrom(a.Packet.Source, bits).Masked()) + " has"
+		users = printable.Source(netip.PrefixFrom(a.Packet.Source, bits).Masked()) + " has"
 		if limit.Per.Scope().ByDestination {
-			users = "all traffic to " + Source(netip.PrefixFrom(a.Packet.Destination, bits).Masked()) + " has"
+			users = "all traffic to " + printable.Source(netip.PrefixFrom(a.Packet.Destination, bits).Masked()) + " has"
 		}
 	}
 	return fmt.Sprintf("%s, and %s used up the limit of %s.", describeMatch(a), users, describeLimits(a.Limits, ", or that of "))

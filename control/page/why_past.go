@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/xdplimit/xdplimit/control/why"
+	"github.com/xdplimit/xdplimit/internal/printable"
 	"github.com/xdplimit/xdplimit/maps"
 )
 
@@ -23,11 +24,11 @@ func WhyThen(out io.Writer, p *why.Past) {
 	add(!p.Certain, "This is only likely. %s", pastCause(p))
 	add(p.Observed, "Observe mode only counted this drop, so the packet passed.")
 	if f := p.Flood; f != nil {
-		add(true, `There was a flood, and %s of all traffic passed: see "xdplimit incidents %s".`, Share(f.Passed, 1), f.Incident)
+		add(true, `There was a flood, and %s of all traffic passed: see "xdplimit incidents %s".`, printable.Percent(f.Passed, 1), f.Incident)
 		add(f.Heavy, "The source was among the flood's heaviest.")
 		if c := f.Clients; c != nil {
 			add(true, "%s", c.Facts())
-			add(c.New == nil && f.LookAlikes < 1, "A new client that looked like the flood got about %s of its packets through.", Share(f.LookAlikes, 1))
+			add(c.New == nil && f.LookAlikes < 1, "A new client that looked like the flood got about %s of its packets through.", printable.Percent(f.LookAlikes, 1))
 		}
 	}
 	add(p.Flood == nil && !p.Certain && !p.Reason.Drops(), "No flood is on record then. Only a running agent records them, "+
@@ -72,9 +73,9 @@ func pastCause(p *why.Past) string {
 }
 
 func pastBan(p *why.Past) string {
-	text := Source(p.Ban.Source) + " was banned with no end"
+	text := printable.Source(p.Ban.Source) + " was banned with no end"
 	if !p.Ban.Until.IsZero() {
-		text = Source(p.Ban.Source) + " was banned until " + moment(p.Ban.Until)
+		text = printable.Source(p.Ban.Source) + " was banned until " + moment(p.Ban.Until)
 	}
 	if p.Ban.Tag != "" {
 		text += ", with the tag " + p.Ban.Tag

@@ -36,6 +36,7 @@ const (
 var Script = []Act{
 	{
 		Title: "One address floods the server",
+		Flood: OneSource,
 		Scenes: []Scene{
 			{"no limiter", ""},
 			{"--rate 1000/s --burst 100", perSource},

@@ -4,9 +4,6 @@ import "encoding/binary"
 
 const headerSize, typeAndClass = 12, 4
 
-// Reach is how much of a query can belong to its header and question.
-const Reach = headerSize + LongestName + typeAndClass
-
 // Question is what a query asks.
 type Question struct {
 	Name Name

@@ -2,11 +2,11 @@ package impact
 
 import (
 	"fmt"
-	"math"
 	"slices"
 	"strings"
 
 	"github.com/xdplimit/xdplimit/control"
+	"github.com/xdplimit/xdplimit/internal/printable"
 	"github.com/xdplimit/xdplimit/maps"
 	"github.com/xdplimit/xdplimit/policy"
 )
@@ -79,7 +79,7 @@ func (r Report) Facts() string { return strings.TrimSuffix(r.Summary, nothingToD
 func (c Counts) withinLimits(s Setting) Report {
 	r := Report{Summary: "No overload: clients within their own limits are all served.", Regular: new(1.0), New: new(1.0)}
 	if c.All.Refused > 0 {
-		r.Summary += fmt.Sprintf(" Traffic: %s dropped.", percent(c.All.Loss()))
+		r.Summary += fmt.Sprintf(" Traffic: %s dropped.", printable.Percent(c.All.Loss(), 1))
 	}
 	if s.Unprotected && c.All.Loss() < 0.5 {
 		r = Report{
@@ -97,13 +97,13 @@ func (c Counts) overloaded() (r Report) {
 	r.Regular, r.New = &regular, &others
 	if c.Flood.Refused > 0 {
 		r.FloodDropped = new(c.Flood.Loss())
-		floodWords = fmt.Sprintf(" Flood: %s dropped.", percent(*r.FloodDropped))
+		floodWords = fmt.Sprintf(" Flood: %s dropped.", printable.Percent(*r.FloodDropped, 1))
 	}
 	const raise = `raise the limit that "xdplimit status" shows as overloaded`
 	switch {
 	case unknown:
 		r.New, r.FloodDropped, newWords = nil, new(c.All.Loss()), "cannot tell"
-		floodWords = fmt.Sprintf(" Traffic: %s dropped.", percent(c.All.Loss()))
+		floodWords = fmt.Sprintf(" Traffic: %s dropped.", printable.Percent(c.All.Loss(), 1))
 		if c.Regular.Packets == 0 || c.Regular.Packets < c.New.Packets {
 			r.Regular, regularWords = nil, "cannot tell"
 		}
@@ -126,14 +126,5 @@ func served(share float64) string {
 	if share >= 0.995 {
 		return "all served"
 	}
-	return percent(share) + " served"
-}
-
-// percent keeps 0% and 100% for none and all.
-func percent(share float64) string {
-	rounded := math.Round(100 * share)
-	if share > 0 && share < 1 {
-		rounded = min(max(rounded, 1), 99)
-	}
-	return fmt.Sprintf("%.0f%%", rounded)
+	return printable.Percent(share, 1) + " served"
 }

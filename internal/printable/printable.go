@@ -1,4 +1,4 @@
-// Package printable makes any bytes safe for a terminal, a label or a chat.
+// Package printable makes any bytes safe for a terminal, a label or a chat, and writes the values that several outputs share.
 package printable
 
 import (
