@@ -76,8 +76,8 @@ func (t *Tally) isFlooded(l load) bool {
 }
 
 func (t *Tally) floodedPorts(protocol int) (ports []policy.PortRange) {
-	for p, l := range t.ports {
-		if int(p.protocol) == protocol && p.number != 0 && t.isFlooded(l) {
+	for _, e := range t.ports.entries {
+		if p := e.key; int(p.protocol) == protocol && p.number != 0 && t.isFlooded(e.load) {
 			ports = append(ports, policy.Only(p.number))
 		}
 	}
@@ -86,9 +86,10 @@ func (t *Tally) floodedPorts(protocol int) (ports []policy.PortRange) {
 
 // reflectors matches the source ports that a flood comes from, or is nil.
 func (t *Tally) reflectors() (c *policy.Conditions) {
-	for _, p := range ranked(t.sourcePorts) {
+	for _, e := range ranked(t.sourcePorts) {
+		p := e.key
 		// A service's own port is where some protocols' real clients send from.
-		if !t.isFlooded(t.sourcePorts[p]) || t.isFlooded(t.ports[p]) {
+		if !t.isFlooded(e.load) || t.isFlooded(t.ports.of(p)) {
 			continue
 		}
 		if c == nil {

@@ -1,14 +1,24 @@
 package traffic
 
-import "github.com/xdplimit/xdplimit/internal/sketch"
+import "slices"
 
 // heaviestKept is how many keys a heaviest holds.
 const heaviestKept = 1 << 13
 
 // heaviest counts the keys that matter among any number, in fixed memory, by
 // the method of Misra and Gries. It never counts too much, and misses at most
-// 2/heaviestKept of all packets for any one key.
-type heaviest[K comparable] map[K]load
+// 2/heaviestKept of all packets for any one key. The zero value is empty.
+//
+// A replay adds every packet to several, so a known key costs one lookup and a trim walks no map.
+type heaviest[K comparable] struct {
+	entries []entry[K]
+	places  map[K]int32 // in entries
+}
+
+type entry[K comparable] struct {
+	key K
+	load
+}
 
 // load is what has been seen of one key.
 type load struct {
@@ -23,13 +33,55 @@ func (l load) plus(more load) load {
 	return load{l.packets + more.packets, l.bytes + more.bytes, l.dropped + more.dropped, l.variance + more.variance, l.credit + more.credit}
 }
 
-func (h heaviest[K]) add(key K, more load) {
-	h[key] = h[key].plus(more)
-	sketch.Trim(h, heaviestKept, func(l *load) *uint64 { return &l.credit })
+func (h *heaviest[K]) add(key K, more load) {
+	if h.put(key, more); len(h.entries) >= heaviestKept {
+		h.trim()
+	}
 }
 
-func (h heaviest[K]) merge(other heaviest[K]) {
-	for key, l := range other {
-		h[key] = h[key].plus(l)
+func (h *heaviest[K]) put(key K, more load) {
+	if at, known := h.places[key]; known {
+		h.entries[at].load = h.entries[at].plus(more)
+		return
+	}
+	if h.places == nil {
+		h.places = map[K]int32{}
+	}
+	h.places[key], h.entries = int32(len(h.entries)), append(h.entries, entry[K]{key, more})
+}
+
+func (h *heaviest[K]) of(key K) load {
+	if at, known := h.places[key]; known {
+		return h.entries[at].load
+	}
+	return load{}
+}
+
+// trim takes the median credit from every key, and removes those that have none left.
+func (h *heaviest[K]) trim() {
+	all, credits := h.entries, make([]uint64, len(h.entries))
+	for i := range all {
+		credits[i] = all[i].credit
+	}
+	slices.Sort(credits)
+	median := credits[len(credits)/2]
+	h.reset()
+	for _, e := range all {
+		if e.credit > median {
+			e.credit -= median
+			h.put(e.key, e.load)
+		}
+	}
+}
+
+// reset empties it, and keeps its memory.
+func (h *heaviest[K]) reset() {
+	h.entries = h.entries[:0]
+	clear(h.places)
+}
+
+func (h *heaviest[K]) merge(other heaviest[K]) {
+	for _, e := range other.entries {
+		h.put(e.key, e.load)
 	}
 }

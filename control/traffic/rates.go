@@ -50,7 +50,7 @@ func (a amount) atLeast(b amount) amount {
 
 // NewSourceRates returns one that has seen nothing.
 func NewSourceRates() *SourceRates {
-	return &SourceRates{rules: map[string]*ruleRates{}, current: heaviest[ruleSource]{}}
+	return &SourceRates{rules: map[string]*ruleRates{}}
 }
 
 // Add counts a packet, if it has a source and a rule. One that is older than the
@@ -61,7 +61,8 @@ func (s *SourceRates) Add(p *Packet) {
 	}
 	if second := p.Time.Unix(); second > s.second {
 		s.notePeaks()
-		s.second, s.current, s.newcomers = second, heaviest[ruleSource]{}, 0
+		s.current.reset()
+		s.second, s.newcomers = second, 0
 	}
 	rule := s.rules[p.Rule]
 	if rule == nil {
@@ -122,8 +123,8 @@ func (s *SourceRates) halveLargest() {
 }
 
 func (s *SourceRates) notePeaks() {
-	for key, l := range s.current {
-		key.rule.notePeak(key.source, amount{l.packets, l.bytes})
+	for _, e := range s.current.entries {
+		e.key.rule.notePeak(e.key.source, amount{e.packets, e.bytes})
 	}
 }
 

@@ -62,8 +62,8 @@ func TestForgedSourcesTakeFixedMemoryAndLeaveOtherRulesExact(t *testing.T) {
 			send(s, "dns", netip.MustParseAddr("203.0.113.9"), 0, 1)
 			send(s, "web", host(n/100%1000), 0, 1)
 		}
-		if s.followed > sourcesKept || len(s.current) > heaviestKept {
-			t.Fatalf("it holds %d sources, and %d of this second", s.followed, len(s.current))
+		if s.followed > sourcesKept || len(s.current.entries) > heaviestKept {
+			t.Fatalf("it holds %d sources, and %d of this second", s.followed, len(s.current.entries))
 		}
 	}
 	dns := s.Of("dns")

@@ -32,34 +32,20 @@ type talkerKey[K any] interface {
 	String() string
 }
 
-// ranked returns the keys, the heaviest first.
-func ranked[K talkerKey[K]](h heaviest[K]) []K {
-	type entry struct {
-		key     K
-		packets uint64
-	}
-	entries := make([]entry, 0, len(h))
-	for key, l := range h {
-		entries = append(entries, entry{key, l.packets})
-	}
-	slices.SortFunc(entries, func(a, b entry) int {
+// ranked returns the entries, the heaviest first.
+func ranked[K talkerKey[K]](h heaviest[K]) []entry[K] {
+	entries := slices.Clone(h.entries)
+	slices.SortFunc(entries, func(a, b entry[K]) int {
 		return cmp.Or(cmp.Compare(b.packets, a.packets), a.key.compare(b.key))
 	})
-	keys := make([]K, len(entries))
-	for i, e := range entries {
-		keys[i] = e.key
-	}
-	return keys
+	return entries
 }
 
-func trimmed[K talkerKey[K]](h heaviest[K]) heaviest[K] {
-	if len(h) <= MaxTalkers {
+func trimmed[K talkerKey[K]](h heaviest[K]) (kept heaviest[K]) {
+	if cap(h.entries) <= MaxTalkers {
 		return h
 	}
-	kept := make(heaviest[K], MaxTalkers)
-	for _, key := range ranked(h)[:MaxTalkers] {
-		kept[key] = h[key]
-	}
+	kept.merge(heaviest[K]{entries: ranked(h)[:min(len(h.entries), MaxTalkers)]})
 	return kept
 }
 
@@ -67,12 +53,11 @@ func trimmed[K talkerKey[K]](h heaviest[K]) heaviest[K] {
 // those with so few samples that chance alone could have put them there.
 func talkers[K talkerKey[K]](t *Tally, h heaviest[K], over time.Duration, most int) []Talker {
 	list, oneIn, least := []Talker{}, t.oneIn(), leastListed(t, h, over)
-	for _, key := range ranked(h) {
-		l := h[key]
+	for _, l := range ranked(h) {
 		// One more sample's worth, since a key seen only while every packet was has no variance of its own.
 		margin := 2 * math.Sqrt(l.variance+oneIn*(oneIn-1))
 		if margin <= float64(l.packets)/2 && float64(l.packets) >= least && len(list) < most {
-			list = append(list, Talker{key.String(), rateOf(l.packets, l.bytes, over), perSecond(float64(l.dropped), over), perSecond(margin, over)})
+			list = append(list, Talker{l.key.String(), rateOf(l.packets, l.bytes, over), perSecond(float64(l.dropped), over), perSecond(margin, over)})
 		}
 	}
 	return list
@@ -88,7 +73,7 @@ func leastListed[K comparable](t *Tally, h heaviest[K], over time.Duration) floa
 		brisk, fast = 100, 1000
 	)
 	total, seconds, thin := float64(t.packets), over.Seconds(), float64(t.packets)
-	for _, l := range h {
+	for _, l := range h.entries {
 		if float64(l.packets) >= fewSamples*t.oneIn() {
 			thin -= float64(l.packets)
 		}

@@ -51,8 +51,8 @@ func TestOnlyTheHeavyStandOutAmongForgedSources(t *testing.T) {
 			sent[source.String()] += weight
 		}
 		seen.Add(&Packet{Source: source, Weight: weight})
-		if len(seen.sources) > heaviestKept {
-			t.Fatalf("it holds %d sources", len(seen.sources))
+		if len(seen.sources.entries) > heaviestKept {
+			t.Fatalf("it holds %d sources", len(seen.sources.entries))
 		}
 	}
 	seen.trim()

@@ -19,12 +19,7 @@ type Tally struct {
 }
 
 // NewTally returns one that has seen nothing.
-func NewTally() *Tally {
-	return &Tally{
-		sources: heaviest[network]{}, subnets: heaviest[network]{}, destinations: heaviest[address]{},
-		ports: heaviest[port]{}, sourcePorts: heaviest[port]{}, domains: heaviest[word]{}, dnsTypes: heaviest[word]{},
-	}
-}
+func NewTally() *Tally { return &Tally{} }
 
 // Add counts a packet.
 func (t *Tally) Add(p *Packet) {
@@ -37,9 +32,9 @@ func (t *Tally) Add(p *Packet) {
 	t.sources.add(sourceOf(p.Source), more)
 	t.subnets.add(subnetOf(p.Source), more)
 	t.destinations.add(address{p.Destination}, more)
-	t.ports.add(port{uint8(p.Protocol), p.Port}, more)
+	t.ports.add(port{uint16(p.Protocol), p.Port}, more)
 	if p.SourcePort != 0 {
-		t.sourcePorts.add(port{uint8(p.Protocol), p.SourcePort}, more)
+		t.sourcePorts.add(port{uint16(p.Protocol), p.SourcePort}, more)
 	}
 	if q := p.Question; q != nil {
 		t.domains.add(word(q.Name.Domain().String()), more)
@@ -100,8 +95,7 @@ func (w word) compare(other word) int { return cmp.Compare(w, other) }
 
 // port is a port of a protocol, or a protocol that has none.
 type port struct {
-	protocol uint8
-	number   uint16
+	protocol, number uint16 // with no padding between them, a map hashes both at once
 }
 
 func (p port) String() string {
