@@ -13,12 +13,22 @@ import (
 
 //go:generate go tool bpf2go -cc clang-16 -strip llvm-strip-16 -target bpfel -no-global-types object xdplimit.c -- -mcpu=v3 -Wall -Wextra -Werror -I/usr/include/x86_64-linux-gnu -I/usr/include/aarch64-linux-gnu
 //go:generate go run ./internal/mirror object_bpfel.o types.go
+//go:generate go tool bpf2go -cc clang-16 -strip llvm-strip-16 -target bpfel batch batch.c -- -mcpu=v3 -Wall -Wextra -Werror -I/usr/include/x86_64-linux-gnu -I/usr/include/aarch64-linux-gnu
 
 // Maps are the maps that every generation shares.
 type Maps = objectMaps
 
 // Spec returns a fresh description of the shipped object. Its programs need Finish before they are loaded.
 func Spec() (*ebpf.CollectionSpec, error) { return loadObject() }
+
+// Batch is the program of batch.c and its maps, and Slot is a trial's place there.
+type (
+	Batch = batchObjects
+	Slot  = batchSlot
+)
+
+// LoadBatch loads them.
+func LoadBatch(b *Batch) error { return loadBatchObjects(b, nil) }
 
 // Finish does to the programs what their compiler cannot.
 func Finish(spec *ebpf.CollectionSpec) {

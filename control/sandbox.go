@@ -26,6 +26,7 @@ type Sandbox struct {
 	program  *ebpf.Program
 	manifest *maps.Manifest
 	recalled *maps.Calm
+	batch    *maps.Batch // made by the first RunAll
 }
 
 // simulatedClock runs on Unix time.
@@ -74,7 +75,7 @@ func newSandbox(p *policy.Policy, start time.Time, recalled *maps.Calm) (s *Sand
 
 // Close frees the program and its maps.
 func (s *Sandbox) Close() error {
-	return errors.Join(s.program.Close(), s.maps.Close(), maps.RemoveAll(&s.store, "", nil))
+	return errors.Join(s.batch.Close(), s.program.Close(), s.maps.Close(), maps.RemoveAll(&s.store, "", nil))
 }
 
 // Apply changes the policy as Limiter.Apply does.
@@ -128,6 +129,16 @@ func (s *Sandbox) SetHolds(holds []Hold, at time.Time, lease time.Duration) erro
 // Run judges a frame that had a length on the wire, of which it may be only the start.
 func (s *Sandbox) Run(frame []byte, length int, at time.Time) (Verdict, error) {
 	return s.maps.Try(s.program, s.manifest, maps.Trial{Frame: frame, Length: length, At: nanoseconds(at)})
+}
+
+// RunAll is Run for each trial in turn, but several times quicker. It appends the verdicts.
+func (s *Sandbox) RunAll(trials []maps.Trial, verdicts []Verdict) (_ []Verdict, err error) {
+	if s.batch == nil {
+		if s.batch, err = s.maps.NewBatch(s.program); err != nil {
+			return nil, err
+		}
+	}
+	return s.batch.Try(s.manifest, trials, verdicts)
 }
 
 // Counters returns what Run has counted.

@@ -1,6 +1,7 @@
 package maps
 
 import (
+	"bytes"
 	"encoding/binary"
 	"fmt"
 
@@ -43,19 +44,36 @@ func (t Trial) encode(replayed bool) ([]byte, *bpf.Trial) {
 	data := bpf.View[byte](make([]uint64, (size+7)/8))[:size] // aligned for the metadata
 	copy(data[trialBytes:], t.Frame)
 	trial := &bpf.View[bpf.Trial](data)[0]
-	*trial = bpf.Trial{Time: t.At, Length: uint32(t.Length), Magic: bpf.TrialMagic}
-	trial.Flags = bpf.Flag[uint8](bpf.IsDry, t.Dry) | bpf.Flag[uint8](bpf.IsReplayed, replayed)
+	*trial = t.metadata(replayed)
 	return data, trial
+}
+
+func (t Trial) metadata(replayed bool) bpf.Trial {
+	flags := bpf.Flag[uint8](bpf.IsDry, t.Dry) | bpf.Flag[uint8](bpf.IsReplayed, replayed)
+	return bpf.Trial{Time: t.At, Length: uint32(t.Length), Magic: bpf.TrialMagic, Flags: flags}
 }
 
 // Try runs a program that was loaded with these maps on one packet. It needs no lock.
 func (m *Maps) Try(program *ebpf.Program, manifest *Manifest, t Trial) (Verdict, error) {
 	data, trial := t.encode(m.clock.Simulated())
-	context := []uint32{trialBytes, uint32(len(data)), 0, 0, 0, 0} // struct xdp_md: data, data_end, data_meta
-	action, err := program.Run(&ebpf.RunOptions{Data: data, DataOut: data, Context: context})
+	action, err := run(program, data, data)
 	if err != nil {
-		return Verdict{}, fmt.Errorf("run the program on a packet: %w", err)
+		return Verdict{}, err
 	}
+	return t.verdict(manifest, trial, action, data[trialBytes:]), nil
+}
+
+// run takes a frame behind its metadata. What the program leaves of them goes to out, which may be nil.
+func run(program *ebpf.Program, data, out []byte) (uint32, error) {
+	context := []uint32{trialBytes, uint32(len(data)), 0, 0, 0, 0} // struct xdp_md: data, data_end, data_meta
+	action, err := program.Run(&ebpf.RunOptions{Data: data, DataOut: out, Context: context})
+	if err != nil {
+		return 0, fmt.Errorf("run the program on a packet: %w", err)
+	}
+	return action, nil
+}
+
+func (t Trial) verdict(manifest *Manifest, trial *bpf.Trial, action uint32, frame []byte) Verdict {
 	g := manifest.Current
 	if manifest.Fallback != nil && t.At >= manifest.Deadline {
 		g = manifest.Fallback
@@ -63,7 +81,7 @@ func (m *Maps) Try(program *ebpf.Program, manifest *Manifest, t Trial) (Verdict,
 	verdict := verdictOf(trial, g, manifest)
 	verdict.Drop = action != xdpPass
 	if action == xdpSend {
-		verdict.Answer = data[trialBytes:]
+		verdict.Answer = bytes.Clone(frame)
 	}
-	return verdict, nil
+	return verdict
 }

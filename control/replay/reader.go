@@ -20,6 +20,9 @@ import (
 // can ask for.
 const maxRecord = 16 << 20
 
+// readSize is how much of a capture is asked for at a time.
+const readSize = 256 << 10
+
 // The first bytes of each kind of file.
 var (
 	gzipMagic   = []byte{0x1f, 0x8b}
@@ -48,9 +51,10 @@ type record struct {
 
 // reader turns a capture into the frames that an Ethernet interface would have received.
 type reader struct {
-	read   func() (record, error)
-	count  uint64
-	buffer [frameHead]byte
+	read  func() (record, error)
+	count uint64
+	// room returns frameHead bytes for the next frame. At first they are always the same.
+	room func() []byte
 }
 
 func newReader(capture io.Reader) (*reader, error) {
@@ -58,11 +62,12 @@ func newReader(capture io.Reader) (*reader, error) {
 	if err != nil {
 		return nil, blame(err, 0, "not a pcap or pcapng capture, or its header is damaged: write one with tcpdump -w FILE")
 	}
-	return &reader{read: read}, nil
+	buffer := make([]byte, frameHead)
+	return &reader{read: read, room: func() []byte { return buffer }}, nil
 }
 
 func openRecords(capture io.Reader) (func() (record, error), error) {
-	in := bufio.NewReaderSize(capture, 64<<10)
+	in := bufio.NewReaderSize(capture, readSize)
 	if startsWith(in, gzipMagic) {
 		plain, err := gzip.NewReader(in)
 		if err != nil {
@@ -96,7 +101,7 @@ func openPcap(in io.Reader) (func() (record, error), error) {
 	}, nil
 }
 
-// next returns the next packet, whose frame lasts until the call after, or io.EOF.
+// next returns the next packet, whose frame lies in the room, or io.EOF.
 func (r *reader) next() (packet, error) {
 	rec, err := r.read()
 	if errors.Is(err, io.EOF) {
@@ -109,7 +114,7 @@ func (r *reader) next() (packet, error) {
 	if err := rec.check(); err != nil {
 		return packet{}, &CaptureError{r.count, err.Error()}
 	}
-	p, err := rec.toEthernet(r.buffer[:0])
+	p, err := rec.toEthernet(r.room())
 	if err != nil {
 		return packet{}, &CaptureError{r.count, err.Error()}
 	}

@@ -5,15 +5,16 @@ package replay
 import (
 	"cmp"
 	"context"
-	"errors"
 	"io"
 	"net/netip"
 	"slices"
+	"sync"
 	"time"
 
 	"go4.org/netipx"
 
 	"github.com/xdplimit/xdplimit/control"
+	"github.com/xdplimit/xdplimit/maps"
 	"github.com/xdplimit/xdplimit/policy"
 )
 
@@ -30,38 +31,36 @@ type Options struct {
 // Run replays a capture, in memory that does not grow with it. When the context
 // ends it returns the report so far, along with the context's error.
 func Run(ctx context.Context, capture io.Reader, o Options) (*Report, error) {
-	stream := interruptible(ctx, capture)
-	defer stream.Close()
-	packets, err := newReader(stream)
-	if err != nil {
-		return nil, cmp.Or(ctx.Err(), err)
-	}
+	reading, stop := context.WithCancel(ctx)
+	defer stop()
+	in := readAhead(reading, capture)
 	// The first packet's time starts the program's clock.
-	first, readErr := packets.next()
-	if readErr != nil && !errors.Is(readErr, io.EOF) {
-		return nil, cmp.Or(ctx.Err(), readErr)
+	var start time.Time
+	first := <-in.batches
+	if first != nil {
+		start = first.packets[0].time
+	} else if in.err != nil {
+		return nil, cmp.Or(ctx.Err(), in.err)
 	}
 	o.Policy = orUnlimited(o.Policy)
-	sandbox, err := control.NewSandbox(o.Policy, first.time)
+	sandbox, err := control.NewSandbox(o.Policy, start)
 	if err != nil {
 		return nil, err
 	}
 	defer sandbox.Close()
-	r := &run{Options: o, sandbox: sandbox, figures: newFigures(), detector: newDetector(first.time)}
-	for p := first; readErr == nil; p, readErr = packets.next() {
-		if err := r.judge(&p); err != nil {
-			return nil, err
-		}
+	r := &run{Options: o, sandbox: sandbox, figures: newFigures(), detector: newDetector(start)}
+	if err := r.play(first, in); err != nil {
+		return nil, err
 	}
-	if !errors.Is(readErr, io.EOF) && ctx.Err() == nil {
-		return nil, readErr
+	if in.err != nil && ctx.Err() == nil {
+		return nil, in.err
 	}
 	counters, err := sandbox.Counters()
 	if err != nil {
 		return nil, err
 	}
-	r.detector.step(r.figures.capture.Last)
-	return r.figures.report(counters, r.detector, o.Policy), ctx.Err()
+	r.detector.step(r.capture.Last)
+	return r.figures.report(r.capture, counters, r.detector, o.Policy), ctx.Err()
 }
 
 // interruptible lets the context end a read that waits on a pipe.
@@ -69,7 +68,7 @@ func interruptible(ctx context.Context, in io.Reader) io.ReadCloser {
 	out, feed := io.Pipe()
 	go func() {
 		defer context.AfterFunc(ctx, func() { feed.CloseWithError(ctx.Err()) })()
-		_, err := io.Copy(feed, in)
+		_, err := io.CopyBuffer(feed, in, make([]byte, readSize))
 		feed.CloseWithError(err)
 	}()
 	return out
@@ -86,28 +85,64 @@ func orUnlimited(p *policy.Policy) *policy.Policy {
 type run struct {
 	Options
 	sandbox  *control.Sandbox
+	capture  Capture
+	trials   []maps.Trial
 	figures  *figures
 	detector *detector
 }
 
-func (r *run) judge(p *packet) error {
-	if r.isLocal(p.flow.Source) {
-		r.figures.capture.LeftOut++
-		return nil
+// play judges each batch, while earlier ones are searched for signatures and counted.
+// Each of the three sees every packet in order, so the report owes nothing to chance.
+func (r *run) play(first *batch, in *input) error {
+	judged, searched := make(chan *batch, batches), make(chan *batch, batches)
+	var stages sync.WaitGroup
+	stages.Go(func() {
+		defer close(searched)
+		relay(judged, searched, func(s *control.Sample, _ *control.Verdict) { r.detector.add(s) })
+	})
+	stages.Go(func() { relay(searched, in.spare, r.figures.add) })
+	defer stages.Wait()
+	defer close(judged)
+	for b := first; b != nil; b = <-in.batches {
+		if err := r.judge(b); err != nil {
+			return err
+		}
+		judged <- b
 	}
-	p.time = r.figures.capture.advance(p.time)
-	r.detector.advance(p.time)
-	verdict, err := r.sandbox.Run(p.frame, p.length, p.time)
-	if err != nil {
-		return err
+	return nil
+}
+
+// relay visits the packets of each batch, and hands it on.
+func relay(from <-chan *batch, to chan<- *batch, visit func(*control.Sample, *control.Verdict)) {
+	var sample control.Sample // one for all, since it escapes to the heap
+	for b := range from {
+		for i := range b.packets {
+			sample = b.packets[i].sample(b.verdicts[i])
+			visit(&sample, &b.verdicts[i])
+		}
+		to <- b
 	}
-	sample := p.sample(verdict)
-	r.detector.tracker.Add(&sample)
-	r.figures.add(p, &sample, verdict)
-	if r.Each == nil {
-		return nil
+}
+
+// judge takes the host's own packets out of a batch, and gives the rest their verdicts.
+func (r *run) judge(b *batch) (err error) {
+	read := len(b.packets)
+	b.packets = slices.DeleteFunc(b.packets, func(p packet) bool { return r.isLocal(p.flow.Source) })
+	r.capture.LeftOut += uint64(read - len(b.packets))
+	r.trials = r.trials[:0]
+	for i := range b.packets {
+		p := &b.packets[i]
+		p.time = r.capture.advance(p.time)
+		if p.lostPorts {
+			r.capture.LostPorts++
+		}
+		r.trials = append(r.trials, maps.Trial{Frame: p.frame, Length: p.length, At: uint64(p.time.UnixNano())})
 	}
-	return r.Each(p.number, verdict)
+	b.verdicts, err = r.sandbox.RunAll(r.trials, b.verdicts[:0])
+	for i := 0; err == nil && r.Each != nil && i < len(b.packets); i++ {
+		err = r.Each(b.packets[i].number, b.verdicts[i])
+	}
+	return err
 }
 
 func (r *run) isLocal(source netip.Addr) bool {

@@ -41,7 +41,7 @@ type Queued struct {
 
 // figures gathers what the program's own counters do not.
 type figures struct {
-	capture  Capture
+	first    time.Time
 	timeline Timeline
 	rates    *traffic.SourceRates
 	tally    *traffic.Tally
@@ -56,11 +56,11 @@ func newFigures() *figures {
 	}
 }
 
-func (f *figures) add(p *packet, sample *control.Sample, v control.Verdict) {
-	if p.lostPorts {
-		f.capture.LostPorts++
+func (f *figures) add(sample *control.Sample, v *control.Verdict) {
+	if f.first.IsZero() {
+		f.first = sample.Time
 	}
-	f.timeline.add(p.time.Sub(f.capture.First), v.Drop, v.Observed)
+	f.timeline.add(sample.Time.Sub(f.first), v.Drop, v.Observed)
 	counted := traffic.PacketOf(sample)
 	f.rates.Add(&counted)
 	f.tally.Add(&counted)
@@ -82,10 +82,10 @@ func threeDigits(n uint64) uint64 {
 	return n / unit * unit
 }
 
-func (f *figures) report(counters *control.Counters, d *detector, p *policy.Policy) *Report {
+func (f *figures) report(capture Capture, counters *control.Counters, d *detector, p *policy.Policy) *Report {
 	f.timeline.finish()
-	r := &Report{Counters: *counters, Rules: []Rule{}, Unmatched: f.rates.Of(traffic.NoRule), Capture: f.capture, Timeline: f.timeline}
-	over := max(f.capture.Last.Sub(f.capture.First), time.Second)
+	r := &Report{Counters: *counters, Rules: []Rule{}, Unmatched: f.rates.Of(traffic.NoRule), Capture: capture, Timeline: f.timeline}
+	over := max(capture.Last.Sub(capture.First), time.Second)
 	r.Talkers = f.tally.Talkers(over, talkersListed)
 	r.Flood, r.Policy = f.tally.Flood(p, over, d.signatures(), d.tracker.Clients.Model()), p
 	r.Newcomers = f.rates.Newcomers() // the program counts them by the real clock

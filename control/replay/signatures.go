@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/xdplimit/xdplimit/control"
 	"github.com/xdplimit/xdplimit/control/signature"
 	"github.com/xdplimit/xdplimit/policy"
 )
@@ -27,6 +28,11 @@ type finding struct {
 
 func newDetector(start time.Time) *detector {
 	return &detector{tracker: signature.NewTracker(start), next: start.Add(signature.Period)}
+}
+
+func (d *detector) add(s *control.Sample) {
+	d.advance(s.Time)
+	d.tracker.Add(s)
 }
 
 // advance takes the steps that are due before a packet. One will do for a whole silence.
