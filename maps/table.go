@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"runtime"
 	"slices"
 	"unsafe"
 
@@ -102,23 +103,34 @@ func chunksOf(tables []compiler.NewTable) (numbers []uint32) {
 	return slices.Compact(numbers)
 }
 
-// install makes tables, where no generation looks yet.
+// install makes tables, where no generation looks yet. Most of that is the kernel's
+// zeroing of new chunks, which all CPUs share, and which is not done a second time.
 func (m *Maps) install(tables []compiler.NewTable) error {
-	var group errgroup.Group
-	group.SetLimit(slotChangesAtOnce)
+	pinned, err := m.store.Names(chunkPrefix)
+	if err != nil {
+		return err
+	}
+	used := map[string]bool{chunkName(0): true}
+	for _, name := range pinned {
+		used[name] = true
+	}
+	var making, slotting errgroup.Group
+	making.SetLimit(runtime.GOMAXPROCS(0))
+	slotting.SetLimit(slotChangesAtOnce)
 	for _, number := range chunksOf(tables) {
-		chunk, err := m.pinChunk(number)
-		if err != nil {
-			return errors.Join(err, group.Wait())
-		}
-		group.Go(func() error { return errors.Join(m.fillSlot(number, chunk), chunk.Close()) })
+		making.Go(func() error {
+			chunk, err := m.pinChunk(number)
+			if err == nil {
+				slotting.Go(func() error { return errors.Join(m.fillSlot(number, chunk), chunk.Close()) })
+			}
+			return err
+		})
 	}
-	for _, t := range tables {
-		if err := m.fill(t); err != nil {
-			return errors.Join(err, group.Wait())
-		}
+	err = making.Wait()
+	for i := 0; err == nil && i < len(tables); i++ {
+		err = m.fill(tables[i], used)
 	}
-	return group.Wait()
+	return errors.Join(err, slotting.Wait())
 }
 
 // pinChunk makes a chunk unless it exists. The pin comes before the slot and goes
@@ -131,6 +143,8 @@ func (m *Maps) pinChunk(number uint32) (*ebpf.Map, error) {
 	if err != nil {
 		return nil, err
 	}
+	m.mu.Lock() // a store takes one Put at a time
+	defer m.mu.Unlock()
 	if err := m.store.Put(chunkName(number), chunk); err != nil {
 		return nil, errors.Join(err, chunk.Close())
 	}
@@ -145,9 +159,19 @@ func (m *Maps) fillSlot(number uint32, chunk *ebpf.Map) error {
 	return m.Chunks.Put(number, chunk)
 }
 
-func (m *Maps) fill(t compiler.NewTable) error {
+// fill gives a table its first contents. An earlier table may have lain in a chunk that was used.
+func (m *Maps) fill(t compiler.NewTable, used map[string]bool) error {
+	dirty := false
+	for number, last := t.Chunks(); number <= last; number++ {
+		dirty = dirty || used[chunkName(number)]
+	}
+	if !dirty && t.Fill == nil {
+		return nil
+	}
 	return m.withTable(t.Table, func(words []uint64) error {
-		clear(words) // an earlier table may have lain here
+		if dirty {
+			clear(words)
+		}
 		if t.Fill == nil {
 			return nil
 		}

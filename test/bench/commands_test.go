@@ -35,10 +35,19 @@ func BenchmarkCommands(b *testing.B) {
 			file := filepath.Join(b.TempDir(), "million.txt")
 			testbed.Check(b, os.WriteFile(file, list.Bytes(), 0o600))
 
+			rules := bytes.NewBufferString("rules:\n")
+			for i := range 256 {
+				fmt.Fprintf(rules, "  - {name: port%d, ports: [%[1]d], limits: [{per: source, rate: 1000/s}]}\n", 1000+i)
+			}
+			manyRules := filepath.Join(b.TempDir(), "rules.yaml")
+			testbed.Check(b, os.WriteFile(manyRules, rules.Bytes(), 0o600))
+
 			testbed.Binary(b)
 			report(b, milliseconds("--version"), "nothing-ms", milliseconds("attach", "eth0", "--rate", "1000/s"), "attach-ms",
 				set(), "set-ms", milliseconds("deny", "--file", file), "load-million-ms", set(), "set-with-million-ms",
-				milliseconds("apply", "../../examples/game.yaml"), "apply-ms")
+				milliseconds("apply", "../../examples/game.yaml"), "apply-ms", milliseconds("apply", manyRules), "apply-256-rules-ms",
+				milliseconds("status"), "status-ms", milliseconds("why", "198.51.100.1"), "why-ms", milliseconds("history"), "history-ms",
+				milliseconds("vouch", "198.51.100.1", "--for", "1m"), "vouch-ms", milliseconds("check", manyRules), "check-ms")
 		})
 	}
 }
