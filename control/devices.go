@@ -85,13 +85,13 @@ func (l *Limiter) sortDevices(devices []netlink.Link, mode XDPMode) (s attaching
 	for _, device := range devices {
 		index := device.Attrs().Index
 		if !slices.Contains(s.held, index) {
-			if err := probe.Occupant(device); err != nil {
-				return s, err
-			}
 			s.added, s.joining = append(s.added, device), append(s.joining, index)
 		} else if mode != loader.Auto && s.find(index).XDP != mode {
 			s.moved = append(s.moved, device)
 		}
+	}
+	if err := probe.Occupant(s.added...); err != nil {
+		return s, err
 	}
 	return s, probe.Overlap(slices.Concat(s.held, s.joining))
 }

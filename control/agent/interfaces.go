@@ -29,8 +29,14 @@ func (a *agent) await(names []string) {
 // mend attaches to interfaces that have appeared, and reports whether it may have changed anything.
 func (a *agent) mend(status *control.Status) (acted bool) {
 	a.awaitGone(status.Interfaces)
+	due := map[control.XDPMode][]string{}
 	for _, name := range slices.Sorted(maps.Keys(a.awaited)) {
-		acted = a.attachAwaited(name) || acted
+		if w := a.awaited[name]; a.isDue(name, w) {
+			due[w.xdp], acted = append(due[w.xdp], name), true
+		}
+	}
+	for xdp, names := range due {
+		a.attachAwaited(names, xdp)
 	}
 	a.mendReplies()
 	if acted {
@@ -85,8 +91,8 @@ func hasSuccessor(renamed control.Interface, interfaces []control.Interface) boo
 	return len(indexes) > 0 && !slices.ContainsFunc(interfaces, func(i control.Interface) bool { return i.Index == indexes[0] && !i.Gone })
 }
 
-func (a *agent) attachAwaited(name string) (tried bool) {
-	w := a.awaited[name]
+// isDue reports whether an awaited interface is there, and it is time to try it.
+func (a *agent) isDue(name string, w *awaited) bool {
 	_, indexes := present([]string{name})
 	if len(indexes) == 0 {
 		if !w.missing {
@@ -98,15 +104,23 @@ func (a *agent) attachAwaited(name string) (tried bool) {
 	if w.retryIndex != indexes[0] {
 		w.retry, w.retryIndex = backoff.Backoff{}, indexes[0]
 	}
-	if !w.retry.Due(time.Now()) {
-		return false
+	return w.retry.Due(time.Now())
+}
+
+// attachAwaited takes all in one attach, since each looks at every interface of the host.
+// If that fails it takes them by halves, so that one that refuses holds up no other.
+func (a *agent) attachAwaited(names []string, xdp control.XDPMode) {
+	switch err := a.join(names, xdp); {
+	case err == nil:
+		for _, name := range names {
+			delete(a.awaited, name)
+		}
+	case len(names) == 1:
+		a.Log.Error("cannot attach", "interface", names[0], "error", err)
+	default:
+		a.attachAwaited(names[:len(names)/2], xdp)
+		a.attachAwaited(names[len(names)/2:], xdp)
 	}
-	if err := a.join([]string{name}, w.xdp); err != nil {
-		a.Log.Error("cannot attach", "interface", name, "error", err)
-	} else {
-		delete(a.awaited, name)
-	}
-	return true
 }
 
 // upgrade brings the running limiter up to this binary's version. That is done only

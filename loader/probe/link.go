@@ -8,10 +8,9 @@ import (
 	"github.com/vishvananda/netlink"
 )
 
-// Occupant names an XDP program that is in the way of attaching to link: on
-// link itself, on a device above it such as its bond, or on a member if link
-// is a bond.
-func Occupant(link netlink.Link) error {
+// Occupant names an XDP program that is in the way of attaching to any of these links: on
+// the link itself, on a device above it such as its bond, or on a member if it is a bond.
+func Occupant(wanted ...netlink.Link) error {
 	links, err := Links()
 	if err != nil {
 		return err
@@ -21,11 +20,13 @@ func Occupant(link netlink.Link) error {
 		if xdp == nil || !xdp.Attached {
 			continue
 		}
-		if place := placeInTheWay(link, other); place != "" {
-			return &Fault{
-				fmt.Sprintf("%s already has %s", place, describeProgram(xdp.ProgId)),
-				"detach it with the tool that attached it; " + Run("bpftool net show dev %s",
-					Word(other.Attrs().Name)) + " to see it",
+		for _, link := range wanted {
+			if place := placeInTheWay(link, other); place != "" {
+				return &Fault{
+					fmt.Sprintf("%s already has %s", place, describeProgram(xdp.ProgId)),
+					"detach it with the tool that attached it; " + Run("bpftool net show dev %s",
+						Word(other.Attrs().Name)) + " to see it",
+				}
 			}
 		}
 	}
