@@ -83,13 +83,13 @@ func (l *Limiter) Explain(frame []byte) (Verdict, error) {
 	if err != nil {
 		return Verdict{}, err
 	}
-	programs, err := l.folder.Pinned()
+	program, err := l.folder.PinnedForTrials()
 	if err != nil {
 		return Verdict{}, err
 	}
-	defer programs.Close()
+	defer program.Close()
 	trial := maps.Trial{Frame: frame, Length: len(frame), At: maps.SystemClock{}.Now(), Dry: true}
-	return l.maps.Try(programs.Xdplimit, live.Manifest, trial)
+	return l.maps.Try(program, live.Manifest, trial)
 }
 
 // Watch starts sampling packets. Close the watcher before the limiter.

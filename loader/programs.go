@@ -11,7 +11,7 @@ import (
 	"github.com/xdplimit/xdplimit/maps"
 )
 
-const buildPin = "build"
+const buildPin, xdpPin = "build", "program_xdp"
 
 // Build says which programs are loaded.
 type Build struct {
@@ -51,7 +51,7 @@ func loadTunnelEntry(m *maps.Maps) (*ebpf.Program, error) {
 
 func (p *Programs) byPin() map[string]**ebpf.Program {
 	return map[string]**ebpf.Program{
-		"program_xdp": &p.Xdplimit, "program_entry": &p.XdplimitEntry,
+		xdpPin: &p.Xdplimit, "program_entry": &p.XdplimitEntry,
 		"program_stamp": &p.StampDeparture, "program_outgoing": &p.NoteOutgoing,
 	}
 }
@@ -149,6 +149,15 @@ func (f Folder) Pinned() (p *Programs, err error) {
 		}
 	}
 	return p, nil
+}
+
+// PinnedForTrials opens the XDP program alone.
+func (f Folder) PinnedForTrials() (*ebpf.Program, error) {
+	program, err := ebpf.LoadPinnedProgram(f.Path(xdpPin), nil)
+	if err != nil {
+		return nil, f.Damaged(err)
+	}
+	return program, nil
 }
 
 // Latest returns this binary's programs: the pinned ones, if they are the same.
