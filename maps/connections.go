@@ -18,14 +18,14 @@ type Connection struct {
 	OpenedHere  bool
 }
 
-// connectionBytes gives the table of connections 4 MiB, which holds 229k, and up
-// to four times that on hosts with 32 GiB or more.
+// connectionBytes gives the table of connections at most 1/512 of the host's memory, but 4 MiB at least.
+// Each MiB has 57k places. They come in sets of seven, so the first sets are full when a sixth of all are taken.
 func connectionBytes(clock Clock) uint32 {
-	const least, most = 4 * mebibyte, 16 * mebibyte
+	const least, most = 4 * mebibyte, 64 * mebibyte
 	if clock.Simulated() {
 		return least
 	}
-	return 1 << (bits.Len64(min(max(totalMemory()/4000, least), most)) - 1)
+	return 1 << (bits.Len64(min(max(totalMemory()/512, least), most)) - 1)
 }
 
 // ConnectionBlocks returns the size of the table of connections, which the programs are loaded for.
