@@ -14,7 +14,7 @@ func (d *decoder) policy(n *node, p *Policy) error {
 	return topSection.decode(n, map[string]field{
 		"mode":        value(&p.Mode, ParseMode),
 		"admin_ports": adminPorts(p),
-		"allow":       d.list(&p.Allow),
+		"allow":       d.allowList(&p.Allow),
 		"deny":        d.list(&p.Deny),
 		"capacity":    capacity(p),
 		"signatures":  value(&p.SignaturesOff, ParseSignatures),

@@ -131,3 +131,9 @@ func (p *Policy) StoredLists() (all []*lists.Stored) {
 	}
 	return all
 }
+
+// Holds reports whether one entry covers all of a range. A list that cannot be read holds nothing.
+func (l List) Holds(r netipx.IPRange) bool {
+	entries, _ := l.Entries()
+	return slices.ContainsFunc(entries, func(entry netipx.IPRange) bool { return lists.Holds(entry, r) })
+}

@@ -28,10 +28,22 @@ var partSection = section{"in an item of allow, deny, from or to", "- file: drop
 	"file", "url", "host", "every", "select", "except", "entries",
 }}
 
-func (d *decoder) list(target *List) field {
+func (d *decoder) list(target *List) field { return d.listOf(target, d.address) }
+
+// allowList is stricter than list, since nobody would notice that a mistyped prefix lets millions past every limit.
+func (d *decoder) allowList(target *List) field {
+	return d.listOf(target, func(text string) (netipx.IPRange, error) {
+		if entry, err := ParseRange(text); errors.Is(err, lists.ErrVastPrefix) && (d.MayAllow == nil || !d.MayAllow(entry)) {
+			return entry, err
+		}
+		return d.address(text)
+	})
+}
+
+func (d *decoder) listOf(target *List, parse func(string) (netipx.IPRange, error)) field {
 	return func(key string, n *node) error {
 		var inline []netipx.IPRange
-		address := values(&inline, d.address)
+		address := values(&inline, parse)
 		err := items(func(key string, item *node) error {
 			if item.kind == mapping {
 				return d.part(item, target)
@@ -45,11 +57,21 @@ func (d *decoder) list(target *List) field {
 	}
 }
 
-func (d *decoder) address(text string) (netipx.IPRange, error) {
+// entry only warns of a prefix that looks mistyped, because stored policy files may have one.
+func (d *decoder) entry(text string) (netipx.IPRange, error) {
 	entry, err := ParseRange(text)
-	if d.Lenient && errors.Is(err, lists.ErrVastPrefix) { // a file that was applied once must not fail a boot
-		return entry, nil
-	} else if err != nil && CheckURL(text) == nil {
+	if !errors.Is(err, lists.ErrVastPrefix) {
+		return entry, err
+	}
+	if d.Warn != nil {
+		d.Warn(err)
+	}
+	return entry, nil
+}
+
+func (d *decoder) address(text string) (netipx.IPRange, error) {
+	entry, err := d.entry(text)
+	if err != nil && CheckURL(text) == nil {
 		err = errors.New("has a URL in place of an address: put \"url:\" before it")
 	} else if err != nil && d.seemsFile(text) {
 		err = fmt.Errorf("%s is a file, not an address: write %s", quote(text), quote("- file: "+text))
@@ -74,7 +96,7 @@ func (d *decoder) part(n *node, list *List) error {
 		"host":    value(&host, parseHost),
 		"every":   value(&part.Every, parseEvery),
 		"select":  selection(&part.Select),
-		"except":  values(&part.Except, ParseRange),
+		"except":  values(&part.Except, d.entry),
 		"entries": value(&entries, optional(verbatim)),
 	})
 	if err != nil {

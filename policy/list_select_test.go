@@ -7,6 +7,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"go4.org/netipx"
 )
 
 func TestSelectRoundTrips(t *testing.T) {
@@ -42,11 +44,24 @@ func TestSelectRoundTrips(t *testing.T) {
 }
 
 func TestAPrefixThatLostADigit(t *testing.T) {
-	const source = "allow: [198.51.100.7/3]"
-	_, err := parse(source)
+	const allowed = "allow: [198.51.100.7/3]"
+	_, err := parse(allowed)
 	wantInvalid(t, err, "p.yaml:1: ", "write 192.0.0.0/3 if you mean")
-	if p, err := (Loader{Lenient: true}).parse([]byte(source), "p.yaml"); err != nil || entriesOf(t, p.Allow) != "192.0.0.0/3" {
-		t.Errorf("at boot, a file that was applied before gives %v, %v", p, err)
+
+	for _, source := range []string{
+		allowed, "deny: [198.51.100.7/3]", "rules: [{name: a, from: [198.51.100.7/3], action: drop}]",
+		fmt.Sprintf("deny: [{file: %q, except: [198.51.100.7/3]}]", writeFile(t, filepath.Join(t.TempDir(), "l.txt"), "10.0.0.0/8\n")),
+	} {
+		var warnings []error
+		loader := Loader{Warn: func(err error) { warnings = append(warnings, err) }}
+		if source == allowed {
+			loader.MayAllow = func(netipx.IPRange) bool { return true }
+		}
+		got, err := loader.parse([]byte(source), "p.yaml")
+		want, _ := parse(strings.Replace(source, "198.51.100.7", "192.0.0.0", 1))
+		if err != nil || !got.Equal(want) || len(warnings) != 1 {
+			t.Errorf("%s gives %v, with the warnings %v", source, err, warnings)
+		}
 	}
 }
 

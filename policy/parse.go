@@ -12,6 +12,8 @@ import (
 	"strings"
 	"time"
 
+	"go4.org/netipx"
+
 	"github.com/xdplimit/xdplimit/policy/internal/text"
 )
 
@@ -31,8 +33,12 @@ type Loader struct {
 	BaseDir string
 	// Read returns the entries of a file or a URL. If it is nil, only files are read.
 	Read func(Feed) (*Addresses, error)
-	// Lenient accepts a rule that is hidden by what its lists hold just now, and a prefix that looks mistyped.
+	// Lenient accepts a rule that is hidden by what its lists hold just now.
 	Lenient bool
+	// Warn is told of each inline prefix that looks mistyped and is read all the same. It may be nil.
+	Warn func(error)
+	// MayAllow reports whether such a prefix may go on the allow list. If it is nil, none may.
+	MayAllow func(netipx.IPRange) bool
 
 	written time.Time // of the policy file, if it is a regular one
 }

@@ -28,7 +28,7 @@ privileges and no running limiter. "-" is the standard input.`,
 		read := func(feed policy.Feed) (*policy.Addresses, error) {
 			return feeds.Default.Read(cmd.Context(), feed)
 		}
-		p, err := policy.Loader{BaseDir: *baseDir, Read: read}.Load(args[0])
+		p, err := policy.Loader{BaseDir: *baseDir, Read: read, Warn: warner(cmd)}.Load(args[0])
 		if err != nil {
 			return err
 		}

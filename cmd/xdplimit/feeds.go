@@ -2,21 +2,27 @@ package main
 
 import (
 	"github.com/spf13/cobra"
+	"go4.org/netipx"
 
+	"github.com/xdplimit/xdplimit/control"
 	"github.com/xdplimit/xdplimit/control/feeds"
 	"github.com/xdplimit/xdplimit/control/page"
 	"github.com/xdplimit/xdplimit/policy"
 )
 
+func warner(cmd *cobra.Command) func(error) {
+	return func(err error) { say(cmd, "Warning: %s.", page.OneLine(err.Error())) }
+}
+
 func newListReader(cmd *cobra.Command) *feeds.Reader {
-	warn := func(err error) { say(cmd, "Warning: %s.", page.OneLine(err.Error())) }
-	return &feeds.Reader{Fetcher: feeds.Default, Copies: feeds.CopiesIn(stateDir(cmd)), Warn: warn}
+	return &feeds.Reader{Fetcher: feeds.Default, Copies: feeds.CopiesIn(stateDir(cmd)), Warn: warner(cmd)}
 }
 
 // loadPolicy reads a policy for use. A file is the operator's own and must be right.
 // A URL is somebody else's, so if it fails its last good copy will do.
 func loadPolicy(cmd *cobra.Command, lists *feeds.Reader, path, baseDir string) (*policy.Policy, error) {
-	return policy.Loader{BaseDir: baseDir, Read: func(feed policy.Feed) (*policy.Addresses, error) {
+	mayAllow := func(entry netipx.IPRange) bool { return control.MayKeepAllowing(bpffsDir(cmd), entry) }
+	return policy.Loader{BaseDir: baseDir, Warn: lists.Warn, MayAllow: mayAllow, Read: func(feed policy.Feed) (*policy.Addresses, error) {
 		if feed.URL != "" {
 			return lists.Best(cmd.Context(), feed)
 		}

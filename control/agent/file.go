@@ -10,6 +10,7 @@ import (
 	"slices"
 	"time"
 
+	"go4.org/netipx"
 	"golang.org/x/sys/unix"
 
 	"github.com/xdplimit/xdplimit/control"
@@ -29,7 +30,11 @@ func (a *agent) load(path string, read func(policy.Feed) (*policy.Addresses, err
 	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
 		return nil, policy.Invalidf("%s is not a regular file: the agent needs one that it can read again", path)
 	}
-	return policy.Loader{BaseDir: filepath.Dir(a.PolicyFile), Read: read, Lenient: true}.Load(path)
+	return policy.Loader{
+		BaseDir: filepath.Dir(a.PolicyFile), Read: read, Lenient: true,
+		Warn:     func(err error) { a.Log.Warn("the policy file may have a mistake", "error", err) },
+		MayAllow: func(entry netipx.IPRange) bool { return control.MayKeepAllowing(a.BPFFS, entry) },
+	}.Load(path)
 }
 
 // readOutline loads the policy file with none of its lists, and tells the keeper what it names.

@@ -45,3 +45,17 @@ func TestWatchWaitsForAnUnconfirmedChange(t *testing.T) {
 	writeFile(t, file, admitting(33))
 	awaitInPolicy(t, host, "33/day")
 }
+
+func TestAMistypedAllowEntryLoadsAtBootButIsNotAddedLater(t *testing.T) {
+	t.Parallel()
+	host, _ := testbed.Pair(t)
+	const stored = "allow: [198.51.100.7/3]\n"
+	file := policyFile(t, stored+admitting(11))
+	agent := startAgent(t, host, "eth0", "--policy", file, "--watch")
+	wantInPolicy(t, host, "the boot", "192.0.0.0/3")
+	host.Run(t, "apply", policyFile(t, stored+admitting(22)))
+
+	writeFile(t, file, "allow: [100.64.0.7/3]\n"+admitting(33))
+	agent.awaitMetric("xdplimit_agent_file_applied", 0)
+	wantInPolicy(t, host, "a new mistake", "22/day")
+}
