@@ -56,8 +56,8 @@ func (p *Programs) byPin() map[string]**ebpf.Program {
 	}
 }
 
-// Spec describes the shipped object, fitted to the given maps.
-func Spec(m *maps.Maps) (*ebpf.CollectionSpec, error) {
+// spec describes the shipped object, fitted to the given maps.
+func spec(m *maps.Maps) (*ebpf.CollectionSpec, error) {
 	spec, err := bpf.Spec()
 	if err != nil {
 		return nil, err
@@ -68,7 +68,7 @@ func Spec(m *maps.Maps) (*ebpf.CollectionSpec, error) {
 }
 
 func load(m *maps.Maps, to any, settings map[string]any) error {
-	spec, err := Spec(m)
+	spec, err := spec(m)
 	if err != nil {
 		return err
 	}

@@ -9,8 +9,8 @@ import (
 	"github.com/xdplimit/xdplimit/maps/compiler"
 )
 
-// CalmVersion must change when the ranking's hashes, kinds or flags change their meaning.
-const CalmVersion = 1
+// calmVersion must change when the ranking's hashes, kinds or flags change their meaning.
+const calmVersion = 1
 
 // Calm is what the program has learnt in calm, in a form that another boot can take over. Its times
 // are ages, so they stand still while the host is down, when no client could have been heard.
@@ -47,7 +47,7 @@ func (m *Maps) Calm(g *Generation) (*Calm, error) {
 		return nil, err
 	}
 	now := m.clock.Now()
-	c := &Calm{Version: CalmVersion, Secret: root.Secret, Seed: table.Seed, Sets: table.Hashed, Services: map[int]CalmService{}}
+	c := &Calm{Version: calmVersion, Secret: root.Secret, Seed: table.Seed, Sets: table.Hashed, Services: map[int]CalmService{}}
 	err = m.withTable(table, func(words []uint64) error {
 		compiler.MemoriesIn(words, table.Hashed).Each(now, func(set int, tag uint16, memory bpf.Memory) {
 			if memory.Flags&(bpf.Known|bpf.Proven) != 0 && len(c.Sources) < mostCalmSources {
@@ -105,7 +105,7 @@ func (c *Calm) putServices(services *bpf.Services) error {
 // It changes the root's secret, so no packet may have been seen yet.
 func (m *Maps) Recall(p *Plan, c *Calm) error {
 	table, ranks := p.planned.Tables[compiler.MemoriesKey]
-	if !ranks || p.live != nil || c.Version != CalmVersion {
+	if !ranks || p.live != nil || c.Version != calmVersion {
 		return nil
 	}
 	created := &p.created[slices.IndexFunc(p.created, func(t compiler.NewTable) bool { return t.First == table.First })]

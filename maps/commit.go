@@ -26,7 +26,7 @@ type Plan struct {
 // their state. It changes nothing.
 func (m *Maps) Plan(s Setting) (*Plan, error) {
 	live, err := m.Live()
-	if err != nil && !errors.Is(err, ErrNoPolicy) {
+	if err != nil && !errors.Is(err, errNoPolicy) {
 		return nil, err
 	}
 	p := &Plan{live: live}

@@ -51,8 +51,8 @@ const (
 	maxRereads     = 100
 )
 
-// ErrNoPolicy means that nothing was ever committed.
-var ErrNoPolicy = errors.New("no policy has been committed")
+// errNoPolicy means that nothing was ever committed.
+var errNoPolicy = errors.New("no policy has been committed")
 
 func manifestName(serial uint64) string { return fmt.Sprint(manifestPrefix, serial) }
 
@@ -76,7 +76,7 @@ func (m *Maps) readManifest() (*Manifest, error) {
 	case err != nil:
 		return nil, err
 	case serial == 0:
-		return nil, ErrNoPolicy
+		return nil, errNoPolicy
 	case m.manifest != nil && m.manifest.Serial == serial:
 		return m.manifest, nil
 	}
@@ -145,8 +145,8 @@ func (m *Maps) Live() (*Live, error) {
 	return live, nil
 }
 
-// RuleOf returns the name of the rule that counts in a row, or "".
-func (m *Manifest) RuleOf(row uint16) string {
+// ruleOf returns the name of the rule that counts in a row, or "".
+func (m *Manifest) ruleOf(row uint16) string {
 	for i := len(m.Rows) - 1; i >= 0; i-- {
 		if m.Rows[i].Index == row {
 			return m.Rows[i].Rule

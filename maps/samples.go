@@ -22,8 +22,8 @@ import (
 // leaseTime is how long sampling goes on after a watcher's last Read.
 const leaseTime = 3 * time.Second
 
-// DefaultSampleRate is the most samples a second that a watcher gets, unless it asks otherwise.
-const DefaultSampleRate = 25_000
+// defaultSampleRate is the most samples a second that a watcher gets, unless it asks otherwise.
+const defaultSampleRate = 25_000
 
 // recordHeader is what the kernel puts ahead of each record in a ring.
 const recordHeader = 8
@@ -85,7 +85,7 @@ type Watcher struct {
 
 // Watch turns sampling on.
 func (m *Maps) Watch(interest Interest) (w *Watcher, err error) {
-	w = &Watcher{maps: m, lease: interest.lease(), rate: cmp.Or(interest.Rate, DefaultSampleRate), since: m.clock.Now()}
+	w = &Watcher{maps: m, lease: interest.lease(), rate: cmp.Or(interest.Rate, defaultSampleRate), since: m.clock.Now()}
 	if w.slot, err = m.freeLease(); err != nil {
 		return nil, err
 	}

@@ -13,7 +13,7 @@ func (m *Maps) sweep() error {
 	manifest, err := m.Manifest()
 	if err == nil {
 		keep = manifest.names()
-	} else if !errors.Is(err, ErrNoPolicy) {
+	} else if !errors.Is(err, errNoPolicy) {
 		return err
 	}
 	pinned, err := m.store.Names(chunkPrefix)

@@ -98,7 +98,7 @@ type Verdict struct {
 func verdictOf(trial *bpf.Trial, g *Generation, manifest *Manifest) Verdict {
 	raw := trial.Verdict
 	v := Verdict{
-		Observed: raw.Fate == bpf.FateObserve, Reason: reasons[raw.Reason], Rule: manifest.RuleOf(raw.Row), Rank: rankNames[trial.Rank],
+		Observed: raw.Fate == bpf.FateObserve, Reason: reasons[raw.Reason], Rule: manifest.ruleOf(raw.Row), Rank: rankNames[trial.Rank],
 	}
 	if raw.Limit != 0 && int(raw.Limit) <= len(g.Limits) {
 		v.Limit = &g.Limits[raw.Limit-1].ID

@@ -35,8 +35,8 @@ func NewPayload(offset int, value, mask []byte) *Payload {
 	return p
 }
 
-// Matches reports whether a packet's payload has the bytes.
-func (p *Payload) Matches(payload []byte) bool {
+// matches reports whether a packet's payload has the bytes.
+func (p *Payload) matches(payload []byte) bool {
 	if len(payload) < p.Offset+len(p.Value) {
 		return false
 	}
@@ -54,8 +54,8 @@ func (p *Payload) covers(inner *Payload) bool {
 		return p == nil
 	}
 	masks := append(make([]byte, inner.Offset), inner.Mask...)
-	looksAtNoMore := NewPayload(p.Offset, p.Mask, p.Mask).Matches(masks)
-	return looksAtNoMore && p.Matches(append(make([]byte, inner.Offset), inner.Value...))
+	looksAtNoMore := NewPayload(p.Offset, p.Mask, p.Mask).matches(masks)
+	return looksAtNoMore && p.matches(append(make([]byte, inner.Offset), inner.Value...))
 }
 
 func (p *Payload) isMasked() bool { return bytes.Count(p.Mask, []byte{0xff}) != len(p.Mask) }

@@ -133,7 +133,7 @@ func (n *node) inherit(maps []*node) error {
 }
 
 func (n *node) add(item *node) error {
-	const mostValues = MaxListEntries + freeValues
+	const mostValues = maxListEntries + freeValues
 	n.items = append(n.items, item)
 	n.size += item.size
 	switch {

@@ -10,8 +10,8 @@ import (
 // Defaults of a limit.
 const (
 	DefaultSources      = 100_000
-	DefaultDestinations = 20_000 // the sources of a limit per destination
-	DefaultLabels       = 2
+	defaultDestinations = 20_000 // the sources of a limit per destination
+	defaultLabels       = 2
 	DefaultSlices       = 10
 )
 
@@ -72,7 +72,7 @@ func (r Rate) In(d time.Duration) uint64 {
 
 // EffectiveBurst returns the depth of a token bucket.
 func (l *Limit) EffectiveBurst() uint64 {
-	return cmp.Or(l.Burst, min(l.Rate.Count, MaxBurst))
+	return cmp.Or(l.Burst, min(l.Rate.Count, maxBurst))
 }
 
 // EffectiveSlices returns into how many slices a sliding window is cut.
@@ -81,7 +81,7 @@ func (l *Limit) EffectiveSlices() int { return cmp.Or(l.Slices, DefaultSlices) }
 // EffectiveSources returns how many sources the limit's table is sized for.
 func (l *Limit) EffectiveSources() int {
 	if l.Per == PerDestination {
-		return cmp.Or(l.Sources, DefaultDestinations)
+		return cmp.Or(l.Sources, defaultDestinations)
 	}
 	return cmp.Or(l.Sources, DefaultSources)
 }
@@ -91,7 +91,7 @@ func (l *Limit) EffectiveLabels() int {
 	if l.Per != PerDomain {
 		return 0
 	}
-	return cmp.Or(l.Labels, DefaultLabels)
+	return cmp.Or(l.Labels, defaultLabels)
 }
 
 // EffectiveQueue returns how many units may wait in a leaky bucket.

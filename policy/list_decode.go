@@ -183,7 +183,7 @@ func (d *decoder) read(feed Feed) (read *Addresses, err error) {
 
 // count stops the reading of lists as soon as they are too long.
 func (d *decoder) count(entries int) error {
-	if d.entries += entries; d.entries > MaxListEntries {
+	if d.entries += entries; d.entries > maxListEntries {
 		return errTooManyEntries
 	}
 	return nil

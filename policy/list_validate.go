@@ -24,7 +24,7 @@ func checkList(key string, list List) error {
 		switch {
 		case a == nil || a.Count < 0 || a.Count == 0 && part.Feed().IsZero() || !digestPattern.MatchString(a.Digest):
 			return keyErrorf(key, "%s has a part with no entries: apply the policy again", key)
-		case a.Count > MaxListEntries:
+		case a.Count > maxListEntries:
 			return under(key, errTooManyEntries)
 		case part.File != "" && !filepath.IsAbs(part.File):
 			return keyErrorf(key, "%s names the file %s by a relative path: apply the policy again", key, quote(part.File))
@@ -73,7 +73,7 @@ func (p *Policy) checkListEntries() error {
 		exceptions += len(part.Except)
 	}
 	switch {
-	case slices.Concat(p.Lists()...).Count() > MaxListEntries:
+	case slices.Concat(p.Lists()...).Count() > maxListEntries:
 		return errTooManyEntries
 	case exceptions > mostExceptions:
 		return errors.New("lists may have 100,000 exceptions in all, and these have more: take them out of the file, or put them on the allow list")

@@ -110,7 +110,7 @@ func (m *Matcher) Matches(flow *Flow) (bool, error) {
 			return false, nil
 		}
 	}
-	if m.payload != nil && (flow.Headless || !m.payload.Matches(flow.Payload)) {
+	if m.payload != nil && (flow.Headless || !m.payload.matches(flow.Payload)) {
 		return false, nil
 	}
 	if ok, err := m.names.matches(flow.Payload); !ok {

@@ -17,11 +17,11 @@ import (
 const (
 	MaxRules         = 256
 	MaxLimitsPerRule = 6 // also of capacity
-	MaxListEntries   = lists.MaxEntries
-	MaxBurst         = 1 << 40 // also of what a window admits
-	MaxSources       = 16 << 20
-	MaxConnections   = 1024
-	MaxBanAfter      = 1 << 30
+	maxListEntries   = lists.MaxEntries
+	maxBurst         = 1 << 40 // also of what a window admits
+	maxSources       = 16 << 20
+	maxConnections   = 1024
+	maxBanAfter      = 1 << 30
 )
 
 // DefaultRule names the rule that the limit flags describe.

@@ -13,9 +13,9 @@ import (
 // The stated limits of a rate.
 const (
 	MaxPacketRate = 100_000_000    // a second
-	MaxByteRate   = 50_000_000_000 // a second: 400Gbit/s
-	MinPeriod     = time.Millisecond
-	MaxPeriod     = day
+	maxByteRate   = 50_000_000_000 // a second: 400Gbit/s
+	minPeriod     = time.Millisecond
+	maxPeriod     = day
 )
 
 var periodSeparator = regexp.MustCompile(`(?i)/|per`)
@@ -79,7 +79,7 @@ func wholeRate(q quantity, period time.Duration) (Rate, error) {
 		return Rate{Count: count, Unit: unit, Period: period}, nil
 	}
 	stretch := q.value.Denom()
-	if stretch.Cmp(big.NewInt(mostStretch)) > 0 || period > MaxPeriod/time.Duration(stretch.Int64()) {
+	if stretch.Cmp(big.NewInt(mostStretch)) > 0 || period > maxPeriod/time.Duration(stretch.Int64()) {
 		return Rate{}, fmt.Errorf("is not a whole number of %s: round it, or write it over a longer period, as in 3/min", unit)
 	}
 	return Rate{Count: q.value.Num().Uint64(), Unit: unit, Period: period * time.Duration(stretch.Int64())}, nil
@@ -92,13 +92,13 @@ func (r Rate) check() error {
 		return errors.New("counts neither packets nor bytes")
 	case r.Count == 0:
 		return errors.New("is zero: the lowest rate is 1/day; to drop everything, use a rule with \"action: drop\"")
-	case r.Period > MaxPeriod:
+	case r.Period > maxPeriod:
 		return errors.New("has a period of more than a day: write it over a day or less")
-	case r.Period < MinPeriod:
+	case r.Period < minPeriod:
 		return errors.New("has a period of less than 1ms: write it over a longer one")
 	case r.Unit == Packets && r.exceeds(MaxPacketRate):
 		return errors.New("is too high: write at most 100M/s")
-	case r.Unit == Bytes && r.exceeds(MaxByteRate):
+	case r.Unit == Bytes && r.exceeds(maxByteRate):
 		return errors.New("is too high: write at most 400Gbit/s")
 	}
 	return nil

@@ -10,8 +10,8 @@ import (
 	"time"
 )
 
-// MaxBanTime is the longest that an automatic ban may last.
-const MaxBanTime = 365 * day
+// maxBanTime is the longest that an automatic ban may last.
+const maxBanTime = 365 * day
 
 var (
 	namePattern = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$`)
@@ -105,8 +105,8 @@ func (r *Rule) checkConnections() error {
 	switch {
 	case r.Connections == 0:
 		return nil
-	case r.Connections < 0 || r.Connections > MaxConnections:
-		return keyErrorf(key, "connections %d is out of range: write from 1 to %d", r.Connections, MaxConnections)
+	case r.Connections < 0 || r.Connections > maxConnections:
+		return keyErrorf(key, "connections %d is out of range: write from 1 to %d", r.Connections, maxConnections)
 	case r.Drop:
 		return keyErrorf(key, "\"action: drop\" leaves no connections to limit: remove one of the two")
 	case protocols != nil && !slices.Contains(protocols, TCP):
@@ -123,13 +123,13 @@ func (r *Rule) checkBan() error {
 		return nil
 	case ban.After == 0 || ban.Within == 0 || ban.For == 0:
 		return errors.New("ban needs after, within and for: write it like {after: 5000, within: 10s, for: 10m}")
-	case ban.After > MaxBanAfter:
-		return keyErrorf("after", "after %d is too many: write at most %d", ban.After, MaxBanAfter)
+	case ban.After > maxBanAfter:
+		return keyErrorf("after", "after %d is too many: write at most %d", ban.After, maxBanAfter)
 	case ban.Within < time.Millisecond || ban.Within > day:
 		return keyErrorf("within", "within %s is out of range: write from 1ms to 1d", FormatDuration(ban.Within))
-	case ban.For < time.Millisecond || ban.For > MaxBanTime:
+	case ban.For < time.Millisecond || ban.For > maxBanTime:
 		return keyErrorf("for", "for %s is out of range: write from 1ms to %s",
-			FormatDuration(ban.For), FormatDuration(MaxBanTime))
+			FormatDuration(ban.For), FormatDuration(maxBanTime))
 	case !slices.ContainsFunc(r.Limits, func(l Limit) bool { return l.Per == PerSource }):
 		return errors.New("ban counts the drops of per-source limits, and there is none: add one, or remove the ban")
 	}

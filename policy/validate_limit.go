@@ -59,9 +59,9 @@ func (l *Limit) checkSizes() error {
 	isWindow := l.Algorithm == FixedWindow || l.Algorithm == SlidingWindow
 	cuts := l.EffectiveSlices()
 	switch {
-	case l.Burst > MaxBurst:
-		return keyErrorf("burst", "burst %s is too large: write at most %d (2^40)", l.amount(l.Burst), MaxBurst)
-	case isWindow && l.Rate.Count > MaxBurst:
+	case l.Burst > maxBurst:
+		return keyErrorf("burst", "burst %s is too large: write at most %d (2^40)", l.amount(l.Burst), maxBurst)
+	case isWindow && l.Rate.Count > maxBurst:
 		return keyErrorf("rate", "rate %s puts more than 2^40 in a window: write it over a shorter period", l.Rate)
 	case cuts < fewestSlices || cuts > mostSlices:
 		return keyErrorf("slices", "slices %d is out of range: write from %d to %d", cuts, fewestSlices, mostSlices)
@@ -76,7 +76,7 @@ func (l *Limit) checkSizes() error {
 }
 
 func (l *Limit) checkTable() error {
-	if l.Sources < 0 || l.Sources > MaxSources {
+	if l.Sources < 0 || l.Sources > maxSources {
 		return keyErrorf("sources", "sources %d is out of range: write from 1 to 16M", l.Sources)
 	}
 	return cmp.Or(l.checkPrefix("ipv4_prefix", l.IPv4Prefix, 32), l.checkPrefix("ipv6_prefix", l.IPv6Prefix, 128))

@@ -86,8 +86,8 @@ func banKeys(bans []control.NewBan) ([]banKey, error) {
 		}
 		keys[i] = banKey{b.Source.Masked(), b.Tag}
 	}
-	if keys = distinct(keys); len(keys) > MaxBans {
-		return nil, policy.Invalidf("%d sources are too many for a fleet: give at most %d, or deny them in the policy", len(keys), MaxBans)
+	if keys = distinct(keys); len(keys) > maxBans {
+		return nil, policy.Invalidf("%d sources are too many for a fleet: give at most %d, or deny them in the policy", len(keys), maxBans)
 	}
 	return keys, nil
 }

@@ -96,7 +96,7 @@ func (c *banCopy) write(name string, keys iter.Seq[banKey]) error {
 // prune drops, once a minute, what Redis drops: entries that have expired, and
 // the oldest unbans if there are too many.
 func (c *banCopy) prune() {
-	if time.Since(c.prunedAt) < time.Minute && len(c.bans) <= maxEntries+MaxBans {
+	if time.Since(c.prunedAt) < time.Minute && len(c.bans) <= maxEntries+maxBans {
 		return
 	}
 	c.prunedAt = time.Now()

@@ -15,11 +15,11 @@ import (
 )
 
 const (
-	// MaxBans is how many of a fleet's bans can hold at once. Every agent keeps them all in memory.
-	MaxBans = 50_000
+	// maxBans is how many of a fleet's bans can hold at once. Every agent keeps them all in memory.
+	maxBans = 50_000
 
 	// maxEntries also counts unbans. Beyond it, the oldest unbans are forgotten early.
-	maxEntries = 3 * MaxBans
+	maxEntries = 3 * maxBans
 
 	// keepUnban is how long a host may be away and still hear of an unban.
 	keepUnban = 24 * time.Hour
@@ -115,7 +115,7 @@ func (f *Fleet) readBans(ctx context.Context, from cursor) (*banNews, error) {
 			news.next.position = reached
 			return news, nil
 		}
-		if reached <= news.next.position || len(news.bans) > maxEntries+MaxBans {
+		if reached <= news.next.position || len(news.bans) > maxEntries+maxBans {
 			return nil, errDamaged
 		}
 		news.next.position = reached
@@ -155,7 +155,7 @@ func appendKeys(args []any, keys []banKey) []any {
 	return args
 }
 
-// checkRoom refuses bans that would take the fleet past MaxBans.
+// checkRoom refuses bans that would take the fleet past maxBans.
 func (f *Fleet) checkRoom(ctx context.Context, keys []banKey) error {
 	var added int64
 	for page := range slices.Chunk(keys, banPage) {
@@ -163,8 +163,8 @@ func (f *Fleet) checkRoom(ctx context.Context, keys []banKey) error {
 		if err != nil {
 			return err
 		}
-		if added += integer(fields[1]); added > 0 && integer(fields[0])+added > MaxBans {
-			return fmt.Errorf("a fleet holds at most %d bans: lift some, or deny long lists in the policy", MaxBans)
+		if added += integer(fields[1]); added > 0 && integer(fields[0])+added > maxBans {
+			return fmt.Errorf("a fleet holds at most %d bans: lift some, or deny long lists in the policy", maxBans)
 		}
 	}
 	return nil

@@ -35,7 +35,7 @@ func (fo *follower) followBans(ctx context.Context, head string) error {
 		}
 		s.take(news)
 		fo.note.Progress.Bans.Position = news.next.position
-		if len(news.bans) > MaxBans/10 {
+		if len(news.bans) > maxBans/10 {
 			defer debug.FreeOSMemory() // an idle agent would hold on to it for minutes
 		}
 	}

@@ -170,24 +170,24 @@ func TestBansAreNeverShortenedAndSurviveRestoring(t *testing.T) {
 func TestBansPastTheLimitChangeNothing(t *testing.T) {
 	t.Parallel()
 	f, _ := newFleet(t)
-	_, err := f.banAll(t.Context(), manySources(0, MaxBans+1), "", time.Hour, Options{})
+	_, err := f.banAll(t.Context(), manySources(0, maxBans+1), "", time.Hour, Options{})
 	wantError(t, err, "too many")
-	_, err = f.banAll(t.Context(), manySources(0, MaxBans-1), "", time.Hour, Options{})
+	_, err = f.banAll(t.Context(), manySources(0, maxBans-1), "", time.Hour, Options{})
 	testbed.Check(t, err)
-	_, err = f.banAll(t.Context(), manySources(MaxBans-2, 3), "", time.Hour, Options{})
-	wantError(t, err, fmt.Sprint("at most ", MaxBans))
-	_, _, err = f.Unban(t.Context(), manySources(MaxBans-2, 3), "")
+	_, err = f.banAll(t.Context(), manySources(maxBans-2, 3), "", time.Hour, Options{})
+	wantError(t, err, fmt.Sprint("at most ", maxBans))
+	_, _, err = f.Unban(t.Context(), manySources(maxBans-2, 3), "")
 	testbed.Check(t, err)
 	_, err = f.banAll(t.Context(), manySources(0, 3), "", 2*time.Hour, Options{})
 	testbed.Check(t, err)
-	if count, err := f.countBans(t.Context()); err != nil || count != MaxBans-2 {
+	if count, err := f.countBans(t.Context()); err != nil || count != maxBans-2 {
 		t.Errorf("%d bans hold (%v)", count, err)
 	}
 
 	// Lifted bans take no room.
 	_, _, err = f.Unban(t.Context(), []netip.Prefix{netip.MustParsePrefix("0.0.0.0/0")}, "")
 	testbed.Check(t, err)
-	_, err = f.banAll(t.Context(), manySources(2*MaxBans, 3), "", time.Hour, Options{})
+	_, err = f.banAll(t.Context(), manySources(2*maxBans, 3), "", time.Hour, Options{})
 	testbed.Check(t, err)
 	if count, err := f.countBans(t.Context()); err != nil || count != 3 {
 		t.Errorf("%d bans hold (%v), want 3", count, err)

@@ -12,27 +12,27 @@ import (
 // Refusal is the error for a change that would cut a protected peer off.
 type Refusal struct {
 	Protected Protected
-	Cause     string // the entry, rule or limit
-	NewLogin  bool   // the session would live on, but nobody could log in from its address again
-	Uncertain bool   // a rule looks at what the guard cannot know, such as the TTL
-	Remedy    string
+	cause     string // the entry, rule or limit
+	newLogin  bool   // the session would live on, but nobody could log in from its address again
+	uncertain bool   // a rule looks at what the guard cannot know, such as the TTL
+	remedy    string
 }
 
 func (r *Refusal) Error() string {
-	return fmt.Sprintf("refused: %s: %s", r.Harm(), r.Remedy)
+	return fmt.Sprintf("refused: %s: %s", r.Harm(), r.remedy)
 }
 
 // Harm says what would cut off what, without the remedy.
 func (r *Refusal) Harm() string {
 	verb := "would"
-	if r.Uncertain {
+	if r.uncertain {
 		verb = "may"
 	}
-	if r.NewLogin {
+	if r.newLogin {
 		return fmt.Sprintf("%s %s cut off new SSH logins from %s address %s",
-			r.Cause, verb, r.Protected.whose(), r.Protected.Peer.Addr())
+			r.cause, verb, r.Protected.whose(), r.Protected.Peer.Addr())
 	}
-	return fmt.Sprintf("%s %s cut off %s", r.Cause, verb, r.Protected)
+	return fmt.Sprintf("%s %s cut off %s", r.cause, verb, r.Protected)
 }
 
 // Check returns a *Refusal if the state after a change cuts off a protected peer that
@@ -46,7 +46,7 @@ func Check(protected []Protected, before, after State) error {
 				return fmt.Errorf("lock-out guard: %w", err)
 			}
 			if cause != nil {
-				return &Refusal{Protected: l, Cause: cause.what, NewLogin: t.isLogin, Uncertain: cause.uncertain, Remedy: remedy(l, cause, before)}
+				return &Refusal{Protected: l, cause: cause.what, newLogin: t.isLogin, uncertain: cause.uncertain, remedy: remedy(l, cause, before)}
 			}
 		}
 	}
@@ -69,8 +69,8 @@ func CheckBan(protected []Protected, state State, sources []netip.Prefix) error 
 			return fmt.Errorf("lock-out guard: %w", err)
 		case allowed == nil:
 			return &Refusal{
-				Protected: l, Cause: "a ban of " + printable.Source(sources[i]),
-				Remedy: fmt.Sprintf(`leave it out, run "xdplimit allow %s" first, or add --force`, peer),
+				Protected: l, cause: "a ban of " + printable.Source(sources[i]),
+				remedy: fmt.Sprintf(`leave it out, run "xdplimit allow %s" first, or add --force`, peer),
 			}
 		}
 	}

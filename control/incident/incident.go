@@ -13,8 +13,8 @@ import (
 	"github.com/xdplimit/xdplimit/internal/impact"
 )
 
-// Version is that of the stored format. Fields may be added without changing it.
-const Version = 1
+// version is that of the stored format. Fields may be added without changing it.
+const version = 1
 
 // Incident is one flood, with all its pulses. Its JSON is the stored format.
 type Incident struct {

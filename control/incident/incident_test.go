@@ -249,7 +249,7 @@ func TestTheStoreKeepsTheNewest(t *testing.T) {
 	i := n.Incident()
 	first := epoch.Format(idLayout)
 	theirs := []string{first + ".notes.txt", first + ".json.bak", "." + first + ".json.swp", "20010101-000000.pcapng", "20010102-000000.json"}
-	for minute := range Kept + 3 {
+	for minute := range kept + 3 {
 		i.ID = epoch.Add(time.Duration(minute) * time.Minute).Format(idLayout)
 		if err := store.Save(i, []byte("frames")); err != nil {
 			t.Fatal(err)
@@ -260,7 +260,7 @@ func TestTheStoreKeepsTheNewest(t *testing.T) {
 	}
 	files, _ := os.ReadDir(store.folder.Path(""))
 	all, unread, err := store.List()
-	if err != nil || len(unread) != 1 || len(all) != Kept || len(files) != 2*Kept+len(theirs) || all[0].ID != i.ID {
+	if err != nil || len(unread) != 1 || len(all) != kept || len(files) != 2*kept+len(theirs) || all[0].ID != i.ID {
 		t.Fatalf("%d incidents in %d files: %v, %v", len(all), len(files), unread, err)
 	}
 }

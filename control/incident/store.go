@@ -16,8 +16,8 @@ import (
 const (
 	// An ID is the time of the start, in UTC, so IDs sort by age.
 	idLayout = "20060102-150405"
-	// Kept is how many incidents stay on disk. Each takes under 256 KiB.
-	Kept = 100
+	// kept is how many incidents stay on disk. Each takes under 256 KiB.
+	kept = 100
 	// SaveEvery is how often an ongoing incident is saved.
 	SaveEvery = 5 * time.Second
 
@@ -54,7 +54,7 @@ func (s Store) prune(saving string) error {
 		return err
 	}
 	ids = slices.DeleteFunc(ids, func(id string) bool { return id == saving })
-	for _, id := range ids[min(len(ids), Kept-1):] {
+	for _, id := range ids[min(len(ids), kept-1):] {
 		if _, unread := s.read(id); unread == nil {
 			err = errors.Join(err, s.folder.Remove(id+captureSuffix), s.folder.Remove(id+recordSuffix))
 		}
@@ -121,8 +121,8 @@ func (s Store) read(id string) (*Incident, error) {
 	i := new(Incident)
 	err = json.Unmarshal(record, i)
 	switch t := i.Timeline; {
-	case i.Version > Version:
-		return nil, fmt.Errorf("%s has format version %d, and this xdplimit reads up to %d: upgrade it", path, i.Version, Version)
+	case i.Version > version:
+		return nil, fmt.Errorf("%s has format version %d, and this xdplimit reads up to %d: upgrade it", path, i.Version, version)
 	case err != nil || i.Version < 1 || i.ID != id || i.Reasons == nil || t.Step < 1 || t.Seconds < 1 || len(t.Points) != (t.Seconds-1)/t.Step+1:
 		return nil, fmt.Errorf("%s is damaged: remove it", path)
 	}

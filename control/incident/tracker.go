@@ -174,7 +174,7 @@ func (t *Tracker) begin(s *summary) Change {
 	evidence := t.recent[at].evidence(t.recent[:at])
 	t.recent = slices.DeleteFunc(t.recent, func(r *summary) bool { return start.Sub(r.end) > leadIn-time.Second/2 })
 	t.latest = &Incident{
-		Version: Version, ID: start.UTC().Format(idLayout), Start: start, End: start, State: Ongoing, Pulses: 1, Evidence: evidence,
+		Version: version, ID: start.UTC().Format(idLayout), Start: start, End: start, State: Ongoing, Pulses: 1, Evidence: evidence,
 		Reasons: map[control.Reason]uint64{}, Bans: Bans{Sources: []control.Ban{}},
 		Timeline: Timeline{Start: t.recent[0].end.Add(-time.Second), Step: 1},
 	}

@@ -47,8 +47,8 @@ type Receiver interface {
 	Deliver(ctx context.Context, event Event) error
 }
 
-// Again marks a failure that is worth another attempt.
-type Again struct {
+// again marks a failure that is worth another attempt.
+type again struct {
 	error
 	wait time.Duration // the least pause that the receiver asks for
 }
@@ -155,7 +155,7 @@ func (o *outbox) deliver(ctx context.Context, event Event) error {
 		limited, cancel := context.WithTimeout(ctx, patience)
 		err := o.Deliver(limited, event)
 		cancel()
-		again, worthIt := errors.AsType[Again](err)
+		again, worthIt := errors.AsType[again](err)
 		if o.quietTo = time.Now().Add(again.wait); !worthIt || attempt == len(retries) {
 			return err
 		}

@@ -48,10 +48,10 @@ func TestAHungReceiverDelaysNobody(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		start, attempts := time.Now(), 0
 		var arrived time.Duration
-		hung := receiverFunc(func(ctx context.Context, _ Event) error { <-ctx.Done(); return Again{error: ctx.Err()} })
+		hung := receiverFunc(func(ctx context.Context, _ Event) error { <-ctx.Done(); return again{error: ctx.Err()} })
 		flaky := receiverFunc(func(context.Context, Event) error {
 			if attempts++; attempts == 1 {
-				return Again{error: errors.New("busy")}
+				return again{error: errors.New("busy")}
 			} else if attempts == 2 {
 				arrived = time.Since(start)
 			}
@@ -82,7 +82,7 @@ func TestAWebhooksSecretIsNeverTold(t *testing.T) {
 			t.Fatal(err)
 		}
 		err = hook.Deliver(t.Context(), Event{})
-		if err == nil || strings.Contains(hook.String()+err.Error(), "SECRET") || errors.As(err, new(Again)) != wantAgain {
+		if err == nil || strings.Contains(hook.String()+err.Error(), "SECRET") || errors.As(err, new(again)) != wantAgain {
 			t.Errorf("code %s: %s: %#v", code, hook, err)
 		}
 	}
@@ -104,7 +104,7 @@ func TestRetryAfterHoldsBackRetriesAndLaterMessages(t *testing.T) {
 		var times []time.Time
 		n := Start([]Receiver{receiverFunc(func(context.Context, Event) error {
 			times = append(times, time.Now())
-			return Again{errors.New("busy"), time.Hour}
+			return again{errors.New("busy"), time.Hour}
 		})}, slog.New(slog.DiscardHandler))
 		n.Send(Event{})
 		n.Send(Event{})
@@ -130,7 +130,7 @@ func TestAWebhookIsFollowedOnlyWithItsMessage(t *testing.T) {
 	for code, want := range map[string]string{"307": "<nil>", "308": "<nil>", "301": "name the new URL", "303": "name the new URL", "429": "429"} {
 		hook, _ := Webhook(server.URL + "/" + code)
 		err := hook.Deliver(t.Context(), Event{Text: "hello"})
-		if again, _ := errors.AsType[Again](err); !strings.Contains(fmt.Sprint(err), want) || (again.wait == 90*time.Second) != (code == "429") {
+		if again, _ := errors.AsType[again](err); !strings.Contains(fmt.Sprint(err), want) || (again.wait == 90*time.Second) != (code == "429") {
 			t.Errorf("%s: got %#v", code, err)
 		}
 	}

@@ -46,14 +46,14 @@ func (w webhook) Deliver(ctx context.Context, event Event) error {
 	if errors.Is(err, web.ErrRedirect) {
 		return err
 	} else if err != nil {
-		return Again{error: err}
+		return again{error: err}
 	}
 	defer response.Body.Close()
 	switch refusal, code := web.Refused(response), response.StatusCode; {
 	case code/100 == 2:
 		return nil
 	case code/100 == 5 || code == http.StatusTooManyRequests || code == http.StatusRequestTimeout:
-		return Again{refusal, refusal.Wait}
+		return again{refusal, refusal.Wait}
 	default:
 		return refusal
 	}

@@ -24,5 +24,5 @@ func Bans(out io.Writer, bans []control.Ban) {
 		}
 		rows = append(rows, []string{printable.Source(ban.Source), ends, from, Safe(ban.Tag)})
 	}
-	Table(out, "", rows)
+	table(out, "", rows)
 }

@@ -7,15 +7,15 @@ import (
 	"unicode/utf8"
 )
 
-// Table writes rows of plain text in columns that are aligned to the left.
-func Table(w io.Writer, indent string, rows [][]string) {
+// table writes rows of plain text in columns that are aligned to the left.
+func table(w io.Writer, indent string, rows [][]string) {
 	for _, line := range align(rows, false) {
 		fmt.Fprintln(w, indent+line)
 	}
 }
 
-// Figures returns the lines of a table that has a heading, names on the left and figures on the right.
-func (p Palette) Figures(rows [][]string) []string {
+// figures returns the lines of a table that has a heading, names on the left and figures on the right.
+func (p Palette) figures(rows [][]string) []string {
 	lines := align(rows, true)
 	lines[0] = p.Bold(lines[0])
 	return lines

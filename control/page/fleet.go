@@ -33,7 +33,7 @@ func Fleet(out io.Writer, s *fleet.Status) {
 		rows = append(rows, []string{Safe(h.Name), spanOfSeconds(h.Heard) + " ago", Safe(h.Policy), fleetHostState(h)})
 	}
 	fmt.Fprintln(out)
-	Table(out, "  ", rows)
+	table(out, "  ", rows)
 	for _, b := range fleetBuckets(s.Hosts) {
 		b.print(out, colour)
 	}
@@ -93,7 +93,7 @@ func fleetBuckets(hosts []fleet.Host) []*fleetBucket {
 
 func (b *fleetBucket) rate(perSecond float64) string {
 	if b.total.Limit.Unit == policy.Bytes {
-		return BitRate(perSecond)
+		return bitRate(perSecond)
 	}
 	return Count(perSecond) + "/s"
 }
@@ -111,7 +111,7 @@ func (b *fleetBucket) title() string {
 
 func (b *fleetBucket) print(out io.Writer, colour Palette) {
 	fmt.Fprintf(out, "\n%s\n", colour.Bold(b.title()))
-	Table(out, "  ", slices.Concat(
+	table(out, "  ", slices.Concat(
 		[][]string{{"host", "demand", "admitted", "share"}}, b.rows,
 		[][]string{{"all", b.rate(b.total.Demand), b.rate(b.total.Admitted)}},
 	))

@@ -23,7 +23,7 @@ func dropLines(drops []traffic.Drop, colour Palette, width int) (lines []string)
 		if i == 0 || drop.By != drops[i-1].By {
 			lines = append(lines, colour.Bold(dropHeadings[drop.By]))
 		}
-		command := strings.ReplaceAll(Wrap(drop.Command, width-len(`   \`)), "\n", " \\\n  ")
+		command := strings.ReplaceAll(wrap(drop.Command, width-len(`   \`)), "\n", " \\\n  ")
 		lines = append(lines, strings.Split(command, "\n")...)
 	}
 	return lines
@@ -32,7 +32,7 @@ func dropLines(drops []traffic.Drop, colour Palette, width int) (lines []string)
 // withheldLines says, as comments, which signatures get no command and why.
 func withheldLines(withheld []traffic.Withheld, width int) (lines []string) {
 	for _, w := range withheld {
-		text := Wrap(Safe(fmt.Sprintf("The flood matches %s. No command is offered, because %s.", w.Signature, w.Because)), min(width, 80)-len("# "))
+		text := wrap(Safe(fmt.Sprintf("The flood matches %s. No command is offered, because %s.", w.Signature, w.Because)), min(width, 80)-len("# "))
 		lines = append(lines, strings.Split("# "+strings.ReplaceAll(text, "\n", "\n# "), "\n")...)
 	}
 	return lines

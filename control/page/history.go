@@ -21,7 +21,7 @@ func History(out io.Writer, records []*history.Record) {
 			rows = append(rows, []string{r.Time.Local().Format(time.DateTime), Safe(describeWho(r)), Safe(what)})
 		}
 	}
-	Table(out, "", rows)
+	table(out, "", rows)
 }
 
 func describeWho(r *history.Record) string {

@@ -41,7 +41,7 @@ func impactLines(r *impact.Report, colour Palette, width int) (lines []string) {
 		return nil
 	}
 	add := func(text string, paint func(string) string) {
-		for line := range strings.Lines(Wrap(Safe(text), width)) {
+		for line := range strings.Lines(wrap(Safe(text), width)) {
 			lines = append(lines, paint(strings.TrimSuffix(line, "\n")))
 		}
 	}

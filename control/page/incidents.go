@@ -29,7 +29,7 @@ func Incidents(out io.Writer, incidents []*incident.Incident) {
 			printable.Percent(float64(i.Dropped), float64(max(i.Passed+i.Dropped, 1))), Victim(i),
 		})
 	}
-	Table(out, "", rows)
+	table(out, "", rows)
 }
 
 // Victim names what an incident hit most.
@@ -42,7 +42,7 @@ func Victim(i *incident.Incident) string {
 
 // Peak gives an incident's peak in packets and in bits.
 func Peak(i *incident.Incident) string {
-	return Count(i.Peak.Packets) + " packets/s, " + BitRate(i.Peak.Bytes)
+	return Count(i.Peak.Packets) + " packets/s, " + bitRate(i.Peak.Bytes)
 }
 
 // Outcome says how much of an incident's traffic was dropped.
@@ -92,7 +92,7 @@ func Incident(out io.Writer, i *incident.Incident) {
 	colour := PaletteFor(out)
 	field := func(name, value string) {
 		if value != "" {
-			text := strings.ReplaceAll(Wrap(Safe(value), 76-len(name)), "\n", "\n"+strings.Repeat(" ", len(name)+4))
+			text := strings.ReplaceAll(wrap(Safe(value), 76-len(name)), "\n", "\n"+strings.Repeat(" ", len(name)+4))
 			fmt.Fprintf(out, "  %s %s\n", colour.Bold(name+":"), text)
 		}
 	}

@@ -82,7 +82,7 @@ func describeCapture(c *replay.Capture) string {
 		return "no packets"
 	}
 	return fmt.Sprintf("%s over %s, from %s",
-		Plural(c.Packets, "packet"), Delay(c.Last.Sub(c.First)), c.First.Local().Format(time.DateTime+" MST"))
+		Plural(c.Packets, "packet"), delay(c.Last.Sub(c.First)), c.First.Local().Format(time.DateTime+" MST"))
 }
 
 func (p *replayPage) printTimeline() {
@@ -96,7 +96,7 @@ func (p *replayPage) printTimeline() {
 		}
 		fmt.Fprintln(p.out, strings.Join(drawGraph(name, values, rows, barWidth, paint), "\n"))
 	}
-	fmt.Fprintf(p.out, "\n%s\n", p.colour.Bold("packets in each "+Delay(t.Step)+":"))
+	fmt.Fprintf(p.out, "\n%s\n", p.colour.Bold("packets in each "+delay(t.Step)+":"))
 	draw("passed", t.Passed, p.colour.Green)
 	if p.report.Dropped.Packets > 0 {
 		draw("dropped", t.Dropped, p.colour.Red)
@@ -105,7 +105,7 @@ func (p *replayPage) printTimeline() {
 		draw("observed", t.Observed, p.colour.Yellow)
 	}
 	fmt.Fprintf(p.out, "%*s%s\n", graphMargin, "",
-		spread("0s", Delay(t.Step*time.Duration(len(t.Passed))), barWidth*len(t.Passed)))
+		spread("0s", delay(t.Step*time.Duration(len(t.Passed))), barWidth*len(t.Passed)))
 }
 
 func (p *replayPage) printFigures(rule replay.Rule) {
@@ -116,7 +116,7 @@ func (p *replayPage) printFigures(rule replay.Rule) {
 	p.printTally(rule.Tally)
 	if q := rule.Queued; q != nil {
 		p.field("queued", Plural(q.Packets,
-			"packet")+"; "+describeSpread(q.Delay, func(ns uint64) string { return Delay(time.Duration(ns)) }))
+			"packet")+"; "+describeSpread(q.Delay, func(ns uint64) string { return delay(time.Duration(ns)) }))
 	}
 	s := rule.PerSource
 	sources := Count(s.Sources)
@@ -125,7 +125,7 @@ func (p *replayPage) printFigures(rule replay.Rule) {
 	}
 	p.field("sources", sources+"; the fastest is "+s.PeakSource)
 	p.field("packets per source", describeSpread(s.Packets, func(n uint64) string { return Count(n) + "/s" }))
-	p.field("bits per source", describeSpread(s.Bytes, func(n uint64) string { return BitRate(float64(n)) }))
+	p.field("bits per source", describeSpread(s.Bytes, func(n uint64) string { return bitRate(float64(n)) }))
 }
 
 func describeSpread(s traffic.Spread, format func(uint64) string) string {
@@ -137,7 +137,7 @@ func Oddities(r *replay.Report) (notes []string) {
 	say := func(format string, args ...any) { notes = append(notes, fmt.Sprintf(format, args...)) }
 	if c := r.Capture; c.OutOfOrder > 0 {
 		say(`The time of %s steps back, by up to %s; each arrived with the latest before it. "reordercap" sorts a capture.`,
-			Plural(c.OutOfOrder, "packet"), Delay(c.StepBack))
+			Plural(c.OutOfOrder, "packet"), delay(c.StepBack))
 	}
 	if lost := r.Capture.LostPorts; lost > 0 {
 		say(`The capture cut off the ports of %s, so rules on ports cannot match them. "tcpdump -s 128" keeps enough.`,

@@ -46,7 +46,7 @@ func (p *statusPage) printFlood(f *traffic.Flood) {
 
 func (p *statusPage) printAdvice(all []string) {
 	for _, advice := range all {
-		fmt.Fprintf(p.out, "\n%s\n", p.colour.Yellow(Wrap(Safe(advice), 80)))
+		fmt.Fprintf(p.out, "\n%s\n", p.colour.Yellow(wrap(Safe(advice), 80)))
 	}
 }
 

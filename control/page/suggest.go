@@ -188,7 +188,7 @@ func (p *suggestion) limit(peak, proxies suggest.Peak, least int, counted string
 		reason += " Busier clients may come, so no less than this is suggested."
 	}
 	if least >= suggest.LeastOther {
-		reason += " It holds one source's upload to about " + BitRate(float64(rate*fullPacket)) + "."
+		reason += " It holds one source's upload to about " + bitRate(float64(rate*fullPacket)) + "."
 	}
 	fmt.Fprintln(p.out, "    limits:")
 	p.comment("      ", "%s", reason)
@@ -197,7 +197,7 @@ func (p *suggestion) limit(peak, proxies suggest.Peak, least int, counted string
 
 // comment keeps any text, such as a program's name, inside a comment.
 func (p *suggestion) comment(indent, format string, args ...any) {
-	for line := range strings.SplitSeq(Wrap(Safe(fmt.Sprintf(format, args...)), 98-len(indent)), "\n") {
+	for line := range strings.SplitSeq(wrap(Safe(fmt.Sprintf(format, args...)), 98-len(indent)), "\n") {
 		fmt.Fprintf(p.out, "%s# %s\n", indent, line)
 	}
 }

@@ -28,8 +28,8 @@ func Join[T any](items []T, describe func(T) string) string {
 // unbreakable is a word, or a quoted command with what clings to it.
 var unbreakable = regexp.MustCompile(`(?:"[^"]*"|\S)+`)
 
-// Wrap breaks text into lines, but never inside a quoted command.
-func Wrap(text string, width int) string {
+// wrap breaks text into lines, but never inside a quoted command.
+func wrap(text string, width int) string {
 	var lines []string
 	for _, word := range unbreakable.FindAllString(text, -1) {
 		if last := len(lines) - 1; last >= 0 && len(lines[last])+len(word) < width {

@@ -15,14 +15,14 @@ func TestFormatting(t *testing.T) {
 		{Count(999_600), "1M"},
 		{Bytes(540), "540 B"},
 		{Bytes(100 << 20), "100 MiB"},
-		{BitRate(1_250_000), "10 Mbit/s"},
+		{bitRate(1_250_000), "10 Mbit/s"},
 		{Span(-time.Second), "0s"},
 		{Span(598 * time.Second), "9m58s"},
 		{Span(76 * time.Hour), "3d4h"},
 		{Plural(1, "entry"), "1 entry"},
 		{Plural(2, "entry"), "2 entries"},
 		{OneLine("é\x1b[2J\nnext\u202e\n"), `é\x1b[2J; next\u202e`},
-		{Wrap(`run "a b c d". Then stop`, 12), "run\n\"a b c d\".\nThen stop"},
+		{wrap(`run "a b c d". Then stop`, 12), "run\n\"a b c d\".\nThen stop"},
 	} {
 		if c[0] != c[1] {
 			t.Errorf("got %q, want %q", c[0], c[1])

@@ -118,7 +118,7 @@ func (p *topPage) summary() []string {
 }
 
 func verdictLine(name string, rate traffic.Rate) string {
-	return fmt.Sprintf("%s %6s/s %12s   ", name, Count(rate.Packets), BitRate(rate.Bytes))
+	return fmt.Sprintf("%s %6s/s %12s   ", name, Count(rate.Packets), bitRate(rate.Bytes))
 }
 
 func (p *topPage) reasons(drops bool) string {
@@ -171,7 +171,7 @@ func (p *topPage) ruleTable(most, width int) []string {
 		name := shorten(rule.Name, max(width-60, 12))
 		rows = append(rows, append([]string{name, Count(p.amount(rule.Passed.Packets, rule.Passed.Bytes)), dropped}, p.perSourceCells(rule.PerSource)...))
 	}
-	return p.colour.Figures(rows)
+	return p.colour.figures(rows)
 }
 
 // perSourceCells marks what a sample cannot vouch for.
@@ -223,10 +223,10 @@ func (p *topPage) talkerTable(list talkerList, most, columns int) []string {
 	rows := [][]string{[]string{list.title, unit, "DROP", "BITS", "MARGIN"}[:columns]}
 	for _, t := range list.talkers[:min(most, len(list.talkers))] {
 		rows = append(rows, []string{
-			t.Name, Count(p.amount(t.Packets, t.Bytes)), printable.Percent(t.Dropped, t.Packets), BitRate(t.Bytes), "±" + printable.Percent(t.Margin, t.Packets),
+			t.Name, Count(p.amount(t.Packets, t.Bytes)), printable.Percent(t.Dropped, t.Packets), bitRate(t.Bytes), "±" + printable.Percent(t.Margin, t.Packets),
 		}[:columns])
 	}
-	lines := p.colour.Figures(rows)
+	lines := p.colour.figures(rows)
 	if len(list.talkers) == 0 && p.Sampling.Samples > 0 {
 		lines = append(lines, "none stands out")
 	}

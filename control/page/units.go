@@ -24,8 +24,8 @@ func Bytes[N number](n N) string {
 	return scale(float64(n), 1024, " B", " KiB", " MiB", " GiB", " TiB", " PiB")
 }
 
-// BitRate prints bytes a second as bits: 12.3 Mbit/s.
-func BitRate(bytesPerSecond float64) string {
+// bitRate prints bytes a second as bits: 12.3 Mbit/s.
+func bitRate(bytesPerSecond float64) string {
 	return scale(8*bytesPerSecond, 1000, " bit/s", " kbit/s", " Mbit/s", " Gbit/s", " Tbit/s")
 }
 
@@ -76,8 +76,8 @@ func Plural[N number](n N, noun string) string {
 	return Count(n) + " " + noun + "s"
 }
 
-// Delay prints a time that may be far below a second: 250µs, 1.5s, 9m58s.
-func Delay(d time.Duration) string {
+// delay prints a time that may be far below a second: 250µs, 1.5s, 9m58s.
+func delay(d time.Duration) string {
 	if d >= time.Minute || d == 0 {
 		return Span(d)
 	}

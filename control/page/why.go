@@ -40,7 +40,7 @@ func verdictWords(out io.Writer, verdict string, reason maps.Reason, observed bo
 
 func printSentences(out io.Writer, sentences []string) {
 	for _, sentence := range sentences {
-		fmt.Fprintln(out, "  "+strings.ReplaceAll(Wrap(Safe(sentence), 78), "\n", "\n  "))
+		fmt.Fprintln(out, "  "+strings.ReplaceAll(wrap(Safe(sentence), 78), "\n", "\n  "))
 	}
 }
 
@@ -84,7 +84,7 @@ func explainAnswer(a *why.Answer) (sentences []string) {
 		"A real client sends the cookie back, and its next SYN is let in. A forged address cannot do that.")
 	add(a.Reason == maps.Truncated, "So the query gets an empty, truncated answer, and counts as dropped. "+
 		"A real client then asks over TCP. A forged address cannot do that.")
-	add(a.Delay > 0, "It would wait %s in the leaky bucket's queue.", Delay(a.Delay))
+	add(a.Delay > 0, "It would wait %s in the leaky bucket's queue.", delay(a.Delay))
 	add(a.Observed, "Observe mode only counts this drop, so the packet passes.")
 	add(remedy != "", "%s", remedy)
 	return sentences

@@ -31,15 +31,15 @@ var (
 
 // CaptureError says what is wrong with a capture, and where.
 type CaptureError struct {
-	Packet  uint64 // from 1; 0 for the file as a whole
-	Problem string
+	packet  uint64 // from 1; 0 for the file as a whole
+	problem string
 }
 
 func (e *CaptureError) Error() string {
-	if e.Packet == 0 {
-		return e.Problem
+	if e.packet == 0 {
+		return e.problem
 	}
-	return fmt.Sprintf("packet %d: %s", e.Packet, e.Problem)
+	return fmt.Sprintf("packet %d: %s", e.packet, e.problem)
 }
 
 // record is a packet as the file holds it. Its data lasts until the next read.

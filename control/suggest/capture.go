@@ -22,7 +22,7 @@ const guessFrom = 20_000
 // With no local addresses it guesses them.
 func FromCapture(ctx context.Context, capture io.Reader, local []netipx.IPRange) (*Survey, error) {
 	s := new(Survey)
-	var waiting []Packet
+	var waiting []packet
 	flush := func() {
 		if len(local) == 0 {
 			local = guessLocal(waiting)
@@ -36,7 +36,7 @@ func FromCapture(ctx context.Context, capture io.Reader, local []netipx.IPRange)
 	}
 	err := replay.Frames(ctx, capture, func(sample *control.Sample) {
 		if sample.Source.IsValid() {
-			waiting = append(waiting, Packet{sample.Time, sample.Flow, 1})
+			waiting = append(waiting, packet{sample.Time, sample.Flow, 1})
 		}
 		if len(waiting) == guessFrom {
 			flush()
@@ -44,17 +44,17 @@ func FromCapture(ctx context.Context, capture io.Reader, local []netipx.IPRange)
 	})
 	flush()
 	for _, r := range local {
-		s.Local = append(s.Local, policy.FormatRange(r))
+		s.local = append(s.local, policy.FormatRange(r))
 	}
 	return s, err
 }
 
 // guessLocal picks the destination that takes part in most packets, and again among
 // the rest, since a host has several. Of two that talk only to each other, it picks the server.
-func guessLocal(packets []Packet) (local []netipx.IPRange) {
+func guessLocal(packets []packet) (local []netipx.IPRange) {
 	const most = 8
 	type part struct{ packets, serving int }
-	rest := slices.DeleteFunc(slices.Clone(packets), func(p Packet) bool { return !p.Destination.IsGlobalUnicast() })
+	rest := slices.DeleteFunc(slices.Clone(packets), func(p packet) bool { return !p.Destination.IsGlobalUnicast() })
 	for fewest := len(rest) / 100; len(rest) > fewest && len(local) < most; {
 		parts := map[netip.Addr]part{}
 		for _, p := range rest {
@@ -69,7 +69,7 @@ func guessLocal(packets []Packet) (local []netipx.IPRange) {
 			return cmp.Or(parts[a].packets-parts[b].packets, parts[a].serving-parts[b].serving, b.Compare(a))
 		})
 		local = append(local, netipx.IPRangeFrom(best, best))
-		rest = slices.DeleteFunc(rest, func(p Packet) bool { return p.Source == best || p.Destination == best })
+		rest = slices.DeleteFunc(rest, func(p packet) bool { return p.Source == best || p.Destination == best })
 	}
 	return local
 }

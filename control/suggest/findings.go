@@ -63,9 +63,9 @@ func (f *Findings) Flooded() bool {
 
 // Findings sorts out what has been added.
 func (s *Survey) Findings() *Findings {
-	f := &Findings{Length: s.Length(), Live: s.Listening != nil, Local: s.Local, Refused: float64(s.Refused) / max(s.Length().Seconds(), 1)}
+	f := &Findings{Length: s.length(), Live: s.listening != nil, Local: s.local, Refused: float64(s.refused) / max(s.length().Seconds(), 1)}
 	senders := map[sockets.Service][]*sender{}
-	for service := range s.Listening {
+	for service := range s.listening {
 		senders[service] = nil
 	}
 	for key, from := range s.senders {
@@ -114,7 +114,7 @@ func (s *Survey) forged(sources []*sender) int {
 // isService tells a service from a port that was scanned, or that answers came back to.
 func (s *Survey) isService(service sockets.Service, senders []*sender, all int) bool {
 	const fewestPackets, fewestSources, dhcpClient, dhcp6Client = 20, 3, 68, 546
-	_, listens := s.Listening[service]
+	_, listens := s.listening[service]
 	packets := total(senders)
 	switch {
 	case tunnels[service] != "":
@@ -159,7 +159,7 @@ func (s *Survey) pool(senders map[sockets.Service][]*sender) []*sender {
 }
 
 func (s *Survey) describe(id sockets.Service, senders []*sender) Service {
-	service := Service{Service: id, Program: s.Listening[id], Tunnel: tunnels[id], Packets: total(senders)}
+	service := Service{Service: id, Program: s.listening[id], Tunnel: tunnels[id], Packets: total(senders)}
 	if service.Program == kernel && id.Protocol == policy.UDP {
 		service.Tunnel = cmp.Or(service.Tunnel, "tunnel")
 	}
@@ -174,7 +174,7 @@ func (s *Survey) describe(id sockets.Service, senders []*sender) Service {
 		switch {
 		case service.Tunnel == "" && from.floods(id, typical):
 			service.Flooders.add(from)
-		case service.Tunnel == "" && len(service.Proxies.Sources) < mostProxies && from.isProxy(id, typical, s.Length()):
+		case service.Tunnel == "" && len(service.Proxies.Sources) < mostProxies && from.isProxy(id, typical, s.length()):
 			service.Proxies.add(from)
 		default:
 			service.Clients.add(from)

@@ -21,13 +21,13 @@ func FromHost(ctx context.Context, limiter *control.Limiter) (*Survey, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Survey{Listening: programsOf(listening)}
+	s := &Survey{listening: programsOf(listening)}
 	watcher, err := limiter.Watch(control.Interest{})
 	if err != nil {
 		return nil, err
 	}
 	defer watcher.Close()
-	for s.Reach(time.Now()); ctx.Err() == nil; s.Reach(time.Now()) {
+	for s.reach(time.Now()); ctx.Err() == nil; s.reach(time.Now()) {
 		time.Sleep(50 * time.Millisecond)
 		if limiter.Detached() {
 			return nil, control.ErrNotAttached
@@ -41,13 +41,13 @@ func FromHost(ctx context.Context, limiter *control.Limiter) (*Survey, error) {
 
 func (s *Survey) addSample(sample control.Sample) {
 	if sample.Reason.Drops() {
-		s.Refused += uint64(sample.Weight)
+		s.refused += uint64(sample.Weight)
 	}
 	// Replies and control traffic meet no rule, and what is denied or banned should set no limit.
 	switch sample.Reason {
 	case maps.Reply, maps.Control, maps.Malformed, maps.Deny, maps.Banned, maps.Action:
 	default:
-		s.Add(Packet{sample.Time, sample.Flow, sample.Weight})
+		s.Add(packet{sample.Time, sample.Flow, sample.Weight})
 	}
 }
 

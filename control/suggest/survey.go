@@ -14,8 +14,8 @@ import (
 // mostSenders bounds a survey's memory. Past it, the quietest are forgotten.
 const mostSenders = 1 << 18
 
-// Packet is an incoming packet, which may stand for others that were not seen.
-type Packet struct {
+// packet is an incoming packet, which may stand for others that were not seen.
+type packet struct {
 	Time time.Time
 	policy.Flow
 	Weight int
@@ -23,12 +23,12 @@ type Packet struct {
 
 // Survey gathers how fast each source sends to each service.
 type Survey struct {
-	// Listening has the host's services, with the name of each one's program. It is nil for a capture.
-	Listening map[sockets.Service]string
-	// Local is the host's addresses, for a capture.
-	Local []string
-	// Refused is how many packets the running limiter dropped or observed meanwhile.
-	Refused uint64
+	// listening has the host's services, with the name of each one's program. It is nil for a capture.
+	listening map[sockets.Service]string
+	// local is the host's addresses, for a capture.
+	local []string
+	// refused is how many packets the running limiter dropped or observed meanwhile.
+	refused uint64
 
 	start, end time.Time
 	senders    map[pair]*sender
@@ -68,15 +68,15 @@ func (b *busiest) add(second, count int) {
 }
 
 // Add counts a packet. One that is older than the latest counts in the latest's second.
-func (s *Survey) Add(p Packet) {
+func (s *Survey) Add(p packet) {
 	if !p.Source.IsValid() {
 		return
 	}
 	if s.senders == nil {
 		s.senders = map[pair]*sender{}
 	}
-	s.Reach(p.Time)
-	source, second := maps.SourceOf(p.Source), int(s.Length()/time.Second)
+	s.reach(p.Time)
+	source, second := maps.SourceOf(p.Source), int(s.length()/time.Second)
 	if s.senders[pair{anyService, source}] == nil {
 		s.newcomers.add(second, p.Weight)
 	}
@@ -93,8 +93,8 @@ func (s *Survey) Add(p Packet) {
 	}
 }
 
-// Reach extends the survey to a time, even if nothing arrived.
-func (s *Survey) Reach(at time.Time) {
+// reach extends the survey to a time, even if nothing arrived.
+func (s *Survey) reach(at time.Time) {
 	if s.start.IsZero() {
 		s.start = at
 	}
@@ -103,8 +103,8 @@ func (s *Survey) Reach(at time.Time) {
 	}
 }
 
-// Length is the time that was surveyed.
-func (s *Survey) Length() time.Duration { return s.end.Sub(s.start) }
+// length is the time that was surveyed.
+func (s *Survey) length() time.Duration { return s.end.Sub(s.start) }
 
 // forget frees at least half of the room, the senders with the fewest samples first.
 func (s *Survey) forget() {
@@ -120,7 +120,7 @@ func (s *Survey) forget() {
 	}
 }
 
-func (s *sender) add(p *Packet, second int) {
+func (s *sender) add(p *packet, second int) {
 	s.packets.add(second, p.Weight)
 	if p.IsAttempt() {
 		s.attempts.add(second, p.Weight)

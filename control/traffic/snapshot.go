@@ -147,7 +147,7 @@ func talliesByRule(s *control.Status) map[string]control.Tally {
 // Unmatched returns the traffic that reached the rules and matched none.
 func Unmatched(c *control.Counters) (t control.Tally) {
 	for _, cell := range c.Cells {
-		if RuleOf(cell.Rule, cell.Reason) == NoRule {
+		if ruleOf(cell.Rule, cell.Reason) == NoRule {
 			t.Add(cell)
 		}
 	}

@@ -15,9 +15,9 @@ import (
 // NoRule stands for the rule of traffic that matched none. No rule can have this name.
 const NoRule = "(no rule)"
 
-// RuleOf returns the rule that a packet counts under: its own, NoRule, or ""
+// ruleOf returns the rule that a packet counts under: its own, NoRule, or ""
 // if it was settled ahead of the rules.
-func RuleOf(rule string, reason control.Reason) string {
+func ruleOf(rule string, reason control.Reason) string {
 	if rule == "" && (reason == maps.Within || reason == maps.Capacity || reason.IsAnswer() || reason == maps.Shed || reason == maps.Fragment) {
 		return NoRule
 	}
@@ -42,7 +42,7 @@ type Packet struct {
 func PacketOf(s *control.Sample) Packet {
 	p := Packet{
 		Time: s.Time, Source: s.Source, Destination: s.Destination, Protocol: s.Protocol, SourcePort: s.SourcePort, Port: s.Port,
-		Rule: RuleOf(s.Rule, s.Reason), Length: s.Length, Dropped: s.Drop || s.Observed, Weight: uint64(s.Weight),
+		Rule: ruleOf(s.Rule, s.Reason), Length: s.Length, Dropped: s.Drop || s.Observed, Weight: uint64(s.Weight),
 	}
 	if q, sound := s.Question(); sound {
 		p.Question = new(q)

@@ -10,8 +10,8 @@ import (
 	"github.com/xdplimit/xdplimit/control/guard"
 )
 
-// Tag is that of the bans, so that those of others on the same sources are left alone.
-const Tag = "crowdsec"
+// tag is that of the bans, so that those of others on the same sources are left alone.
+const tag = "crowdsec"
 
 // slack is how far a ban's end may be from its decision's.
 const slack = 3 * time.Second
@@ -31,7 +31,7 @@ func matchBans(l *control.Limiter, wanted map[netip.Prefix]time.Time) (refusals 
 	}
 	// A ban cannot be shortened, and lifting it lifts those inside it too. So all of them are made again.
 	if len(tooLong) > 0 {
-		if _, err := l.LiftBans(tooLong, Tag); err != nil {
+		if _, err := l.LiftBans(tooLong, tag); err != nil {
 			return nil, err
 		}
 		if held, err = heldBans(l); err != nil {
@@ -41,7 +41,7 @@ func matchBans(l *control.Limiter, wanted map[netip.Prefix]time.Time) (refusals 
 	var bans []control.NewBan
 	for source, want := range wanted {
 		if left := time.Until(want); left > 0 && want.Sub(held[source]) > slack {
-			bans = append(bans, control.NewBan{Source: source, Tag: Tag, Length: left})
+			bans = append(bans, control.NewBan{Source: source, Tag: tag, Length: left})
 		}
 	}
 	return addUnrefused(l, bans)
@@ -50,7 +50,7 @@ func matchBans(l *control.Limiter, wanted map[netip.Prefix]time.Time) (refusals 
 func heldBans(l *control.Limiter) (map[netip.Prefix]time.Time, error) {
 	held := map[netip.Prefix]time.Time{}
 	return held, l.EachBan(func(b control.Ban) {
-		if b.Tag == Tag {
+		if b.Tag == tag {
 			held[b.Source] = b.Until
 		}
 	})

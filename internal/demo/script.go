@@ -1,26 +1,26 @@
 // Package demo floods a throwaway server, and measures what gets through under several policies.
 package demo
 
-// Act is one kind of flood, met in several ways.
-type Act struct {
+// act is one kind of flood, met in several ways.
+type act struct {
 	Title  string
-	Flood  Flood
-	Scenes []Scene
+	Flood  flood
+	Scenes []scene
 	Moral  string
 }
 
-// Flood is what the flooder sends, which also decides what the clients do.
-type Flood int
+// flood is what the flooder sends, which also decides what the clients do.
+type flood int
 
 // Datagrams meet one steady client, and SYNs meet visitors.
 const (
-	OneSource Flood = iota
-	ForgedDatagrams
-	ForgedSYNs
+	oneSource flood = iota
+	forgedDatagrams
+	forgedSYNs
 )
 
-// Scene is one way to meet a flood.
-type Scene struct {
+// scene is one way to meet a flood.
+type scene struct {
 	Name   string
 	Policy string // empty for no limiter
 }
@@ -32,12 +32,12 @@ const (
 	capacity = `capacity: [{rate: 1000/s}]`
 )
 
-// Script is the whole demo.
-var Script = []Act{
+// script is the whole demo.
+var script = []act{
 	{
 		Title: "One address floods the server",
-		Flood: OneSource,
-		Scenes: []Scene{
+		Flood: oneSource,
+		Scenes: []scene{
 			{"no limiter", ""},
 			{"--rate 1000/s --burst 100", perSource},
 		},
@@ -45,8 +45,8 @@ var Script = []Act{
 	},
 	{
 		Title: "The flood comes from random forged addresses",
-		Flood: ForgedDatagrams,
-		Scenes: []Scene{
+		Flood: forgedDatagrams,
+		Scenes: []scene{
 			{"--rate 1000/s --burst 100", perSource},
 			{"a plain cap of 1000/s", plainCap},
 			{"--capacity 1000/s", capacity},
@@ -56,8 +56,8 @@ var Script = []Act{
 	},
 	{
 		Title: "Forged SYNs flood a web server, and each visitor is new",
-		Flood: ForgedSYNs,
-		Scenes: []Scene{
+		Flood: forgedSYNs,
+		Scenes: []scene{
 			{"no limiter", ""},
 			{"a plain cap of 1000/s", plainCap},
 			{"--capacity 1000/s", capacity},

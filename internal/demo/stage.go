@@ -14,17 +14,17 @@ import (
 
 // The traffic of every scene. A slow machine sends less of the flood.
 const (
-	FloodRate  = 100_000
-	ClientRate = 100
-	Duration   = 2 * time.Second
+	floodRate  = 100_000
+	clientRate = 100
+	duration   = 2 * time.Second
 
 	// calmPackets are sent while the client has the server to itself: enough to become a known source.
-	calmPackets = ClientRate * 3 / 2
+	calmPackets = clientRate * 3 / 2
 	port        = 53
 )
 
-// Stage is a server, a client and a flooder on one switch.
-type Stage struct {
+// stage is a server, a client and a flooder on one switch.
+type stage struct {
 	lab                     lab.Lab
 	server, client, flooder *lab.Host
 	bpffs                   string
@@ -38,16 +38,16 @@ type Tally struct{ Sent, Received int }
 // Result is what happened in a scene.
 type Result struct{ Flood, Client Tally }
 
-// NewStage builds the network. It shares nothing with the machine's own.
-func NewStage() (*Stage, error) {
-	s := new(Stage)
+// newStage builds the network. It shares nothing with the machine's own.
+func newStage() (*stage, error) {
+	s := new(stage)
 	if err := s.build(); err != nil {
 		return nil, errors.Join(err, s.lab.Close())
 	}
 	return s, nil
 }
 
-func (s *Stage) build() error {
+func (s *stage) build() error {
 	hosts, err := s.lab.Switch(3)
 	if err != nil {
 		return err
@@ -64,32 +64,32 @@ func (s *Stage) build() error {
 }
 
 // Close takes everything down. So does the end of the process.
-func (s *Stage) Close() error {
+func (s *stage) Close() error {
 	s.sink.Close()
 	return s.lab.Close()
 }
 
-// Play runs one scene of an act, with a limiter of its own.
-func (s *Stage) Play(ctx context.Context, act Act, scene Scene) (_ Result, err error) {
+// play runs one scene of an act, with a limiter of its own.
+func (s *stage) play(ctx context.Context, act act, scene scene) (_ Result, err error) {
 	if scene.Policy != "" {
 		if err := s.attach(scene.Policy); err != nil {
 			return Result{}, err
 		}
 		defer func() { err = errors.Join(err, s.detach()) }()
 	}
-	if act.Flood == ForgedSYNs {
+	if act.Flood == forgedSYNs {
 		return s.visitUnderFlood(ctx)
 	}
-	if act.Flood == ForgedDatagrams {
-		calm := lab.Flood{Packet: s.client.UDP(s.server, port), Rate: ClientRate, Count: calmPackets}
+	if act.Flood == forgedDatagrams {
+		calm := lab.Flood{Packet: s.client.UDP(s.server, port), Rate: clientRate, Count: calmPackets}
 		if _, err := s.client.Flood(ctx, calm); err != nil {
 			return Result{}, err
 		}
 	}
-	return s.flood(ctx, act.Flood == ForgedDatagrams)
+	return s.flood(ctx, act.Flood == forgedDatagrams)
 }
 
-func (s *Stage) attach(text string) error {
+func (s *stage) attach(text string) error {
 	wanted, err := policy.Parse([]byte(text), "demo", "")
 	if err != nil {
 		return err
@@ -106,19 +106,19 @@ func (s *Stage) attach(text string) error {
 	})
 }
 
-func (s *Stage) detach() error {
+func (s *stage) detach() error {
 	return s.server.Do(func() error {
 		_, err := control.Detach(s.bpffs, nil)
 		return err
 	})
 }
 
-func (s *Stage) traffic(from *lab.Host, rate int) lab.Flood {
-	return lab.Flood{Packet: from.UDP(s.server, port), Rate: rate, For: Duration}
+func (s *stage) traffic(from *lab.Host, rate int) lab.Flood {
+	return lab.Flood{Packet: from.UDP(s.server, port), Rate: rate, For: duration}
 }
 
-func (s *Stage) flood(ctx context.Context, forged bool) (result Result, err error) {
-	flood := s.traffic(s.flooder, FloodRate)
+func (s *stage) flood(ctx context.Context, forged bool) (result Result, err error) {
+	flood := s.traffic(s.flooder, floodRate)
 	if forged {
 		flood.Sources = lab.Forged4
 	}
@@ -129,7 +129,7 @@ func (s *Stage) flood(ctx context.Context, forged bool) (result Result, err erro
 		return err
 	})
 	senders.Go(func() (err error) {
-		result.Client.Sent, err = s.client.Flood(ctx, s.traffic(s.client, ClientRate))
+		result.Client.Sent, err = s.client.Flood(ctx, s.traffic(s.client, clientRate))
 		return err
 	})
 	err = errors.Join(senders.Wait(), ctx.Err())

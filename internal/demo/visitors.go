@@ -20,8 +20,8 @@ import (
 )
 
 const (
-	// Patience is how long a visitor waits: not until TCP would retry by itself.
-	Patience = 900 * time.Millisecond
+	// patience is how long a visitor waits: not until TCP would retry by itself.
+	patience = 900 * time.Millisecond
 
 	visitorsPerScene = 40
 	webPort          = 80
@@ -32,7 +32,7 @@ const (
 var visitorAddresses = netip.MustParsePrefix("100.64.0.0/16")
 
 // routeVisitors lets the server answer visitors and forged addresses. The flooder discards the latter.
-func (s *Stage) routeVisitors() error {
+func (s *stage) routeVisitors() error {
 	const loopback = 1
 	visitors := netipx.PrefixIPNet(visitorAddresses)
 	return errors.Join(
@@ -43,7 +43,7 @@ func (s *Stage) routeVisitors() error {
 	)
 }
 
-func (s *Stage) serveWeb() (listener net.Listener, err error) {
+func (s *stage) serveWeb() (listener net.Listener, err error) {
 	if err := s.server.Do(func() (err error) {
 		listener, err = net.ListenTCP("tcp4", &net.TCPAddr{Port: webPort})
 		return err
@@ -59,7 +59,7 @@ func (s *Stage) serveWeb() (listener net.Listener, err error) {
 	return listener, nil
 }
 
-func (s *Stage) visitUnderFlood(ctx context.Context) (result Result, err error) {
+func (s *stage) visitUnderFlood(ctx context.Context) (result Result, err error) {
 	listener, err := s.serveWeb()
 	if err != nil {
 		return result, err
@@ -74,7 +74,7 @@ func (s *Stage) visitUnderFlood(ctx context.Context) (result Result, err error) 
 	var flooder errgroup.Group
 	flooder.Go(func() (err error) {
 		syn := s.flooder.Address(s.server, frame.TCP(s.flooder.IPv4, s.server.IPv4, webPort, frame.SYN))
-		result.Flood.Sent, err = s.flooder.Flood(ctx, lab.Flood{Packet: syn, Sources: lab.Forged4, Rate: FloodRate, For: Duration})
+		result.Flood.Sent, err = s.flooder.Flood(ctx, lab.Flood{Packet: syn, Sources: lab.Forged4, Rate: floodRate, For: duration})
 		return err
 	})
 	result.Client = s.sendVisitors(ctx)
@@ -88,8 +88,8 @@ func (s *Stage) visitUnderFlood(ctx context.Context) (result Result, err error) 
 }
 
 // sendVisitors spreads them over the flood, clear of its start and its end.
-func (s *Stage) sendVisitors(ctx context.Context) Tally {
-	const gap = Duration / (visitorsPerScene + 10)
+func (s *stage) sendVisitors(ctx context.Context) Tally {
+	const gap = duration / (visitorsPerScene + 10)
 	var visits sync.WaitGroup
 	var served atomic.Int32
 	for i := range visitorsPerScene {
@@ -107,8 +107,8 @@ func (s *Stage) sendVisitors(ctx context.Context) Tally {
 	return Tally{Sent: visitorsPerScene, Received: int(served.Load())}
 }
 
-func (s *Stage) visit(ctx context.Context, from net.IP) (served bool) {
-	dialer := net.Dialer{LocalAddr: &net.TCPAddr{IP: from}, Deadline: time.Now().Add(Patience)}
+func (s *stage) visit(ctx context.Context, from net.IP) (served bool) {
+	dialer := net.Dialer{LocalAddr: &net.TCPAddr{IP: from}, Deadline: time.Now().Add(patience)}
 	var conn net.Conn
 	if s.client.Do(func() (err error) {
 		conn, err = dialer.DialContext(ctx, "tcp4", netip.AddrPortFrom(s.server.IPv4, webPort).String())

@@ -16,7 +16,7 @@ import (
 // The protocol's port and limits.
 const (
 	Port         = 53
-	LongestLabel = 63
+	longestLabel = 63
 	LongestName  = 255 // on the wire
 	MostLabels   = 127
 )
@@ -144,7 +144,7 @@ func appendLabel(wire []byte, text string) ([]byte, error) {
 	switch size := len(wire) - start - 1; {
 	case size == 0:
 		return nil, errors.New("has an empty label: write it like example.com")
-	case size > LongestLabel || len(wire) >= LongestName:
+	case size > longestLabel || len(wire) >= LongestName:
 		return nil, errTooLong
 	default:
 		wire[start] = byte(size)

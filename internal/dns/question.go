@@ -20,7 +20,7 @@ func QuestionEnd(payload []byte) int {
 	for at := headerSize; at < headerSize+LongestName && at+typeAndClass < len(payload); at += 1 + int(payload[at]) {
 		if payload[at] == 0 {
 			return at + 1 + typeAndClass
-		} else if payload[at] > LongestLabel {
+		} else if payload[at] > longestLabel {
 			break
 		}
 	}

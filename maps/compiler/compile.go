@@ -103,7 +103,7 @@ func (c *compiler) rule(r *policy.Rule, index, first int, row uint16) bpf.Rule {
 	set(bpf.RuleEnforced, c.Policy.ModeOf(r) == policy.Enforce)
 	set(bpf.RuleMeetsConnectionLimit, r.MayMatch(policy.TCP) &&
 		slices.ContainsFunc(c.Policy.Rules, func(other policy.Rule) bool { return other.Connections > 0 }))
-	out.Connections = bpf.ConnectionLimit{Table: c.Tables[SlotsKey(r.Name)].hashed(), Most: uint64(r.Connections)}
+	out.Connections = bpf.ConnectionLimit{Table: c.Tables[slotsKey(r.Name)].hashed(), Most: uint64(r.Connections)}
 	if r.Ban != nil {
 		set(bpf.RuleBans, true)
 		set(bpf.RuleBansAtAdminPorts, c.namesAdminPort(r))

@@ -10,7 +10,7 @@ import (
 
 // copyDebts writes debts against a clock at zero, which is where a new one starts.
 func copyDebts(to, from []uint64, old *Limit, now uint64, precision uint8, burst uint64) {
-	clock := old.Clock(now)
+	clock := old.clock(now)
 	for i := range to {
 		word := atomic.LoadUint64(&from[i])
 		if debt := word&^tagMask - clock; word != 0 && debt <= old.Horizon {
@@ -26,14 +26,14 @@ func cutDebts(words []uint64, l *Limit, horizon uint64, now func() uint64) {
 		debt := word&^tagMask - clock
 		return word != 0 && debt > l.Burst && debt <= horizon
 	}
-	start := l.Clock(now())
+	start := l.clock(now())
 	for i := range words {
 		word := atomic.LoadUint64(&words[i])
 		if !tooDeep(word, start) {
 			continue
 		}
 		// A bucket that was charged since the start only seems too deep.
-		if clock := l.Clock(now()); tooDeep(word, clock) {
+		if clock := l.clock(now()); tooDeep(word, clock) {
 			atomic.CompareAndSwapUint64(&words[i], word, (clock+l.Burst)|word&tagMask)
 		}
 	}

@@ -82,7 +82,7 @@ const (
 	MemoriesKey     = "memories"
 	SourcesKey      = "sources"
 	DestinationsKey = "destinations"
-	NamesKey        = "names"
+	namesKey        = "names"
 )
 
 // BansKey is the key of a rule's table of offenders.
@@ -91,8 +91,8 @@ func BansKey(rule string) string { return "bans " + rule }
 // LastBanKey is the key of the line whose first word says when a rule's last ban ends.
 func LastBanKey(rule string) string { return "last ban " + rule }
 
-// SlotsKey is the key of the table that holds the connections under a rule.
-func SlotsKey(rule string) string { return "connections " + rule }
+// slotsKey is the key of the table that holds the connections under a rule.
+func slotsKey(rule string) string { return "connections " + rule }
 
 // LimitKey is the key of a limit's table.
 func LimitKey(id policy.LimitID) string { return "limit " + id.String() }

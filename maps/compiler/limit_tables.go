@@ -21,8 +21,8 @@ type Limit struct {
 
 const tagMask = 1<<bpf.TagBits - 1
 
-// Clock is running_clock of bucket.h.
-func (l *Limit) Clock(now uint64) uint64 {
+// clock is running_clock of bucket.h.
+func (l *Limit) clock(now uint64) uint64 {
 	return (l.TicksPerNs.Scale(now) + l.ClockOffset) << bpf.TagBits
 }
 

@@ -61,7 +61,7 @@ func prefixLengths(l policy.Limit) (lengths [bpf.AddressKinds]int) {
 func (c *compiler) setClock(state *Limit, out *bpf.Limit) {
 	var start uint64
 	if old := c.predecessor(state, c.Earlier); old != nil {
-		start = old.Clock(c.At) >> bpf.TagBits
+		start = old.clock(c.At) >> bpf.TagBits
 		out.Horizon = max(out.Horizon, old.Horizon)
 	}
 	state.ClockOffset = start - state.TicksPerNs.Scale(c.At)

@@ -25,7 +25,7 @@ func (p *planner) planNames() error {
 		}
 	}
 	shape := fingerprint([]any{contents, len(p.planned.Policy.Rules), unnamedRules(p.planned.Policy)})
-	if len(contents) == 0 || p.reuse(NamesKey, shape) {
+	if len(contents) == 0 || p.reuse(namesKey, shape) {
 		return nil
 	}
 	names, err := newNameTable(p.planned.Policy)
@@ -33,13 +33,13 @@ func (p *planner) planNames() error {
 		return err
 	}
 	// With a line for each name, one line in a million overflows. Another seed mends that.
-	t := Table{Shape: shape, Hashed: uint32(len(names.hashes)), Seed: p.seed(NamesKey), Depths: names.depths}
+	t := Table{Shape: shape, Hashed: uint32(len(names.hashes)), Seed: p.seed(namesKey), Depths: names.depths}
 	t.Lines = t.Hashed + uint32(len(names.sets))
 	lines := names.layOut(t)
 	for ; lines == nil; lines = names.layOut(t) {
 		t.Seed++
 	}
-	p.create(NamesKey, NewTable{Table: t, Fill: func(words, _ []uint64, _ uint64) { copy(words, lines) }})
+	p.create(namesKey, NewTable{Table: t, Fill: func(words, _ []uint64, _ uint64) { copy(words, lines) }})
 	return nil
 }
 
@@ -112,7 +112,7 @@ func (n *nameTable) layOut(t Table) []uint64 {
 
 // queries fills what queries.h reads.
 func (c *compiler) queries() {
-	out, names := c.out, c.Tables[NamesKey]
+	out, names := c.out, c.Tables[namesKey]
 	out.Names, out.IfUnnamed, out.QueryDepth = names.hashed(), unnamedRules(c.Policy), bpf.RankedLabels
 	for i, conditions := range conditionsOf(c.Policy.Rules) {
 		include(&out.IfNoQuery, i, !conditions.AsksAboutQueries())

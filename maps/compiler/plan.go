@@ -41,7 +41,7 @@ func Plan(s Setting, machine Machine, earlier, inUse []*Generation) (*Generation
 		if rule.Ban != nil {
 			p.planBans(rule)
 		}
-		if key := SlotsKey(rule.Name); rule.Connections > 0 && !p.reuse(key, "") {
+		if key := slotsKey(rule.Name); rule.Connections > 0 && !p.reuse(key, "") {
 			p.create(key, NewTable{Table: Table{Lines: bpf.SlotLines + bpf.FullSourceLines, Hashed: bpf.SlotLines, Seed: p.seed(key)}})
 		}
 	}

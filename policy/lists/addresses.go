@@ -97,7 +97,7 @@ func (a *Addresses) Without(holes Merged) (*Addresses, error) {
 		return a, nil
 	}
 	var left builder
-	if err := a.Each(func(entry netipx.IPRange) { holes.Cut(entry, left.add) }); err != nil {
+	if err := a.Each(func(entry netipx.IPRange) { holes.cut(entry, left.add) }); err != nil {
 		return nil, err
 	}
 	return left.build(), nil

@@ -16,12 +16,7 @@ var (
 	vastIPv6 = new(big.Int).Lsh(big.NewInt(1), 128-16)
 )
 
-// ImplausibleError says why a list's new entries look like an accident.
-type ImplausibleError struct{ why string }
-
-func (e *ImplausibleError) Error() string { return e.why }
-
-// CheckChange returns an *ImplausibleError if a list has shrunk suddenly or grown
+// CheckChange returns an error if a list has shrunk suddenly or grown
 // vastly. A list that had no entries may become anything.
 func CheckChange(before, after *Addresses) error {
 	if before.Count == 0 || before.Digest == after.Digest {
@@ -46,13 +41,13 @@ func CheckChange(before, after *Addresses) error {
 	if err != nil {
 		return err
 	}
-	return &ImplausibleError{"it has gained a vast number of addresses, such as " + FormatRange(widest)}
+	return fmt.Errorf("it has gained a vast number of addresses, such as %s", FormatRange(widest))
 }
 
 // CheckCount is the part of CheckChange that needs only the numbers of entries.
 func CheckCount(before, after int) error {
 	if lost := before - after; lost >= leastLost && lost > after {
-		return &ImplausibleError{fmt.Sprintf("it has shrunk from %d entries to %d", before, after)}
+		return fmt.Errorf("it has shrunk from %d entries to %d", before, after)
 	}
 	return nil
 }

@@ -141,7 +141,7 @@ func (r *reader) accessRule(set, written string) error {
 			a.others, err = Merge(a.others), r.spend(len(a.others))
 			a.merged = len(a.others)
 		}
-		a.others.Cut(entry, r.keeper(w))
+		a.others.cut(entry, r.keeper(w))
 	}
 	return err
 }

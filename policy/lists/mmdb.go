@@ -70,7 +70,7 @@ func (r *reader) mmdb(from io.Reader) error {
 			r.keep(last)
 		}
 		if last = next; r.kept > MaxEntries {
-			return ErrTooManyEntries
+			return errTooManyEntries
 		}
 	}
 	if last.IsValid() {

@@ -50,8 +50,8 @@ func (m Merged) Covers(entry netipx.IPRange) bool {
 	return len(touching) == 1 && Holds(touching[0], entry)
 }
 
-// Cut calls keep with each piece of an entry that lies outside the ranges.
-func (m Merged) Cut(entry netipx.IPRange, keep func(netipx.IPRange)) {
+// cut calls keep with each piece of an entry that lies outside the ranges.
+func (m Merged) cut(entry netipx.IPRange, keep func(netipx.IPRange)) {
 	from := entry.From()
 	for _, hole := range m.Touching(entry) {
 		if from.Less(hole.From()) {
@@ -70,5 +70,5 @@ func cutInside(entry netipx.IPRange, holes []netipx.IPRange, keep func(netipx.IP
 	first := sort.Search(len(holes), func(i int) bool { return !holes[i].From().Less(entry.From()) })
 	end := sort.Search(len(holes), func(i int) bool { return entry.To().Less(holes[i].From()) })
 	inside := slices.DeleteFunc(slices.Clone(holes[first:end]), func(hole netipx.IPRange) bool { return !Holds(entry, hole) })
-	Merge(inside).Cut(entry, keep)
+	Merge(inside).cut(entry, keep)
 }

@@ -25,8 +25,8 @@ import (
 // MaxEntries is the most entries that a list, and all lists of a policy, may have.
 const MaxEntries = 4_000_000
 
-// ErrTooManyEntries is the error past MaxEntries.
-var ErrTooManyEntries = errors.New("there are more than 4 million list entries: shorten the lists, or join addresses into prefixes")
+// errTooManyEntries is the error past MaxEntries.
+var errTooManyEntries = errors.New("there are more than 4 million list entries: shorten the lists, or join addresses into prefixes")
 
 // reader is the state of reading one list. Each line goes to the format that it
 // starts, so files of several formats may be joined into one.
@@ -86,7 +86,7 @@ func (r *reader) spend(values int) error {
 	const free, perEntry, most = 1 << 20, 256, 32 * MaxEntries
 	switch r.values += values; {
 	case r.kept > MaxEntries:
-		return ErrTooManyEntries
+		return errTooManyEntries
 	case r.values > min(free+perEntry*r.seen, most):
 		return errors.New("there are far more values here than addresses: check that this is a list")
 	}
