@@ -21,13 +21,13 @@ type Maps = objectMaps
 // Spec returns a fresh description of the shipped object. Its programs need Finish before they are loaded.
 func Spec() (*ebpf.CollectionSpec, error) { return loadObject() }
 
-// Batch is the program of batch.c and its maps, and Slot is a trial's place there.
-type (
-	Batch = batchObjects
-	Slot  = batchSlot
-)
+// Batch is the program of batch.c, and its maps.
+type Batch = batchObjects
 
-// LoadBatch loads them.
+// Slot is a trial's place in a batch.
+type Slot = batchSlot
+
+// LoadBatch loads the program and makes its maps.
 func LoadBatch(b *Batch) error { return loadBatchObjects(b, nil) }
 
 // Finish does to the programs what their compiler cannot.

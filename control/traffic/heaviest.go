@@ -13,6 +13,7 @@ const heaviestKept = 1 << 13
 type heaviest[K comparable] struct {
 	entries []entry[K]
 	places  map[K]int32 // in entries
+	last    int32       // the latest key's place, since destinations and ports mostly repeat
 }
 
 type entry[K comparable] struct {
@@ -40,14 +41,25 @@ func (h *heaviest[K]) add(key K, more load) {
 }
 
 func (h *heaviest[K]) put(key K, more load) {
-	if at, known := h.places[key]; known {
-		h.entries[at].load = h.entries[at].plus(more)
-		return
+	if int(h.last) >= len(h.entries) || h.entries[h.last].key != key {
+		h.last = h.place(key)
+	}
+	e := &h.entries[h.last]
+	e.load = e.plus(more)
+}
+
+// place returns where a key's entry is, and makes one if there is none.
+func (h *heaviest[K]) place(key K) int32 {
+	at, known := h.places[key]
+	if known {
+		return at
 	}
 	if h.places == nil {
 		h.places = map[K]int32{}
 	}
-	h.places[key], h.entries = int32(len(h.entries)), append(h.entries, entry[K]{key, more})
+	at = int32(len(h.entries))
+	h.places[key], h.entries = at, append(h.entries, entry[K]{key: key})
+	return at
 }
 
 func (h *heaviest[K]) of(key K) load {
