@@ -58,12 +58,11 @@ func (l *Limiter) bansByHand(live *maps.Live, saved *history.State) (bans []hist
 // recordUnban does so even if nothing was lifted, since the history may have bans that the limiter lacks.
 func (l *Limiter) recordUnban(prefixes []netip.Prefix, tag string, lifted int) {
 	l.record(func(*keeping, history.Store) (history.Record, error) {
-		within, err := maps.SetOf(prefixes)
 		r := history.Record{Kind: history.Lifted, Count: lifted}
-		for _, prefix := range within.Prefixes() {
+		for _, prefix := range maps.Outermost(prefixes) {
 			r.Bans = append(r.Bans, history.Ban{Source: prefix, Tag: tag})
 		}
-		return r, err
+		return r, nil
 	})
 }
 

@@ -29,11 +29,37 @@ func PrefixOf(addr netip.Addr, ipv4Bits, ipv6Bits int) netip.Prefix {
 	return netip.PrefixFrom(addr, bits).Masked()
 }
 
-// SetOf merges prefixes.
-func SetOf(prefixes []netip.Prefix) (*netipx.IPSet, error) {
+// setOf merges prefixes.
+func setOf(prefixes []netip.Prefix) (*netipx.IPSet, error) {
 	var builder netipx.IPSetBuilder
 	for _, prefix := range prefixes {
 		builder.AddPrefix(prefix)
 	}
 	return builder.IPSet()
+}
+
+// Prefixes is what an unban names, in order, and with none inside another. Neighbours
+// are not merged, so lifting two bans together does the same as lifting them in turn.
+type Prefixes []netip.Prefix
+
+// Outermost leaves out the prefixes that lie inside others.
+func Outermost(prefixes []netip.Prefix) Prefixes {
+	sorted := make([]netip.Prefix, len(prefixes))
+	for i, prefix := range prefixes {
+		sorted[i] = prefix.Masked()
+	}
+	slices.SortFunc(sorted, netip.Prefix.Compare)
+	kept := sorted[:0]
+	for _, prefix := range sorted {
+		if len(kept) == 0 || !kept[len(kept)-1].Overlaps(prefix) {
+			kept = append(kept, prefix)
+		}
+	}
+	return kept
+}
+
+// Hold reports whether a prefix lies within one of them.
+func (p Prefixes) Hold(inner netip.Prefix) bool {
+	after, found := slices.BinarySearchFunc(p, inner.Masked(), netip.Prefix.Compare)
+	return found || after > 0 && p[after-1].Contains(inner.Addr())
 }

@@ -126,12 +126,12 @@ func (m *Maps) AdoptLayout1Bans(old *ebpf.Map) error {
 // many bans it lifted. With a tag, it lifts only those of that tag. Without, it
 // also lifts every ban by a rule that touches the prefixes.
 func (m *Maps) LiftBans(g *Generation, prefixes []netip.Prefix, tag string) (lifted int, err error) {
-	within, err := SetOf(prefixes)
+	within, err := setOf(prefixes)
 	if err != nil {
 		return 0, err
 	}
 	err = m.withBans(func(b *banMap) (err error) {
-		lifted, err = b.lift(within, tag)
+		lifted, err = b.lift(Outermost(prefixes), tag)
 		return err
 	})
 	if err != nil || tag != "" {
@@ -146,14 +146,14 @@ func (m *Maps) LiftBans(g *Generation, prefixes []netip.Prefix, tag string) (lif
 	return lifted, errors.Join(err, m.liftRuleBans(g, within.OverlapsPrefix))
 }
 
-func (b *banMap) lift(within *netipx.IPSet, tag string) (lifted int, err error) {
+func (b *banMap) lift(within Prefixes, tag string) (lifted int, err error) {
 	lifts := func(entry bpf.BanEntry) bool { return tag == "" || banTag(entry) == tag }
-	sources := within.Prefixes()
+	sources := slices.Clone(within)
 	if slices.ContainsFunc(sources, b.filter.hasLonger) {
 		sources = sources[:0]
 		kept := 0
 		err := b.each(func(key bpf.BanKey, entry bpf.BanEntry) {
-			if source := bannedPrefix(key); lifts(entry) && within.ContainsPrefix(source) {
+			if source := bannedPrefix(key); lifts(entry) && within.Hold(source) {
 				sources = append(sources, source)
 			} else {
 				kept++
@@ -166,7 +166,7 @@ func (b *banMap) lift(within *netipx.IPSet, tag string) (lifted int, err error) 
 			return len(sources), b.clear()
 		}
 	}
-	slices.SortFunc(sources, netipx.ComparePrefix)
+	slices.SortFunc(sources, netip.Prefix.Compare)
 	for _, source := range slices.Compact(sources) {
 		err := b.edit(source, func(entries []bpf.BanEntry) []bpf.BanEntry {
 			kept := slices.DeleteFunc(entries, lifts)

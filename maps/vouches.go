@@ -17,12 +17,8 @@ func (m *Maps) Vouch(sources []netip.Prefix, tag string, length time.Duration) e
 
 // EndVouches ends those within the prefixes, of one tag or else of all, and returns how many there were.
 func (m *Maps) EndVouches(prefixes []netip.Prefix, tag string) (ended int, err error) {
-	within, err := SetOf(prefixes)
-	if err != nil {
-		return 0, err
-	}
 	err = m.withVouches(func(b *banMap) (err error) {
-		ended, err = b.lift(within, tag)
+		ended, err = b.lift(Outermost(prefixes), tag)
 		return err
 	})
 	return ended, err

@@ -7,8 +7,6 @@ import (
 	"slices"
 	"time"
 
-	"go4.org/netipx"
-
 	"github.com/xdplimit/xdplimit/control"
 	"github.com/xdplimit/xdplimit/maps"
 	"github.com/xdplimit/xdplimit/policy"
@@ -49,11 +47,11 @@ func (f *Fleet) Unban(ctx context.Context, prefixes []netip.Prefix, tag string) 
 	// The keys given reach the hosts' own bans. Each of the fleet's bans within
 	// them must end too, or a host that joins later would apply it.
 	var remain []control.Ban
-	within := setOf(keys)
+	within := prefixesOf(keys)
 	for key, b := range stored.bans {
 		switch {
 		case b.left() <= 0:
-		case within.ContainsPrefix(key.source) && (tag == "" || tag == key.tag):
+		case within.Hold(key.source) && (tag == "" || tag == key.tag):
 			keys = append(keys, key)
 		case len(remain) < mostRemaining && key.coversOneOf(prefixes[:min(len(prefixes), mostRemaining)]):
 			remain = append(remain, control.Ban{Source: key.source, Tag: key.tag})
@@ -69,13 +67,12 @@ func (k banKey) coversOneOf(prefixes []netip.Prefix) bool {
 	return slices.ContainsFunc(prefixes, func(p netip.Prefix) bool { return k.source.Bits() <= p.Bits() && k.source.Contains(p.Addr()) })
 }
 
-func setOf(keys []banKey) *netipx.IPSet {
-	var builder netipx.IPSetBuilder
-	for _, key := range keys {
-		builder.AddPrefix(key.source)
+func prefixesOf(keys []banKey) maps.Prefixes {
+	sources := make([]netip.Prefix, len(keys))
+	for i, key := range keys {
+		sources[i] = key.source
 	}
-	set, _ := builder.IPSet() // every key has a valid prefix
-	return set
+	return maps.Outermost(sources)
 }
 
 func banKeys(bans []control.NewBan) ([]banKey, error) {

@@ -132,7 +132,7 @@ func (fo *follower) bansAfter(late []banKey, news map[banKey]ban) map[banKey]ban
 	if len(late) == 0 {
 		return nil
 	}
-	earliest, within := fo.note.BanStamp, setOf(late)
+	earliest, within := fo.note.BanStamp, prefixesOf(late)
 	for _, key := range late {
 		earliest = min(earliest, news[key].lifted)
 	}
@@ -142,7 +142,7 @@ func (fo *follower) bansAfter(late []banKey, news map[banKey]ban) map[banKey]ban
 			bans[key] = b
 		}
 	}
-	maps.DeleteFunc(bans, func(key banKey, b ban) bool { return b.stamp <= earliest || !within.ContainsPrefix(key.source) })
+	maps.DeleteFunc(bans, func(key banKey, b ban) bool { return b.stamp <= earliest || !within.Hold(key.source) })
 	return bans
 }
 

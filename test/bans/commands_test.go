@@ -127,6 +127,16 @@ func TestTagsAndPrefixesInTheCommands(t *testing.T) {
 	s.wantBans()
 }
 
+func TestUnbansOfNeighboursLeaveAWiderBan(t *testing.T) {
+	t.Parallel()
+	s := newServer(t)
+	s.run(0, "ban 198.51.100.0/24 198.51.100.6/31 198.51.100.6 198.51.100.7 203.0.113.9", "")
+	s.run(0, "unban 198.51.100.7 198.51.100.6", "lifted 2 bans")
+	s.wantBans("198.51.100.0/24", "198.51.100.6/31", "203.0.113.9/32")
+	s.run(0, "unban 198.51.100.128/25 198.51.100.0/25 198.51.100.0/30", "lifted 1 ban")
+	s.wantBans("198.51.100.0/24", "203.0.113.9/32")
+}
+
 func TestAPrefixPassesTheGuardAndLiftsAutomaticBans(t *testing.T) {
 	t.Parallel()
 	s := newServer(t)
