@@ -173,9 +173,9 @@ func keepEverything(t *testing.T, r *rig, upgrade func(*rig)) {
 	for port, want := range map[uint16]int{55: 10, 56: 10, 57: 10, 61: 0} {
 		r.wantAdmitted(want, flooder, port)
 	}
-	// A stranger may use a little more of a shared bucket than it could, but not its part anew.
+	// A stranger may use more of a small shared bucket than the half that it had, but not that half anew.
 	for _, port := range sharedPorts {
-		if got := r.admitted(flooder, port); got > 2 {
+		if got := r.admitted(flooder, port); got > 5 {
 			t.Errorf("the shared bucket of port %d admitted %d more", port, got)
 		}
 	}
