@@ -1,3 +1,5 @@
+//go:build ignore
+
 /*
  * Runs the XDP program on many trials in one system call, which would otherwise cost
  * several times what the program does. This is never attached, and judges nothing itself.

@@ -1,16 +1,16 @@
 /* Names the types and constants that Go shares, which puts them into the object's BTF. */
 #pragma once
 
-#include "connection_limit.h"
-#include "counters.h"
-#include "host_bans.h"
-#include "control_traffic.h"
-#include "limits.h"
-#include "queue.h"
-#include "rules.h"
-#include "samples.h"
-#include "signatures.h"
-#include "trial.h"
+#include "common/trial.h"
+#include "finish/counters.h"
+#include "finish/samples.h"
+#include "finish/signatures.h"
+#include "limits/limits.h"
+#include "limits/queue.h"
+#include "rules/connection_limit.h"
+#include "rules/rules.h"
+#include "screen/control_traffic.h"
+#include "screen/host_bans.h"
 
 struct exports {
 	struct ban_entry ban_entry;

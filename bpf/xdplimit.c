@@ -2,18 +2,18 @@
 
 /* The XDP program: parse once, decide, count. Every packet of every policy takes this path. */
 
-#include "belonging.h"
-#include "connection_limit.h"
-#include "counters.h"
+#include "common/trial.h"
+#include "connections/belonging.h"
+#include "connections/outgoing.h"
 #include "exports.h"
-#include "limits.h"
-#include "outgoing.h"
-#include "queue.h"
-#include "rules.h"
-#include "samples.h"
-#include "screen.h"
-#include "trial.h"
-#include "visits.h"
+#include "finish/counters.h"
+#include "finish/samples.h"
+#include "limits/limits.h"
+#include "limits/queue.h"
+#include "ranking/visits.h"
+#include "rules/connection_limit.h"
+#include "rules/rules.h"
+#include "screen/screen.h"
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
 

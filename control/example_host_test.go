@@ -4,7 +4,7 @@ import (
 	"slices"
 
 	"github.com/xdplimit/xdplimit/control"
-	"github.com/xdplimit/xdplimit/internal/lab"
+	"github.com/xdplimit/xdplimit/internal/demo/lab"
 	"github.com/xdplimit/xdplimit/policy"
 )
 

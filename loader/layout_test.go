@@ -15,7 +15,7 @@ import (
 	"github.com/cilium/ebpf/btf"
 
 	"github.com/xdplimit/xdplimit/bpf"
-	"github.com/xdplimit/xdplimit/internal/testbed"
+	"github.com/xdplimit/xdplimit/internal/testing/testbed"
 	"github.com/xdplimit/xdplimit/maps"
 )
 

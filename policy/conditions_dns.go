@@ -9,7 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/xdplimit/xdplimit/internal/dns"
+	"github.com/xdplimit/xdplimit/internal/base/dns"
 	"github.com/xdplimit/xdplimit/policy/lists"
 )
 

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/xdplimit/xdplimit/internal/dns"
+	"github.com/xdplimit/xdplimit/internal/base/dns"
 )
 
 // parseWithNames parses a rule beside a file names.txt.

@@ -7,7 +7,7 @@ import (
 	"path/filepath"
 	"time"
 
-	"github.com/xdplimit/xdplimit/internal/secret"
+	"github.com/xdplimit/xdplimit/internal/base/secret"
 	"github.com/xdplimit/xdplimit/policy/lists"
 )
 

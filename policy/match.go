@@ -4,7 +4,7 @@ import (
 	"net/netip"
 	"time"
 
-	"github.com/xdplimit/xdplimit/internal/dns"
+	"github.com/xdplimit/xdplimit/internal/base/dns"
 )
 
 // Flow is what rules see of a packet.

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/xdplimit/xdplimit/internal/dns"
+	"github.com/xdplimit/xdplimit/internal/base/dns"
 	"github.com/xdplimit/xdplimit/policy/lists"
 )
 

@@ -9,8 +9,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/xdplimit/xdplimit/control"
-	"github.com/xdplimit/xdplimit/control/page"
-	"github.com/xdplimit/xdplimit/internal/printable"
+	"github.com/xdplimit/xdplimit/internal/base/printable"
+	"github.com/xdplimit/xdplimit/internal/page"
 )
 
 func init() {

@@ -14,8 +14,8 @@ import (
 	"go4.org/netipx"
 
 	"github.com/xdplimit/xdplimit/control"
-	"github.com/xdplimit/xdplimit/control/page"
-	"github.com/xdplimit/xdplimit/internal/printable"
+	"github.com/xdplimit/xdplimit/internal/base/printable"
+	"github.com/xdplimit/xdplimit/internal/page"
 	"github.com/xdplimit/xdplimit/maps"
 	"github.com/xdplimit/xdplimit/policy"
 	"github.com/xdplimit/xdplimit/policy/lists"

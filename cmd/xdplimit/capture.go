@@ -8,8 +8,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/xdplimit/xdplimit/control"
-	"github.com/xdplimit/xdplimit/control/page"
-	"github.com/xdplimit/xdplimit/control/traffic"
+	"github.com/xdplimit/xdplimit/internal/observe/traffic"
+	"github.com/xdplimit/xdplimit/internal/page"
 	"github.com/xdplimit/xdplimit/policy"
 )
 

@@ -6,8 +6,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/xdplimit/xdplimit/control"
-	"github.com/xdplimit/xdplimit/control/capacity"
-	"github.com/xdplimit/xdplimit/control/page"
+	"github.com/xdplimit/xdplimit/internal/capacity"
+	"github.com/xdplimit/xdplimit/internal/page"
 	"github.com/xdplimit/xdplimit/loader/probe"
 )
 

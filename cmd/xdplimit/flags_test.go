@@ -3,7 +3,7 @@ package main
 import (
 	"testing"
 
-	"github.com/xdplimit/xdplimit/internal/testbed"
+	"github.com/xdplimit/xdplimit/internal/testing/testbed"
 	"github.com/xdplimit/xdplimit/policy"
 )
 

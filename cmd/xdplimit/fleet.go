@@ -10,8 +10,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/xdplimit/xdplimit/control/fleet"
-	"github.com/xdplimit/xdplimit/control/page"
+	"github.com/xdplimit/xdplimit/internal/integrations/fleet"
+	"github.com/xdplimit/xdplimit/internal/page"
 	"github.com/xdplimit/xdplimit/policy"
 )
 

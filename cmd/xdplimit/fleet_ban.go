@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/xdplimit/xdplimit/control/fleet"
+	"github.com/xdplimit/xdplimit/internal/integrations/fleet"
 )
 
 func newFleetBanCommand() *cobra.Command {

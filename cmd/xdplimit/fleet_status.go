@@ -5,8 +5,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/xdplimit/xdplimit/control/fleet"
-	"github.com/xdplimit/xdplimit/control/page"
+	"github.com/xdplimit/xdplimit/internal/integrations/fleet"
+	"github.com/xdplimit/xdplimit/internal/page"
 )
 
 func newFleetStatusCommand() *cobra.Command {

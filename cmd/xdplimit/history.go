@@ -10,7 +10,7 @@ import (
 
 	"github.com/xdplimit/xdplimit/control"
 	"github.com/xdplimit/xdplimit/control/history"
-	"github.com/xdplimit/xdplimit/control/page"
+	"github.com/xdplimit/xdplimit/internal/page"
 )
 
 func init() { register(groupObserve, newHistoryCommand) }

@@ -3,8 +3,8 @@ package main
 import (
 	"github.com/spf13/cobra"
 
-	"github.com/xdplimit/xdplimit/control/incident"
-	"github.com/xdplimit/xdplimit/control/page"
+	"github.com/xdplimit/xdplimit/internal/observe/incident"
+	"github.com/xdplimit/xdplimit/internal/page"
 )
 
 func init() { register(groupObserve, newIncidentsCommand) }

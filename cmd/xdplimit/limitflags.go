@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/xdplimit/xdplimit/control/feeds"
+	"github.com/xdplimit/xdplimit/internal/integrations/feeds"
 	"github.com/xdplimit/xdplimit/policy"
 )
 

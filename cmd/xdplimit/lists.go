@@ -11,8 +11,8 @@ import (
 	"github.com/spf13/cobra"
 	"go4.org/netipx"
 
-	"github.com/xdplimit/xdplimit/control/feeds"
-	"github.com/xdplimit/xdplimit/control/page"
+	"github.com/xdplimit/xdplimit/internal/integrations/feeds"
+	"github.com/xdplimit/xdplimit/internal/page"
 	"github.com/xdplimit/xdplimit/policy"
 )
 

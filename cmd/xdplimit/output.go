@@ -12,8 +12,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/xdplimit/xdplimit/control/page"
-	"github.com/xdplimit/xdplimit/internal/secret"
+	"github.com/xdplimit/xdplimit/internal/base/secret"
+	"github.com/xdplimit/xdplimit/internal/page"
 	"github.com/xdplimit/xdplimit/policy"
 )
 

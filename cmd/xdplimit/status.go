@@ -4,7 +4,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/xdplimit/xdplimit/control"
-	"github.com/xdplimit/xdplimit/control/page"
+	"github.com/xdplimit/xdplimit/internal/page"
 )
 
 func init() { register(groupObserve, newStatusCommand) }

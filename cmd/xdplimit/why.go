@@ -8,9 +8,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/xdplimit/xdplimit/control"
-	"github.com/xdplimit/xdplimit/control/incident"
-	"github.com/xdplimit/xdplimit/control/page"
-	"github.com/xdplimit/xdplimit/control/why"
+	"github.com/xdplimit/xdplimit/internal/observe/incident"
+	"github.com/xdplimit/xdplimit/internal/observe/why"
+	"github.com/xdplimit/xdplimit/internal/page"
 	"github.com/xdplimit/xdplimit/policy"
 )
 

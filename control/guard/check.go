@@ -5,7 +5,7 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/xdplimit/xdplimit/internal/printable"
+	"github.com/xdplimit/xdplimit/internal/base/printable"
 	"github.com/xdplimit/xdplimit/policy"
 )
 

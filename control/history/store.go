@@ -15,7 +15,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/xdplimit/xdplimit/internal/statedir"
+	"github.com/xdplimit/xdplimit/internal/base/statedir"
 )
 
 // Store is the history of one network namespace. Its writers must hold the limiter's lock.

@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/xdplimit/xdplimit/control/sockets"
-	"github.com/xdplimit/xdplimit/internal/testbed"
+	"github.com/xdplimit/xdplimit/internal/testing/testbed"
 	"github.com/xdplimit/xdplimit/policy"
 )
 

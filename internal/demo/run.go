@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"io"
 
-	"github.com/xdplimit/xdplimit/control/page"
+	"github.com/xdplimit/xdplimit/internal/page"
 )
 
 // Run plays the script, and prints each scene's result as it comes.

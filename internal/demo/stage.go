@@ -8,7 +8,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/xdplimit/xdplimit/control"
-	"github.com/xdplimit/xdplimit/internal/lab"
+	"github.com/xdplimit/xdplimit/internal/demo/lab"
 	"github.com/xdplimit/xdplimit/policy"
 )
 

@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/xdplimit/xdplimit/bpf"
-	"github.com/xdplimit/xdplimit/internal/dns"
+	"github.com/xdplimit/xdplimit/internal/base/dns"
 	"github.com/xdplimit/xdplimit/policy"
 )
 

@@ -10,7 +10,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/xdplimit/xdplimit/internal/dns"
+	"github.com/xdplimit/xdplimit/internal/base/dns"
 	"github.com/xdplimit/xdplimit/policy/internal/text"
 )
 

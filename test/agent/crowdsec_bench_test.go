@@ -10,8 +10,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/xdplimit/xdplimit/control/page"
-	"github.com/xdplimit/xdplimit/internal/testbed"
+	"github.com/xdplimit/xdplimit/internal/page"
+	"github.com/xdplimit/xdplimit/internal/testing/testbed"
 )
 
 // startCrowdSec runs Debian's Local API on a host, and returns its cscli. The package is only

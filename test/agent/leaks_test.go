@@ -8,9 +8,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/xdplimit/xdplimit/internal/lab"
-	"github.com/xdplimit/xdplimit/internal/redisbed"
-	"github.com/xdplimit/xdplimit/internal/testbed"
+	"github.com/xdplimit/xdplimit/internal/demo/lab"
+	"github.com/xdplimit/xdplimit/internal/testing/redisbed"
+	"github.com/xdplimit/xdplimit/internal/testing/testbed"
 )
 
 const secretURL = "http://hunter2:hunter2@127.0.0.1:8080/hunter2/drop?key=hunter2"

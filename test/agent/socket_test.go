@@ -11,7 +11,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/xdplimit/xdplimit/internal/testbed"
+	"github.com/xdplimit/xdplimit/internal/testing/testbed"
 )
 
 const shopGroup = 4242

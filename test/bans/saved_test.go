@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"github.com/xdplimit/xdplimit/control"
-	"github.com/xdplimit/xdplimit/internal/redisbed"
-	"github.com/xdplimit/xdplimit/internal/testbed"
+	"github.com/xdplimit/xdplimit/internal/testing/redisbed"
+	"github.com/xdplimit/xdplimit/internal/testing/testbed"
 )
 
 // ends lists the bans with the hours that each has left.

@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/xdplimit/xdplimit/internal/testbed"
+	"github.com/xdplimit/xdplimit/internal/testing/testbed"
 )
 
 // BenchmarkCommands times the real binary from start to exit, beside one that does nothing.

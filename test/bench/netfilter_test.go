@@ -11,9 +11,9 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/xdplimit/xdplimit/internal/frame"
-	"github.com/xdplimit/xdplimit/internal/lab"
-	"github.com/xdplimit/xdplimit/internal/testbed"
+	"github.com/xdplimit/xdplimit/internal/base/frame"
+	"github.com/xdplimit/xdplimit/internal/demo/lab"
+	"github.com/xdplimit/xdplimit/internal/testing/testbed"
 )
 
 const servicePort = 9000

@@ -4,7 +4,7 @@
 
 #include <linux/if_ether.h>
 #include <linux/ip.h>
-#include "../../bpf/base.h"
+#include "../../bpf/common/base.h"
 
 char LICENSE[] SEC("license") = "Dual MIT/GPL";
 

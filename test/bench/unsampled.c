@@ -2,7 +2,7 @@
 
 /* The shipped program with sampling cut out: the baseline for what sampling costs. */
 
-#include "../../bpf/samples.h"
+#include "../../bpf/finish/samples.h"
 
 #define steer_sampling(cpu)
 #define is_sampled(cpu) false

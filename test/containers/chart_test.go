@@ -10,8 +10,8 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/xdplimit/xdplimit/internal/lab"
-	"github.com/xdplimit/xdplimit/internal/testbed"
+	"github.com/xdplimit/xdplimit/internal/demo/lab"
+	"github.com/xdplimit/xdplimit/internal/testing/testbed"
 )
 
 // publish gives a node a container's network, behind a veth and a published UDP port 9000.

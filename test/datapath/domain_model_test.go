@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/xdplimit/xdplimit/bpf"
-	"github.com/xdplimit/xdplimit/internal/dns"
+	"github.com/xdplimit/xdplimit/internal/base/dns"
 	"github.com/xdplimit/xdplimit/test/worlds"
 )
 

@@ -7,9 +7,9 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/xdplimit/xdplimit/internal/dns"
-	"github.com/xdplimit/xdplimit/internal/frame"
-	"github.com/xdplimit/xdplimit/internal/testbed"
+	"github.com/xdplimit/xdplimit/internal/base/dns"
+	"github.com/xdplimit/xdplimit/internal/base/frame"
+	"github.com/xdplimit/xdplimit/internal/testing/testbed"
 	"github.com/xdplimit/xdplimit/maps"
 )
 

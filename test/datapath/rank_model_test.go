@@ -6,7 +6,7 @@ import (
 	"net/netip"
 	"time"
 
-	"github.com/xdplimit/xdplimit/internal/frame"
+	"github.com/xdplimit/xdplimit/internal/base/frame"
 	"github.com/xdplimit/xdplimit/maps"
 )
 
@@ -18,11 +18,11 @@ type ranked struct {
 	ns uint64
 
 	established, lostCookie, counted, grown bool
-	history                          history
-	pauseMs, recent                  uint64
-	kinds                            []kind
-	score                            int
-	rank                             maps.Rank // empty if it meets no shared bucket
+	history                                 history
+	pauseMs, recent                         uint64
+	kinds                                   []kind
+	score                                   int
+	rank                                    maps.Rank // empty if it meets no shared bucket
 }
 
 func (p *ranked) ms() uint64 { return p.ns / 1e6 }

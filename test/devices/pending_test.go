@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/xdplimit/xdplimit/control"
-	"github.com/xdplimit/xdplimit/internal/testbed"
+	"github.com/xdplimit/xdplimit/internal/testing/testbed"
 )
 
 func (r *rig) leavesQueueChangesPending(t *testing.T) {

@@ -5,7 +5,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/xdplimit/xdplimit/internal/testbed"
+	"github.com/xdplimit/xdplimit/internal/testing/testbed"
 )
 
 func TestCommandsWorkInATimeNamespace(t *testing.T) {

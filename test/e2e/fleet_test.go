@@ -6,8 +6,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/xdplimit/xdplimit/internal/redisbed"
-	"github.com/xdplimit/xdplimit/internal/testbed"
+	"github.com/xdplimit/xdplimit/internal/testing/redisbed"
+	"github.com/xdplimit/xdplimit/internal/testing/testbed"
 )
 
 // The rest of the fleet's tests are in test/fleet. This one needs sshd.

@@ -10,7 +10,7 @@ import (
 	"testing"
 
 	"github.com/xdplimit/xdplimit/control"
-	"github.com/xdplimit/xdplimit/internal/testbed"
+	"github.com/xdplimit/xdplimit/internal/testing/testbed"
 )
 
 // Two policies that share one limit, and differ in every kind of table.

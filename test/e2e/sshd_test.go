@@ -15,7 +15,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/xdplimit/xdplimit/internal/testbed"
+	"github.com/xdplimit/xdplimit/internal/testing/testbed"
 )
 
 // sshServer is a real sshd on ports 22 and 2222 of a lab's host, which lets root in with a key of its own.

@@ -11,7 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/xdplimit/xdplimit/internal/testbed"
+	"github.com/xdplimit/xdplimit/internal/testing/testbed"
 )
 
 // killAfter runs a command line and kills it once it has made so many changes

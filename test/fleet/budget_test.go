@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/xdplimit/xdplimit/internal/lab"
+	"github.com/xdplimit/xdplimit/internal/demo/lab"
 )
 
 const third = 1.0 / 3

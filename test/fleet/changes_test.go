@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"github.com/xdplimit/xdplimit/control"
-	"github.com/xdplimit/xdplimit/control/fleet"
-	"github.com/xdplimit/xdplimit/internal/testbed"
+	"github.com/xdplimit/xdplimit/internal/integrations/fleet"
+	"github.com/xdplimit/xdplimit/internal/testing/testbed"
 )
 
 const keys = "xdplimit:1:{default}:"

@@ -6,9 +6,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/xdplimit/xdplimit/control/fleet"
-	"github.com/xdplimit/xdplimit/internal/redisbed"
-	"github.com/xdplimit/xdplimit/internal/testbed"
+	"github.com/xdplimit/xdplimit/internal/integrations/fleet"
+	"github.com/xdplimit/xdplimit/internal/testing/redisbed"
+	"github.com/xdplimit/xdplimit/internal/testing/testbed"
 )
 
 // loadedRig has a fleet whose first host holds most of the budget, so that equal shares stand out.

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/xdplimit/xdplimit/internal/lab"
+	"github.com/xdplimit/xdplimit/internal/demo/lab"
 )
 
 // offer sends each server so many times the limit, in place of what it was sent.

@@ -5,8 +5,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/xdplimit/xdplimit/control/fleet"
-	"github.com/xdplimit/xdplimit/internal/testbed"
+	"github.com/xdplimit/xdplimit/internal/integrations/fleet"
+	"github.com/xdplimit/xdplimit/internal/testing/testbed"
 )
 
 func (r *rig) runReleased(release testbed.Release, args ...string) string {

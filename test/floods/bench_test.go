@@ -12,8 +12,8 @@ import (
 
 	"github.com/prometheus/procfs"
 
-	"github.com/xdplimit/xdplimit/internal/lab"
-	"github.com/xdplimit/xdplimit/internal/testbed"
+	"github.com/xdplimit/xdplimit/internal/demo/lab"
+	"github.com/xdplimit/xdplimit/internal/testing/testbed"
 )
 
 // BenchmarkAuto floods servers at 15 times what they can answer, with no limiter and then with "capacity: auto".

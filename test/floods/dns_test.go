@@ -16,10 +16,10 @@ import (
 
 	"golang.org/x/net/dns/dnsmessage"
 
-	"github.com/xdplimit/xdplimit/internal/dns"
-	"github.com/xdplimit/xdplimit/internal/frame"
-	"github.com/xdplimit/xdplimit/internal/lab"
-	"github.com/xdplimit/xdplimit/internal/testbed"
+	"github.com/xdplimit/xdplimit/internal/base/dns"
+	"github.com/xdplimit/xdplimit/internal/base/frame"
+	"github.com/xdplimit/xdplimit/internal/demo/lab"
+	"github.com/xdplimit/xdplimit/internal/testing/testbed"
 )
 
 func randomName(zone string) string { return fmt.Sprintf("%07x.%s", rand.Uint32()>>4, zone) }

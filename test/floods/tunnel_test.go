@@ -9,8 +9,8 @@ import (
 
 	"github.com/vishvananda/netlink"
 
-	"github.com/xdplimit/xdplimit/internal/lab"
-	"github.com/xdplimit/xdplimit/internal/testbed"
+	"github.com/xdplimit/xdplimit/internal/demo/lab"
+	"github.com/xdplimit/xdplimit/internal/testing/testbed"
 )
 
 // replaceEth0 returns the file through which the host's new eth0 sends and receives.

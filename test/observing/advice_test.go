@@ -7,10 +7,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/xdplimit/xdplimit/control/traffic"
-	"github.com/xdplimit/xdplimit/internal/frame"
-	"github.com/xdplimit/xdplimit/internal/lab"
-	"github.com/xdplimit/xdplimit/internal/testbed"
+	"github.com/xdplimit/xdplimit/internal/base/frame"
+	"github.com/xdplimit/xdplimit/internal/demo/lab"
+	"github.com/xdplimit/xdplimit/internal/observe/traffic"
+	"github.com/xdplimit/xdplimit/internal/testing/testbed"
 )
 
 // from makes a sender's packets come from so many real clients.

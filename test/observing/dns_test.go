@@ -6,9 +6,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/xdplimit/xdplimit/internal/dns"
-	"github.com/xdplimit/xdplimit/internal/frame"
-	"github.com/xdplimit/xdplimit/internal/lab"
+	"github.com/xdplimit/xdplimit/internal/base/dns"
+	"github.com/xdplimit/xdplimit/internal/base/frame"
+	"github.com/xdplimit/xdplimit/internal/demo/lab"
 )
 
 func TestWhyAndDropKnowDNS(t *testing.T) {

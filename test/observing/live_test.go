@@ -13,11 +13,11 @@ import (
 
 	"github.com/prometheus/procfs"
 
-	"github.com/xdplimit/xdplimit/control/signature"
-	"github.com/xdplimit/xdplimit/control/traffic"
-	"github.com/xdplimit/xdplimit/internal/frame"
-	"github.com/xdplimit/xdplimit/internal/lab"
-	"github.com/xdplimit/xdplimit/internal/testbed"
+	"github.com/xdplimit/xdplimit/internal/base/frame"
+	"github.com/xdplimit/xdplimit/internal/demo/lab"
+	"github.com/xdplimit/xdplimit/internal/observe/signature"
+	"github.com/xdplimit/xdplimit/internal/observe/traffic"
+	"github.com/xdplimit/xdplimit/internal/testing/testbed"
 )
 
 // stage plays scripts over veth to a server with a capacity.

@@ -11,9 +11,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/xdplimit/xdplimit/control/traffic"
-	"github.com/xdplimit/xdplimit/internal/lab"
-	"github.com/xdplimit/xdplimit/internal/testbed"
+	"github.com/xdplimit/xdplimit/internal/demo/lab"
+	"github.com/xdplimit/xdplimit/internal/observe/traffic"
+	"github.com/xdplimit/xdplimit/internal/testing/testbed"
 )
 
 const (

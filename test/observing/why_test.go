@@ -8,10 +8,10 @@ import (
 	"time"
 
 	"github.com/xdplimit/xdplimit/control"
-	"github.com/xdplimit/xdplimit/control/why"
-	"github.com/xdplimit/xdplimit/internal/frame"
-	"github.com/xdplimit/xdplimit/internal/lab"
-	"github.com/xdplimit/xdplimit/internal/testbed"
+	"github.com/xdplimit/xdplimit/internal/base/frame"
+	"github.com/xdplimit/xdplimit/internal/demo/lab"
+	"github.com/xdplimit/xdplimit/internal/observe/why"
+	"github.com/xdplimit/xdplimit/internal/testing/testbed"
 )
 
 const everyReason = `

@@ -10,8 +10,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/xdplimit/xdplimit/internal/frame"
-	"github.com/xdplimit/xdplimit/internal/testbed"
+	"github.com/xdplimit/xdplimit/internal/base/frame"
+	"github.com/xdplimit/xdplimit/internal/testing/testbed"
 )
 
 // few is the most packets that may pass as replies where no connection is open.

@@ -3,8 +3,8 @@ package wire_test
 import (
 	"testing"
 
-	"github.com/xdplimit/xdplimit/internal/frame"
-	"github.com/xdplimit/xdplimit/internal/testbed"
+	"github.com/xdplimit/xdplimit/internal/base/frame"
+	"github.com/xdplimit/xdplimit/internal/testing/testbed"
 )
 
 // icmp is a message from the peer, of the first type in IPv4 and of the second in IPv6.

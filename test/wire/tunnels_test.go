@@ -12,8 +12,8 @@ import (
 	"github.com/vishvananda/netlink"
 
 	limiter "github.com/xdplimit/xdplimit/control"
-	"github.com/xdplimit/xdplimit/internal/lab"
-	"github.com/xdplimit/xdplimit/internal/testbed"
+	"github.com/xdplimit/xdplimit/internal/demo/lab"
+	"github.com/xdplimit/xdplimit/internal/testing/testbed"
 	"github.com/xdplimit/xdplimit/maps"
 )
 

@@ -7,8 +7,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/xdplimit/xdplimit/internal/impact"
-	"github.com/xdplimit/xdplimit/internal/testbed"
+	"github.com/xdplimit/xdplimit/internal/observe/impact"
+	"github.com/xdplimit/xdplimit/internal/testing/testbed"
 )
 
 // reporter reads the program each second of the flood, as the agent does.

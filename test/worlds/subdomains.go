@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/xdplimit/xdplimit/internal/dns"
+	"github.com/xdplimit/xdplimit/internal/base/dns"
 )
 
 // Subdomains is a flood of random names under some zones. It comes through real resolvers, which ask

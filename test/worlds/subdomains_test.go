@@ -4,7 +4,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/xdplimit/xdplimit/internal/testbed"
+	"github.com/xdplimit/xdplimit/internal/testing/testbed"
 )
 
 func TestOtherZonesOutlastRandomSubdomains(t *testing.T) {

@@ -10,7 +10,7 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/xdplimit/xdplimit/internal/testbed"
+	"github.com/xdplimit/xdplimit/internal/testing/testbed"
 )
 
 var (

@@ -1,0 +1,164 @@
+/*
+ * Puts a packet to every limit that applies, and charges all of them or none.
+ *
+ * Under a flood one limit refuses nearly everything. So each rule remembers which
+ * did so last, and asks that one first and in line. Only a packet that it has room
+ * for goes on to the loops that ask the rest and charge them.
+ */
+#pragma once
+
+#include "../finish/cookies.h"
+#include "../ranking/ranks.h"
+#include "../rules/bans.h"
+#include "holds.h"
+
+#define FIRST_HOLD (MAX_LIMITS + 1) /* as a rule's likeliest */
+
+INLINE void record_refusal(const struct limit *limit, bool enforced, struct packet *p,
+			   struct verdict *v)
+{
+	if (enforced || v->fate == FATE_PASS) {
+		v->limit = limit->index + 1;
+		p->flags = limit->flags & IS_RANKED ? p->flags & ~RANK_WAS_MOOT
+						    : p->flags | RANK_WAS_MOOT;
+	}
+	refuse(v, limit->reason, enforced);
+	if (p->flags & IS_SYN && enforced && limit->flags & IS_RANKED && may_get_cookie(p))
+		p->flags |= WANTS_COOKIE;
+}
+
+/* Every CPU reads the rule, so it is written at most once a millisecond. */
+INLINE void note_likeliest(struct rule *rule, __u16 index, const struct packet *p)
+{
+	__u16 now = p->now >> 20;
+
+	if (rule->likeliest == index || rule->likeliest_at == now || p->flags & IS_DRY)
+		return;
+	rule->likeliest = index;
+	rule->likeliest_at = now;
+}
+
+/* Asks the rule's nth limit, and records its refusal in v. */
+INLINE bool ask(const struct generation *gen, struct rule *rule, __u64 n, struct packet *p,
+		struct verdict *v, bool charge)
+{
+	const struct limit *limit;
+	enum answer answer;
+
+	OPAQUE(n);
+	if (n >= MAX_RULE_LIMITS)
+		return true;
+	limit = limit_at(gen, rule->limits[n]);
+	if (UNLIKELY(limit->flags & BY_DESTINATION) && limit->labels &&
+	    !pick_domain(p, limit->labels))
+		return true;
+	answer = meter(gen, limit, p, charge);
+	if (LIKELY(answer == ANSWER_ROOM))
+		return true;
+	record_refusal(limit, n < rule->enforced_count, p, v);
+	if (n < rule->enforced_count && !(limit->flags & IS_INTRICATE))
+		note_likeliest(rule, limit->index, p);
+	if (limit->flags & FEEDS_BANS && answer == ANSWER_REFUSED && can_be_banned(rule, p) &&
+	    !(p->flags & IS_DRY))
+		strike(rule, limit, p);
+	return false;
+}
+
+/*
+ * Limits are first asked without charge, except for the last, which can be
+ * charged at once. A packet that observe mode would have dropped goes on to
+ * use the limits that are enforced, and no others.
+ */
+INLINE void ask_all(const struct generation *gen, struct rule *rule, struct packet *p,
+		    struct verdict *v)
+{
+	__u64 count = v->fate == FATE_PASS ? rule->limit_count : rule->enforced_count;
+	__u64 uncharged = count ? count - 1 : 0;
+
+#pragma nounroll
+	for (__u64 n = 0; n < MAX_RULE_LIMITS && n < count; n++) {
+		if (!ask(gen, rule, n, p, v, n == count - 1 && !(p->flags & IS_DRY))) {
+			uncharged = v->fate == FATE_DROP ? 0 : rule->enforced_count;
+			break;
+		}
+	}
+	if (p->flags & IS_DRY)
+		return;
+#pragma nounroll
+	for (__u64 n = 0; n < MAX_RULE_LIMITS && n < uncharged; n++)
+		if (!ask(gen, rule, n, p, v, true) && v->fate == FATE_DROP)
+			break;
+}
+
+GLOBAL int ask_rule(struct generation *gen, struct packet *p, struct verdict *v)
+{
+	struct rule *rule;
+
+	if (!gen || !p || !v)
+		return 0;
+	rule = rule_at(gen, v->rule);
+	ask_all(gen, rule, p, v);
+	if (!(rule->flags & RULE_QUEUES))
+		p->flags &= ~MUST_QUEUE;
+	return 0;
+}
+
+/* Returns false if the packet is dropped. */
+INLINE bool ask_holds(const struct generation *gen, struct rule *rule, struct packet *p,
+		      struct verdict *v, bool charge)
+{
+	int place = refusing_hold(gen, p, charge);
+
+	if (place == MAX_HOLDS || !refuse(v, REASON_CAPACITY, gen->features & HOST_ENFORCED))
+		return true;
+	note_likeliest(rule, FIRST_HOLD + place, p);
+	p->flags &= ~RANK_WAS_MOOT;
+	if (p->flags & IS_SYN && may_get_cookie(p))
+		p->flags |= WANTS_COOKIE;
+	return false;
+}
+
+/* The long way. Its steps follow each other rather than nest, which spares the stack. */
+INLINE void admit(struct generation *gen, struct rule *rule, struct packet *p, struct verdict *v)
+{
+	if (holds_hold(gen, p) && !ask_holds(gen, rule, p, v, false))
+		return;
+	if (rule->limit_count)
+		ask_rule(gen, p, v);
+	if (v->fate == FATE_DROP || p->flags & IS_DRY)
+		return;
+	if (holds_hold(gen, p) && (v->fate == FATE_PASS || gen->features & HOST_ENFORCED) &&
+	    !ask_holds(gen, rule, p, v, true))
+		return;
+	/* An observed packet that has used an enforced bucket counts like any other. */
+	if (rule->flags & (v->fate == FATE_PASS ? RULE_RANKED : RULE_ENFORCES_RANKS))
+		note_admission(gen, p);
+}
+
+/* Returns whether that settled it: by a refusal, or by a charge to the only limit. */
+INLINE bool ask_likeliest(struct cpu *cpu, struct generation *gen, const struct rule *rule,
+			  struct packet *p, struct verdict *v)
+{
+	__u64 likeliest = SHARED(rule->likeliest);
+	const struct limit *limit;
+	enum answer answer;
+
+	OPAQUE(likeliest);
+	if (LIKELY(likeliest < MAX_LIMITS))
+		limit = &gen->limits[likeliest];
+	else if (!(limit = limit_of_hold(p, likeliest - FIRST_HOLD)))
+		return false;
+	OPAQUE(limit);
+	if (UNLIKELY(limit->flags & FEEDS_BANS))
+		return false;
+	if (limit->flags & IS_ALONE)
+		answer = meter_bucket(gen, limit, p, !(p->flags & IS_DRY));
+	else
+		answer = surely_refuses(limit, p) ? ANSWER_REFUSED : ANSWER_UNSURE;
+	if (UNLIKELY(answer != ANSWER_REFUSED))
+		return answer == ANSWER_ROOM;
+	record_refusal(limit, true, p, v);
+	if (UNLIKELY(limit->index == HOLD_INDEX))
+		count_hold_refusal(cpu, limit, p);
+	return true;
+}
