@@ -15,7 +15,7 @@ import (
 	"github.com/cilium/ebpf/ringbuf"
 
 	"github.com/xdplimit/xdplimit/bpf"
-	"github.com/xdplimit/xdplimit/internal/base/frame"
+	"github.com/xdplimit/xdplimit/internal/frame"
 	"github.com/xdplimit/xdplimit/policy"
 )
 

@@ -8,7 +8,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/xdplimit/xdplimit/internal/integrations/socket"
+	"github.com/xdplimit/xdplimit/internal/agent/socket"
 )
 
 // serveSocket serves until the context ends, and tries again for as long as it cannot.

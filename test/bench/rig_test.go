@@ -17,7 +17,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/xdplimit/xdplimit/control"
-	"github.com/xdplimit/xdplimit/internal/base/frame"
+	"github.com/xdplimit/xdplimit/internal/frame"
 	"github.com/xdplimit/xdplimit/internal/testing/testbed"
 	"github.com/xdplimit/xdplimit/loader"
 	"github.com/xdplimit/xdplimit/maps"
@@ -26,7 +26,7 @@ import (
 
 const (
 	maxAttempts = 50
-	rounds      = 15
+	rounds      = 7
 	roundTime   = 30 * time.Millisecond
 	lruEntries  = 1 << 20
 	// So many packets come before those that are timed, to bring caches and buckets

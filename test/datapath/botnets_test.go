@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/xdplimit/xdplimit/internal/base/frame"
+	"github.com/xdplimit/xdplimit/internal/frame"
 )
 
 // fullCapacity is that of the benchmarks, which have 20,000 bots. The tests scale

@@ -3,7 +3,7 @@ package datapath
 import (
 	"testing"
 
-	"github.com/xdplimit/xdplimit/internal/base/frame"
+	"github.com/xdplimit/xdplimit/internal/frame"
 )
 
 // firewall stands before one client's handshake, and checks its numbers as pf and Open vSwitch's

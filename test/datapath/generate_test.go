@@ -9,7 +9,7 @@ import (
 
 	"go4.org/netipx"
 
-	"github.com/xdplimit/xdplimit/internal/base/frame"
+	"github.com/xdplimit/xdplimit/internal/frame"
 	"github.com/xdplimit/xdplimit/policy"
 )
 

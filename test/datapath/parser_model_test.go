@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/xdplimit/xdplimit/internal/base/dns"
-	"github.com/xdplimit/xdplimit/internal/base/frame"
+	"github.com/xdplimit/xdplimit/internal/frame"
 	"github.com/xdplimit/xdplimit/internal/testing/testbed"
 	"github.com/xdplimit/xdplimit/maps"
 )

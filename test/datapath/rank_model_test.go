@@ -6,7 +6,7 @@ import (
 	"net/netip"
 	"time"
 
-	"github.com/xdplimit/xdplimit/internal/base/frame"
+	"github.com/xdplimit/xdplimit/internal/frame"
 	"github.com/xdplimit/xdplimit/maps"
 )
 

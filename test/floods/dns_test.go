@@ -17,8 +17,8 @@ import (
 	"golang.org/x/net/dns/dnsmessage"
 
 	"github.com/xdplimit/xdplimit/internal/base/dns"
-	"github.com/xdplimit/xdplimit/internal/base/frame"
 	"github.com/xdplimit/xdplimit/internal/demo/lab"
+	"github.com/xdplimit/xdplimit/internal/frame"
 	"github.com/xdplimit/xdplimit/internal/testing/testbed"
 )
 

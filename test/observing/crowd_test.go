@@ -8,7 +8,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/xdplimit/xdplimit/internal/base/frame"
+	"github.com/xdplimit/xdplimit/internal/frame"
 )
 
 // This file makes traffic, and knows nothing of how signatures are found.

@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/xdplimit/xdplimit/internal/base/dns"
-	"github.com/xdplimit/xdplimit/internal/base/frame"
 	"github.com/xdplimit/xdplimit/internal/demo/lab"
+	"github.com/xdplimit/xdplimit/internal/frame"
 )
 
 func TestWhyAndDropKnowDNS(t *testing.T) {

@@ -13,8 +13,8 @@ import (
 
 	"github.com/prometheus/procfs"
 
-	"github.com/xdplimit/xdplimit/internal/base/frame"
 	"github.com/xdplimit/xdplimit/internal/demo/lab"
+	"github.com/xdplimit/xdplimit/internal/frame"
 	"github.com/xdplimit/xdplimit/internal/observe/signature"
 	"github.com/xdplimit/xdplimit/internal/observe/traffic"
 	"github.com/xdplimit/xdplimit/internal/testing/testbed"

@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/xdplimit/xdplimit/control"
-	"github.com/xdplimit/xdplimit/internal/base/frame"
 	"github.com/xdplimit/xdplimit/internal/demo/lab"
+	"github.com/xdplimit/xdplimit/internal/frame"
 	"github.com/xdplimit/xdplimit/internal/observe/why"
 	"github.com/xdplimit/xdplimit/internal/testing/testbed"
 )

@@ -3,8 +3,8 @@ package wire_test
 import (
 	"testing"
 
-	"github.com/xdplimit/xdplimit/internal/base/frame"
 	"github.com/xdplimit/xdplimit/internal/demo/lab"
+	"github.com/xdplimit/xdplimit/internal/frame"
 	"github.com/xdplimit/xdplimit/internal/testing/testbed"
 )
 

@@ -5,7 +5,7 @@ import (
 	"net/netip"
 	"time"
 
-	"github.com/xdplimit/xdplimit/internal/base/frame"
+	"github.com/xdplimit/xdplimit/internal/frame"
 )
 
 // Flood is an attack. It takes no notice of what becomes of its packets.

@@ -3,7 +3,7 @@ package worlds
 import (
 	"time"
 
-	"github.com/xdplimit/xdplimit/internal/base/frame"
+	"github.com/xdplimit/xdplimit/internal/frame"
 )
 
 // promptly is the longest that a visitor should wait for a connection.

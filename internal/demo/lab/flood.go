@@ -8,7 +8,7 @@ import (
 	"net/netip"
 	"time"
 
-	"github.com/xdplimit/xdplimit/internal/base/frame"
+	"github.com/xdplimit/xdplimit/internal/frame"
 )
 
 // Ranges to forge sources from. No host of a lab is in them.
