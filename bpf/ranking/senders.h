@@ -78,7 +78,8 @@ INLINE void follow_sender(const struct generation *gen, struct memory *m, struct
 	if (UNLIKELY(pause_ms >= KNOWN_AFTER_MS))
 		m->weight = weight_after(m, pause_ms);
 	m->recent = p->recent + weight_of(p) * ONE_PACKET;
-	m->seen_ms += pause_ms;
+	if (pause_ms) /* not added, or two CPUs that end one pause would put it in the future */
+		m->seen_ms = p->now_ms;
 }
 
 /* Gives a source its memory, from its first try or from what another memory holds. */

@@ -116,3 +116,34 @@ func (l *live) refused() uint64 {
 	c := l.counters()
 	return c.Dropped.Packets + c.Observed.Packets
 }
+
+// A resolver's queries for A and AAAA come together, from ports that may lead to different CPUs.
+// The later of the two may exceed its usual rate, but the earlier never does.
+func TestSourceStaysKnownWhenTwoCPUsEndItsPauseAtOnce(t *testing.T) {
+	b := newBox(t)
+	b.start("capacity: [{rate: 1000/s}]")
+	const pause, rounds = 5 * time.Second, 20_000
+	b.offer(udp(client4, 53), 30, pause)
+	data, end := udp(client4, 53).Bytes(), time.Now().Add(time.Second)
+	var arrived atomic.Int64
+	var notKnown [rounds]atomic.Int32
+	onTwoCPUs(t, func() {
+		for round := range int64(rounds) {
+			for arrived.Add(1); arrived.Load() < 2*(round+1); {
+				if time.Now().After(end) {
+					return
+				}
+			}
+			if v, err := b.Run(data, len(data), b.now.Add(time.Duration(round)*pause)); err != nil {
+				t.Error(err)
+			} else if v.Rank != maps.Known {
+				notKnown[round].Add(1)
+			}
+		}
+	})
+	for round := range notKnown {
+		if notKnown[round].Load() == 2 {
+			t.Fatalf("the source was forgotten after %d pauses", round)
+		}
+	}
+}
