@@ -67,7 +67,7 @@ GLOBAL int weigh_visits(const struct generation *gen, struct packet *p)
 {
 	__u64 hash, first, second, growth;
 
-	if (!gen || !p || !is_held_request(p))
+	if (!gen || !p || p->history == VOUCHED || !is_held_request(p))
 		return 0;
 	hash = memory_hash(gen, p);
 	first = earlier_visits(&visits()->rows[0][hash % (1 << VISIT_BITS)], p);

@@ -8,6 +8,7 @@ import (
 	"github.com/xdplimit/xdplimit/internal/frame"
 	"github.com/xdplimit/xdplimit/internal/testing/testbed"
 	"github.com/xdplimit/xdplimit/maps"
+	"github.com/xdplimit/xdplimit/policy"
 )
 
 func (b *box) vouch(length time.Duration, addresses ...netip.Addr) {
@@ -93,4 +94,18 @@ func TestVouchPassesNoLimitBanOrDenyEntry(t *testing.T) {
 	b.expectPassed(udp(client4, 53), 50, 10)
 	b.expectPassed(udp(denied, 53), 1, 0)
 	b.expectPassed(udp(banned, 53), 1, 0)
+}
+
+// A hold on requests puts last the sources that keep asking, as a user who is logged in does.
+func TestVouchedUserWhoKeepsAskingGoesFirstUnderAHoldOnRequests(t *testing.T) {
+	b := newBox(t)
+	b.start("capacity: auto")
+	b.vouch(time.Hour, client4)
+	b.expect(tcp(client4, 80, frame.SYN), maps.Within)
+	hold := maps.Hold{Protocol: policy.TCP, Port: 80, SYN: true, Requests: true, Rate: 50, Wary: true}
+	testbed.Check(t, b.SetHolds([]maps.Hold{hold}, b.now, time.Hour))
+	user := repeating(3, tcp(client4, 80, frame.ACK|frame.PSH))
+	b.play(time.Minute, user)
+	b.play(10*time.Second, user, spoofed(200, tcp(client4, 80, frame.SYN)))
+	user.expectKept(t, "the vouched user")
 }
