@@ -99,15 +99,17 @@ INLINE enum next_step decide(struct xdp_md *ctx, struct cpu *cpu, struct generat
 }
 
 /* The rare work that follows a verdict, such as the queue, cookies, fragments and samples. */
-GLOBAL int finish(struct xdp_md *ctx, struct cpu *cpu, const struct generation *gen,
-		  struct packet *p, struct verdict *v)
+GLOBAL int finish(struct xdp_md *ctx, struct cpu *cpu, struct generation *gen, struct packet *p,
+		  struct verdict *v)
 {
 	if (!cpu || !gen || !p || !v || !gen->serial) /* nothing is committed yet */
 		return XDP_PASS;
 	if (UNLIKELY(p->flags & MUST_QUEUE) && v->fate != FATE_DROP && !(p->flags & IS_TRIAL) &&
 	    !join_queue(ctx, gen->tickets, p->now, p->delay))
 		refuse(v, REASON_RULE, true);
-	if (p->flags & (WANTS_COOKIE | LOST_COOKIE) && grant_cookie(ctx, gen, p))
+	/* A cookie may have been lost just before the policy began to observe. */
+	if (p->flags & (WANTS_COOKIE | LOST_COOKIE) &&
+	    rule_at(gen, v->rule)->flags & RULE_ENFORCES_RANKS && grant_cookie(ctx, gen, p))
 		refuse(v, REASON_COOKIE, true);
 	if (p->flags & MAY_TRUNCATE && grant_truncation(ctx, p, v))
 		refuse(v, REASON_TRUNCATED, true);

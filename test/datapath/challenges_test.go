@@ -246,3 +246,19 @@ func TestRealCookieAllowsOneGuess(t *testing.T) {
 		}
 	}
 }
+
+func TestObserveModeAnswersNoSYNWhoseCookieWasLost(t *testing.T) {
+	b := newBox(t)
+	for _, text := range []string{"capacity: [{rate: 1/day}]", limited("{per: rule, rate: 1/day}")} {
+		b.start(text)
+		c := &provoker{t: t, now: b.now, judge: func(data []byte, at time.Time) maps.Verdict {
+			b.now = at
+			return b.run(data, len(data))
+		}}
+		syn, _ := c.next()
+		b.apply("mode: observe\n" + text)
+		if v := c.send(syn); v.Drop || v.Answer != nil {
+			t.Errorf("observing %s, the SYN's verdict is %+v", text, v)
+		}
+	}
+}
