@@ -34,6 +34,7 @@ const (
 type Setting struct {
 	Observing, Shedding bool
 	Unprotected         bool // a flood that is spread over many sources passes, for want of a shared bucket
+	Held                bool // only holds are short, whose rates the user cannot raise
 }
 
 // ThinFlood is how many packets a second from sources with no bucket are worth a word.
@@ -43,14 +44,20 @@ const ThinFlood = 2000
 func SettingOf(s *control.Status, flooded bool) Setting {
 	shares := func(r policy.Rule) bool { return slices.ContainsFunc(r.Limits, maps.CanOverload) }
 	hasBucket := len(s.Policy.Capacity) > 0 || s.Policy.AutoCapacity || slices.ContainsFunc(s.Policy.Rules, shares)
-	return Setting{s.Mode == policy.Observe, s.Shed != "", !hasBucket && (flooded || s.Newcomers >= ThinFlood)}
+	return Setting{s.Mode == policy.Observe, s.Shed != "", !hasBucket && (flooded || s.Newcomers >= ThinFlood), isOnlyHeld(s)}
+}
+
+// isOnlyHeld allows for holds being listed under the name of the first fixed capacity.
+func isOnlyHeld(s *control.Status) bool {
+	isFixed := func(id policy.LimitID) bool { return id.Per != policy.PerHost || len(s.Policy.Capacity) > 0 }
+	return len(s.Holds) > 0 && !slices.ContainsFunc(s.Overloaded, isFixed)
 }
 
 // Report puts counts into words.
 func (c Counts) Report(s Setting) Report {
 	r := c.withinLimits(s)
 	if c.Overload > 0 {
-		r = c.overloaded()
+		r = c.overloaded(s)
 	}
 	r.Hurt = r.Action != "" && c.Overload > 0 && !s.Observing
 	switch {
@@ -90,7 +97,7 @@ func (c Counts) withinLimits(s Setting) Report {
 	return r
 }
 
-func (c Counts) overloaded() (r Report) {
+func (c Counts) overloaded(s Setting) (r Report) {
 	unknown := c.Unknown.Refused > negligible*c.All.Packets
 	regular, others := 1-c.Regular.Loss(), 1-c.New.Loss()
 	regularWords, newWords, floodWords := served(regular), served(others), ""
@@ -99,7 +106,11 @@ func (c Counts) overloaded() (r Report) {
 		r.FloodDropped = new(c.Flood.Loss())
 		floodWords = fmt.Sprintf(" Flood: %s dropped.", printable.Percent(*r.FloodDropped, 1))
 	}
-	const raise = `raise the limit that "xdplimit status" shows as overloaded`
+	const top = `"xdplimit top" shows what to ban or drop.`
+	remedy, otherwise := `If the server has room, raise the limit that "xdplimit status" shows as overloaded.`, " If not, "+top
+	if s.Held {
+		remedy, otherwise = "The server is given all that it can serve. "+top, ""
+	}
 	switch {
 	case unknown:
 		r.New, r.FloodDropped, newWords = nil, new(c.All.Loss()), "cannot tell"
@@ -107,13 +118,12 @@ func (c Counts) overloaded() (r Report) {
 		if c.Regular.Packets == 0 || c.Regular.Packets < c.New.Packets {
 			r.Regular, regularWords = nil, "cannot tell"
 		}
-		r.Action = "The limiter has not learnt which traffic is your clients', so check that they get in. If the server has room, " +
-			raise + `. If not, "xdplimit top" shows what to ban or drop.`
+		r.Action = "The limiter has not learnt which traffic is your clients', so check that they get in. " + remedy + otherwise
 	case regular < well:
-		r.Action = "Even regular clients are refused. If the server has room, " + raise + "."
+		r.Action = "Even regular clients are refused. " + remedy
 	case others < well:
-		r.Action = "New clients that look like the flood are refused with it, so check that one gets in. If the server has room, " +
-			raise + `. "xdplimit allow" exempts a client that you know.`
+		r.Action = "New clients that look like the flood are refused with it, so check that one gets in. " +
+			remedy + ` "xdplimit allow" exempts a client that you know.`
 	}
 	if !unknown && others < tight {
 		r.New, newWords = nil, "cannot tell them from the flood"
