@@ -31,6 +31,7 @@ type night struct {
 	random *rand.Rand
 	second int
 	status control.Status
+	holds  []Hold
 	news   []Change
 }
 
@@ -46,7 +47,7 @@ func (n *night) run(seconds, rate int, kind control.Sample) {
 		n.status.Reasons = map[control.Reason]control.Count{maps.Within: before.Reasons[maps.Within], maps.Source: before.Reasons[maps.Source]}
 		n.status.Add(control.Cell{Reason: kind.Reason, Packets: uint64(rate), Bytes: uint64(rate * 100)})
 		n.second++
-		s := &Second{End: epoch.Add(time.Duration(n.second) * time.Second), Length: time.Second, Before: &before, After: &n.status}
+		s := &Second{End: epoch.Add(time.Duration(n.second) * time.Second), Length: time.Second, Before: &before, After: &n.status, Holds: n.holds}
 		s.Receiver = func(_, local netip.AddrPort) sockets.Receiver {
 			return map[uint16]sockets.Receiver{51820: sockets.Listener, 40000: sockets.Connected}[local.Port()]
 		}
@@ -107,6 +108,18 @@ func TestAnIncidentNamesTheFloodedDomain(t *testing.T) {
 	i := n.Incident()
 	if len(i.Domains) != 1 || i.Domains[0] != (Asked{`\027\0912j.co.uk`, i.Offered()}) || len(i.DNSTypes) != 1 || i.DNSTypes[0].Name != "txt" {
 		t.Errorf("of %d packets, %v and %v", i.Offered(), i.Domains, i.DNSTypes)
+	}
+}
+
+func TestAnIncidentKeepsAHoldAsItBegan(t *testing.T) {
+	n, began := newNight(100), Hold{"udp/53", 430, "it serves about 430/s"}
+	n.calm(30)
+	for _, hold := range []Hold{began, {"udp/53", 490, "it serves about 100/s"}} {
+		n.holds = []Hold{hold}
+		n.run(5, 15_000, udp(53, maps.Source))
+	}
+	if holds := n.Incident().Holds; !slices.Equal(holds, []Hold{began}) {
+		t.Errorf("its holds are %v", holds)
 	}
 }
 

@@ -228,7 +228,8 @@ func (i *Incident) add(s *summary) {
 	i.Rules = heaviest(merge(i.Rules, s.rules, func(r Rule) string { return r.Name }, func(r *Rule, more Rule) { r.add(more.Verdicts) }),
 		func(r Rule) uint64 { return r.Passed + r.Dropped })
 	i.Signatures = first(merge(i.Signatures, s.signatures, func(s Signature) string { return s.Text }, replace))
-	i.Holds = first(merge(i.Holds, s.holds, func(h Hold) string { return h.Name }, replace))
+	// A hold is kept as it began. At the end its server is idle, and its figures say nothing of the flood.
+	i.Holds = first(merge(i.Holds, s.holds, func(h Hold) string { return h.Name }, func(*Hold, Hold) {}))
 }
 
 func (i *Incident) nameBans(bans []control.Ban) {
