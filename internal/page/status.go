@@ -91,6 +91,9 @@ func (p *statusPage) printRule(rule *policy.Rule, tally control.Tally) {
 		p.field("limit", rule.DescribeConnections())
 	}
 	p.printLimits("limit", rule.Name, rule.Limits)
+	if rule.Truncate {
+		p.field("truncate", "a query that a shared bucket refuses is told to use TCP")
+	}
 	if rule.Ban != nil {
 		p.field("ban", rule.Ban.String())
 	}
