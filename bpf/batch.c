@@ -84,6 +84,7 @@ static __always_inline int run_slot(struct xdp_md *ctx, struct slot *slot)
 SEC("xdp.frags")
 int xdplimit_batch(struct xdp_md *ctx)
 {
+#pragma unroll /* Linux 6.1 takes the loop for an endless one */
 	for (__u32 i = 0; i < BATCH_SLOTS; i++) {
 		__u32 key = i;
 		struct slot *slot = bpf_map_lookup_elem(&slots, &key);

@@ -16,18 +16,15 @@ type Batch struct {
 	program *ebpf.Program
 	runner  bpf.Batch
 	memory  []byte
-	slots   []bpf.Slot // in that memory; none if the kernel refused the runner
+	slots   []bpf.Slot // in that memory
 }
 
-// NewBatch takes a program that was loaded with these maps. A kernel with no JIT
-// compiler refuses the runner, and there each trial takes a system call.
+// NewBatch takes a program that was loaded with these maps.
 func (m *Maps) NewBatch(program *ebpf.Program) (*Batch, error) {
 	b := &Batch{maps: m, program: program}
 	err := bpf.LoadBatch(&b.runner)
-	if _, refused := errors.AsType[*ebpf.VerifierError](err); refused {
-		return &Batch{maps: m, program: program}, nil
-	} else if err != nil {
-		return nil, fmt.Errorf("load the runner of trials: %w", err)
+	if err != nil {
+		return nil, fmt.Errorf("load the runner of trials, which needs net.core.bpf_jit_enable=1: %w", err)
 	}
 	slots := b.runner.Slots
 	b.memory, err = unix.Mmap(slots.FD(), 0, int(slots.MaxEntries()*slots.ValueSize()), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)

@@ -57,7 +57,7 @@ func Host(bpffs string, explicit bool, tryLoad func() error) []Finding {
 
 func checkJIT() error {
 	if enabled, err := Sysctl("net.core.bpf_jit_enable"); err == nil && enabled[0] == 0 {
-		return &Fault{"BPF is interpreted, which is several times slower", Run("sysctl net.core.bpf_jit_enable=1")}
+		return &Fault{"BPF is interpreted, which is several times slower, and replay cannot run", Run("sysctl net.core.bpf_jit_enable=1")}
 	}
 	return nil
 }
