@@ -36,6 +36,19 @@ func checkList(key string, list List) error {
 	return nil
 }
 
+// checkUse refuses a list whose own rows say the opposite of what it is used for.
+func checkUse(key string, list List, denies bool) error {
+	for _, part := range list {
+		if part.Addresses == nil {
+			continue
+		}
+		if err := part.Addresses.CheckUse(denies); err != nil {
+			return keyErrorf(key, "%s: %s %v", key, cmp.Or(part.Feed().Name(), "the list"), err)
+		}
+	}
+	return nil
+}
+
 func (p Part) checkFeed() error {
 	switch {
 	case p.File != "" && p.URL != "":

@@ -28,6 +28,8 @@ func (p *Policy) Validate() error {
 		checkPorts("admin_ports", p.AdminPorts),
 		checkList("allow", p.Allow),
 		checkList("deny", p.Deny),
+		checkUse("allow", p.Allow, false),
+		checkUse("deny", p.Deny, true),
 		under("capacity", p.checkCapacity()),
 		under("rules", p.checkRules()),
 	)

@@ -111,6 +111,9 @@ func (r *banRequest) readFile(path string) error {
 	if err != nil {
 		return &policy.Invalid{Err: err}
 	}
+	if r.cmd.Name() == "ban" && list.CheckUse(true) != nil {
+		return policy.Invalidf("%s has only rows whose verdict is to allow them: check that it is the right list, or give only its addresses", name)
+	}
 	return list.Each(func(entry netipx.IPRange) { r.add(entry, false) })
 }
 

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -48,6 +49,11 @@ larger entry, and keeps it out when that entry's file or URL is read again.`, na
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if err := e.read(args); err != nil {
 			return err
+		}
+		for i := 0; i < len(e.parts) && !e.remove; i++ { // what comes from a pipe is merged before the policy is checked
+			if err := e.parts[i].Addresses.CheckUse(name == "deny"); err != nil {
+				return policy.Invalidf("%s %w", cmp.Or(e.parts[i].Feed().Name(), "the list"), err)
+			}
 		}
 		lists := newListReader(cmd)
 		outcome, err := e.edit(func(p *policy.Policy) error { return e.apply(listOf(p), lists) })

@@ -10,7 +10,18 @@ import (
 )
 
 // Addresses is a set of list entries.
-type Addresses struct{ Stored }
+type Addresses struct {
+	Stored
+	says verdict // of all rows, if they have just been read
+}
+
+// CheckUse refuses a list that is to deny its entries while all its rows allow them, and the reverse.
+func (a *Addresses) CheckUse(denies bool) error {
+	if word := [...]string{allow: "allow", deny: "deny", void: ""}[a.says]; word != "" && denies != (a.says == deny) {
+		return fmt.Errorf(`has only rows whose verdict is to %s them: check that it is the right list, or take them anyway with "select: %[1]s" or --select %[1]s`, word)
+	}
+	return nil
+}
 
 // The packed form is the number of IPv4 entries, then the first and last
 // address of each entry, IPv4 before IPv6, all big-endian.
@@ -59,7 +70,7 @@ func (b *builder) build() *Addresses {
 	for _, e := range b.ipv6 {
 		packed = append(append(packed, e.From().AsSlice()...), e.To().AsSlice()...)
 	}
-	return &Addresses{store(packed, b.count())}
+	return &Addresses{Stored: store(packed, b.count())}
 }
 
 // Each calls visit with every entry in order, IPv4 first.
@@ -100,7 +111,9 @@ func (a *Addresses) Without(holes Merged) (*Addresses, error) {
 	if err := a.Each(func(entry netipx.IPRange) { holes.cut(entry, left.add) }); err != nil {
 		return nil, err
 	}
-	return left.build(), nil
+	rest := left.build()
+	rest.says = a.says
+	return rest, nil
 }
 
 // Merged returns the addresses as the fewest ranges.

@@ -6,6 +6,7 @@ import (
 	"math/bits"
 	"net/netip"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -31,6 +32,7 @@ type row struct {
 	netipx.IPRange
 	hits        uint64  // a bit for each column in which it is selected
 	side        verdict // allow or deny, if it says either
+	says        verdict // the same, if that is beyond doubt and was not selected
 	stance      string  // its verdicts, but for those that only confirm it
 	void        bool
 	sized, fits uint8 // 1 if it has a number, and one that could be its size
@@ -41,21 +43,32 @@ const nearest = 2
 
 // judge applies the rule for doubt. It is the only place that looks at fields.
 func (r *reader) judge(w *row, fields []field) error {
-	side, evidence := noVerdict, false
+	side, evidence, sideChosen := noVerdict, false, false
 	for i, f := range fields {
 		if err := r.judgeBound(w, f, f.after == nil || i <= nearest); err != nil {
 			return err
 		}
 		v, stance := verdictOf(f)
-		if chosen := r.match(w, f, v); stance != "" && !chosen && !strings.Contains(w.stance, stance) {
+		chosen := r.match(w, f, v)
+		if stance != "" && !chosen && !strings.Contains(w.stance, stance) {
 			w.stance, w.void = strings.TrimSpace(w.stance+" "+stance), w.void || v == void
 		}
 		if v == allow || v == deny {
-			side = max(side, v)
+			side, sideChosen = max(side, v), sideChosen || chosen
+			// A remark may start with any word, and an API calls any answer "ok".
+			if !f.phrase && (f.is(roleUnnamed) || !strings.EqualFold(f.value, "ok")) {
+				w.says = max(w.says, v)
+			}
 		}
 		evidence = evidence || f.name().is(roleEvidence) || f.is(roleUnnamed) && isSingle(w.IPRange) && isNumber(f.value)
 	}
-	w.side = cmp.Or(w.side, side)
+	if w.side = cmp.Or(w.side, side); sideChosen {
+		w.says = noVerdict
+	}
+	if i := slices.IndexFunc(fields, spellsCountry); i >= 0 && !evidence {
+		r.countries.add(strings.ToLower(fields[i].value))
+		r.inCountry++
+	}
 	for _, f := range fields {
 		isLabel := f.is(roleUnnamed) && isSingle(w.IPRange) && f.value != strings.ToUpper(f.value) // as in "192.0.2.1 db"
 		if !evidence && isCountry(f) && !isLabel {                                                 // beside a score or a reason, a country only describes
@@ -163,14 +176,6 @@ func verdictOf(f field) (v verdict, stance string) {
 		return v, f.column.name + "=" + word
 	}
 	return v, [...]string{allow: "allow", void: word}[v]
-}
-
-// isCountry is true for any cell of two letters, since few tables have a header that we know.
-func isCountry(f field) bool {
-	if f.is(roleCountry) {
-		return f.value != ""
-	}
-	return len(f.value) == 2 && !f.prose && !f.phrase && !f.is(roleLabel|roleRemark) && isWord(f.value) && !strings.EqualFold(f.value, "ok")
 }
 
 // withMask applies the first field that is certain to be a mask or a prefix length, and empties it.

@@ -29,13 +29,17 @@ type picker struct {
 	sizes      sizes
 	stances    names
 	void       bool
+	saying     [void + 1]bool // what the rows that are taken say
+
+	countries names // that are spelt out
+	inCountry int   // rows that have one
 
 	sets            map[string]names // by column
 	choices, titled names            // values and columns, for messages
 }
 
 func newPicker(s Selection) picker {
-	p := picker{selection: s, wanted: map[string]map[string]uint64{}, stances: names{}, sets: map[string]names{}, choices: names{}, titled: names{}}
+	p := picker{selection: s, wanted: map[string]map[string]uint64{}, stances: names{}, countries: names{}, sets: map[string]names{}, choices: names{}, titled: names{}}
 	if s == Every {
 		return p
 	}
@@ -79,7 +83,7 @@ func (p *picker) match(w *row, f field, v verdict) bool {
 	name, key := f.folded, f.folded
 	if p.titled.add(f.column.name); p.bare {
 		key = ""
-	} else if p.wanted[key] == nil && (f.is(roleUnnamed) && isCountry(f) || key == "countrycode") {
+	} else if p.wanted[key] == nil && (f.is(roleUnnamed) && (isCountry(f) || spellsCountry(f)) || key == "countrycode") {
 		name, key = "country", "country"
 	}
 	values, value := p.wanted[key], strings.ToLower(f.value)
@@ -122,7 +126,9 @@ var setColumn = &column{name: "set", folded: "set"}
 func (p *picker) inSet(name string) (w row, selected bool) {
 	p.seen++
 	p.noteSet(setColumn, name)
-	p.match(&w, field{column: setColumn, value: name}, noVerdict)
+	if !p.match(&w, field{column: setColumn, value: name}, noVerdict) {
+		w.says = verdicts[strings.ToLower(name)]
+	}
 	return w, p.selects(w)
 }
 
@@ -139,6 +145,7 @@ func (p *picker) keep(w row) {
 		return
 	}
 	p.stances.add(w.stance)
+	p.saying[w.says] = true
 	p.side, p.void, p.kept = max(p.side, w.side), p.void || w.void, p.kept+1
 	for i := range max(1, len(p.hitNames)) {
 		if p.bare && w.hits>>i&1 != 0 || !p.bare && i == 0 {
@@ -153,6 +160,9 @@ var familyMark = regexp.MustCompile(`[-_.]?(ip|inet)?v?[46]($|[-_.])`)
 
 // check returns an error that follows the list's name.
 func (p *picker) check() error {
+	if 2*p.inCountry > p.seen { // a few may be remarks, such as "Jordan"
+		p.sets[""] = p.countries
+	}
 	for _, name := range slices.Sorted(maps.Keys(p.sets)) {
 		distinct := names{}
 		for set := range p.sets[name] {
@@ -222,6 +232,14 @@ func (p *picker) entries() *Addresses {
 	slices.SortFunc(holes, Compare)
 	_ = all.build().Each(func(entry netipx.IPRange) { cutInside(entry, holes, left.add) }) // it is in memory
 	return left.build()
+}
+
+// says returns the verdict that all rows which were taken share.
+func (p *picker) says() verdict {
+	if first := slices.Index(p.saying[:], true); first >= 0 && !slices.Contains(p.saying[first+1:], true) {
+		return verdict(first)
+	}
+	return noVerdict
 }
 
 // keeper returns a function that keeps entries as rows like w.

@@ -93,15 +93,17 @@ func (r *reader) spend(values int) error {
 	return nil
 }
 
-// refusal matches a server's answer that names the address of its client.
-var refusal = regexp.MustCompile(`(?im)\byour?\b|access denied|forbidden|unauthori[sz]ed|too many requests|rate.limit|try again|^error|^(\pL+ ){2,}\S+[,;] `)
+// refusal matches a server's answer that names the address of its client. In any language, a phrase that leads up to the
+// address with a comma and a space is a sentence, not a cell. Some scripts have no spaces between words.
+var refusal = regexp.MustCompile(`(?im)\byour?\b|access denied|forbidden|unauthori[sz]ed|too many requests|rate.limit|try again|^error|^(\pL+ ){2,}\S+[,;] |` +
+	`([^\s,;|] +\S*\pL|[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}])[^\s,;|]* ?[,;|] +(\d+\.\d+\.\d+\.\d|[0-9a-f]{4}:)`)
 
 func (r *reader) finish(name string) (*Addresses, error) {
 	switch err := r.check(); {
 	case r.rows == 0 && len(r.titles) > 0:
 		return nil, fmt.Errorf("%s is not a list, and starts with %s: check where it came from", name, text.Quote(r.titles[0]))
 	case r.seen == 1 && r.first != "" && refusal.MatchString(r.first):
-		return nil, fmt.Errorf("%s is not a list, but a message with one address, %s: check the download, or put # before a remark", name, text.Quote(r.first))
+		return nil, fmt.Errorf("%s is not a list, but a message with one address, %s: check the download, or write the address first and # before a remark", name, text.Quote(r.first))
 	case r.sizes.fitting > 0 && 2*r.sizes.fitting >= r.sizes.rows:
 		return nil, fmt.Errorf("%s: the number %s could be a length, a count or a score: "+
 			"write entries like 192.0.2.0/24, or head its column \"prefix_length\" or \"score\"", text.Place(name, r.sizes.line), r.sizes.example)
@@ -109,6 +111,7 @@ func (r *reader) finish(name string) (*Addresses, error) {
 		return nil, fmt.Errorf("%s %w", name, err)
 	}
 	if entries := r.entries(); entries.Count > 0 {
+		entries.says = r.says()
 		return entries, nil
 	}
 	return nil, fmt.Errorf("%s has no entries: check where it came from and what is selected, or stop naming it", name)
