@@ -20,6 +20,7 @@ type Plan struct {
 	earlier []*Generation
 	planned *Generation
 	created []compiler.NewTable
+	lapsed  *Generation // the fallback, if that is not the last confirmed generation
 }
 
 // Plan works out the tables for a setting. Limits that it shares with the one in force keep
@@ -41,6 +42,25 @@ func (m *Maps) Plan(s Setting) (*Plan, error) {
 		return nil, err
 	}
 	return p, checkMemory(p.created)
+}
+
+// Lapse commits the setting in force again, to go into observe mode after a time.
+func (m *Maps) Lapse(s Setting, after time.Duration) error {
+	p, err := m.Plan(s)
+	if err != nil {
+		return err
+	}
+	s.Policy, s.Lapsed = s.Policy.Clone(), true
+	s.Policy.Mode = policy.Observe
+	for i := range s.Policy.Rules {
+		s.Policy.Rules[i].Mode = ""
+	}
+	var created []compiler.NewTable
+	if p.lapsed, created, err = compiler.Plan(s, machine(m.clock), []*Generation{p.planned}, p.live.Manifest.generations()); err != nil {
+		return err
+	}
+	p.created = append(p.created, created...)
+	return m.Commit(p, after)
 }
 
 func machine(clock Clock) compiler.Machine {
@@ -178,6 +198,9 @@ func (m *Maps) awaitPackets() error {
 // fallback returns a copy of the last confirmed generation, whose clocks are
 // to be set again. Before the first commit that is one that passes everything.
 func (p *Plan) fallback(m *Maps) (*Generation, error) {
+	if p.lapsed != nil {
+		return p.lapsed, nil
+	}
 	if p.live == nil {
 		g, _, err := compiler.Plan(Setting{Policy: policy.New()}, machine(m.clock), nil, nil)
 		return g, err

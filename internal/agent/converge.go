@@ -27,6 +27,7 @@ const (
 func (a *agent) converge(ctx context.Context, when occasion) error {
 	defer debug.FreeOSMemory() // reading lists and loading programs take many times what the agent lives on
 	a.upgrade()
+	a.resume()
 	status, err := a.status()
 	switch {
 	case isDetached(err):

@@ -1,25 +1,47 @@
 package agent
 
 import (
+	"time"
+
 	"github.com/xdplimit/xdplimit/control"
 	"github.com/xdplimit/xdplimit/internal/integrations/kubernetes"
 )
 
-// leave is the agent's last act. The limiter stays for the next agent, unless none will come.
+// lapseAfter leaves the next pod time to pull its image.
+const lapseAfter = 15 * time.Minute
+
+// leave is the agent's last act. The limiter stays for the next agent. A pod cannot know that one
+// will come, so its limiter lapses if none does, and is detached if none can.
 func (a *agent) leave() error {
-	if a.DaemonSet != "" {
-		removed, err := kubernetes.IsRemoved(a.DaemonSet)
-		if err != nil {
-			a.Log.Error("cannot tell a rollout from an uninstall", "error", err, "remedy", `after an uninstall, run "xdplimit detach" on this node`)
-		} else if removed {
-			a.Log.Info("the DaemonSet is removed, so the limiter is detached")
-			if _, err := control.Detach(a.BPFFS, nil); !isDetached(err) {
-				return err
-			}
-			return nil
+	a.saveCalmAtExit()
+	if a.DaemonSet == "" || a.open() != nil {
+		a.Log.Info("stopping; the limiter stays as it is")
+		return nil
+	}
+	a.stopHolder()
+	if err := a.limiter.Plumbing().Lapse(lapseAfter); err != nil {
+		a.Log.Error("the limiter will not lapse", "error", err, "remedy", `if no pod follows, run "xdplimit detach" on this node`)
+	} else {
+		a.Log.Info("stopping; the limiter will only observe unless an agent starts in time", "within", lapseAfter)
+	}
+	removed, err := kubernetes.IsRemoved(a.DaemonSet)
+	if err != nil {
+		a.Log.Warn("cannot tell a rollout from an uninstall", "error", err)
+	} else if removed {
+		a.Log.Info("the DaemonSet is removed, so the limiter is detached")
+		if _, err := control.Detach(a.BPFFS, nil); !isDetached(err) {
+			return err
 		}
 	}
-	a.saveCalmAtExit()
-	a.Log.Info("stopping; the limiter stays as it is")
 	return nil
+}
+
+// resume takes back the lapse that the last pod left.
+func (a *agent) resume() {
+	if a.open() != nil {
+		return // converge tells of that
+	}
+	if err := a.limiter.Plumbing().Resume(); err != nil {
+		a.Log.Error("cannot keep the limiter from lapsing into observe mode", "error", err)
+	}
 }

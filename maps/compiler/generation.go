@@ -17,6 +17,7 @@ type Setting struct {
 	Shed   policy.Priority `json:"shed,omitempty"`
 	Origin Origin          `json:"origin"`
 	Host   Host            `json:"host,omitzero"`
+	Lapsed bool            `json:"lapsed,omitempty"` // it only observes, because no agent came back
 }
 
 // Host is what was found out about the host when a setting was committed.

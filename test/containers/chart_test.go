@@ -69,6 +69,12 @@ func TestChartFiltersFromInstallToUninstall(t *testing.T) {
 		return err == nil && info.Sys().(*syscall.Stat_t).Gid == 1234
 	})
 
+	c.run("kubectl delete rolebinding xdplimit")
+	stop()
+	wantDelivered("after a pod that was refused an answer", 0)
+	c.run(upgrade)
+	stop = c.startPod()
+
 	c.run("helm uninstall xdplimit")
 	stop()
 	wantDelivered("after the uninstall", 100)

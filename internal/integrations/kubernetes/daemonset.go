@@ -67,7 +67,7 @@ func ask(client *http.Client, request *http.Request) (removed bool, _ error) {
 		}
 		err := json.NewDecoder(io.LimitReader(response.Body, 4<<20)).Decode(&set)
 		return set.Metadata.DeletionTimestamp != "", err
-	case http.StatusNotFound, http.StatusForbidden, http.StatusUnauthorized: // an uninstall takes the role and the account too
+	case http.StatusNotFound: // a 401 or 403 says nothing of the DaemonSet
 		return true, nil
 	}
 	return false, web.Refused(response)
