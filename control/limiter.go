@@ -10,6 +10,7 @@ import (
 	"errors"
 	"io/fs"
 
+	"github.com/xdplimit/xdplimit/control/history"
 	"github.com/xdplimit/xdplimit/loader"
 	"github.com/xdplimit/xdplimit/loader/probe"
 	"github.com/xdplimit/xdplimit/maps"
@@ -30,6 +31,7 @@ type Limiter struct {
 	stateDir   string // overrides the limiter's own
 	via        string // the history's name for what uses this handle
 	unrecorded error
+	gathered   *[]history.Record // see GatherVouches
 }
 
 // Open returns the running limiter, or ErrNotAttached.
@@ -56,7 +58,12 @@ func explainDenial(err error) error {
 }
 
 // Close releases the handle.
-func (l *Limiter) Close() error { return l.maps.Close() }
+func (l *Limiter) Close() (err error) {
+	if l.gathered != nil {
+		err = l.writeVouches(*l.gathered...)
+	}
+	return errors.Join(err, l.maps.Close())
+}
 
 // Detached reports that the limiter was detached since it was opened. Another
 // may have taken its place.

@@ -47,7 +47,7 @@ func (l Plumbing) History() history.Store { return l.storeOf(l.keeping()) }
 // Via returns a handle whose changes the history ascribes to something, such as "the fleet".
 // It shares this one's descriptors, so close only one of the two.
 func (l Plumbing) Via(what string) *Limiter {
-	return &Limiter{folder: l.folder, maps: l.maps, stateDir: l.stateDir, via: what}
+	return &Limiter{folder: l.folder, maps: l.maps, stateDir: l.stateDir, via: what, gathered: l.gathered}
 }
 
 // Unrecorded says why the last change through this handle is in force but not in the history, or is nil.

@@ -9,6 +9,7 @@ import (
 	"github.com/xdplimit/xdplimit/control/guard"
 	"github.com/xdplimit/xdplimit/control/history"
 	"github.com/xdplimit/xdplimit/maps"
+	"github.com/xdplimit/xdplimit/policy"
 )
 
 func (l *Limiter) recordBans(bans []NewBan, now time.Time, protected []guard.Protected, o Options) {
@@ -87,7 +88,8 @@ func (l Plumbing) RecordRuleBans(from, to time.Time) error {
 		}
 		r := records[key]
 		if r.Count, named = r.Count+1, named+1; named <= mostNamed {
-			r.Bans = append(r.Bans, history.Ban{Source: ban.Source, Until: ban.Until, UntilReboot: true})
+			observed := live.Policy.ModeOf(rule) == policy.Observe // so it must not come back enforced
+			r.Bans = append(r.Bans, history.Ban{Source: ban.Source, Until: ban.Until, UntilReboot: observed})
 		}
 		if made.Before(r.Time) {
 			r.Time = made

@@ -40,13 +40,47 @@ func (l Plumbing) RestoreBans() (restored *Restored, err error) {
 		if restored.Bans = len(bans); err != nil {
 			return err
 		}
+		refused, err := l.restoreRuleBans(restored)
+		if err != nil {
+			return err
+		}
 		l.record(func(k *keeping, _ history.Store) (history.Record, error) {
 			k.Waiting = 0
-			return history.Record{Kind: history.Restore, Count: len(bans), Bans: leftOut}, nil
+			return history.Record{Kind: history.Restore, Count: restored.Bans, Bans: append(leftOut, refused...)}, nil
 		})
 		return nil
 	})
 	return restored, err
+}
+
+// restoreRuleBans gives each rule that still bans its own, for no longer than it would ban now.
+func (l Plumbing) restoreRuleBans(restored *Restored) (leftOut []history.Ban, err error) {
+	saved, _ := l.History().SavedRuleBans() // adopt has told of what cannot be read
+	if len(saved) == 0 {
+		return nil, nil
+	}
+	live, err := l.live()
+	if err != nil {
+		return nil, err
+	}
+	if saved, leftOut, err = l.guardRestored(saved, restored); err != nil {
+		return nil, err
+	}
+	byRule := map[*policy.Rule][]Ban{}
+	for _, b := range saved {
+		if rule := live.Policy.Rule(b.Made.Rule); rule != nil && rule.Ban != nil {
+			if latest := b.Made.Time.Add(rule.Ban.For + time.Second); b.Until.After(latest) { // a record spans a second
+				b.Until = latest
+			}
+			if b.HoldsAt(time.Now()) {
+				byRule[rule], restored.Bans = append(byRule[rule], Ban{Source: b.Source, Until: b.Until}), restored.Bans+1
+			}
+		}
+	}
+	for rule, bans := range byRule {
+		err = errors.Join(err, l.maps.AddRuleBans(live.Generation, rule, bans))
+	}
+	return leftOut, err
 }
 
 // guardRestored leaves out the bans that would cut off a protected peer: one that they covered when they were made, or one that there is now.

@@ -24,7 +24,8 @@ func (l *Limiter) adopt(stateDir string, running bool) error {
 	saved, err := store.Now()
 	saved.Suspend()
 	saved.Waiting = slices.DeleteFunc(saved.Waiting, func(b history.Ban) bool { return !b.HoldsAt(time.Now()) })
-	k.Waiting, k.Unread = len(saved.Waiting), err != nil
+	byRules, rulesErr := store.SavedRuleBans()
+	k.Waiting, k.Unread, saved.Damage = len(saved.Waiting)+len(byRules), err != nil, errors.Join(saved.Damage, rulesErr)
 	if last := saved.Confirmed; last != nil {
 		if k.Copy = last.Copy; last.ByHand && !l.hasPolicyOf(last) {
 			k.Copy = last.Policy.WrittenHash()

@@ -1,8 +1,11 @@
 package control
 
 import (
+	"cmp"
 	"net/netip"
 	"time"
+
+	"github.com/xdplimit/xdplimit/control/history"
 )
 
 // How long a ban and a vouch last if no time is given.
@@ -18,7 +21,11 @@ func (l *Limiter) Vouch(sources []netip.Prefix, tag string, length time.Duration
 			return err
 		}
 	}
-	return l.locked(func() error { return l.maps.Vouch(sources, tag, length) })
+	err := l.locked(func() error { return l.maps.Vouch(sources, tag, length) })
+	if err == nil && len(sources) > 0 {
+		l.recordVouches(history.Vouched, sources, tag, length)
+	}
+	return err
 }
 
 // EndVouches ends those within the prefixes, of one tag or else of all, and returns how many there were.
@@ -27,5 +34,42 @@ func (l *Limiter) EndVouches(prefixes []netip.Prefix, tag string) (ended int, er
 		ended, err = l.maps.EndVouches(prefixes, tag)
 		return err
 	})
+	if ended > 0 {
+		l.recordVouches(history.Unvouched, prefixes, tag, Forever)
+	}
 	return ended, err
+}
+
+// GatherVouches makes this handle record its vouches only when it is closed, since a write to the disk
+// takes many times as long as a vouch. The handle is then for one goroutine at a time.
+func (l Plumbing) GatherVouches() { l.gathered = new([]history.Record) }
+
+func (l *Limiter) recordVouches(kind history.Kind, sources []netip.Prefix, tag string, length time.Duration) {
+	r := l.stamp(history.Record{Kind: kind, Count: len(sources)})
+	vouch := history.Ban{Tag: tag, UntilReboot: true}
+	if length != Forever {
+		vouch.Until = r.Time.Add(length)
+	}
+	for _, source := range sources {
+		vouch.Source = source.Masked()
+		r.Bans = append(r.Bans, vouch)
+	}
+	if l.gathered == nil {
+		l.unrecorded = l.writeVouches(r)
+	} else if all, last := *l.gathered, len(*l.gathered)-1; last >= 0 && all[last].Kind == kind {
+		all[last].Count, all[last].Bans = all[last].Count+r.Count, append(all[last].Bans, r.Bans...)
+	} else {
+		*l.gathered = append(all, r)
+	}
+}
+
+func (l *Limiter) writeVouches(records ...history.Record) (err error) {
+	if len(records) == 0 || l.Plumbing().StateDir() == "" {
+		return nil
+	}
+	store := l.Plumbing().History()
+	for _, r := range records {
+		err = cmp.Or(err, store.AddVouches(r))
+	}
+	return err
 }

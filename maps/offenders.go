@@ -74,3 +74,59 @@ func (m *Maps) withOffenders(g *Generation, use func(*policy.Rule, []bpf.Offende
 	}
 	return err
 }
+
+// AddRuleBans puts bans in a rule's table, as if the rule had made them.
+func (m *Maps) AddRuleBans(g *Generation, rule *policy.Rule, bans []Ban) error {
+	offenders, offset := make([]bpf.Offender, len(bans)), m.clock.UnixOffset()
+	for i, b := range bans {
+		offenders[i] = bpf.Offender{
+			Address: bpf.AddressOf(b.Source.Addr()), Bits: uint32(b.Source.Bits()), IPv6: bpf.Flag[uint8](1, b.Source.Addr().Is6()),
+			State: bannedFlag | (uint64(b.Until.UnixNano()) - offset),
+		}
+	}
+	return m.AddOffenders(g, rule, offenders)
+}
+
+// AddOffenders adds the bans and strikes that a rule's table lacks. The program may be running.
+func (m *Maps) AddOffenders(g *Generation, rule *policy.Rule, offenders []bpf.Offender) error {
+	if len(offenders) == 0 {
+		return nil
+	}
+	var lastEnd uint64
+	table := g.Tables[compiler.BansKey(rule.Name)]
+	err := m.withTable(table, func(words []uint64) error {
+		for _, o := range offenders {
+			o.Observed = bpf.Flag[uint8](1, g.Policy.ModeOf(rule) == policy.Observe)
+			addOffender(bpf.View[offenderSet](words), table.Seed, o)
+			lastEnd = max(lastEnd, bpf.Flag(o.State&^bannedFlag, o.State&bannedFlag != 0))
+		}
+		return nil
+	})
+	return errors.Join(err, m.withTable(g.Tables[compiler.LastBanKey(rule.Name)], func(words []uint64) error {
+		if atomic.LoadUint64(&words[0]) < lastEnd {
+			atomic.StoreUint64(&words[0], lastEnd)
+		}
+		return nil
+	}))
+}
+
+type offenderSet [bpf.OffendersPerSet]bpf.Offender
+
+// addOffender finds its set as offenders_near of bans.h does. A ban is worth more than any strikes.
+func addOffender(sets []offenderSet, seed uint64, o bpf.Offender) {
+	hash := bpf.Mix((o.Address.Hi ^ seed) + bpf.Mix(o.Address.Lo))
+	set := &sets[(hash>>32)*uint64(len(sets))>>32]
+	place := &set[0]
+	for i := range set {
+		if set[i].Address == o.Address && set[i].IPv6 == o.IPv6 {
+			place = &set[i]
+			break
+		}
+		if set[i].State < place.State {
+			place = &set[i]
+		}
+	}
+	if place.State < o.State {
+		*place = o
+	}
+}

@@ -93,11 +93,31 @@ func TestAPowerCutAtAnyByteCostsOnlyTheLastRecord(t *testing.T) {
 	check(t, err)
 	for cut := 2; cut < len(torn)-1; cut++ {
 		check(t, os.WriteFile(path, append(before, torn[:cut]...), 0o600))
+		if state, _ := s.Now(); state.Damage != nil {
+			t.Fatalf("cut after %d bytes: %v", cut, state.Damage)
+		}
 		check(t, s.Add(banOf(3)))
 		state, err := s.Now()
 		check(t, err)
-		if len(state.Bans) != 2 || state.Bans[1].Source.Addr().As4()[3] != 3 || state.Damage == nil {
+		if len(state.Bans) != 2 || state.Bans[1].Source.Addr().As4()[3] != 3 || state.Damage != nil {
 			t.Fatalf("cut after %d bytes: %v hold, and the damage is %v", cut, state.Bans, state.Damage)
+		}
+	}
+}
+
+func TestALostRecordIsReported(t *testing.T) {
+	s := small(t)
+	check(t, s.Begin(&State{Bans: banOf(1).Bans}))
+	path := s.changes.Path("host.changes.000000002.log")
+	begun, err := os.ReadFile(path)
+	check(t, err)
+	added, err := banOf(2).appendTo(nil)
+	check(t, err)
+	added[len(added)-5]++
+	for name, text := range map[string]string{"a cut in what was carried": string(begun[:len(begun)-5]), "a changed last line": string(begun) + string(added)} {
+		check(t, os.WriteFile(path, []byte(text), 0o600))
+		if state, _ := s.Now(); state.Damage == nil {
+			t.Errorf("%s is not reported", name)
 		}
 	}
 }

@@ -16,7 +16,7 @@ type Filter struct {
 
 // List returns the records that are news to a person, the oldest first, and what was damaged.
 func (s Store) List(f Filter) (records []*Record, damage []error, err error) {
-	for _, l := range []log{s.changes, s.rules} {
+	for _, l := range []log{s.changes, s.rules, s.vouches} {
 		names, listErr := l.Names()
 		err = errors.Join(err, listErr)
 		for _, name := range names {
@@ -42,9 +42,9 @@ func (f Filter) add(records []*Record, r *Record) []*Record {
 		return records
 	}
 	if f.Source.IsValid() {
-		if r.keepBansOf(f.Source); len(r.Bans) == 0 && (r.Kind == Banned || r.Kind == Lifted) {
+		if r.keepBansOf(f.Source); len(r.Bans) == 0 && slices.Contains([]Kind{Banned, Lifted, Vouched, Unvouched}, r.Kind) {
 			return records
-		} else if r.Kind == Banned {
+		} else if r.Kind == Banned || r.Kind == Vouched {
 			r.Count = len(r.Bans)
 		}
 	}

@@ -25,14 +25,16 @@ type Kind string
 
 // The kinds of record.
 const (
-	Start    Kind = "start" // a new limiter, so the bans so far wait to be restored
-	Stop     Kind = "stop"  // the last interface was detached, which ends all bans
-	Change   Kind = "policy"
-	Confirm  Kind = "confirm"
-	Rollback Kind = "rollback" // not stored: it follows from a change that has no Confirm
-	Banned   Kind = "ban"
-	Lifted   Kind = "unban"
-	Restore  Kind = "restore" // the waiting bans hold again, but for those named
+	Start     Kind = "start" // a new limiter, so the bans so far wait to be restored
+	Stop      Kind = "stop"  // the last interface was detached, which ends all bans
+	Change    Kind = "policy"
+	Confirm   Kind = "confirm"
+	Rollback  Kind = "rollback" // not stored: it follows from a change that has no Confirm
+	Banned    Kind = "ban"
+	Lifted    Kind = "unban"
+	Restore   Kind = "restore" // the waiting bans hold again, but for those named
+	Vouched   Kind = "vouch"   // its Bans are the vouches
+	Unvouched Kind = "unvouch"
 
 	// A file starts with these, which repeat what was in force, so that older files can go.
 	carried        Kind = "carried"

@@ -59,26 +59,6 @@ func (s Store) At(moment time.Time, source netip.Addr) (*State, error) {
 	return state, err
 }
 
-// RuleBansAt returns the bans by rules that covered an address at a moment.
-func (s Store) RuleBansAt(moment time.Time, source netip.Addr) ([]Ban, error) {
-	records, _, err := s.List(Filter{Source: source})
-	var bans []Ban
-	for _, r := range records {
-		switch {
-		case r.Time.After(moment):
-		case r.Kind == Start || r.Kind == Stop || r.Kind == Lifted && len(r.Bans) > 0 && r.Bans[0].Tag == "":
-			bans = nil
-		case r.Rule != "":
-			for _, ban := range r.Bans {
-				if ban.Made = r; ban.HoldsAt(moment) {
-					bans = append(bans, ban)
-				}
-			}
-		}
-	}
-	return bans, err
-}
-
 func (r *Record) keepBansOf(source netip.Addr) {
 	r.Bans = slices.DeleteFunc(r.Bans, func(b Ban) bool { return !b.Source.Contains(source) })
 }

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"net/url"
 	"os"
@@ -20,10 +21,11 @@ import (
 
 // Store is the history of one network namespace. Its writers must hold the limiter's lock.
 type Store struct {
-	// A flood can cause any number of bans by rules. They have files of their own, so that they push out nothing else.
-	changes, rules log
-	lists, copies  statedir.Folder
-	namespace      string
+	// A flood can cause any number of bans by rules, and an application any number of vouches.
+	// They have files of their own, so that they push out nothing else.
+	changes, rules, vouches log
+	lists, copies           statedir.Folder
+	namespace               string
 }
 
 // In returns the history of a namespace, which need not exist yet.
@@ -34,7 +36,7 @@ func In(stateDir, namespace string) Store {
 		return log{statedir.New(stateDir, sub, own+`\.`+name+`\.\d{9}\.log`), namespace + "." + name, 4 * mebibyte, budget}
 	}
 	return Store{
-		changes: series("changes", 128*mebibyte), rules: series("rules", 32*mebibyte), namespace: namespace,
+		changes: series("changes", 128*mebibyte), rules: series("rules", 32*mebibyte), vouches: series("vouches", 16*mebibyte), namespace: namespace,
 		lists:  statedir.New(stateDir, sub, own+`\.[0-9a-f]+\.list`),
 		copies: statedir.New(stateDir, sub, own+`\.(by-hand\.yaml|calm)`),
 	}
@@ -75,12 +77,18 @@ func (s Store) Add(r Record) error {
 }
 
 // AddRuleBans records bans that a rule made. Only the agent calls it, and needs no lock.
-func (s Store) AddRuleBans(r Record) error {
-	full, err := s.rules.add(r)
+func (s Store) AddRuleBans(r Record) error { return s.rules.addOrBegin(r) }
+
+// AddVouches records vouches, or their end. It needs no lock.
+func (s Store) AddVouches(r Record) error { return s.vouches.addOrBegin(r) }
+
+// addOrBegin is for a log whose files carry nothing over.
+func (l log) addOrBegin(r Record) error {
+	full, err := l.add(r)
 	if errors.Is(err, ErrEmpty) {
-		return s.rules.begin(time.Now(), r)
+		return l.begin(time.Now(), r)
 	} else if full {
-		return s.rules.begin(time.Now())
+		return l.begin(time.Now())
 	}
 	return err
 }
@@ -192,18 +200,28 @@ func (l log) read(name string, visit func(*Record) bool) (damage, err error) {
 		return nil, err
 	}
 	defer file.Close()
-	lines, damaged, whole := bufio.NewScanner(file), 0, 0
+	// A blank line follows each line that was written to its end. Any other bad line was torn by a power
+	// cut before its command returned, unless it is among those that the file was made with.
+	lines := bufio.NewScanner(io.MultiReader(file, strings.NewReader("\n")))
+	damaged, whole, bad, carrying := 0, 0, false, 0
 	lines.Buffer(nil, longestLine)
 	for more := true; more && lines.Scan(); {
-		if len(lines.Bytes()) == 0 {
+		if bad && len(lines.Bytes()) == 0 {
+			damaged++
+		}
+		inCarried := carrying > 1
+		if bad, carrying = false, carrying-len(lines.Bytes())-1; len(lines.Bytes()) == 0 {
 			continue
 		}
 		switch r, err := parseRecord(lines.Bytes()); {
 		case errors.Is(err, errNewer):
 			damage = fmt.Errorf("part of %s is left out: %w", l.Path(name), err)
-		case err != nil:
+		case err != nil && (inCarried || whole == 0):
 			damaged++
+		case err != nil:
+			bad = true
 		default:
+			carrying = max(carrying, r.Bytes)
 			whole, more = whole+1, visit(r)
 		}
 	}

@@ -50,7 +50,11 @@ func describeRecord(r *history.Record) (lines []string) {
 	case history.Rollback:
 		lines = []string{"rolled back the last change, which was not confirmed in time"}
 	case history.Banned:
-		lines = []string{describeBanned(r)}
+		lines = []string{"banned " + describeTerms(r)}
+	case history.Vouched:
+		lines = []string{"vouched for " + describeTerms(r)}
+	case history.Unvouched:
+		lines = []string{"ended the vouches for " + describeSources(r.Bans, len(r.Bans), nil)}
 	case history.Lifted:
 		lines = []string{fmt.Sprintf("unbanned %s, which lifted %s", describeSources(r.Bans, len(r.Bans), nil), Plural(r.Count, "ban"))}
 	case history.Restore:
@@ -73,11 +77,11 @@ func describeRecord(r *history.Record) (lines []string) {
 	return lines
 }
 
-func describeBanned(r *history.Record) string {
+func describeTerms(r *history.Record) string {
 	if len(r.Bans) == 0 {
-		return "banned " + Plural(r.Count, "source")
+		return Plural(r.Count, "source")
 	}
-	return "banned " + describeSources(r.Bans, r.Count, func(b history.Ban) string {
+	return describeSources(r.Bans, r.Count, func(b history.Ban) string {
 		if b.Until.IsZero() {
 			return " with no end"
 		}

@@ -125,29 +125,17 @@ func (old *layout1) copyOffenders(m *maps.Maps) error {
 }
 
 func (c carrier) copyOffendersOf(rule *policy.Rule) error {
-	var lastEnd uint64
-	key, now := compiler.BansKey(rule.Name), maps.SystemClock{}.Now()
-	err := c.withTables(key, func(to, from []uint64) error {
+	var offenders []bpf.Offender
+	now := maps.SystemClock{}.Now()
+	err := c.withTables(compiler.BansKey(rule.Name), func(_, from []uint64) error {
 		for _, was := range bpf.View[offender1](from) {
-			end, banned := was.state&^bannedFlag, was.state&bannedFlag != 0
-			if was.state != 0 && (!banned || end > now) {
-				o := convertOffender(was, rule)
-				o.Observed = bpf.Flag[uint8](1, c.to.Policy.ModeOf(rule) == policy.Observe)
-				addOffender(bpf.View[offenderSet](to), c.to.Tables[key].Seed, o)
-				lastEnd = max(lastEnd, bpf.Flag(end, banned))
+			if was.state != 0 && (was.state&bannedFlag == 0 || was.state&^bannedFlag > now) {
+				offenders = append(offenders, convertOffender(was, rule))
 			}
 		}
 		return nil
 	})
-	if err != nil || lastEnd == 0 {
-		return err
-	}
-	return c.maps.EditTable(c.to.Tables[compiler.LastBanKey(rule.Name)], func(words []uint64) error {
-		if atomic.LoadUint64(&words[0]) < lastEnd {
-			atomic.StoreUint64(&words[0], lastEnd)
-		}
-		return nil
-	})
+	return errors.Join(err, c.maps.AddOffenders(c.to, rule, offenders))
 }
 
 const bannedFlag = 1 << bpf.BannedBit
@@ -164,27 +152,6 @@ func convertOffender(was offender1, rule *policy.Rule) bpf.Offender {
 		address <<= 32
 	}
 	return bpf.Offender{Address: bpf.Address{Hi: address & bpf.Mask(bits).Hi}, State: was.state, Bits: uint32(bits), IPv6: bpf.Flag[uint8](1, isIPv6)}
-}
-
-type offenderSet [bpf.OffendersPerSet]bpf.Offender
-
-// addOffender finds its set as offenders_near of bans.h does. A ban is worth more than any strikes.
-func addOffender(sets []offenderSet, seed uint64, o bpf.Offender) {
-	hash := bpf.Mix((o.Address.Hi ^ seed) + bpf.Mix(o.Address.Lo))
-	set := &sets[(hash>>32)*uint64(len(sets))>>32]
-	place := &set[0]
-	for i := range set {
-		if set[i].Address == o.Address && set[i].IPv6 == o.IPv6 {
-			place = &set[i]
-			break
-		}
-		if set[i].State < place.State {
-			place = &set[i]
-		}
-	}
-	if place.State < o.State {
-		*place = o
-	}
 }
 
 // cpu1 has the figures of struct cpu that only ever grow.

@@ -1,7 +1,9 @@
 package agent
 
 import (
+	"errors"
 	"fmt"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -29,6 +31,17 @@ func bansOf(t testing.TB, host *testbed.Host) (bans []control.Ban) {
 	t.Helper()
 	host.JSON(t, &bans, "bans")
 	return bans
+}
+
+func withLimiter(t *testing.T, host *testbed.Host, use func(control.Plumbing) error) {
+	t.Helper()
+	host.In(t, func() error {
+		limiter, err := control.Open(host.BPFFS)
+		if err != nil {
+			return err
+		}
+		return errors.Join(use(limiter.Plumbing()), limiter.Close())
+	})
 }
 
 func wantText(t *testing.T, text string, patterns ...string) {
@@ -162,6 +175,57 @@ func TestHistoryHasBansByRulesAndRollbacks(t *testing.T) {
 		text := host.Run(t, "history", client.IPv4.String())
 		return strings.Count(text, "banned 192.0.2.2 for 1h") == 1 && strings.Contains(text, "rule door") && strings.Contains(text, "rolled back")
 	})
+}
+
+func TestBansByRulesOutlastAPowerCut(t *testing.T) {
+	t.Parallel()
+	const door = "rules: [{name: door, ports: [9000], limits: [{rate: 1/day}], ban: {after: 5, within: 1m, for: 1h}}]"
+	host, client := testbed.Pair(t)
+	file := policyFile(t, door)
+	agent := startAgent(t, host, "eth0", "--policy", file)
+	delivered(t, host, client)
+	testbed.Eventually(t, "the ban to be recorded", func() bool { return strings.Contains(host.Run(t, "history"), "banned 192.0.2.2") })
+	before := bansOf(t, host)
+
+	host, _ = agent.powerCut()
+	if agent = startAgent(t, host, "eth0", "--policy", policyFile(t, admitting(11))); len(bansOf(t, host)) > 0 {
+		t.Error("a ban outlasted its rule")
+	}
+	host, client = agent.powerCut()
+	agent = startAgent(t, host, "eth0", "--policy", file)
+	if after := bansOf(t, host); len(after) != 1 || after[0].Rule != "door" || after[0].Until.Sub(before[0].Until).Abs() > time.Second {
+		t.Fatalf("the bans were %v, and are %v", before, after)
+	}
+	if got := delivered(t, host, client); got != 0 {
+		t.Errorf("%d packets of a banned source arrived", got)
+	}
+	wantText(t, host.Run(t, "why", client.IPv4.String(), "--port", "9000", "--at", "now"), `^drop \(ban\)`)
+
+	host.Run(t, "unban", client.IPv4.String())
+	host, _ = agent.powerCut()
+	if startAgent(t, host, "eth0", "--policy", file); len(bansOf(t, host)) > 0 {
+		t.Error("a lifted ban came back")
+	}
+}
+
+func TestHistoryHasVouches(t *testing.T) {
+	t.Parallel()
+	host, _ := testbed.Pair(t)
+	startAgent(t, host, "eth0")
+	host.Run(t, "vouch", "198.51.100.7", "--for", "2h", "--tag", "shop")
+	host.Run(t, "vouch", "198.51.100.0/24", "--remove")
+	withLimiter(t, host, func(l control.Plumbing) error {
+		l.GatherVouches()
+		vouch := func(source string) error {
+			return l.Via("the socket").Vouch([]netip.Prefix{netip.MustParsePrefix(source)}, "", time.Hour)
+		}
+		return errors.Join(vouch("203.0.113.1/32"), vouch("203.0.113.9/32"))
+	})
+	wantText(t, host.Run(t, "history"), `xdplimit vouch.*vouched for 198.51.100.7 for 2h \(tag shop\)`, "ended the vouches for 198.51.100.0/24",
+		"the socket vouched for 203.0.113.1.* 203.0.113.9 for 1h")
+	if text := host.Run(t, "history", "192.0.2.99"); strings.Contains(text, "vouch") {
+		t.Errorf("the vouches of others are listed:\n%s", text)
+	}
 }
 
 func TestWhyAnswersForThePast(t *testing.T) {

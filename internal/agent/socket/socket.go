@@ -124,11 +124,13 @@ func (n *lane) open() (err error) {
 	if n.limiter, err = control.Open(n.bpffs); err != nil {
 		return err
 	}
+	opened := n.limiter
+	opened.Plumbing().GatherVouches()
 	time.AfterFunc(keptFor, func() {
 		n.turn.Lock()
-		defer n.turn.Unlock()
-		_ = n.limiter.Close() // only descriptors
 		n.limiter = nil
+		n.turn.Unlock()
+		_ = opened.Close() // the vouches hold, even if they cannot be recorded
 	})
 	return nil
 }
