@@ -328,9 +328,10 @@ type Hold struct {
 
 // struct holds
 type Holds struct {
-	_     structs.HostLayout
-	Until uint64
-	Each  [8]Hold
+	_           structs.HostLayout
+	Until       uint64
+	HasRequests uint64
+	Each        [8]Hold
 }
 
 // struct ipv6_bound

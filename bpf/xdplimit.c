@@ -63,7 +63,7 @@ INLINE enum next_step decide_by_rule(struct xdp_md *ctx, struct cpu *cpu, struct
 	}
 	if (rule->flags & RULE_RANKED)
 		rank_packet(ctx, cpu, gen, p);
-	if (holds_hold(gen, p) && p->flags & IS_TCP)
+	if (holds_hold(gen, p) && UNLIKELY(holds()->has_requests) && p->flags & IS_TCP)
 		weigh_visits(gen, p);
 	return ask_likeliest(cpu, gen, rule, p, v) ? NOTHING : ASK_LIMITS;
 }

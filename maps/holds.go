@@ -87,6 +87,7 @@ func (m *Maps) SetHolds(g *Generation, holds []Hold, lease time.Duration) error 
 		for _, h := range holds {
 			setHold(all, g, h, counts)
 		}
+		atomic.StoreUint64(&all.HasRequests, bpf.Flag[uint64](1, slices.ContainsFunc(holds, func(h Hold) bool { return h.Requests })))
 		atomic.StoreUint64(&all.Until, bpf.Flag(now+uint64(lease), len(holds) > 0))
 		return nil
 	})

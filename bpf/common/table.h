@@ -138,16 +138,3 @@ INLINE bool has_tag(const struct tags *tags, __u16 tag)
 {
 	return matching_lanes(tags, 0, tag) | matching_lanes(tags, 1, tag);
 }
-
-/* Unlike way_of, it has no branch for each way, which the CPU could not foresee. */
-INLINE __u64 quick_way_of(const struct tags *tags, __u16 tag)
-{
-	const __u64 gather = 1ULL << 48 | 1ULL << 33 | 1 << 18 | 1 << 3;
-	const __u64 de_bruijn = 0x1d, places = 0x34572610;
-	__u64 ways = matching_lanes(tags, 0, tag) >> 15 | matching_lanes(tags, 1, tag) >> 11;
-
-	if (!ways)
-		return NO_WAY;
-	ways = ways * gather >> 48;
-	return places >> ((ways & -ways) * de_bruijn >> 3 & 0x1c) & 7;
-}

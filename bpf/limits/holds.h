@@ -28,6 +28,7 @@ struct hold {
 
 struct holds {
 	__u64 until;
+	__u64 has_requests; /* one of them is on requests */
 	struct hold each[MAX_HOLDS];
 };
 

@@ -104,7 +104,7 @@ INLINE __u16 memory_tag(__u64 hash, __u64 service)
 
 INLINE struct memory *recall(const struct memory_place *at, __u64 hash, __u64 service, __u32 now_ms)
 {
-	__u64 way = quick_way_of(at->tags, memory_tag(hash, service));
+	__u64 way = way_of(at->tags, memory_tag(hash, service));
 	struct memory *m;
 
 	OPAQUE(way);

@@ -28,13 +28,13 @@ DIRECT_MAP(visits, struct visits)
 INLINE __u64 earlier_visits(struct visit *v, const struct packet *p)
 {
 	__u16 second = p->now / SECOND ?: 1;
-	__u64 earlier = v->earlier, halvings;
+	__u64 earlier = v->earlier, since = ticks_since(second, v->second, 16, 1);
+	__u64 halvings = (v->second % (1 << VISIT_HALF_LIFE_BITS) + since) >> VISIT_HALF_LIFE_BITS;
 
-	if (v->second && v->second != second) {
-		halvings = (second >> VISIT_HALF_LIFE_BITS) - (v->second >> VISIT_HALF_LIFE_BITS);
-		earlier = (earlier + ONE_VISIT) >>
-			  MIN(halvings % (1 << (16 - VISIT_HALF_LIFE_BITS)), 16);
-	}
+	if (v->second && !since)
+		return earlier;
+	if (v->second)
+		earlier = (earlier + ONE_VISIT) >> MIN(halvings, 16);
 	if ((p->flags & (IS_ESTABLISHED | IS_DRY)) == IS_ESTABLISHED)
 		*v = (struct visit){ second, earlier };
 	return earlier;
