@@ -59,7 +59,7 @@ func (l *Limiter) recordVouches(kind history.Kind, sources []netip.Prefix, tag s
 	} else if all, last := *l.gathered, len(*l.gathered)-1; last >= 0 && all[last].Kind == kind {
 		all[last].Count, all[last].Bans = all[last].Count+r.Count, append(all[last].Bans, r.Bans...)
 	} else {
-		*l.gathered = append(all, r)
+		*l.gathered = append(*l.gathered, r)
 	}
 }
 

@@ -1,11 +1,9 @@
 package lists
 
 import (
+	_ "embed"
 	"strings"
 	"sync"
-
-	"golang.org/x/text/language"
-	"golang.org/x/text/language/display"
 )
 
 // isCountry is true for any cell of two letters, since few tables have a header that we know.
@@ -22,20 +20,14 @@ func spellsCountry(f field) bool {
 	return isCell && len(f.value) > 2 && f.value[0] > '9' && !f.is(roleLabel|roleRemark) && countryNames()[strings.ToLower(f.value)]
 }
 
+//go:generate go run countries_generate.go
+//go:embed countries.txt
+var countriesText string
+
 var countryNames = sync.OnceValue(func() map[string]bool {
 	all := map[string]bool{}
-	languages := []*display.Dictionary{
-		display.English, display.French, display.German, display.Japanese, display.Portuguese, display.Russian, display.SimplifiedChinese, display.Spanish,
-	}
-	for i := range 26 * 26 {
-		region, err := language.ParseRegion(string([]rune{rune('A' + i/26), rune('A' + i%26)}))
-		if err != nil || !region.IsCountry() {
-			continue
-		}
-		all[strings.ToLower(region.ISO3())] = true
-		for _, in := range languages {
-			all[strings.ToLower(in.Regions().Name(region))] = true
-		}
+	for name := range strings.FieldsFuncSeq(countriesText, func(r rune) bool { return r == '|' || r == '\n' }) {
+		all[name] = true
 	}
 	return all
 })
