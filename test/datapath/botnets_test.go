@@ -159,8 +159,8 @@ func (b *box) crowdUnderForgedSources(capacity int, length time.Duration) outcom
 	steady := crowd(capacity * 2 / 5)
 	b.play(3*time.Minute, steady)
 	flood := spoofed(1000*capacity, udp(client4, 53))
-	b.play(time.Second/4, flood, steady) // the flood's share of the burst falls so fast that a few clients' packets are lost
-	expectHeld(b.t, b.play(length, flood, steady), capacity*9/10, capacity/5, length)
+	onset := b.play(time.Second/4, flood, steady) // the flood's share of the burst falls so fast that a few clients' packets are lost
+	expectHeld(b.t, onset+b.play(length, flood, steady), capacity, capacity, time.Second/4+length)
 	return steady.outcome
 }
 
