@@ -833,6 +833,7 @@ const (
 	MemoryCheckMask  = 65520
 	HalfLifeBits     = 9
 	OnePacket        = 16
+	Fastest          = 4194304
 	AnyService       = 0
 )
 

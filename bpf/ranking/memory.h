@@ -16,6 +16,8 @@ enum memory_layout {
 	MEMORY_CHECK_MASK = 0xfff0,
 	HALF_LIFE_BITS = 9, /* of recent, in milliseconds */
 	ONE_PACKET = 16,    /* in recent counts */
+	/* Counting stops here, or the CPUs would fight over the memory of a single flooder. */
+	FASTEST = ONE_PACKET << 18,
 	ANY_SERVICE = 0,
 };
 

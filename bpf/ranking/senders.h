@@ -73,8 +73,10 @@ INLINE void follow_sender(const struct generation *gen, struct memory *m, struct
 		p->flags |= IS_PROVEN;
 	if (UNLIKELY(p->flags & IS_DRY))
 		return;
-	if (UNLIKELY(p->flags & IS_ESTABLISHED))
+	if (UNLIKELY(p->flags & IS_ESTABLISHED) && !(m->flags & PROVEN))
 		m->flags |= PROVEN;
+	if (p->recent >= FASTEST && !pause_ms)
+		return;
 	if (UNLIKELY(pause_ms >= KNOWN_AFTER_MS))
 		m->weight = weight_after(m, pause_ms);
 	m->recent = p->recent + weight_of(p) * ONE_PACKET;

@@ -75,6 +75,7 @@ func BenchmarkTwoCPUs(b *testing.B) {
 		{"source/dropping", perSource, 1},
 		{"source/admitting", "rules: [{name: default, limits: [{rate: 100M/s}]}]", 1},
 		{"capacity/dropping", "capacity: [{rate: 200k/s}]", spoofed},
+		{"capacity/dropping-one", "capacity: [{rate: 200k/s}]", 1},
 		{"capacity/admitting", "capacity: [{rate: 100M/s}]", 1 << 10},
 	} {
 		b.Run(c.name, func(b *testing.B) {

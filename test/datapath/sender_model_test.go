@@ -141,7 +141,9 @@ func (s *senders) meet(p *ranked) {
 	p.history = m.historyOf(p)
 	p.lostCookie = p.syn && m.cookieFlow == flowMark(p.facts)
 	m.proven = m.proven || p.established
-	m.seenMs, m.recent = p.ms(), p.recent+weightOf(p.facts)*onePacket
+	if p.pauseMs > 0 || p.recent < onePacket<<18 {
+		m.seenMs, m.recent = p.ms(), p.recent+weightOf(p.facts)*onePacket
+	}
 }
 
 func (m *sender) historyOf(p *ranked) history {
