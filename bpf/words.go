@@ -5,6 +5,7 @@ import (
 	"math/bits"
 	"net/netip"
 	"slices"
+	"time"
 	"unsafe"
 
 	"github.com/xdplimit/xdplimit/internal/base/dns"
@@ -49,6 +50,9 @@ func Flag[T uint8 | uint16 | uint32 | uint64](bit T, set bool) T {
 	}
 	return 0
 }
+
+// Milliseconds returns a time of the program's clock as a memory holds it.
+func Milliseconds(now uint64) uint32 { return uint32(now / uint64(time.Millisecond)) }
 
 // Mix is the function of that name in base.h.
 func Mix(x uint64) uint64 {

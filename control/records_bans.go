@@ -78,10 +78,13 @@ func (l Plumbing) RecordRuleBans(from, to time.Time) error {
 	named := 0
 	err = l.maps.EachRuleBan(live.Generation, func(ban Ban) {
 		rule := live.Policy.Rule(ban.Rule)
-		if rule.Ban == nil || ban.Until.Add(-rule.Ban.For).Before(from) || !ban.Until.Add(-rule.Ban.For).Before(to) {
+		if rule.Ban == nil {
 			return
 		}
 		made := ban.Until.Add(-rule.Ban.For)
+		if made.Before(from) || !made.Before(to) {
+			return
+		}
 		key := fmt.Sprint(ban.Rule, " ", made.Unix())
 		if records[key] == nil {
 			records[key] = &history.Record{Time: made, Kind: history.Banned, Rule: ban.Rule}

@@ -114,7 +114,7 @@ func (l *Limiter) guardRestored(saved []history.Ban, restored *Restored) (safe, 
 			return saved, leftOut, err
 		}
 		restored.Refused = append(restored.Refused, refusal.Harm())
-		leaveOut(func(b history.Ban) bool { return b.Source.Contains(refusal.Protected.Peer.Addr().WithZone("")) })
+		leaveOut(func(b history.Ban) bool { return refusal.Protected.IsIn(b.Source) })
 	}
 }
 

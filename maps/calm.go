@@ -3,7 +3,6 @@ package maps
 import (
 	"errors"
 	"slices"
-	"time"
 
 	"github.com/xdplimit/xdplimit/bpf"
 	"github.com/xdplimit/xdplimit/maps/compiler"
@@ -51,7 +50,7 @@ func (m *Maps) Calm(g *Generation) (*Calm, error) {
 	err = m.withTable(table, func(words []uint64) error {
 		compiler.MemoriesIn(words, table.Hashed).Each(now, func(set int, tag uint16, memory bpf.Memory) {
 			if memory.Flags&(bpf.Known|bpf.Proven) != 0 && len(c.Sources) < mostCalmSources {
-				memory.SeenMs = uint32(max(int32(milliseconds(now)-memory.SeenMs), 0))
+				memory.SeenMs = uint32(max(int32(bpf.Milliseconds(now)-memory.SeenMs), 0))
 				c.Sources = append(c.Sources, CalmSource{uint32(set), tag, memory})
 			}
 		})
@@ -63,7 +62,6 @@ func (m *Maps) Calm(g *Generation) (*Calm, error) {
 	}))
 }
 
-func milliseconds(now uint64) uint32  { return uint32(now / uint64(time.Millisecond)) }
 func neighbourTick(now uint64) uint16 { return uint16(now >> bpf.NeighbourTickShift) }
 
 func shiftNeighbours(words []uint32, ticks uint16) []uint32 {
@@ -114,7 +112,7 @@ func (m *Maps) Recall(p *Plan, c *Calm) error {
 	created.Fill = func(words, _ []uint64, now uint64) {
 		memories := compiler.MemoriesIn(words, table.Hashed)
 		for _, s := range c.Sources {
-			if s.Memory.SeenMs = milliseconds(now) - s.Memory.SeenMs; s.Set < c.Sets {
+			if s.Memory.SeenMs = bpf.Milliseconds(now) - s.Memory.SeenMs; s.Set < c.Sets {
 				memories.Add(int(s.Set), int(c.Sets), s.Tag, s.Memory)
 			}
 		}

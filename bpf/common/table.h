@@ -107,7 +107,7 @@ INLINE void *hashed_set(const struct hashed_table *t, __u64 hash)
  */
 struct tags {
 	__u16 of[SET_WAYS];
-	__u16 notes; /* a bit for each entry, which its table may use */
+	__u16 notes; /* unused, but part of the pinned layout */
 };
 
 #define NO_WAY SET_WAYS

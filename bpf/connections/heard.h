@@ -37,7 +37,7 @@ INLINE __u64 heard_now(__u64 hash, __u64 now)
 /* Clears a word that is over a second old. Another CPU's clock may be a tick ahead. */
 INLINE __u64 if_recent(__u64 seen, __u64 fresh)
 {
-	return LIKELY(((fresh - seen + 1) & HEARD_TIME_MASK) <= HEARD_TICKS) ? seen : 0;
+	return LIKELY(ticks_since(fresh, seen, HEARD_TIME_BITS, 1) < HEARD_TICKS) ? seen : 0;
 }
 
 /* A word's newest flow pushes no other out. The CPU could not foresee a branch for that. */

@@ -101,7 +101,7 @@ GLOBAL int update_query_kinds(const struct generation *gen, struct service *s, s
 GLOBAL int score_query(struct xdp_md *ctx, const struct generation *gen, struct packet *p,
 		       __u32 regular)
 {
-	__u64 key = root()->secret | 1, lead = 0, score, behind;
+	__u64 key = kind_key(), lead = 0, score, behind;
 	const struct service *s;
 	const struct query *q;
 
@@ -123,7 +123,7 @@ GLOBAL int score_query(struct xdp_md *ctx, const struct generation *gen, struct 
 
 GLOBAL int count_query(const struct packet *p, __u32 calm)
 {
-	__u64 key = root()->secret | 1, packets;
+	__u64 key = kind_key(), packets;
 	const struct query *q;
 	struct service *s;
 

@@ -252,7 +252,7 @@ GLOBAL int count_kinds(const struct generation *gen, const struct packet *p, __u
 	refused *= packets;
 #define ADD(kind) add_to_tally(&s->tallies[kind], packets, calm, refused)
 	ADD(history_kind(p));
-	EACH_TRAIT(ADD, gen, p, root()->secret | 1);
+	EACH_TRAIT(ADD, gen, p, kind_key());
 #undef ADD
 	add_to_tally(&s->total, packets, calm, refused);
 	s->was_calm |= calm;

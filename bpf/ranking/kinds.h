@@ -49,7 +49,7 @@ INLINE __u64 hashed_kind(__u64 key, __u64 value)
 	return value * key >> 56;
 }
 
-/* The kinds of a packet other than its history. The key is secret and odd. */
+/* The kinds of a packet other than its history. */
 #define EACH_TRAIT(use, gen, p, key)                                             \
 	use(BY_PACE + pace_kind(gen, (p)->recent / ONE_PACKET));                 \
 	use(BY_PAUSE + pace_kind(gen, (p)->pause_ms));                           \

@@ -54,12 +54,18 @@ INLINE __u64 memory_hash(const struct generation *gen, const struct packet *p)
 	return mix(source_of(p) ^ gen->memories.seed);
 }
 
+/* Secret and odd, so the top bits of a product with it make a hash that no sender can foresee. */
+INLINE __u64 kind_key(void)
+{
+	return root()->secret | 1;
+}
+
 /* A protocol and a port, hashed to 16 bits. It is never ANY_SERVICE. */
 INLINE __u64 service_of(const struct packet *p)
 {
 	__u64 port = LIKELY(p->flags & HAS_PORTS) ? p->port : 0;
 
-	return (port << 8 | p->protocol) * (root()->secret | 1) >> 48 | 1;
+	return (port << 8 | p->protocol) * kind_key() >> 48 | 1;
 }
 
 /* Large packets weigh more, or a bot could warm up with small ones and flood with large. */

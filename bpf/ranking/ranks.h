@@ -34,7 +34,7 @@ INLINE bool is_regular(const struct packet *p)
 INLINE __u64 score_of(const struct generation *gen, const struct service *s, const struct packet *p,
 		      __u64 hash)
 {
-	__u64 history = s->growth[history_kind(p)], growth = 2 * history, key = root()->secret | 1;
+	__u64 history = s->growth[history_kind(p)], growth = 2 * history, key = kind_key();
 
 #define ADD(kind) growth += s->growth[kind]
 	EACH_TRAIT(ADD, gen, p, key);

@@ -60,7 +60,7 @@ func CheckBan(protected []Protected, state State, sources []netip.Prefix) error 
 	}
 	for _, l := range protected {
 		peer := l.Peer.Addr()
-		i := slices.IndexFunc(sources, func(source netip.Prefix) bool { return source.Contains(peer) })
+		i := slices.IndexFunc(sources, l.IsIn)
 		if i < 0 {
 			continue
 		}

@@ -29,6 +29,9 @@ type Protected struct {
 	User  string // of an SSH session that is not the caller's own
 }
 
+// IsIn reports whether a ban of the prefix would cover the peer.
+func (c Protected) IsIn(prefix netip.Prefix) bool { return prefix.Contains(c.Peer.Addr()) }
+
 // String names the protected peer as a message does.
 func (c Protected) String() string {
 	switch c.Kind {

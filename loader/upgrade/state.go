@@ -6,7 +6,6 @@ import (
 	"math"
 	"slices"
 	"sync/atomic"
-	"time"
 
 	"github.com/cilium/ebpf"
 
@@ -101,7 +100,7 @@ func (c carrier) copyMemories() error {
 func convertMemory(word, now uint64) (memory bpf.Memory, ok bool) {
 	const usualPerSecond = 200
 	memory = bpf.Memory{Check: uint16(word>>32) & bpf.MemoryCheckMask, SeenMs: uint32(word)}
-	idle := int32(uint32(now/uint64(time.Millisecond)) - memory.SeenMs)
+	idle := int32(bpf.Milliseconds(now) - memory.SeenMs)
 	switch standing := word >> 32 & 0xf; {
 	case standing == known1 && idle <= bpf.CalmMemoryMs:
 		memory.Flags, memory.Weight, memory.SpanMs = bpf.Known|bpf.SeenInCalm, usualPerSecond, 1000

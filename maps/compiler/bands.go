@@ -59,12 +59,12 @@ func (t *priorities) spread(c *bpf.Limit) {
 	const whole = 1 << bpf.AllowanceBits
 	top, lowest := uint16(whole), slices.Index(t[:], true)
 	for priority := bpf.Priorities - 1; priority >= 0; priority-- {
-		height := uint16(whole / 5)
-		switch {
-		case !t[priority] || priority <= lowest:
+		if !t[priority] || priority == lowest {
 			c.Bands[priority] = bpf.Band{Height: top}
 			continue
-		case priority == bpf.PriorityAdmin:
+		}
+		height := uint16(whole / 5)
+		if priority == bpf.PriorityAdmin {
 			height = whole / 16
 		}
 		top -= height

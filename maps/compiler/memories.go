@@ -3,7 +3,6 @@ package compiler
 import (
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/xdplimit/xdplimit/bpf"
 	"github.com/xdplimit/xdplimit/policy"
@@ -71,7 +70,7 @@ func (m Memories) copy(from Memories, now uint64) {
 
 // Each visits the memories that are worth carrying over.
 func (m Memories) Each(now uint64, visit func(place int, tag uint16, memory bpf.Memory)) {
-	nowMs := uint32(now / uint64(time.Millisecond))
+	nowMs := bpf.Milliseconds(now)
 	for place := range m.sets {
 		tags, set := m.set(place)
 		for way, memory := range set.Entries {

@@ -64,7 +64,7 @@ func addUnrefused(l *control.Limiter, bans []control.NewBan) (refusals []string,
 			return refusals, err
 		}
 		refusals = append(refusals, refusal.Harm())
-		bans = slices.DeleteFunc(bans, func(b control.NewBan) bool { return b.Source.Contains(refusal.Protected.Peer.Addr()) })
+		bans = slices.DeleteFunc(bans, func(b control.NewBan) bool { return refusal.Protected.IsIn(b.Source) })
 	}
 	return refusals, nil
 }

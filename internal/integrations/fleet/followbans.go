@@ -193,8 +193,7 @@ func (fo *follower) impose(bans map[banKey]ban, forced bool) error {
 // refusedBy picks the bans that an error is about, which is always at least one.
 func refusedBy(err error, bans []control.NewBan) func(control.NewBan) bool {
 	if refusal, ok := errors.AsType[*guard.Refusal](err); ok {
-		peer := refusal.Protected.Peer.Addr().WithZone("")
-		cutsOff := func(b control.NewBan) bool { return b.Source.Contains(peer) }
+		cutsOff := func(b control.NewBan) bool { return refusal.Protected.IsIn(b.Source) }
 		if slices.ContainsFunc(bans, cutsOff) {
 			return cutsOff
 		}
