@@ -18,6 +18,7 @@ import (
 	"github.com/xdplimit/xdplimit/internal/demo/lab"
 	"github.com/xdplimit/xdplimit/internal/frame"
 	"github.com/xdplimit/xdplimit/internal/testing/testbed"
+	"github.com/xdplimit/xdplimit/maps"
 )
 
 // patience is how long anything may take on a busy or emulated machine.
@@ -144,9 +145,10 @@ type count struct {
 }
 
 type status struct {
-	Dropped     count            `json:"dropped"`
-	Reasons     map[string]count `json:"reasons"`
-	CookiesBack int              `json:"cookies_back"`
+	Ranks       map[maps.Rank]maps.Outcomes `json:"ranks"`
+	Dropped     count                       `json:"dropped"`
+	Reasons     map[string]count            `json:"reasons"`
+	CookiesBack int                         `json:"cookies_back"`
 }
 
 func (st status) replies() int { return st.Reasons["reply"].Packets }

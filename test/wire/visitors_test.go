@@ -12,6 +12,7 @@ import (
 	"github.com/xdplimit/xdplimit/internal/demo/lab"
 	"github.com/xdplimit/xdplimit/internal/frame"
 	"github.com/xdplimit/xdplimit/internal/testing/testbed"
+	"github.com/xdplimit/xdplimit/maps"
 	"github.com/xdplimit/xdplimit/policy"
 )
 
@@ -200,6 +201,8 @@ func (g siege) test(t *testing.T, family int) {
 	s.attachPolicy(exampleWithCapacity(t, "web.yaml", fmt.Sprintf("%d, burst: %d", rate, 15*rate)))
 	g.flood(s, family, 50*rate)
 	s.awaitDrops()
+	// The limiter has seen no calm, so just after its first refusal it cannot yet tell the flood from a visitor.
+	testbed.Eventually(t, "the flood to be told apart", func() bool { return s.status().Ranks[maps.Suspect].Refused > 0 })
 	sent, retried := newTap(t, c.Host), 0
 	// On a busy machine the flood has gaps, which visitors slip through, and bursts, which veth
 	// has no room for. Under stray ACKs the SYNs have not grown, so that flood need turn no visitor away.
