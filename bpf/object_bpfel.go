@@ -32,6 +32,7 @@ const (
 	objectMapDirectHeard           = "direct_heard"
 	objectMapDirectHolds           = "direct_holds"
 	objectMapDirectNeighbours      = "direct_neighbours"
+	objectMapDirectOpenings        = "direct_openings"
 	objectMapDirectOwnMacs         = "direct_own_macs"
 	objectMapDirectRetries         = "direct_retries"
 	objectMapDirectRoot            = "direct_root"
@@ -127,6 +128,7 @@ type objectMapSpecs struct {
 	DirectHeard           *ebpf.MapSpec `ebpf:"direct_heard"`
 	DirectHolds           *ebpf.MapSpec `ebpf:"direct_holds"`
 	DirectNeighbours      *ebpf.MapSpec `ebpf:"direct_neighbours"`
+	DirectOpenings        *ebpf.MapSpec `ebpf:"direct_openings"`
 	DirectOwnMacs         *ebpf.MapSpec `ebpf:"direct_own_macs"`
 	DirectRetries         *ebpf.MapSpec `ebpf:"direct_retries"`
 	DirectRoot            *ebpf.MapSpec `ebpf:"direct_root"`
@@ -190,6 +192,7 @@ type objectMaps struct {
 	DirectHeard           *ebpf.Map `ebpf:"direct_heard"`
 	DirectHolds           *ebpf.Map `ebpf:"direct_holds"`
 	DirectNeighbours      *ebpf.Map `ebpf:"direct_neighbours"`
+	DirectOpenings        *ebpf.Map `ebpf:"direct_openings"`
 	DirectOwnMacs         *ebpf.Map `ebpf:"direct_own_macs"`
 	DirectRetries         *ebpf.Map `ebpf:"direct_retries"`
 	DirectRoot            *ebpf.Map `ebpf:"direct_root"`
@@ -225,6 +228,7 @@ func (m *objectMaps) Close() error {
 		m.DirectHeard,
 		m.DirectHolds,
 		m.DirectNeighbours,
+		m.DirectOpenings,
 		m.DirectOwnMacs,
 		m.DirectRetries,
 		m.DirectRoot,

@@ -98,6 +98,8 @@ type CPU struct {
 	CookiesBack      uint64
 	Ranks            [8]Outcomes
 	Holds            [8]Outcomes
+	Pauses           uint64
+	Paused           uint64
 	Ticketed         uint64
 	Stamped          uint64
 }
@@ -584,13 +586,15 @@ const (
 
 // enum connection_layout
 const (
-	FullCredit     = 65535
-	SmallCredit    = 8
-	ReservedCredit = 4
-	OpenSeconds    = 86400
-	AskingSeconds  = 30
-	EndedSeconds   = 5
-	RevivedSeconds = 2
+	FullCredit       = 65535
+	SmallCredit      = 8
+	ReservedCredit   = 4
+	OpenSeconds      = 86400
+	AskingSeconds    = 30
+	EndedSeconds     = 5
+	RevivedSeconds   = 2
+	OpeningBits      = 13
+	OpeningTickShift = 34
 )
 
 // enum connection_state
@@ -881,6 +885,7 @@ const (
 	SpokenFrom    = 1
 	GivenToClient = 2
 	HeardFirst    = 4
+	ServerSpoke   = 8
 )
 
 // enum query_layout

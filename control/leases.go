@@ -46,5 +46,5 @@ func (l Plumbing) SetHolds(holds []Hold, lease time.Duration) error {
 // Holds returns those in force.
 func (l Plumbing) Holds() ([]LiveHold, error) { return l.maps.Holds() }
 
-// OutcomesByCPU says what became of the packets that met a shared bucket or "capacity: auto", on each CPU.
-func (l Plumbing) OutcomesByCPU() ([]Outcomes, error) { return l.maps.OutcomesByCPU() }
+// Receptions says what each CPU has taken in. It counts the packets that met a shared bucket or "capacity: auto".
+func (l Plumbing) Receptions() ([]maps.Reception, error) { return l.maps.Receptions() }

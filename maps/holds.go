@@ -147,15 +147,24 @@ func (m *Maps) Holds() (holds []LiveHold, err error) {
 	return holds, err
 }
 
-// OutcomesByCPU adds up each CPU's ranked packets.
-func (m *Maps) OutcomesByCPU() ([]Outcomes, error) {
+// Reception is what one CPU has taken in.
+type Reception struct {
+	Outcomes // of its ranked packets
+	// It took no packet for over half a millisecond so many times, and for so long in all.
+	Pauses uint64
+	Paused time.Duration
+}
+
+// Receptions returns each CPU's.
+func (m *Maps) Receptions() ([]Reception, error) {
 	var cpus []bpf.CPU
 	err := m.Cpus.Lookup(uint32(0), &cpus)
-	sums := make([]Outcomes, len(cpus))
-	for i := range cpus {
-		for _, outcomes := range cpus[i].Ranks {
-			sums[i] = sums[i].plus(outcomes)
+	all := make([]Reception, len(cpus))
+	for i, cpu := range cpus {
+		all[i].Pauses, all[i].Paused = cpu.Pauses, time.Duration(cpu.Paused)
+		for _, outcomes := range cpu.Ranks {
+			all[i].Outcomes = all[i].plus(outcomes)
 		}
 	}
-	return sums, err
+	return all, err
 }

@@ -8,6 +8,7 @@ enum hold_layout {
 	HOLD_INDEX = 0xffff, /* of their limits: one more is 0, which names none in a verdict */
 };
 
+#define LONG_PAUSE (MILLISECOND / 2)
 #define RANK_PLACES 8 /* a power of two, so that a mask bounds the index */
 
 struct outcomes {
@@ -38,6 +39,11 @@ struct cpu {
 	__u64 cookies_back;   /* that their sources answered */
 	struct outcomes ranks[RANK_PLACES];
 	struct outcomes holds[MAX_HOLDS];
+
+	/* Times of over LONG_PAUSE in which it took no packet. A ring may have overflowed in them.
+	 */
+	__u64 pauses;
+	__u64 paused; /* nanoseconds */
 
 	/* Packets sent to the queue, and those that got there. */
 	__u64 ticketed;
@@ -109,8 +115,13 @@ INLINE bool read_clock(struct cpu *cpu)
 {
 	const __u32 exact_readings = 8;
 	bool new_jiffy = bpf_jiffies64() != cpu->jiffies;
+	__u64 now = bpf_ktime_get_ns();
 
-	cpu->now = bpf_ktime_get_ns();
+	if (now - cpu->now > LONG_PAUSE) {
+		cpu->pauses++;
+		cpu->paused += now - cpu->now;
+	}
+	cpu->now = now;
 	cpu->now_ms = cpu->now / MILLISECOND;
 	if (new_jiffy)
 		begin_jiffy(cpu);

@@ -215,7 +215,7 @@ INLINE bool may_belong(const struct packet *p)
 	if (p->flags & IS_TCP)
 		return !(p->flags & IS_SYN);
 	if (LIKELY(p->flags & HAS_PORTS))
-		return datagrams()->spoken_from[p->port] & SPOKEN_FROM;
+		return datagrams()->spoken_from[p->port] & (SPOKEN_FROM | SERVER_SPOKE);
 	return p->flags & HAS_ICMP && (p->source_port == echo_reply(p) || is_icmp_error(p));
 }
 
@@ -224,6 +224,8 @@ INLINE enum belonging belonging_of(struct xdp_md *ctx, const struct packet *p, _
 {
 	if (UNLIKELY(p->flags & HAS_ICMP) && p->source_port != echo_reply(p))
 		return follow_error(ctx, p);
+	if ((p->flags & (HAS_PORTS | IS_TCP)) == HAS_PORTS && !may_have_entry(p, hash))
+		return BELONGS_NOWHERE;
 	if (LIKELY(!has_tag(connection_tags_of(hash), connection_tag(hash))))
 		return BELONGS_NOWHERE;
 	return follow_connection(ctx, p, hash);

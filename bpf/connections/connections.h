@@ -30,6 +30,8 @@ enum connection_layout {
 	ASKING_SECONDS = 30,
 	ENDED_SECONDS = 5,
 	REVIVED_SECONDS = 2,
+	OPENING_BITS = 13,
+	OPENING_TICK_SHIFT = 34, /* 17 s, which outlasts an entry of SPOKE_FIRST */
 };
 
 enum connection_flag {
@@ -72,9 +74,10 @@ const volatile __u32 connection_block_mask;
 
 /* What has ever happened at a UDP port. */
 enum port_history {
-	SPOKEN_FROM = 1 << 0,	  /* the host began an exchange; if not, nothing is looked up */
+	SPOKEN_FROM = 1 << 0,	  /* the host asked a question, so any flow may have an entry */
 	GIVEN_TO_CLIENT = 1 << 1, /* by the kernel, so no server held the port then */
 	HEARD_FIRST = 1 << 2,	  /* a datagram was let in before the host spoke */
+	SERVER_SPOKE = 1 << 3,	  /* first, so the flows in openings may have entries */
 };
 
 struct datagrams {
@@ -86,6 +89,30 @@ DIRECT_MAP(datagrams, struct datagrams)
 INLINE __u32 seconds(const struct packet *p)
 {
 	return p->now / SECOND;
+}
+
+/*
+ * Any busy server speaks first now and then, if only with a late answer. Looking all of its flows
+ * up would then cost each packet a cache miss. So these bytes say, by hash, when it last did.
+ */
+struct openings {
+	__u8 ticks[1 << OPENING_BITS];
+};
+
+DIRECT_MAP(openings, struct openings)
+
+INLINE __u8 *opening_of(__u64 hash)
+{
+	return &openings()->ticks[hash >> (64 - OPENING_BITS)];
+}
+
+INLINE bool may_have_entry(const struct packet *p, __u64 hash)
+{
+	__u8 history = datagrams()->spoken_from[p->port];
+
+	return history & SPOKEN_FROM ||
+	       (history & SERVER_SPOKE &&
+		ticks_since(p->now >> OPENING_TICK_SHIFT, *opening_of(hash), 8, 1) <= 1);
 }
 
 INLINE __u32 port_flags(const struct packet *p)

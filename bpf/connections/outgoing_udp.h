@@ -138,9 +138,9 @@ INLINE __u32 asking_seconds(const struct connection *c)
 	return c->flags & IS_STREAM ? STREAM_SECONDS : ASKING_SECONDS;
 }
 
-INLINE void note_spoken_from(const struct packet *p, enum speaker speaker)
+INLINE void note_spoken_from(const struct packet *p, enum speaker speaker, __u8 news)
 {
-	__u8 *history = &datagrams()->spoken_from[p->port], news = SPOKEN_FROM;
+	__u8 *history = &datagrams()->spoken_from[p->port];
 
 	if (speaker == UNCONNECTED || speaker == CONNECTED_CLIENT)
 		news |= GIVEN_TO_CLIENT;
@@ -155,7 +155,7 @@ GLOBAL int note_udp(struct __sk_buff *skb, const struct packet *p, __u64 hash)
 
 	if (!p)
 		return 0;
-	found = datagrams()->spoken_from[p->port] & SPOKEN_FROM ? find_connection(hash) : NULL;
+	found = may_have_entry(p, hash) ? find_connection(hash) : NULL;
 	if (found && found->state == ASKING && found->expiry == seconds(p) + asking_seconds(found))
 		return 0;
 	speaker = p->port < FIRST_UNPRIVILEGED_PORT ? CHOSEN_PORT : speaker_of(skb, p);
@@ -174,7 +174,8 @@ GLOBAL int note_udp(struct __sk_buff *skb, const struct packet *p, __u64 hash)
 		c.credit = SPOKE_FIRST_CREDIT;
 		c.awaited = SPOKE_FIRST_TURNS;
 		c.expiry = seconds(p) + SPOKE_FIRST_SECONDS;
+		*opening_of(hash) = p->now >> OPENING_TICK_SHIFT;
 	}
-	note_spoken_from(p, speaker);
+	note_spoken_from(p, speaker, c.state == ASKING ? SPOKEN_FROM : SERVER_SPOKE);
 	return put_connection(hash, &c);
 }

@@ -14,9 +14,21 @@
 
 enum answer {
 	ANSWER_ROOM,
+	ANSWER_UNCHARGED, /* there is room, which the packet has not taken */
 	ANSWER_REFUSED,
 	ANSWER_CROWDED, /* refused, perhaps for the debts of other sources */
 	ANSWER_UNSURE,	/* ask again: another source may have come first */
+};
+
+INLINE bool has_room(enum answer answer)
+{
+	return answer <= ANSWER_UNCHARGED;
+}
+
+enum charging {
+	ONLY_ASK,
+	CHARGE,
+	CHARGE_IF_REFUNDABLE,
 };
 
 INLINE const struct address *mask_for(const struct limit *limit, const struct packet *p)
@@ -215,6 +227,17 @@ INLINE enum answer charge_bucket(const struct limit *limit, const struct bucket 
 		return ANSWER_ROOM;
 	__sync_fetch_and_add(b->word, -cost);
 	return ANSWER_REFUSED;
+}
+
+/* Takes back the charge for a packet that another limit has refused. */
+GLOBAL int refund(const struct limit *limit, const struct packet *p)
+{
+	struct bucket b = {};
+
+	if (limit && p && find_favoured_bucket(limit, p, &b) &&
+	    (b.is_own || find_own_bucket(limit, &b)))
+		__sync_fetch_and_add(b.word, -cost_of(limit, p));
+	return 0;
 }
 
 /*

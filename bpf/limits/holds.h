@@ -60,7 +60,7 @@ INLINE void count_hold_refusal(struct cpu *cpu, const struct limit *limit, const
 }
 
 /* Returns the place of the hold that has no room, or MAX_HOLDS. */
-GLOBAL int refusing_hold(const struct generation *gen, struct packet *p, __u32 charge)
+GLOBAL int refusing_hold(const struct generation *gen, struct packet *p, enum charging charging)
 {
 	struct cpu *cpu = this_cpu();
 
@@ -74,11 +74,11 @@ GLOBAL int refusing_hold(const struct generation *gen, struct packet *p, __u32 c
 			p->flags |= MET_OVERLOAD;
 		if (!is_of_held_kind(&holds()->each[i], p))
 			continue;
-		if (meter_bucket(gen, &holds()->each[i].limit, p, charge) != ANSWER_ROOM) {
+		if (!has_room(meter_bucket(gen, &holds()->each[i].limit, p, charging))) {
 			count_hold_refusal(cpu, &holds()->each[i].limit, p);
 			return i;
 		}
-		cpu->holds[i].admitted += charge;
+		cpu->holds[i].admitted += charging == CHARGE;
 	}
 	return MAX_HOLDS;
 }

@@ -2,8 +2,8 @@
  * Puts a packet to every limit that applies, and charges all of them or none.
  *
  * Under a flood one limit refuses nearly everything. So each rule remembers which
- * did so last, and asks that one first and in line. Only a packet that it has room
- * for goes on to the loops that ask the rest and charge them.
+ * did so lately, and asks that one first and in line. Only a packet that it has room
+ * for goes on to the loop that charges them all.
  */
 #pragma once
 
@@ -38,76 +38,96 @@ INLINE void note_likeliest(struct rule *rule, __u16 index, const struct packet *
 	rule->likeliest_at = now;
 }
 
-/* Asks the rule's nth limit, and records its refusal in v. */
-INLINE bool ask(const struct generation *gen, struct rule *rule, __u64 n, struct packet *p,
-		struct verdict *v, bool charge)
+/* In calm, asking a limit first would be wasted. In a flood it is soon noted again. */
+INLINE void forget_likeliest(struct rule *rule, const struct packet *p)
 {
-	const struct limit *limit;
+	const __u16 remembered_ms = 256;
+
+	if (UNLIKELY(rule->likeliest != MAX_LIMITS) &&
+	    (rule->limit_count > 1 || rule->flags & RULE_RANKED) &&
+	    (__u16)((p->now >> 20) - rule->likeliest_at) > remembered_ms)
+		note_likeliest(rule, MAX_LIMITS, p);
+}
+
+/* Asks the rule's nth limit, and records its refusal in v. */
+INLINE enum answer ask(const struct generation *gen, struct rule *rule, __u64 n, struct packet *p,
+		       struct verdict *v, enum charging charging)
+{
+	const struct limit *limit = limit_at(gen, rule->limits[n]);
 	enum answer answer;
 
-	OPAQUE(n);
-	if (n >= MAX_RULE_LIMITS)
-		return true;
-	limit = limit_at(gen, rule->limits[n]);
-	if (UNLIKELY(limit->flags & BY_DESTINATION) && limit->labels &&
-	    !pick_domain(p, limit->labels))
-		return true;
-	answer = meter(gen, limit, p, charge);
-	if (LIKELY(answer == ANSWER_ROOM))
-		return true;
+	if (UNLIKELY(limit->labels) && !pick_domain(p, limit->labels))
+		return ANSWER_UNCHARGED;
+	answer = meter(gen, limit, p, charging);
+	if (LIKELY(has_room(answer)))
+		return answer;
 	record_refusal(limit, n < rule->enforced_count, p, v);
 	if (n < rule->enforced_count && !(limit->flags & IS_INTRICATE))
 		note_likeliest(rule, limit->index, p);
 	if (limit->flags & FEEDS_BANS && answer == ANSWER_REFUSED && can_be_banned(rule, p) &&
 	    !(p->flags & IS_DRY))
 		strike(rule, limit, p);
-	return false;
+	return answer;
 }
 
-/*
- * Limits are first asked without charge, except for the last, which can be
- * charged at once. A packet that observe mode would have dropped goes on to
- * use the limits that are enforced, and no others.
- */
-INLINE void ask_all(const struct generation *gen, struct rule *rule, struct packet *p,
-		    struct verdict *v)
-{
-	__u64 count = v->fate == FATE_PASS ? rule->limit_count : rule->enforced_count;
-	__u64 uncharged = count ? count - 1 : 0;
-
-#pragma nounroll
-	for (__u64 n = 0; n < MAX_RULE_LIMITS && n < count; n++) {
-		if (!ask(gen, rule, n, p, v, n == count - 1 && !(p->flags & IS_DRY))) {
-			uncharged = v->fate == FATE_DROP ? 0 : rule->enforced_count;
-			break;
-		}
-	}
-	if (p->flags & IS_DRY)
-		return;
-#pragma nounroll
-	for (__u64 n = 0; n < MAX_RULE_LIMITS && n < uncharged; n++)
-		if (!ask(gen, rule, n, p, v, true) && v->fate == FATE_DROP)
-			break;
-}
-
-GLOBAL int ask_rule(struct generation *gen, struct packet *p, struct verdict *v)
+/* Each set has a bit for some of the rule's limits. */
+GLOBAL int settle_charges(struct generation *gen, struct packet *p, struct verdict *v,
+			  __u64 to_charge, __u64 to_refund)
 {
 	struct rule *rule;
 
-	if (!gen || !p || !v)
+	if (!gen || !p || !v || p->flags & IS_DRY)
 		return 0;
 	rule = rule_at(gen, v->rule);
-	ask_all(gen, rule, p, v);
-	if (!(rule->flags & RULE_QUEUES))
-		p->flags &= ~MUST_QUEUE;
+#pragma nounroll
+	for (__u64 n = 0; n < MAX_RULE_LIMITS && (to_charge | to_refund) >> n; n++) {
+		if (to_refund >> n & 1)
+			refund(limit_at(gen, rule->limits[n]), p);
+		else if (to_charge >> n & 1 && !has_room(ask(gen, rule, n, p, v, CHARGE)) &&
+			 v->fate == FATE_DROP)
+			break;
+	}
 	return 0;
+}
+
+/*
+ * Nearly every packet that comes here passes. So a limit is charged at once if that can be taken
+ * back, and otherwise once the rest have room. A packet that observe mode would have dropped uses
+ * the limits that are enforced, and no others.
+ */
+INLINE __u64 ask_all(struct generation *gen, struct rule *rule, struct packet *p, struct verdict *v)
+{
+	__u64 count = v->fate == FATE_PASS ? rule->limit_count : rule->enforced_count;
+	__u64 uncharged = gen->zero;
+
+#pragma nounroll
+	for (__u64 n = 0; n < MAX_RULE_LIMITS && n < count; n++) {
+		enum charging charging = n == count - 1 ? CHARGE : CHARGE_IF_REFUNDABLE;
+		enum answer answer =
+			ask(gen, rule, n, p, v, p->flags & IS_DRY ? ONLY_ASK : charging);
+
+		if (UNLIKELY(!has_room(answer))) {
+			__u64 used = v->fate == FATE_DROP ? 0 : (1 << rule->enforced_count) - 1;
+
+			return (uncharged & used) | (~uncharged & ~used & ((1 << n) - 1)) << 32;
+		}
+		uncharged ^= (__u64)answer << n;
+	}
+	return uncharged;
+}
+
+GLOBAL __u64 ask_rule(struct generation *gen, struct packet *p, struct verdict *v)
+{
+	if (!gen || !p || !v)
+		return 0;
+	return ask_all(gen, rule_at(gen, v->rule), p, v);
 }
 
 /* Returns false if the packet is dropped. */
 INLINE bool ask_holds(const struct generation *gen, struct rule *rule, struct packet *p,
-		      struct verdict *v, bool charge)
+		      struct verdict *v, enum charging charging)
 {
-	int place = refusing_hold(gen, p, charge);
+	int place = refusing_hold(gen, p, charging);
 
 	if (place == MAX_HOLDS || !refuse(v, REASON_CAPACITY, gen->features & HOST_ENFORCED))
 		return true;
@@ -121,15 +141,22 @@ INLINE bool ask_holds(const struct generation *gen, struct rule *rule, struct pa
 /* The long way. Its steps follow each other rather than nest, which spares the stack. */
 INLINE void admit(struct generation *gen, struct rule *rule, struct packet *p, struct verdict *v)
 {
-	if (holds_hold(gen, p) && !ask_holds(gen, rule, p, v, false))
+	if (holds_hold(gen, p) && !ask_holds(gen, rule, p, v, ONLY_ASK))
 		return;
-	if (rule->limit_count)
-		ask_rule(gen, p, v);
+	if (rule->limit_count) {
+		__u64 unsettled = ask_rule(gen, p, v);
+
+		if (UNLIKELY(unsettled))
+			settle_charges(gen, p, v, (__u32)unsettled, unsettled >> 32);
+		if (!(rule->flags & RULE_QUEUES))
+			p->flags &= ~MUST_QUEUE;
+	}
 	if (v->fate == FATE_DROP || p->flags & IS_DRY)
 		return;
 	if (holds_hold(gen, p) && (v->fate == FATE_PASS || gen->features & HOST_ENFORCED) &&
-	    !ask_holds(gen, rule, p, v, true))
+	    !ask_holds(gen, rule, p, v, CHARGE))
 		return;
+	forget_likeliest(rule, p);
 	/* An observed packet that has used an enforced bucket counts like any other. */
 	if (rule->flags & (v->fate == FATE_PASS ? RULE_RANKED : RULE_ENFORCES_RANKS))
 		note_admission(gen, p);
@@ -152,11 +179,11 @@ INLINE bool ask_likeliest(struct cpu *cpu, struct generation *gen, const struct 
 	if (UNLIKELY(limit->flags & FEEDS_BANS))
 		return false;
 	if (limit->flags & IS_ALONE)
-		answer = meter_bucket(gen, limit, p, !(p->flags & IS_DRY));
+		answer = meter_bucket(gen, limit, p, p->flags & IS_DRY ? ONLY_ASK : CHARGE);
 	else
 		answer = surely_refuses(limit, p) ? ANSWER_REFUSED : ANSWER_UNSURE;
 	if (UNLIKELY(answer != ANSWER_REFUSED))
-		return answer == ANSWER_ROOM;
+		return has_room(answer);
 	record_refusal(limit, true, p, v);
 	if (UNLIKELY(limit->index == HOLD_INDEX))
 		count_hold_refusal(cpu, limit, p);

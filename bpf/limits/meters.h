@@ -89,7 +89,7 @@ INLINE void apply_share(const struct limit *limit, const struct packet *p, struc
 }
 
 GLOBAL int meter_bucket(const struct generation *gen, const struct limit *limit, struct packet *p,
-			__u32 charge)
+			enum charging charging)
 {
 	struct bucket b;
 	struct terms t;
@@ -104,8 +104,12 @@ GLOBAL int meter_bucket(const struct generation *gen, const struct limit *limit,
 	t.allowance = own_allowance(limit, p);
 	if (UNLIKELY(limit->flags & IS_FLEET))
 		apply_share(limit, p, &t);
-	if (!b.is_own)
-		t.allowance = inherit(gen, limit, p, b.hash, b.debt, &t.cost, t.allowance, charge);
+	if (!b.is_own) {
+		if (UNLIKELY(b.debt) && charging != CHARGE) /* it would push another source out */
+			charging = ONLY_ASK;
+		t.allowance = inherit(gen, limit, p, b.hash, b.debt, &t.cost, t.allowance,
+				      charging != ONLY_ASK);
+	}
 	if (UNLIKELY(limit->algorithm == LEAKY_BUCKET))
 		plan_wait(limit, &b, p, &t);
 
@@ -115,8 +119,8 @@ GLOBAL int meter_bucket(const struct generation *gen, const struct limit *limit,
 	} else if (!fits(b.debt, t.cost, t.allowance)) {
 		return own_refusal(limit, &b, p);
 	}
-	if (!charge)
-		return ANSWER_ROOM;
+	if (UNLIKELY(charging == ONLY_ASK))
+		return ANSWER_UNCHARGED;
 	if (limit->batch)
 		return charge_in_batches(gen, limit, &b, t.cost, t.allowance);
 	return charge_bucket(limit, &b, t.cost, t.allowance);
@@ -124,19 +128,21 @@ GLOBAL int meter_bucket(const struct generation *gen, const struct limit *limit,
 
 /* A new algorithm gets a header and a line here. docs/architecture.md lists the rest. */
 INLINE enum answer meter_once(const struct generation *gen, const struct limit *limit,
-			      struct packet *p, bool charge)
+			      struct packet *p, enum charging charging)
 {
-	if (UNLIKELY(limit->algorithm == SLIDING_WINDOW))
-		return meter_sliding_window(gen, limit, p, charge);
-	return meter_bucket(gen, limit, p, charge);
+	if (LIKELY(!(limit->flags & IS_INTRICATE)))
+		return meter_bucket(gen, limit, p, charging);
+	if (limit->algorithm == SLIDING_WINDOW)
+		return meter_sliding_window(gen, limit, p, charging == CHARGE);
+	return meter_bucket(gen, limit, p, charging == CHARGE ? CHARGE : ONLY_ASK);
 }
 
 INLINE enum answer meter(const struct generation *gen, const struct limit *limit, struct packet *p,
-			 bool charge)
+			 enum charging charging)
 {
 #pragma unroll
 	for (int i = 0; i < MAX_ATTEMPTS; i++) {
-		enum answer answer = meter_once(gen, limit, p, charge);
+		enum answer answer = meter_once(gen, limit, p, charging);
 
 		if (LIKELY(answer != ANSWER_UNSURE))
 			return answer;

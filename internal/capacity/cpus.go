@@ -10,14 +10,18 @@ import (
 	"github.com/vishvananda/netlink"
 
 	"github.com/xdplimit/xdplimit/control"
+	"github.com/xdplimit/xdplimit/maps"
 )
 
 const (
 	// A CPU with less idle time than this has none to spare.
-	leastIdle = 0.05
-	// At this many packets a second, a card's ring overflows while the CPU runs a program for a few
-	// milliseconds. Most drivers count that loss nowhere.
-	ringRate = 150_000
+	leastIdle = 0.15
+	// A card's ring may hold no more packets than this, and most drivers count its losses nowhere.
+	ringSize = 256
+	// Below this many packets a second, a ring outlasts the few milliseconds for which a program gets the CPU.
+	ringRate = 60_000
+	// So much may be lost before a host counts as short of CPU.
+	toleratedLoss = 0.01
 	// Past this share of all CPUs' time in softirqs, programs starve.
 	mostInSoftirqs = 0.85
 	// A host that is short of CPU counts as losing this share of what passed.
@@ -34,8 +38,8 @@ type cpus struct {
 type cpuCounts struct {
 	at           time.Time
 	times        procfs.Stat
-	packets      []control.Outcomes // by CPU
-	missed       map[int]uint64     // by interface
+	packets      []maps.Reception // by CPU
+	missed       map[int]uint64   // by interface
 	backlogDrops uint32
 }
 
@@ -54,7 +58,7 @@ func (c *cpus) read(now time.Time, devices []int) (queue, error) {
 	}
 	var errTimes error
 	counts.times, errTimes = proc.Stat()
-	counts.packets, err = c.limiter.Plumbing().OutcomesByCPU()
+	counts.packets, err = c.limiter.Plumbing().Receptions()
 	if err := errors.Join(errBacklogs, errTimes, err); err != nil {
 		return queue{}, err
 	}
@@ -80,10 +84,10 @@ func (c *cpuCounts) since(last *cpuCounts) queue {
 	var passed, lost float64
 	sign, seconds := "", c.at.Sub(last.at).Seconds()
 	for cpu, counts := range c.packets {
-		admitted := float64(counts.Admitted - last.packets[cpu].Admitted)
-		rate := (admitted + float64(counts.Refused-last.packets[cpu].Refused)) / seconds
-		if passed += admitted; rate >= ringRate && idle(c.times.CPU[int64(cpu)])-idle(last.times.CPU[int64(cpu)]) < leastIdle*seconds {
-			sign = "a CPU that receives packets had no time to spare"
+		passed += float64(counts.Admitted - last.packets[cpu].Admitted)
+		spare := idle(c.times.CPU[int64(cpu)]) - idle(last.times.CPU[int64(cpu)])
+		if spare < leastIdle*seconds && overflowing(counts, last.packets[cpu], seconds) > toleratedLoss*seconds {
+			sign = "packets waited too long for a CPU that had no time to spare"
 		}
 	}
 	if c.times.CPUTotal.SoftIRQ-last.times.CPUTotal.SoftIRQ > mostInSoftirqs*seconds*float64(len(c.times.CPU)) {
@@ -94,15 +98,25 @@ func (c *cpuCounts) since(last *cpuCounts) queue {
 			lost += float64(missed - before)
 		}
 	}
-	if lost > 0.01*passed {
+	if lost > toleratedLoss*passed {
 		sign = "the network card missed packets"
 	}
-	if drops := int32(c.backlogDrops - last.backlogDrops); float64(drops) > 0.01*passed { // it goes back when a CPU goes offline
+	if drops := int32(c.backlogDrops - last.backlogDrops); float64(drops) > toleratedLoss*passed { // it goes back when a CPU goes offline
 		sign = "the CPUs' backlogs overflowed"
 	}
 	q := hostQueue(passed, sign != "")
 	q.sign = sign
 	return q
+}
+
+// overflowing returns for how many of the seconds a CPU's ring was full, if packets came evenly.
+// A CPU that is merely busy takes its packets between other work, and loses none.
+func overflowing(now, before maps.Reception, seconds float64) float64 {
+	rate := float64(now.Admitted+now.Refused-before.Admitted-before.Refused) / seconds
+	if rate < ringRate {
+		return 0
+	}
+	return (now.Paused - before.Paused).Seconds() - float64(now.Pauses-before.Pauses)*ringSize/rate
 }
 
 // hostQueue never fills, but loses packets while the host is short of CPU.
