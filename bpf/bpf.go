@@ -6,6 +6,7 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"strings"
+	"sync"
 
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/asm"
@@ -47,7 +48,7 @@ func addressDirectMaps(program asm.Instructions) {
 }
 
 // Digest tells one build of the object from another.
-func Digest() string {
+var Digest = sync.OnceValue(func() string {
 	sum := sha256.Sum256(_ObjectBytes)
 	return hex.EncodeToString(sum[:8])
-}
+})

@@ -322,6 +322,7 @@ type Hold struct {
 	Port     uint16
 	Protocol uint8
 	ToLength uint8
+	From     uint64
 	To       Address
 	ToMask   Address
 	Before   Outcomes
@@ -331,6 +332,7 @@ type Hold struct {
 // struct holds
 type Holds struct {
 	_           structs.HostLayout
+	From        uint64
 	Until       uint64
 	HasRequests uint64
 	Each        [8]Hold
@@ -463,6 +465,7 @@ type Tally struct {
 type Service struct {
 	_             structs.HostLayout
 	Skipped       uint64
+	StaleAt       uint64
 	WasShort      uint32
 	IsUnusual     uint32
 	Growth        [3584]uint8
@@ -740,6 +743,7 @@ const (
 	HeadStart        = 24
 	LastingHeadStart = 8
 	MostForRegulars  = 4
+	BarelyGrown      = 4
 	Luck             = 8
 	PlainlyGrown     = 96
 )

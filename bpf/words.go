@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"math/bits"
 	"net/netip"
+	"reflect"
 	"slices"
 	"time"
 	"unsafe"
@@ -83,8 +84,6 @@ func (r Ratio) Scale(x uint64) uint64 {
 
 // View reads memory as C would: as an array of another type.
 func View[To, From any](memory []From) []To {
-	var to To
-	var from From
-	count := uintptr(len(memory)) * unsafe.Sizeof(from) / unsafe.Sizeof(to)
+	count := uintptr(len(memory)) * reflect.TypeFor[From]().Size() / reflect.TypeFor[To]().Size()
 	return unsafe.Slice((*To)(unsafe.Pointer(unsafe.SliceData(memory))), count)
 }

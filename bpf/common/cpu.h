@@ -104,6 +104,14 @@ INLINE bool clock_is_due(struct cpu *cpu)
 	return UNLIKELY(--cpu->countdown < 0) || UNLIKELY(bpf_jiffies64() != cpu->jiffies);
 }
 
+/* Right to a jiffy. A CPU that receives packets too is spared a call. */
+INLINE __u64 rough_time(void)
+{
+	const struct cpu *cpu = this_cpu();
+
+	return cpu && bpf_jiffies64() == cpu->jiffies ? cpu->now : bpf_ktime_get_coarse_ns();
+}
+
 /* Spares most packets a division. */
 INLINE __u32 milliseconds(const struct cpu *cpu, __u64 now)
 {

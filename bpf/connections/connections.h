@@ -129,12 +129,11 @@ INLINE bool is_named_by_rule(const struct packet *p)
 INLINE void turn_round(struct packet *p)
 {
 	struct address from = p->from;
-	__u16 source_port = p->source_port;
 
 	p->from = p->to;
 	p->to = from;
-	p->source_port = p->flags & HAS_ICMP ? echo_reply(p) : p->port;
-	p->port = p->flags & HAS_ICMP ? 0 : source_port;
+	p->ports = UNLIKELY(p->flags & HAS_ICMP) ? echo_reply(p) << 16
+						 : p->ports << 16 | p->ports >> 16;
 }
 
 /* Of a packet as it comes in. User space has the same function, to note what was open before. */

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <linux/pkt_cls.h>
+#include "../common/cpu.h"
 #include "../parse/parse.h"
 #include "macs.h"
 #include "outgoing_tcp.h"
@@ -91,7 +92,7 @@ int note_outgoing(struct __sk_buff *skb)
 	}
 	if (UNLIKELY(at | skb->vlan_present))
 		note_tagged_sender(&p.from);
-	p.now = bpf_ktime_get_coarse_ns();
+	p.now = rough_time();
 	if (UNLIKELY(!(p.flags & HAS_PORTS)) && !is_echo_request(&p)) {
 		if (says_unreachable(&p))
 			note_unreachable(skb, &p, type, origin);

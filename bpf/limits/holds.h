@@ -20,6 +20,7 @@ struct hold {
 	__u16 port;	/* 0 for any */
 	__u8 protocol;	/* 0 for any */
 	__u8 to_length; /* of the prefix, for the agent */
+	__u64 from;	/* the agent keeps putting this off for a standby hold */
 	struct address to;
 	struct address to_mask;
 	struct outcomes before; /* what earlier holds counted in this place */
@@ -27,6 +28,7 @@ struct hold {
 };
 
 struct holds {
+	__u64 from; /* the earliest of theirs */
 	__u64 until;
 	__u64 has_requests; /* one of them is on requests */
 	struct hold each[MAX_HOLDS];
@@ -36,7 +38,7 @@ DIRECT_MAP(holds, struct holds)
 
 INLINE bool is_for_service(const struct hold *hold, const struct packet *p)
 {
-	return hold->flags & (p->flags & IS_IPV6 ? HOLD_IPV6 : HOLD_IPV4) &&
+	return hold->flags & (p->flags & IS_IPV6 ? HOLD_IPV6 : HOLD_IPV4) && p->now >= hold->from &&
 	       (!hold->protocol || hold->protocol == p->protocol) &&
 	       (!hold->port || (p->flags & HAS_PORTS && hold->port == p->port)) &&
 	       !(((p->to.hi ^ hold->to.hi) & hold->to_mask.hi) |
@@ -85,7 +87,8 @@ GLOBAL int refusing_hold(const struct generation *gen, struct packet *p, enum ch
 
 INLINE bool holds_hold(const struct generation *gen, const struct packet *p)
 {
-	return UNLIKELY(gen->features & USES_HOLDS) && p->now < SHARED(holds()->until);
+	return UNLIKELY(gen->features & USES_HOLDS) && p->now >= SHARED(holds()->from) &&
+	       p->now < SHARED(holds()->until);
 }
 
 /* Returns the limit of the hold in a place, if there is one and it applies to the packet. */

@@ -131,7 +131,7 @@ GLOBAL int count_query(const struct packet *p, __u32 calm)
 		return 0;
 	s = service_at(service_of(p));
 	s->has_queries = true;
-	packets = s->stride ?: 1;
+	packets = stride_for(s, p);
 	calm *= packets;
 	add_to_tally(&s->tallies[type_kind(q, key)], packets, calm, 0);
 #define ADD(one, other)                                   \

@@ -29,6 +29,7 @@ struct tally {
 
 struct service {
 	__u64 skipped;	  /* the share of packets that are not counted, of 2^64 */
+	__u64 stale_at;	  /* from then on every packet is counted, since the traffic has fallen */
 	__u32 was_short;  /* no packet found calm before the last update */
 	__u32 is_unusual; /* the traffic is more than any burst that calm has shown */
 	__u8 growth[KINDS];
@@ -145,6 +146,7 @@ INLINE void plan_counting(struct service *s)
 
 	s->due = lately + MAX(lately / UPDATES_LATELY, FEWEST_PER_UPDATE * ONE_PACKET);
 	s->stride = stride;
+	s->stale_at = (s->updated_at + LATELY_MS) * MILLISECOND;
 	s->skipped = -1ULL - -1ULL / stride;
 }
 
@@ -226,7 +228,13 @@ GLOBAL int update_growth(const struct generation *gen, struct service *s, __u64 
 /* By chance rather than by count, which traffic with a rhythm would fool. */
 INLINE bool is_due_to_be_counted(const struct service *s, const struct packet *p, __u64 hash)
 {
-	return (hash + p->now + p->recent) * GOLDEN_RATIO >= s->skipped;
+	return (hash + p->now + p->recent) * GOLDEN_RATIO >= s->skipped || p->now >= s->stale_at;
+}
+
+/* How many packets a counted one stands for. */
+INLINE __u64 stride_for(const struct service *s, const struct packet *p)
+{
+	return p->now < s->stale_at ? s->stride : 1;
 }
 
 INLINE void add_to_tally(struct tally *t, __u64 packets, __u64 calm, __u64 refused)
@@ -247,7 +255,7 @@ GLOBAL int count_kinds(const struct generation *gen, const struct packet *p, __u
 	if (!gen || !p)
 		return 0;
 	s = service_at(service_of(p));
-	packets = s->stride ?: 1;
+	packets = stride_for(s, p);
 	calm *= packets;
 	refused *= packets;
 #define ADD(kind) add_to_tally(&s->tallies[kind], packets, calm, refused)

@@ -16,6 +16,7 @@ enum score {
 	HEAD_START = 3 * DOUBLING, /* keeps regular clients ahead until a flood has been counted */
 	LASTING_HEAD_START = DOUBLING,
 	MOST_FOR_REGULARS = 4, /* times the growth of their history */
+	BARELY_GROWN = DOUBLING / 2,
 	LUCK = DOUBLING,
 	PLAINLY_GROWN = 12 * DOUBLING,
 };
@@ -28,7 +29,8 @@ INLINE bool is_regular(const struct packet *p)
 
 /*
  * History counts twice, since it is the hardest to copy. Regular clients of a kind that has not
- * grown are no part of a flood, however much it looks like them. Luck goes by source, so that among
+ * grown are no part of a flood, however much it looks like them. Nor are first tries, once an
+ * overload has shown that they have not grown. Luck goes by source, so that among
  * equals some sessions stay whole.
  */
 INLINE __u64 score_of(const struct generation *gen, const struct service *s, const struct packet *p,
@@ -41,6 +43,8 @@ INLINE __u64 score_of(const struct generation *gen, const struct service *s, con
 #undef ADD
 	if (is_regular(p))
 		return MIN(growth / 2, MOST_FOR_REGULARS * history + DOUBLING);
+	if (UNLIKELY(history < BARELY_GROWN) && p->history < AGAIN && s->was_short)
+		growth = MIN(growth, MOST_FOR_REGULARS * history + 2 * DOUBLING);
 	return growth + (s->was_short ? LASTING_HEAD_START : HEAD_START) + (hash >> 32) % LUCK;
 }
 

@@ -71,6 +71,14 @@ func (s *serviceModel) growthOf(k kind) int {
 	return 0
 }
 
+// strideAt is 1 once the counted packets have become too few for regular updates.
+func (s *serviceModel) strideAt(nowMs uint64) uint64 {
+	if nowMs >= s.updatedMs+latelyMs {
+		return 1
+	}
+	return s.stride
+}
+
 func (t *tally) add(amount uint64, calm bool) {
 	if t.lately += amount; calm {
 		t.inCalm += amount
@@ -78,16 +86,17 @@ func (t *tally) add(amount uint64, calm bool) {
 }
 
 func (s *serviceModel) count(kinds []kind, calm, refused bool, nowMs uint64, all map[uint64]*serviceModel) {
+	stride := s.strideAt(nowMs)
 	if refused {
-		s.refusedSinceRise += s.stride
+		s.refusedSinceRise += stride
 	}
 	for _, k := range kinds {
 		if s.tallies[k] == nil {
 			s.tallies[k] = &tally{}
 		}
-		s.tallies[k].add(s.stride*onePacket, calm)
+		s.tallies[k].add(stride*onePacket, calm)
 	}
-	s.total.add(s.stride*onePacket, calm)
+	s.total.add(stride*onePacket, calm)
 	s.wasCalm = s.wasCalm || calm
 	if elapsed := nowMs - s.updatedMs; s.total.lately >= s.due || elapsed >= latelyMs/2 {
 		s.updatedMs = nowMs

@@ -149,10 +149,13 @@ func (r *ranker) service(p *ranked) *serviceModel {
 func (r *ranker) rank(p *ranked, atAdminPort bool) {
 	r.meet(p)
 	s := r.service(p)
-	p.kinds, p.counted = p.allKinds(), isSampled(p.facts, p.ns, p.recent, s.stride)
+	p.kinds, p.counted = p.allKinds(), isSampled(p.facts, p.ns, p.recent, s.strideAt(p.ms()))
 	p.score = s.growthOf(p.kinds[0]) // history counts twice
 	for _, k := range p.kinds {
 		p.score += s.growthOf(k)
+	}
+	if grown := s.growthOf(p.kinds[0]); s.wasShort && !p.isRegular() && p.history < again && grown < doubling/2 {
+		p.score = min(p.score, 4*grown+2*doubling)
 	}
 	if p.isRegular() {
 		p.score, p.rank = min(p.score/2, 4*s.growthOf(p.kinds[0])+doubling), maps.Known
