@@ -166,6 +166,9 @@ func (w *Watcher) Read(visit func(Sample)) error {
 	return w.renew()
 }
 
+// SetRate changes the rate. It should be no more than the watcher began with, since its ring is sized for that.
+func (w *Watcher) SetRate(rate int) { w.rate = rate }
+
 // steer sets the stride that would have given the rate wanted, once there is enough to go by.
 func (w *Watcher) steer() {
 	now := w.maps.clock.Now()

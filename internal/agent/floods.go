@@ -50,7 +50,7 @@ func (f *floods) addSample(sample *control.Sample) {
 func (f *floods) takeSamples() (samples []control.Sample) {
 	f.sampled.Lock()
 	defer f.sampled.Unlock()
-	samples, f.samples = f.samples, make([]control.Sample, 0, len(f.samples))
+	samples, f.samples = f.samples, make([]control.Sample, 0, len(f.samples)*5/4)
 	return samples
 }
 

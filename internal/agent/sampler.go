@@ -10,9 +10,9 @@ import (
 )
 
 const (
-	// sampleRate is what the agent reads in a second, on any host and in any flood.
-	sampleRate = 4000
-	readEvery  = 125 * time.Millisecond
+	// The agent reads so many samples a second in a flood, and so many on an ordinary day, on any host.
+	sampleRate, calmSampleRate = 4000, 1000
+	readEvery                  = 125 * time.Millisecond
 )
 
 // sampler is the agent's one reader of samples. It has a goroutine and a handle
@@ -29,6 +29,20 @@ type batch struct {
 	samples []control.Sample
 	end     time.Time
 	length  time.Duration
+}
+
+// nextRate takes it for a flood if a tenth of the packets were refused, which background noise seldom is.
+func (b batch) nextRate() int {
+	refused := 0
+	for i := range b.samples {
+		if b.samples[i].Drop || b.samples[i].Observed {
+			refused++
+		}
+	}
+	if 10*refused >= len(b.samples) {
+		return sampleRate
+	}
+	return calmSampleRate
 }
 
 // listen hands every sample to a function, on the sampler's goroutine. The
@@ -76,16 +90,18 @@ func (s *sampler) follow(ctx context.Context) error {
 	defer watcher.Close()
 	detector := newDetector(limiter, s.log)
 	defer detector.publisher.close()
-	for readAt := time.Now(); err == nil && backoff.Sleep(ctx, readEvery) && !limiter.Detached(); {
-		b := batch{end: time.Now()}
+	for readAt, expected := time.Now(), 0; err == nil && backoff.Sleep(ctx, readEvery) && !limiter.Detached(); {
+		b := batch{end: time.Now(), samples: make([]control.Sample, 0, expected)}
 		b.length, readAt = b.end.Sub(readAt), b.end
-		err = watcher.Read(func(sample control.Sample) {
-			b.samples = append(b.samples, sample)
-			detector.Add(&sample)
+		err = watcher.Read(func(sample control.Sample) { b.samples = append(b.samples, sample) })
+		expected = len(b.samples) * 5 / 4
+		for i := range b.samples {
+			detector.Add(&b.samples[i])
 			for _, visit := range s.listeners {
-				visit(&sample)
+				visit(&b.samples[i])
 			}
-		})
+		}
+		watcher.SetRate(b.nextRate())
 		select {
 		case s.batches <- b:
 		default:
