@@ -15,6 +15,9 @@ import (
 // MaxHolds is how many holds there can be at once.
 const MaxHolds = bpf.MaxHolds
 
+// StandbyDelay is how long a standby hold waits.
+const StandbyDelay = 750 * time.Millisecond
+
 // Hold is a shared bucket that "capacity: auto" puts on one service. See holds.h.
 type Hold struct {
 	Protocol  int          `json:"protocol,omitempty"` // 0 for any
@@ -24,6 +27,7 @@ type Hold struct {
 	Requests  bool         `json:"requests,omitempty"` // and with those, segments that have PSH
 	Rate      float64      `json:"rate"`               // packets a second
 	Wary      bool         `json:"-"`                  // nothing that the service is sent is learnt as calm
+	Standby   bool         `json:"standby,omitempty"`  // it takes effect only if it is not set again for StandbyDelay
 }
 
 // Identity leaves out what can change while a hold keeps its debt and its counts.
@@ -56,6 +60,7 @@ func holdIn(raw *bpf.Hold) Hold {
 	h := Hold{
 		Protocol: int(raw.Protocol), Port: raw.Port, Rate: compiler.HoldRate(&raw.Limit),
 		SYN: raw.Flags&bpf.HoldSYN != 0, Requests: raw.Flags&bpf.HoldRequests != 0, Wary: raw.Flags&bpf.HoldWary != 0,
+		Standby: raw.From != 0,
 	}
 	if families := raw.Flags & (bpf.HoldIPv4 | bpf.HoldIPv6); families != bpf.HoldIPv4|bpf.HoldIPv6 {
 		h.Addresses = netip.PrefixFrom(raw.To.Addr(families == bpf.HoldIPv6), int(raw.ToLength))
@@ -85,15 +90,17 @@ func (m *Maps) SetHolds(g *Generation, holds []Hold, lease time.Duration) error 
 			}
 		}
 		for _, h := range holds {
-			setHold(all, g, h, counts)
+			setHold(all, g, h, counts, now)
 		}
+		onlyStandby := !slices.ContainsFunc(holds, func(h Hold) bool { return !h.Standby })
+		atomic.StoreUint64(&all.From, bpf.Flag(now+uint64(StandbyDelay), onlyStandby))
 		atomic.StoreUint64(&all.HasRequests, bpf.Flag[uint64](1, slices.ContainsFunc(holds, func(h Hold) bool { return h.Requests })))
 		atomic.StoreUint64(&all.Until, bpf.Flag(now+uint64(lease), len(holds) > 0))
 		return nil
 	})
 }
 
-func setHold(all *bpf.Holds, g *Generation, h Hold, counts [MaxHolds]Outcomes) {
+func setHold(all *bpf.Holds, g *Generation, h Hold, counts [MaxHolds]Outcomes, now uint64) {
 	place := slices.IndexFunc(all.Each[:], func(raw bpf.Hold) bool { return h.isIn(&raw) })
 	if place < 0 {
 		place = slices.IndexFunc(all.Each[:], func(raw bpf.Hold) bool { return raw.Flags == 0 })
@@ -105,6 +112,10 @@ func setHold(all *bpf.Holds, g *Generation, h Hold, counts [MaxHolds]Outcomes) {
 			raw.To, raw.ToLength = bpf.AddressOf(h.Addresses.Addr()), uint8(bits)
 			raw.ToMask = bpf.Mask(bits)
 		}
+	}
+	if h.Standby { // it counts from when it was last put off
+		all.Each[place].Before = bpf.Outcomes{Admitted: counts[place].Admitted, Refused: counts[place].Refused}
+		atomic.StoreUint64(&all.Each[place].From, now+uint64(StandbyDelay))
 	}
 	// Only the cost and the allowances can differ, and a packet may see any mix of those.
 	all.Each[place].Limit = compiler.CompileHold(&g.Setting, place, h.Rate, h.SYN)
@@ -125,7 +136,7 @@ func (m *Maps) holdCounts() (counts [MaxHolds]Outcomes, err error) {
 // Holds returns those in force.
 func (m *Maps) Holds() (holds []LiveHold, err error) {
 	var all bpf.Holds
-	if err := m.DirectHolds.Lookup(uint32(0), &all); err != nil || m.clock.Now() >= all.Until {
+	if err := m.DirectHolds.Lookup(uint32(0), &all); err != nil || m.clock.Now() >= all.Until || m.clock.Now() < all.From {
 		return nil, err
 	}
 	counts, err := m.holdCounts()
@@ -134,7 +145,7 @@ func (m *Maps) Holds() (holds []LiveHold, err error) {
 	}
 	err = m.withTable(compiler.Table{First: compiler.FirstHoldLine, Lines: MaxHolds}, func(words []uint64) error {
 		for i, raw := range all.Each {
-			if raw.Flags != 0 {
+			if raw.Flags != 0 && m.clock.Now() >= raw.From {
 				holds = append(holds, LiveHold{
 					holdIn(&raw),
 					Outcomes{counts[i].Admitted - raw.Before.Admitted, counts[i].Refused - raw.Before.Refused},

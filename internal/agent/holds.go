@@ -111,7 +111,7 @@ func (h *holder) govern(ctx context.Context, batches <-chan batch) {
 		if due = nil; !next.IsZero() {
 			due = time.After(time.Until(next))
 		}
-		h.tell(slices.DeleteFunc(append([]capacity.Hold{}, holds...), capacity.Hold.Measuring), cmp.Or(err, problem))
+		h.tell(slices.DeleteFunc(append([]capacity.Hold{}, holds...), capacity.Hold.Idle), cmp.Or(err, problem))
 	}
 }
 
@@ -145,6 +145,9 @@ func (h *holder) flows() (map[control.Hold]capacity.Flow, error) {
 	for _, hold := range live {
 		id := hold.Identity()
 		before := h.counted[id]
+		if hold.Standby { // its counts start anew whenever it is set
+			before = control.Outcomes{}
+		}
 		flows[id] = capacity.Flow{
 			Passed: max(float64(hold.Admitted)-float64(before.Admitted), 0), Refused: max(float64(hold.Refused)-float64(before.Refused), 0),
 		}

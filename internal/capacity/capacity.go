@@ -47,7 +47,7 @@ type Controller struct {
 }
 
 func newController(g gauge) *Controller {
-	return &Controller{gauge: g, demands: map[target]*demand{}, flows: map[*valve]Flow{}}
+	return &Controller{gauge: g, demands: map[target]*demand{host: {target: host}}, flows: map[*valve]Flow{}}
 }
 
 // Count takes the samples of the last length of time.
@@ -56,12 +56,12 @@ func (c *Controller) Count(now time.Time, samples []control.Sample, length time.
 		s := &samples[i]
 		c.attempts.eachTarget(s, func(t target) { c.count(t, s) })
 	}
-	if d := c.demands[host]; d != nil && slices.ContainsFunc(c.valves, func(v *valve) bool { return v.rate > 0 && v.grown }) {
-		d.second.troubled = true // it keeps up only because a flood is held
+	if slices.ContainsFunc(c.valves, func(v *valve) bool { return v.rate > 0 && v.grown }) {
+		c.demands[host].second.troubled = true // it keeps up only because a flood is held
 	}
 	for t, d := range c.demands {
 		d.second.troubled = d.second.troubled || d.valve == nil && d.needsReading() && d.unseen != nil
-		if d.advance(length); d.valve == nil && d.isNegligible(len(c.demands) >= mostDemands) {
+		if d.advance(length); t != host && d.valve == nil && d.isNegligible(len(c.demands) >= mostDemands) {
 			delete(c.demands, t)
 		}
 	}
@@ -143,6 +143,7 @@ func (c *Controller) close(v *valve) {
 // Advance reads the queues that are due. It takes what each hold has counted since the last call, and
 // returns the holds that should be in force, and when to call again. That time is zero if nothing is read.
 func (c *Controller) Advance(now time.Time, flowOf func(Hold) Flow, mode policy.Mode) (holds []Hold, next time.Time) {
+	holds = c.standBy(flowOf)
 	for _, v := range slices.Clone(c.valves) {
 		if hold, needed := v.hold(); needed {
 			flow, sum := flowOf(hold), c.flows[v]
@@ -166,6 +167,34 @@ func (c *Controller) Advance(now time.Time, flowOf func(Hold) Flow, mode policy.
 	return mostNeeded(holds), next
 }
 
+// standBy returns the hold that takes effect if the agent stops running. A flood can leave programs
+// no CPU for seconds, and then only the XDP program can act. If that has just happened, the host's valve takes over.
+func (c *Controller) standBy(flowOf func(Hold) Flow) []Hold {
+	d := c.demands[host]
+	if d.calm == 0 {
+		return nil
+	}
+	hold := Hold{Rate: c.transfers() + max(2*d.peak, leastForHost), standby: true}
+	if flowOf(hold).Refused > 0 && d.valve != nil && d.hasGrown() {
+		d.valve.sign = "receiving packets left programs no time"
+		d.valve.relieve(c.loadOf(d.valve))
+	}
+	return []Hold{hold}
+}
+
+func (c *Controller) transfers() float64 {
+	if d := c.demands[hostTransfers]; d != nil {
+		return d.lately
+	}
+	return 0
+}
+
+func (c *Controller) loadOf(v *valve) load {
+	l := v.load()
+	l.transfers = c.transfers()
+	return l
+}
+
 // read reports whether there is reason to go on reading the queue.
 func (c *Controller) read(v *valve, now time.Time, mode policy.Mode) bool {
 	q, took, err := c.gauge.read(v.place, now)
@@ -175,14 +204,10 @@ func (c *Controller) read(v *valve, now time.Time, mode policy.Mode) bool {
 		}
 		return false
 	}
-	l := v.load()
-	if d := c.demands[hostTransfers]; d != nil {
-		l.transfers = d.lately
-	}
 	if v.readAt.IsZero() {
 		v.last = q
 	} else {
-		v.step(q, c.flows[v], l, now.Sub(v.readAt), mode == policy.Observe)
+		v.step(q, c.flows[v], c.loadOf(v), now.Sub(v.readAt), mode == policy.Observe)
 	}
 	delete(c.flows, v)
 	for _, d := range v.demands {

@@ -4,6 +4,7 @@ import (
 	"math"
 	"math/rand/v2"
 	"net/netip"
+	"slices"
 	"testing"
 	"time"
 
@@ -113,7 +114,8 @@ func (w world) run(seed uint64) (o outcome) {
 			c.Count(start.Add(at), samplesOf(sampled), batch)
 			sampled = 0
 		}
-		holds, _ = c.Advance(start.Add(at), func(Hold) Flow { return flow }, policy.Enforce)
+		holds, _ = c.Advance(start.Add(at), func(h Hold) Flow { return map[bool]Flow{false: flow}[h.standby] }, policy.Enforce)
+		holds = slices.DeleteFunc(holds, func(h Hold) bool { return h.standby }) // this agent never starves
 		flow = Flow{}
 	}
 	return o

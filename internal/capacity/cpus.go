@@ -15,15 +15,19 @@ import (
 
 const (
 	// A CPU with less idle time than this has none to spare.
-	leastIdle = 0.15
+	leastIdle = 0.05
+	// Packets wait behind programs well before that.
+	leastIdleForRing = 0.15
+	// With this much, it can take far more.
+	ampleIdle = 0.35
 	// A card's ring may hold no more packets than this, and most drivers count its losses nowhere.
 	ringSize = 256
 	// Below this many packets a second, a ring outlasts the few milliseconds for which a program gets the CPU.
 	ringRate = 60_000
 	// So much may be lost before a host counts as short of CPU.
 	toleratedLoss = 0.01
-	// Past this share of all CPUs' time in softirqs, programs starve.
-	mostInSoftirqs = 0.85
+	// Softirqs go ahead of programs. Past the first share of a CPU they crowd them out, and past the second they starve them.
+	crowding, starving = 0.6, 0.85
 	// A host that is short of CPU counts as losing this share of what passed.
 	shortfall = 0.5
 )
@@ -43,8 +47,8 @@ type cpuCounts struct {
 	backlogDrops uint32
 }
 
-func (c *cpus) read(now time.Time, devices []int) (queue, error) {
-	counts, last := &cpuCounts{at: now, missed: missedPackets(devices)}, c.last
+func (c *cpus) read(devices []int) (queue, error) {
+	counts, last := &cpuCounts{missed: missedPackets(devices)}, c.last
 	proc, err := procfs.NewDefaultFS()
 	if err != nil {
 		return queue{}, err
@@ -59,6 +63,7 @@ func (c *cpus) read(now time.Time, devices []int) (queue, error) {
 	var errTimes error
 	counts.times, errTimes = proc.Stat()
 	counts.packets, err = c.limiter.Plumbing().Receptions()
+	counts.at = time.Now() // a starved agent may have waited long since it meant to read
 	if err := errors.Join(errBacklogs, errTimes, err); err != nil {
 		return queue{}, err
 	}
@@ -82,16 +87,20 @@ func missedPackets(devices []int) map[int]uint64 {
 
 func (c *cpuCounts) since(last *cpuCounts) queue {
 	var passed, lost float64
-	sign, seconds := "", c.at.Sub(last.at).Seconds()
+	sign, starved, roomy, seconds := "", false, true, c.at.Sub(last.at).Seconds()
 	for cpu, counts := range c.packets {
-		passed += float64(counts.Admitted - last.packets[cpu].Admitted)
-		spare := idle(c.times.CPU[int64(cpu)]) - idle(last.times.CPU[int64(cpu)])
-		if spare < leastIdle*seconds && overflowing(counts, last.packets[cpu], seconds) > toleratedLoss*seconds {
-			sign = "packets waited too long for a CPU that had no time to spare"
+		before, times, timesBefore := last.packets[cpu], c.times.CPU[int64(cpu)], last.times.CPU[int64(cpu)]
+		admitted := float64(counts.Admitted - before.Admitted)
+		passed += admitted
+		rate, inSoftirqs := (admitted+float64(counts.Refused-before.Refused))/seconds, (times.SoftIRQ-timesBefore.SoftIRQ)/seconds
+		spare := (idle(times) - idle(timesBefore)) / seconds
+		roomy = roomy && (rate < leastForHost || spare > ampleIdle)
+		switch {
+		case rate >= leastForHost && spare < leastIdle && inSoftirqs > crowding:
+			sign, starved = "receiving packets took most of a CPU that had no time to spare", starved || inSoftirqs > starving
+		case rate >= ringRate && spare < leastIdleForRing && overflowing(counts, before, rate) > toleratedLoss*seconds:
+			sign = "packets waited too long for a busy CPU"
 		}
-	}
-	if c.times.CPUTotal.SoftIRQ-last.times.CPUTotal.SoftIRQ > mostInSoftirqs*seconds*float64(len(c.times.CPU)) {
-		sign = "the CPUs spent nearly all their time in softirqs"
 	}
 	for index, missed := range c.missed {
 		if before, known := last.missed[index]; known && missed > before {
@@ -105,17 +114,13 @@ func (c *cpuCounts) since(last *cpuCounts) queue {
 		sign = "the CPUs' backlogs overflowed"
 	}
 	q := hostQueue(passed, sign != "")
-	q.sign = sign
+	q.sign, q.starved, q.roomy = sign, starved, roomy && sign == ""
 	return q
 }
 
-// overflowing returns for how many of the seconds a CPU's ring was full, if packets came evenly.
+// overflowing returns for how many seconds a CPU's ring was full, if packets came evenly at the rate.
 // A CPU that is merely busy takes its packets between other work, and loses none.
-func overflowing(now, before maps.Reception, seconds float64) float64 {
-	rate := float64(now.Admitted+now.Refused-before.Admitted-before.Refused) / seconds
-	if rate < ringRate {
-		return 0
-	}
+func overflowing(now, before maps.Reception, rate float64) float64 {
 	return (now.Paused - before.Paused).Seconds() - float64(now.Pauses-before.Pauses)*ringSize/rate
 }
 

@@ -82,7 +82,7 @@ func (d *demand) isBusy() bool { return d.lately >= max(leastRate, 4*d.weight) }
 
 // hasGrown is true of any traffic until some calm has been seen.
 func (d *demand) hasGrown() bool {
-	usual := growth * d.peak
+	usual := d.peak + (growth-1)*min(d.peak, 2*d.mean) // a flood that rises slowly raises the peak, but hardly the mean
 	if d.service().Protocol == policy.TCP {
 		usual = min(usual, growthOfTCP*d.mean)
 	}

@@ -104,7 +104,7 @@ func (k *kernel) read(p place, now time.Time) (queue, time.Duration, error) {
 
 func (k *kernel) queueAt(p place, now time.Time) (q queue, err error) {
 	if p.kind == packets {
-		return k.cpus.read(now, k.devices())
+		return k.cpus.read(k.devices())
 	}
 	s := k.servers[p]
 	workers, err := k.workers(p, s.reached)
@@ -121,7 +121,7 @@ func (k *kernel) queueAt(p place, now time.Time) (q queue, err error) {
 
 // queueOf joins the workers' queues into one, which is as full as the fullest of them.
 func (s *server) queueOf(now time.Time, workers []sockets.Socket) queue {
-	q, unit := queue{workers: len(workers), sign: "its accept queue overflowed"}, 1.0
+	q, unit := queue{workers: len(workers), sign: "its accept queue grew too long"}, 1.0
 	if workers[0].Protocol == policy.UDP {
 		q.sign, unit = "its receive buffer overflowed", datagramMemory
 	}

@@ -1,7 +1,6 @@
 package capacity
 
 import (
-	"cmp"
 	"net/netip"
 	"slices"
 
@@ -25,7 +24,7 @@ type Hold struct {
 	Lost      float64      `json:"lost_share"` // when the hold began
 	Sign      string       `json:"evidence"`
 
-	wary bool
+	wary, standby bool
 }
 
 // HoldOf returns the hold that a bucket is for, without its evidence.
@@ -37,12 +36,12 @@ func HoldOf(b control.Hold) Hold {
 func (h Hold) Bucket() control.Hold {
 	return control.Hold{
 		Protocol: h.Protocol, Port: h.Port, Addresses: h.Addresses, SYN: h.Protocol == policy.TCP, Requests: h.Requests,
-		Rate: h.Rate, Wary: h.wary,
+		Rate: h.Rate, Wary: h.wary, Standby: h.standby,
 	}
 }
 
-// Measuring reports that the hold refuses nothing, and only counts.
-func (h Hold) Measuring() bool { return h.Rate >= unlimited }
+// Idle reports that the hold refuses nothing. It only counts, or stands by.
+func (h Hold) Idle() bool { return h.Rate >= unlimited || h.standby }
 
 // Name says what is held.
 func (h Hold) Name() string {
@@ -66,7 +65,7 @@ func (h Hold) Name() string {
 
 // mostNeeded keeps as many holds as the limiter has room for, and first those that refuse.
 func mostNeeded(holds []Hold) []Hold {
-	measuring := func(h Hold) float64 { return float64(int(h.Rate / unlimited)) }
-	slices.SortStableFunc(holds, func(a, b Hold) int { return cmp.Compare(measuring(a), measuring(b)) })
+	refusing, idle := slices.DeleteFunc(slices.Clone(holds), Hold.Idle), slices.DeleteFunc(holds, func(h Hold) bool { return !h.Idle() })
+	holds = append(refusing, idle...)
 	return holds[:min(len(holds), maps.MaxHolds)]
 }

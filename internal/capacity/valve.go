@@ -20,6 +20,8 @@ const (
 	shortWait = 100 * time.Millisecond
 	// An application works on many requests at once, and those count as waiting too.
 	requestWait = 750 * time.Millisecond
+	// If a queue overflows in spite of its hold, the hold admits only this share of what it did, for this long.
+	caution, cautiousFor = 0.8, 10 * time.Second
 	// Any host takes this many packets a second, so it is never held to less.
 	leastForHost = 10_000
 )
@@ -33,6 +35,9 @@ type queue struct {
 	inOrder float64 // since the last reading
 	pace    float64 // answers a second
 	slow    bool
+	// Only of the host.
+	starved bool // softirqs leave programs next to no time
+	roomy   bool // every CPU that receives has much time to spare
 
 	sign string // what its overflow means, for people
 }
@@ -67,6 +72,9 @@ type valve struct {
 	rate      float64 // 0 until it refuses
 	lostShare float64 // when it began to
 	sign      string
+
+	ceiling     float64 // of the rate
+	ceilingLeft time.Duration
 }
 
 // step takes a reading of the queue. If the hold only observes, the queue does not answer to it.
@@ -83,6 +91,8 @@ func (v *valve) step(q queue, flow Flow, l load, length time.Duration, observing
 	switch {
 	case v.rate > 0:
 		v.steer(q, served/seconds, l, length, observing)
+	case q.starved && l.grown && l.hasCalm:
+		v.relieve(l)
 	case flow.Passed > 0:
 		v.measure(q, served, l, length)
 	}
@@ -116,7 +126,8 @@ func (v *valve) goal(q queue, rate float64) float64 {
 }
 
 // steer is the control law. The server gets what it has lately served, plus whatever
-// brings its queue to the goal within a few readings.
+// brings its queue to the goal within a few readings. It gets at least half, so that real
+// clients have room while a long queue drains.
 func (v *valve) steer(q queue, served float64, l load, length time.Duration, observing bool) {
 	settling := max(shortWait, 4*length)
 	if v.kind == requests { // which come in waves, as TCP repeats what was refused
@@ -126,8 +137,29 @@ func (v *valve) steer(q queue, served float64, l load, length time.Duration, obs
 	if observing {
 		room = 0
 	}
+	if q.waiting == 0 && q.lost == 0 { // an idle server could have done more
+		served = max(served, v.serves)
+	}
+	if q.roomy { // it had fallen far
+		v.serves = max(v.serves, growth*min(served, v.rate, l.now))
+	}
 	v.serves = max(v.serves+(served-v.serves)*weightOf(length, settling), 0)
-	v.rate = max(v.serves+room, v.floor(l))
+	v.rate = max(v.withMargin(max(v.serves+room, v.serves/2), q, length), v.floor(l))
+}
+
+// withMargin is for a server whose buffer holds only a few milliseconds of work. At full load, each
+// hiccup overflows such a buffer before the next reading, and real clients lose packets too.
+func (v *valve) withMargin(rate float64, q queue, length time.Duration) float64 {
+	if v.ceilingLeft -= length; v.kind == datagrams && q.lost > 0 && v.last.lost == 0 {
+		v.ceiling, v.ceilingLeft = caution*v.rate, cautiousFor
+	}
+	if v.serves*shortWait.Seconds() < q.size { // the buffer is long enough, or the server has stalled
+		v.ceilingLeft = 0
+	}
+	if v.ceilingLeft <= 0 {
+		return rate
+	}
+	return min(rate, v.ceiling)
 }
 
 // floor leaves room for the traffic that has not grown.
@@ -135,7 +167,7 @@ func (v *valve) floor(l load) float64 {
 	const ample = 4 // bursts pass, and a flood's next pulse is still capped
 	switch {
 	case v.kind == packets && l.grown:
-		return l.transfers + max(2*l.peak, leastForHost)
+		return l.transfers + max(2*l.mean, leastForHost)
 	case v.kind == packets:
 		return unlimited
 	case l.grown:
@@ -151,7 +183,8 @@ func (v *valve) measure(q queue, served float64, l load, length time.Duration) {
 	} else {
 		v.serves += (served/length.Seconds() - v.serves) * weightOf(length, 250*time.Millisecond)
 	}
-	if q.lost > 0 && v.last.lost > 0 { // a filling buffer shows bytes, not packets
+	// A datagram buffer that is filling shows bytes, not packets.
+	if q.lost > 0 && v.last.lost > 0 || v.kind == connections && q.lost == 0 {
 		v.taken += served
 	}
 	if v.kind == connections { // whose losses include repeated packets
@@ -162,10 +195,25 @@ func (v *valve) measure(q queue, served float64, l load, length time.Duration) {
 	if v.takingFor += length; v.taken < few+moment*l.now {
 		v.takingFor = 0
 	}
-	if overflows := q.lost > 0 || q.waiting >= q.size; overflows && l.grown && v.isDue(l) {
-		v.serves = max(v.serves, 0)
-		v.rate, v.lostShare = max(v.serves, v.floor(l)), max(1-v.serves/l.now, 0)
+	if v.isTooLong(q) && l.grown && v.isDue(l) {
+		v.beginRefusing(l)
 	}
+}
+
+// isTooLong does not wait for an accept queue to overflow, since a long one takes seconds to get through.
+func (v *valve) isTooLong(q queue) bool {
+	return q.lost > 0 || q.waiting >= q.size || v.kind == connections && q.waiting > max(v.serves*slow.Seconds(), shortestLine)
+}
+
+// relieve is for a host on which programs starve. The agent is one of them, so it cannot wait and measure.
+func (v *valve) relieve(l load) {
+	v.serves, v.trouble, v.grown = v.floor(l), max(v.trouble, patience), true
+	v.beginRefusing(l)
+}
+
+func (v *valve) beginRefusing(l load) {
+	v.serves = max(v.serves, 0)
+	v.rate, v.lostShare = max(v.serves, v.floor(l)), max(1-v.serves/l.now, 0)
 }
 
 func (v *valve) isDue(l load) bool {
