@@ -182,7 +182,7 @@ func troubledNeighbours(t *testing.T) {
 func unseenPorts(t *testing.T) {
 	r := newRig(t)
 	r.startEchoAt(r.startContainer(), ":5353", 1, 1000, 0)
-	r.without = "sys_admin"
+	r.launcher = []string{"setpriv", "--bounding-set=-sys_admin", "--inh-caps=-all"}
 	r.startAgent(auto)
 	toGuest := r.client.UDP(r.server.Host, 7777)
 	toGuest.Destination = netip.MustParseAddr("198.51.100.9")

@@ -217,10 +217,10 @@ $TTL 60
 	return speed, served
 }
 
-// startNSD serves the zone "test". Any command goes before nsd's own.
-func (r *rig) startNSD(records string, command ...string) *lab.Cmd {
+// startNSD serves the zone "test".
+func (r *rig) startNSD(records string) *lab.Cmd {
 	zone := r.write("zone", records)
-	command = append(command, "nsd", "-d", "-c", r.write("nsd.conf", fmt.Sprintf(`server:
+	nsd := r.launch("nsd", "-d", "-c", r.write("nsd.conf", fmt.Sprintf(`server:
   username: ""
   database: ""
   pidfile: ""
@@ -235,7 +235,6 @@ zone:
   name: test
   zonefile: %[2]s
 `, filepath.Dir(zone), zone)))
-	nsd := r.server.Command(command[0], command[1:]...)
 	testbed.Check(r.t, nsd.Start())
 	r.t.Cleanup(func() { _ = nsd.Process.Signal(syscall.SIGTERM); _ = nsd.Wait() })
 	return nsd

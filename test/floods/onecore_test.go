@@ -2,154 +2,91 @@ package floods
 
 import (
 	"math/rand/v2"
-	"net"
 	"net/netip"
+	"os"
 	"runtime"
-	"slices"
-	"strings"
-	"sync"
-	"sync/atomic"
+	"strconv"
 	"testing"
-	"time"
-	"unsafe"
 
 	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 
-	"github.com/xdplimit/xdplimit/internal/demo/lab"
 	"github.com/xdplimit/xdplimit/internal/testing/testbed"
 )
 
-// BenchmarkOneCore has nsd and its interface share a core, under the fastest flood that another core can send.
-// A rule of low priority has a steady stream of its own.
-func BenchmarkOneCore(b *testing.B) {
-	const settling, length = 6 * time.Second, 8 * time.Second
-	r := newRig(b)
-	r.shell(r.client, "ip route add local 100.64.0.0/10 dev lo")
-	r.startNSD("$ORIGIN test.\n@ 60 SOA ns hostmaster 1 60 60 60 60\n", "taskset", "-c", "0")
-	r.startAgent(auto + "\nrules: [{name: low, ports: [9], priority: low}]")
-	r.receiveOn(0)
-	low := r.server.Listen(b, 9)
-	r.client.StartFlood(b, lab.Flood{Packet: r.client.UDP(r.server.Host, 9), Rate: 100, For: time.Minute})
-	lowShare := func(during func()) float64 {
-		start, _ := time.Now(), low.Take()
-		during()
-		return float64(low.Take().Total()) / time.Since(start).Seconds()
-	}
-	known := r.startClients(20, 200)
-	r.askAsNewClients(20, warmUp)
+const serverCPU, clientCPU = 0, 1
 
-	sent := make(chan float64)
-	go func() { sent <- r.forgeFrom(1, settling+length+3*time.Second) }()
-	time.Sleep(settling)
-	b.ReportMetric(lowShare(func() {
-		var both sync.WaitGroup
-		both.Go(func() { b.ReportMetric(100*r.askAsNewClients(20, length), "%new") })
-		b.ReportMetric(100*known.answeredIn(length), "%known")
-		both.Wait()
-	}), "%low")
-	b.ReportMetric(<-sent, "sent/s")
-	time.Sleep(3 * time.Second)
-	b.ReportMetric(lowShare(func() { time.Sleep(2 * time.Second) }), "%low-afterwards")
-	b.ReportMetric(0, "ns/op")
+// newOneCoreRig gives the server, the agent and the server's interface one core to share. This
+// process and the clients' interface get another.
+//
+// Clients, bots and forgeries take their addresses from one wide network, so that no prefix gives
+// a flood away. Only the odd addresses exist, and what is sent to the others is lost.
+func newOneCoreRig(t testing.TB) *rig {
+	r := newRig(t)
+	r.launcher = []string{"taskset", "-c", strconv.Itoa(serverCPU)}
+	r.shell(r.client, `ip route add local 32.0.0.0/3 dev lo
+		nft 'table netdev internet { chain in { type filter hook ingress device eth0 priority 0; ip daddr & 224.0.0.1 == 32.0.0.0 drop; }; }'`)
+	var before unix.CPUSet
+	testbed.Check(t, unix.SchedGetaffinity(0, &before))
+	for _, host := range []*testbed.Host{r.server, r.client} { // which would send a first frame of its own
+		testbed.Check(t, host.Set("ipv6/conf/eth0/disable_ipv6", "1"))
+	}
+	r.receiveOn(serverCPU, r.server, r.client)
+	r.receiveOn(clientCPU, r.client, r.server)
+	runtime.GOMAXPROCS(4) // or a flood's sender would keep the clients waiting
+	t.Cleanup(func() { pinProcess(t, &before); runtime.SetDefaultGOMAXPROCS() })
+	return r
 }
 
-func pin(t testing.TB, thread, cpu int) {
+func realAddress() netip.Addr   { return addressOf(rand.Uint32() | 1) }
+func forgedAddress() netip.Addr { return addressOf(rand.Uint32() &^ 1) }
+
+func addressOf(n uint32) netip.Addr {
+	return netip.AddrFrom4([4]byte{32 | byte(n>>24)&31, byte(n >> 16), byte(n >> 8), byte(n)})
+}
+
+func only(cpu int) *unix.CPUSet {
 	var set unix.CPUSet
 	set.Set(cpu)
-	if err := unix.SchedSetaffinity(thread, &set); err != nil {
+	return &set
+}
+
+func pinProcess(t testing.TB, cpus *unix.CPUSet) {
+	threads, err := procfs.AllThreads(os.Getpid())
+	testbed.Check(t, err)
+	for _, thread := range threads {
+		_ = unix.SchedSetaffinity(thread.PID, cpus) // it may have ended
+	}
+}
+
+// receiveOn has a host receive as it would from a card that interrupts one CPU every 50 µs. Left
+// alone, veth does the receiver's work on the sender's CPU. Here a timer polls the ring for good,
+// on the CPU that sent the first frame, so the kernel's usual softirqs do the work.
+func (r *rig) receiveOn(cpu int, host, peer *testbed.Host) {
+	pinProcess(r.t, only(cpu))
+	r.shell(host, `ethtool -K eth0 gro on
+		unshare -m sh -ec 'mount -t sysfs none /sys; cd /sys/class/net/eth0
+			echo 50000 > gro_flush_timeout; echo 1000000000 > napi_defer_hard_irqs'`)
+	testbed.Check(r.t, peer.Send(peer.UDP(host.Host, 9).Bytes()))
+}
+
+// giveWay lets everything else on its CPU go ahead of the calling goroutine. Its thread ends with it.
+func giveWay(t testing.TB) {
+	runtime.LockOSThread()
+	if err := unix.SchedSetAttr(0, &unix.SchedAttr{Policy: unix.SCHED_IDLE}, 0); err != nil {
 		t.Error(err)
 	}
 }
 
-// receiveOn gives the server's interface a thread of its own on one CPU, so that it does not run on the sender's.
-func (r *rig) receiveOn(cpu int) {
-	threads := func() (ids []int) {
-		all, err := procfs.AllProcs()
+// serverLoad returns a function that gives the share of the server's CPU that has been in use since now.
+func (r *rig) serverLoad() func() float64 {
+	const perSecond = 1000
+	idle := rateOf(func() int64 {
+		proc, err := procfs.NewDefaultFS()
 		testbed.Check(r.t, err)
-		for _, process := range all {
-			if name, _ := process.Comm(); strings.HasPrefix(name, "napi/eth0") {
-				ids = append(ids, process.PID)
-			}
-		}
-		return ids
-	}
-	others := threads()
-	r.shell(r.server, "unshare -m sh -ec 'mount -t sysfs none /sys; echo 1 > /sys/class/net/eth0/threaded'")
-	ours := slices.DeleteFunc(threads(), func(id int) bool { return slices.Contains(others, id) })
-	if len(ours) != 1 {
-		r.t.Fatalf("the interface's threads are %v", ours)
-	}
-	pin(r.t, ours[0], cpu)
-}
-
-// forgeFrom sends from one CPU, and returns the packets a second. Like a wire, it does not wait for a full ring.
-func (r *rig) forgeFrom(cpu int, length time.Duration) float64 {
-	const batch = 64
-	runtime.LockOSThread() // for good, since the thread is pinned
-	pin(r.t, 0, cpu)
-	link, err := r.client.Netlink.LinkByName(lab.Interface)
-	testbed.Check(r.t, err)
-	var fd int
-	r.client.In(r.t, func() (err error) {
-		fd, err = unix.Socket(unix.AF_PACKET, unix.SOCK_RAW|unix.SOCK_CLOEXEC, 0)
-		return err
+		stat, err := proc.Stat()
+		testbed.Check(r.t, err)
+		return int64((stat.CPU[serverCPU].Idle + stat.CPU[serverCPU].Iowait) * perSecond)
 	})
-	defer unix.Close(fd)
-	testbed.Check(r.t, unix.Bind(fd, &unix.SockaddrLinklayer{Ifindex: link.Attrs().Index}))
-	packet := r.client.UDP(r.server.Host, port)
-	packet.Payload = query
-	var frames [batch][]byte
-	var vectors [batch]unix.Iovec
-	var messages [batch]struct {
-		unix.Msghdr
-		_ uint32
-	}
-	sent := 0
-	for start := time.Now(); time.Since(start) < length; {
-		for i := range batch {
-			packet.Source = netip.AddrFrom4([4]byte{10, byte(rand.Uint32()), byte(rand.Uint32()), byte(rand.Uint32())})
-			frames[i] = packet.Append(frames[i][:0])
-			vectors[i].Base, messages[i].Iov, messages[i].Iovlen = &frames[i][0], &vectors[i], 1
-			vectors[i].SetLen(len(frames[i]))
-		}
-		for at := 0; at < batch; {
-			count, _, errno := unix.Syscall6(unix.SYS_SENDMMSG, uintptr(fd), uintptr(unsafe.Pointer(&messages[at])), uintptr(batch-at), 0, 0, 0)
-			if errno == 0 {
-				at += int(count)
-			}
-			at++ // the one that the ring had no room for
-		}
-		sent += batch
-	}
-	return float64(sent) / length.Seconds()
-}
-
-// askAsNewClients has clients come at a rate, and each try three times, a second apart. It returns the share that got an answer.
-func (r *rig) askAsNewClients(rate int, length time.Duration) float64 {
-	var clients sync.WaitGroup
-	var answered atomic.Int64
-	count := int(length.Seconds()) * rate
-	for range count {
-		from := &net.UDPAddr{IP: net.IP{100, 64 | byte(rand.N(64)), byte(rand.Uint32()), byte(rand.Uint32())}}
-		var conn *net.UDPConn
-		r.client.In(r.t, func() (err error) {
-			conn, err = net.DialUDP("udp", from, net.UDPAddrFromAddrPort(netip.AddrPortFrom(r.server.IPv4, port)))
-			return err
-		})
-		clients.Go(func() {
-			defer conn.Close()
-			for range 3 {
-				_ = conn.SetDeadline(time.Now().Add(time.Second))
-				_, _ = conn.Write(query) // it counts as unanswered
-				if _, err := conn.Read(make([]byte, 512)); err == nil {
-					answered.Add(1)
-					return
-				}
-			}
-		})
-		time.Sleep(time.Second / time.Duration(rate))
-	}
-	clients.Wait()
-	return float64(answered.Load()) / float64(count)
+	return func() float64 { return 1 - idle()/perSecond }
 }

@@ -1,4 +1,3 @@
-// Package floods tests what the agent does about floods, with the real binary and real sockets.
 package floods
 
 import (
@@ -9,6 +8,7 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -38,7 +38,7 @@ type rig struct {
 	server, client *testbed.Host
 	agent          *lab.Cmd
 	logFile        string
-	without        string // a capability that the agent lacks
+	launcher       []string // a command that starts the agent and the servers
 }
 
 func newRig(t testing.TB) *rig {
@@ -54,16 +54,19 @@ func (r *rig) write(name, text string) string {
 	return path
 }
 
+// launch makes a command for the server's host.
+func (r *rig) launch(words ...string) *lab.Cmd {
+	words = slices.Concat(r.launcher, words)
+	cmd := r.server.Command(words[0], words[1:]...)
+	cmd.Env = r.server.Environ()
+	return cmd
+}
+
 func (r *rig) startAgent(policy string, args ...string) {
 	log, err := os.Create(r.logFile)
 	testbed.Check(r.t, err)
 	defer log.Close()
-	agent := r.server.Xdplimit(r.t, append([]string{"agent", "eth0", "--listen", "off", "--policy", r.write("policy.yaml", policy)}, args...)...)
-	if r.without != "" {
-		env := agent.Env
-		agent = r.server.Command("setpriv", append([]string{"--bounding-set=-" + r.without, "--inh-caps=-all"}, agent.Args...)...)
-		agent.Env = env
-	}
+	agent := r.launch(append([]string{testbed.Binary(r.t), "agent", "eth0", "--listen", "off", "--policy", r.write("policy.yaml", policy)}, args...)...)
 	r.agent, agent.Stderr = agent, log
 	testbed.Check(r.t, agent.Start())
 	r.t.Cleanup(func() {
@@ -106,9 +109,7 @@ const port = 53
 var query = []byte("\x00\x00\x00\x00\x00\x01\x00\x00\x00\x00\x00\x01\x07nothing\x04test\x00\x00\x01\x00\x01\x00\x00\x29\x04\xd0\x00\x00\x80\x00\x00\x00")
 
 func (r *rig) forge(rate int, length time.Duration) *testbed.Running {
-	packet := r.client.UDP(r.server.Host, port)
-	packet.Payload = query
-	return r.client.StartFlood(r.t, lab.Flood{Packet: packet, Sources: lab.Forged4, Rate: rate, For: length})
+	return r.client.StartFlood(r.t, lab.Flood{Packet: r.queryPacket(), Sources: lab.Forged4, Rate: rate, For: length})
 }
 
 // background runs work until the test ends. Closing the connection must end it.

@@ -33,8 +33,17 @@ events { worker_connections 16000; }
 http {
 	access_log off;
 	client_body_temp_path %[1]s; proxy_temp_path %[1]s; fastcgi_temp_path %[1]s; uwsgi_temp_path %[1]s; scgi_temp_path %[1]s;
-	server { listen 80 backlog=4096; location / { proxy_pass http://127.0.0.1:8000; } }
+	keepalive_requests 1000000;
+	server { listen 80 backlog=4096; %[2]s }
 }`
+
+func (r *rig) startNginx(locations string) {
+	folder := r.t.TempDir()
+	nginx := r.launch("nginx", "-e", folder+"/log", "-c", r.write("nginx.conf", fmt.Sprintf(nginxConfig, folder, locations)))
+	testbed.Check(r.t, nginx.Start())
+	r.t.Cleanup(func() { _ = nginx.Process.Kill(); _ = nginx.Wait() })
+	testbed.Eventually(r.t, "nginx to serve", func() bool { return r.fetch(r.client.IPv4, "/", time.Second, false) })
+}
 
 func (r *rig) startSite() *site {
 	s := &site{rig: r}
@@ -45,11 +54,7 @@ func (r *rig) startSite() *site {
 	r.server.In(r.t, func() (err error) { listener, err = net.Listen("tcp", "127.0.0.1:8000"); return err })
 	application := &http.Server{Handler: s.application()}
 	r.background(application, func() { _ = application.Serve(listener) })
-	folder := r.t.TempDir()
-	nginx := r.server.Command("nginx", "-e", folder+"/log", "-c", r.write("nginx.conf", fmt.Sprintf(nginxConfig, folder)))
-	testbed.Check(r.t, nginx.Start())
-	r.t.Cleanup(func() { _ = nginx.Process.Kill(); _ = nginx.Wait() })
-	testbed.Eventually(r.t, "nginx to serve", func() bool { return s.fetch(s.stranger(), "/", time.Second, false) })
+	r.startNginx("location / { proxy_pass http://127.0.0.1:8000; }")
 	return s
 }
 
@@ -81,28 +86,28 @@ func (s *site) stranger() netip.Addr {
 }
 
 // dial does not wait for the handshake, which would take a thread for each client.
-func (s *site) dial(from netip.Addr) *os.File {
+func (r *rig) dial(from netip.Addr) *os.File {
 	var fd int
-	if err := s.client.Do(func() (err error) {
+	if err := r.client.Do(func() (err error) {
 		if fd, err = syscall.Socket(syscall.AF_INET, syscall.SOCK_STREAM|syscall.SOCK_NONBLOCK|syscall.SOCK_CLOEXEC, 0); err != nil {
 			return err
 		}
 		return syscall.Bind(fd, &syscall.SockaddrInet4{Addr: from.As4()})
 	}); err != nil {
-		s.t.Error(err)
+		r.t.Error(err)
 	}
-	_ = syscall.Connect(fd, &syscall.SockaddrInet4{Addr: s.server.IPv4.As4(), Port: 80}) // it is in progress
+	_ = syscall.Connect(fd, &syscall.SockaddrInet4{Addr: r.server.IPv4.As4(), Port: 80}) // it is in progress
 	return os.NewFile(uintptr(fd), "connection")
 }
 
 // fetch reports whether a page came in time. With keepAlive it asks again and again, until one does not.
-func (s *site) fetch(from netip.Addr, path string, patience time.Duration, keepAlive bool) bool {
-	conn := s.dial(from)
+func (r *rig) fetch(from netip.Addr, path string, patience time.Duration, keepAlive bool) bool {
+	conn := r.dial(from)
 	defer conn.Close()
-	defer context.AfterFunc(s.t.Context(), func() { _ = conn.Close() })()
+	defer context.AfterFunc(r.t.Context(), func() { _ = conn.Close() })()
 	for reader := bufio.NewReader(conn); ; {
 		_ = conn.SetDeadline(time.Now().Add(patience)) // if it fails, so does the read
-		_, _ = fmt.Fprintf(conn, "GET %s HTTP/1.1\r\nHost: site\r\n\r\n", path)
+		_, _ = fmt.Fprintf(conn, "GET %s HTTP/1.1\r\nHost: site\r\nAccept-Encoding: gzip\r\n\r\n", path)
 		response, err := http.ReadResponse(reader, nil)
 		if err != nil || response.Body.Close() != nil || response.StatusCode != http.StatusOK {
 			return false
