@@ -102,7 +102,7 @@ func (h *holder) govern(ctx context.Context, batches <-chan batch) {
 				h.controller.Count(time.Now(), b.samples, b.length)
 			}
 		case <-due:
-		case <-time.After(capacity.Lease):
+		case <-time.After(capacity.Heartbeat):
 		}
 		if time.Since(countedAt) >= capacity.Lease {
 			problem = errNoSamples

@@ -218,3 +218,29 @@ func TestAHostShortOfCPUIsHeldOnlyIfItsTrafficHasGrown(t *testing.T) {
 		t.Errorf("when only the CPU is taken: %+v", o)
 	}
 }
+
+func TestAFastServerWithAShortBufferIsLeftAMarginForItsHiccups(t *testing.T) {
+	for seed := range uint64(10) {
+		r := rand.New(rand.NewPCG(seed, 3))
+		speed := between(r, 50_000, 200_000)
+		w := world{
+			speed: spells(speed, speed/2, 1, 0.03, between(r, 0.3, 1)), clients: steady(500), flood: from(5, 4*speed),
+			buffer: speed * 0.012, measureFrom: 8, seconds: 40,
+		}
+		if o := w.run(seed); o.taken < 0.997*o.asked || o.served < 0.7*o.could {
+			t.Errorf("seed %d, speed %.0f: %+v", seed, speed, o)
+		}
+	}
+}
+
+func TestAFloodThatRoseSlowlyIsHeldThoughItsPeakWasLearnt(t *testing.T) {
+	for _, k := range []kind{datagrams, packets} {
+		w := world{
+			kind: k, speed: steady(100_000), clients: steady(500), buffer: 5000, measureFrom: 35, seconds: 45,
+			flood: func(s float64) float64 { return min(max(s-5, 0)*5000, 118_000) },
+		}
+		if o := w.run(1); o.taken < 0.95*o.asked {
+			t.Errorf("kind %d: %+v", k, o)
+		}
+	}
+}

@@ -10,8 +10,10 @@ import (
 const (
 	// Traffic has grown when it is this many times its peak in calm.
 	growth = 1.25
-	// TCP has grown at this many times its mean, too. Its peak says little: clients that wait for
-	// answers never go far beyond it, and forged SYNs raise it without costing the server anything.
+	// It has also grown at this many times its mean, since a flood that rises slowly raises the peak too.
+	growthOfMean = 8.0
+	// For TCP it takes less. Clients that wait for answers never go far beyond the peak, and
+	// forged SYNs raise it without costing the server anything.
 	growthOfTCP = 1.5
 	// How long it takes to learn a new mean, and to forget a peak.
 	meanMemory, peakMemory = 10 * time.Minute, time.Hour
@@ -82,10 +84,11 @@ func (d *demand) isBusy() bool { return d.lately >= max(leastRate, 4*d.weight) }
 
 // hasGrown is true of any traffic until some calm has been seen.
 func (d *demand) hasGrown() bool {
-	usual := d.peak + (growth-1)*min(d.peak, 2*d.mean) // a flood that rises slowly raises the peak, but hardly the mean
+	timesTheMean := growthOfMean
 	if d.service().Protocol == policy.TCP {
-		usual = min(usual, growthOfTCP*d.mean)
+		timesTheMean = growthOfTCP
 	}
+	usual := min(growth*d.peak, timesTheMean*d.mean)
 	return d.isBusy() && d.now > usual && d.exceeds(d.lately, usual)
 }
 

@@ -7,11 +7,14 @@ import (
 	"github.com/xdplimit/xdplimit/control"
 	"github.com/xdplimit/xdplimit/control/sockets"
 	"github.com/xdplimit/xdplimit/loader/probe"
+	"github.com/xdplimit/xdplimit/maps"
 )
 
 const (
 	// Lease is how long holds outlast an agent that dies.
 	Lease = 3 * time.Second
+	// Heartbeat is the longest time between two settings of the holds, which put the standby hold off.
+	Heartbeat = maps.StandbyDelay / 3
 	// ReportEvery is the longest time between an agent's reports.
 	ReportEvery = 2 * time.Second
 

@@ -1,6 +1,7 @@
 package datapath
 
 import (
+	"math/rand/v2"
 	"net/netip"
 	"testing"
 	"time"
@@ -102,4 +103,37 @@ func TestLowPriorityGivesWayFirstToAHoldOnTheHost(t *testing.T) {
 	}
 	b.play(time.Second, low)
 	low.expectAtLeast(t, 100, "afterwards, the rule of low priority")
+}
+
+func TestAStandbyHoldRefusesOnlyOnceItIsNoLongerPutOff(t *testing.T) {
+	b := newBox(t)
+	b.start("capacity: auto")
+	standby := maps.Hold{Rate: 1000, Standby: true}
+	known, flood := from(5, 50, 53), spoofed(5000, udp(client4, 53))
+	b.play(2*time.Second, known)
+	for _, holds := range [][]maps.Hold{{standby}, {standby, {Protocol: policy.UDP, Port: 54, Rate: 10}}} {
+		testbed.Check(t, b.SetHolds(holds, b.now, 3*time.Second))
+		b.play(maps.StandbyDelay-time.Millisecond, flood, known)
+		flood.expectAtLeast(t, 100, "while the hold is put off, the flood")
+	}
+	b.play(2*time.Second, flood, known)
+	expectHeld(t, flood.passed+known.passed, 1000, 250, 2*time.Second)
+	known.expectKept(t, "known clients")
+}
+
+// The bots come one by one while there is room, so they become known, and look just like new clients.
+func TestNewClientsGetInAmongKnownBotsThatHaveGrown(t *testing.T) {
+	b := newBox(t)
+	b.start("capacity: [{rate: 1400/s}]")
+	visitors := spoofed(50, udp(client4, 53))
+	b.play(time.Minute, visitors)
+	var pool [5000]frame.Packet
+	for i, scattered := 0, spoofed(1, udp(client4, 53)); i < len(pool); i++ {
+		pool[i] = scattered.packet(i)
+	}
+	random := rand.New(rand.NewPCG(1, 1))
+	for _, rate := range []int{1200, 1200, 1200, 1200, 1200, 2500, 2500} {
+		b.play(3*time.Second, visitors, &stream{rate: rate, packet: func(int) frame.Packet { return pool[random.IntN(len(pool))] }})
+	}
+	visitors.expectAtLeast(t, 95, "new clients' first packets")
 }

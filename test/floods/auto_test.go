@@ -27,7 +27,7 @@ func TestCapacityAuto(t *testing.T) {
 	together(t, map[string]func(*testing.T){
 		"flooded": floodedServer, "container": floodedContainer, "listener": floodedListener, "bots": botsAtASite,
 		"coping": copingServer, "slowed": slowedServer, "neighbours": troubledNeighbours, "long polls": longPolls, "unseen": unseenPorts,
-		"tunnel": floodedBehindTun,
+		"tunnel": floodedBehindTun, "starved agent": starvedAgent,
 	})
 }
 
@@ -79,6 +79,24 @@ func floodedServer(t *testing.T) {
 		time.Sleep(200 * time.Millisecond)
 		return strings.Contains(r.server.Run(t, "status"), "no agent is running")
 	})
+}
+
+// starvedAgent stops the agent, as a flood does that leaves programs no CPU.
+func starvedAgent(t *testing.T) {
+	r := newRig(t)
+	r.startEcho(20_000, 64*roomy)
+	r.startAgent(auto)
+	known := r.startClients(20, 100)
+	time.Sleep(warmUp)
+	testbed.Check(t, r.agent.Process.Signal(syscall.SIGSTOP))
+	time.Sleep(time.Second)
+	if dropped := r.status().Dropped.Packets; dropped > 0 {
+		t.Errorf("%d packets of the usual traffic were dropped", dropped)
+	}
+	r.forge(30_000, time.Second)
+	if answered := known.answeredIn(time.Second); answered < 0.95 || r.status().Dropped.Packets == 0 {
+		t.Errorf("%.2f of known clients were answered, and the status is %+v", answered, r.status())
+	}
 }
 
 func copingServer(t *testing.T) {
