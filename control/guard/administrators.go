@@ -16,15 +16,18 @@ var administratorGroups = []string{"sudo", "wheel", "admin", "google-sudoers"}
 func (h *host) administratorSessions() (found []Protected) {
 	groups := groupIDs(administratorGroups)
 	for _, id := range slices.Sorted(maps.Keys(h.processes)) {
-		shell := h.processes[id]
-		if !shell.parent.isSSHServer() || shell.isSSHServer() {
+		p := h.processes[id]
+		sessionsOf := h.sessionsOf
+		if p.servesWithoutShell() {
+			sessionsOf = h.sessionsHeldBy
+		} else if !p.isShell() {
 			continue
 		}
-		if !shell.runsAsRoot() && !slices.ContainsFunc(shell.groups(), func(id string) bool { return slices.Contains(groups, id) }) {
+		if !p.runsAsRoot() && !slices.ContainsFunc(p.groups(), func(id string) bool { return slices.Contains(groups, id) }) {
 			continue
 		}
-		for _, session := range h.sessionsOf(shell) {
-			session.User = userName(shell.user())
+		for _, session := range sessionsOf(p) {
+			session.User = userName(p.user())
 			found = append(found, session)
 		}
 	}
@@ -41,7 +44,7 @@ func (p *process) runsAsRoot() bool {
 // sessionsOf returns the session of a child of sshd. A shell can set its environment to anything,
 // so that only picks among the connections that its sshd holds. If the shell has cleared its
 // environment, or that may not be read, it returns every connection that may be it.
-func (h *host) sessionsOf(shell *process) (found []Protected) {
+func (h *host) sessionsOf(shell *process) []Protected {
 	if session, ok := parseSession(shell.getenv(sshVariable)); ok {
 		held, err := shell.parent.sessionsAt(session.Local.Port())
 		if err != nil || slices.Contains(held, session) { // a kernel that cannot list them cannot refute it
@@ -52,8 +55,13 @@ func (h *host) sessionsOf(shell *process) (found []Protected) {
 	if !shell.isLeader { // a helper of sshd, which runs before anybody has logged in
 		return nil
 	}
+	return h.sessionsHeldBy(shell.parent)
+}
+
+// sessionsHeldBy leaves out the connections that an SSH server forwards, which are at other ports.
+func (h *host) sessionsHeldBy(server *process) (found []Protected) {
 	for _, port := range h.sshPorts() {
-		held, _ := shell.parent.sessionsAt(port) // a kernel that cannot list them has none
+		held, _ := server.sessionsAt(port) // a kernel that cannot list them has none
 		found = append(found, held...)
 	}
 	return found

@@ -3,6 +3,8 @@ package guard
 import (
 	"os"
 	"path/filepath"
+	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -20,6 +22,22 @@ func (p *process) isSSHServer() bool {
 		return false
 	}
 	return p.parent.isSSHServer() || p.user() == rootUser && (p.shares("root", "1") || p.shares("root", "self"))
+}
+
+// isShell reports whether the process is a shell or another program that an SSH server has started.
+func (p *process) isShell() bool { return p.parent.isSSHServer() && !p.isSSHServer() }
+
+// loggedIn matches the title that OpenSSH gives a process once it serves a user, and has that user's
+// IDs. Every other title has a word in brackets, such as "sshd: root [priv]" before a login.
+var loggedIn = regexp.MustCompile(`^sshd[-\w]*: [^ \[]+ *$`)
+
+// servesWithoutShell reports whether the process serves a login such as that of "ssh -N" or internal-sftp.
+func (p *process) servesWithoutShell() bool {
+	if !p.isSSHServer() || slices.ContainsFunc(p.children, (*process).isShell) {
+		return false
+	}
+	title, _ := p.CmdLine()
+	return loggedIn.MatchString(strings.Join(title, " "))
 }
 
 func isSSHServerName(name string) bool {

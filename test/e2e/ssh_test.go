@@ -2,8 +2,10 @@ package e2e
 
 import (
 	"bufio"
+	"errors"
 	"fmt"
 	"net/netip"
+	"os"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -212,6 +214,51 @@ func TestSSHSessionIsGuardedFromCron(t *testing.T) {
 		t.Errorf("want a refusal, got %+v", result)
 	}
 	server.Run(t, "deny", hosts[3].IPv4.String())
+}
+
+func TestSSHSessionWithoutAShellIsGuarded(t *testing.T) {
+	t.Parallel()
+	const forwarding, serving, asking = "remote forward success", "subsystem request accepted", "Next authentication method: password"
+	for name, c := range map[string]struct {
+		args, ready string
+		guarded     bool
+	}{
+		"root's tunnel":             {"-N -R 8080:localhost:1 root@%s", forwarding, true},
+		"an administrator's tunnel": {"-N -R 8080:localhost:1 -p 2222 alice@%s", forwarding, true},
+		"a user's tunnel":           {"-N -R 8080:localhost:1 bob@%s", forwarding, false},
+		"root's sftp":               {"-s root@%s sftp", serving, true},
+		"an administrator's sftp":   {"-s alice@%s sftp", serving, true},
+		"a user's sftp":             {"-s bob@%s sftp", serving, false},
+		"root before a login":       {"-N -o PubkeyAuthentication=no root@%s", asking, false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			host, operator := testbed.Pair(t)
+			server := startSSHServer(t, host)
+			server.Run(t, "attach", "eth0", "--rate", "1000/s")
+			server.connectUntil(t, operator, fmt.Sprintf(c.args, server.IPv4), c.ready)
+			ban := server.Try(t, "ban", operator.IPv4.String())
+			if (ban.Status != 0) != c.guarded || strings.Contains(ban.Stderr, "SSH session from") != c.guarded {
+				t.Errorf("a ban gives %+v", ban)
+			}
+		})
+	}
+}
+
+// connectUntil leaves a client running once it has logged some words. Asked for a password, it waits for the test's end.
+func (s *sshServer) connectUntil(t *testing.T, from *testbed.Host, args, words string) {
+	t.Helper()
+	log, asker := filepath.Join(s.dir, "log"), filepath.Join(s.dir, "ask")
+	testbed.Check(t, os.WriteFile(asker, []byte("#!/bin/sh\nread -r _\n"), 0o700))
+	ssh := s.client(from, append([]string{"-vv", "-E", log}, strings.Fields(args)...)...)
+	ssh.Env = append(ssh.Env, "SSH_ASKPASS_REQUIRE=force", "SSH_ASKPASS="+asker)
+	_, err := ssh.StdinPipe() // Wait closes it
+	testbed.Check(t, errors.Join(err, ssh.Start()))
+	t.Cleanup(func() { _ = ssh.Process.Kill(); _ = ssh.Wait() })
+	testbed.Eventually(t, words, func() bool {
+		text, _ := os.ReadFile(log)
+		return strings.Contains(string(text), words)
+	})
 }
 
 func TestSSHSessionIsFoundThroughTmux(t *testing.T) {

@@ -8,6 +8,7 @@ import (
 	"net/netip"
 	"os"
 	"os/exec"
+	"os/user"
 	"path/filepath"
 	"strconv"
 	"strings"
@@ -15,10 +16,12 @@ import (
 	"testing"
 	"time"
 
+	"github.com/xdplimit/xdplimit/internal/demo/lab"
 	"github.com/xdplimit/xdplimit/internal/testing/testbed"
 )
 
-// sshServer is a real sshd on ports 22 and 2222 of a lab's host, which lets root in with a key of its own.
+// sshServer is a real sshd on ports 22 and 2222 of a lab's host, which lets root, alice and bob in with a key
+// of its own. Alice is in the group sudo.
 type sshServer struct {
 	*testbed.Host
 	dir string
@@ -28,7 +31,11 @@ type sshServer struct {
 const sshdScript = `set -e
 mount -t tmpfs tmpfs /run
 mkdir /run/sshd
+install -m 644 key.pub /run
+chmod 644 passwd group
 mount --bind shadow /etc/shadow
+mount --bind passwd /etc/passwd
+mount --bind group /etc/group
 mount --bind sudoers /etc/sudoers
 exec /usr/sbin/sshd -D -e -f "$PWD/sshd_config"`
 
@@ -39,11 +46,16 @@ func startSSHServer(t *testing.T, host *testbed.Host) *sshServer {
 	if output, err := exec.Command("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", key).CombinedOutput(); err != nil {
 		t.Fatalf("ssh-keygen: %v\n%s", err, output)
 	}
+	sudo, err := user.LookupGroup("sudo")
+	testbed.Check(t, err)
 	for name, text := range map[string]string{
-		"shadow":  "root:*:20000:0:99999:7:::\n",
+		"shadow": "root:*:20000:0:99999:7:::\nalice:*:20000:0:99999:7:::\nbob:*:20000:0:99999:7:::\n",
+		"passwd": "root:x:0:0::/root:/bin/bash\nsshd:x:100:65534::/run/sshd:/bin/false\n" +
+			"alice:x:61001:65534::/:/bin/sh\nbob:x:61002:65534::/:/bin/sh\n",
+		"group":   "root:x:0:\nnogroup:x:65534:\nsudo:x:" + sudo.Gid + ":alice\n",
 		"sudoers": "Defaults env_reset, !fqdn\nroot ALL=(ALL) ALL\n",
-		"sshd_config": fmt.Sprintf("Port 22\nPort 2222\nHostKey %s\nAuthorizedKeysFile %[1]s.pub\nSetEnv HOME=%s\n", key, dir) +
-			"PidFile none\nStrictModes no\nUsePAM no\nPermitRootLogin yes\nPasswordAuthentication no\n",
+		"sshd_config": fmt.Sprintf("Port 22\nPort 2222\nHostKey %s\nAuthorizedKeysFile /run/key.pub\nSetEnv HOME=%s\n", key, dir) +
+			"PidFile none\nStrictModes no\nUsePAM no\nPermitRootLogin yes\nPasswordAuthentication yes\nSubsystem sftp internal-sftp\n",
 	} {
 		testbed.Check(t, os.WriteFile(filepath.Join(dir, name), []byte(text), 0o400))
 	}
@@ -113,13 +125,19 @@ type sshSession struct {
 	logOut func()
 }
 
+func (s *sshServer) client(from *testbed.Host, args ...string) *lab.Cmd {
+	ssh := from.Command("ssh", append([]string{
+		"-F", "none", "-T", "-i", filepath.Join(s.dir, "key"), "-o", "StrictHostKeyChecking=no",
+		"-o", "UserKnownHostsFile=/dev/null", "-o", "KexAlgorithms=curve25519-sha256",
+	}, args...)...)
+	ssh.Env = testbed.Environ()
+	return ssh
+}
+
 // logIn returns once the shell has answered.
 func (s *sshServer) logIn(t *testing.T, from *testbed.Host, to netip.Addr, port int) *sshSession {
 	t.Helper()
-	ssh := from.Command("ssh", "-F", "none", "-T", "-i", filepath.Join(s.dir, "key"), "-p", strconv.Itoa(port),
-		"-o", "BatchMode=yes", "-o", "StrictHostKeyChecking=no", "-o", "UserKnownHostsFile=/dev/null",
-		"-o", "KexAlgorithms=curve25519-sha256", "root@"+to.String(), "sh")
-	ssh.Env = testbed.Environ()
+	ssh := s.client(from, "-o", "BatchMode=yes", "-p", strconv.Itoa(port), "root@"+to.String(), "sh")
 	input, err := ssh.StdinPipe()
 	testbed.Check(t, err)
 	output, err := ssh.StdoutPipe()
