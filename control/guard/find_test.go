@@ -65,12 +65,31 @@ func TestFindGateways(t *testing.T) {
 		"IPv4 over IPv6":  {"route add 0.0.0.0/0 via inet6 fe80::9 dev eth0", "fe80::9"},
 		"under a VPN":     {"route add default via 192.0.2.9;route add 0.0.0.0/1 dev eth1;route add 128.0.0.0/1 dev eth1", "192.0.2.9"},
 		"bogons routed":   {"route add default via 192.0.2.9;route add blackhole 198.51.100.0/24;route add 203.0.113.0/24 via 192.0.2.8", "192.0.2.9"},
+		"by source":       {"rule add from 192.0.2.1 table 9;route add default via 192.0.2.9 table 9;route add default via 192.0.2.8", "192.0.2.8 192.0.2.9"},
+		"by subnet":       {"rule add from 10.1.0.0/24 table 900;route add default via 192.0.2.9 table 900", "192.0.2.9"},
+		"by destination":  {"rule add to 172.16.0.0/12 table 9;route add default via 192.0.2.9 table 9", "192.0.2.9"},
+		"by mark":         {"rule add fwmark 0x10/0xf0 table 9;route add default via 192.0.2.9 table 9", "192.0.2.9"},
+		"by user":         {"rule add uidrange 900-999 iif lo table 9;route add default via 192.0.2.9 table 9", "192.0.2.9"},
+		"by entry":        {"rule add iif eth1 table 9;route add default via 192.0.2.9 table 9", "192.0.2.9"},
+		"by IPv6 source":  {"rule add from 2001:db8::/32 table 9;route add ::/0 via fe80::9 dev eth0 table 9", "fe80::9"},
+		"table elsewhere": {"rule add fwmark 1 table 9;route add default via 10.1.0.9 table 9", ""},
+		"by a forwarded source": {
+			"route add 172.16.0.0/12 via 10.1.0.9;rule add from 172.16.0.0/12 table 9;route add default via 192.0.2.9 table 9", "192.0.2.9",
+		},
 		"on a bridge": {
 			"link add br0 up type bridge;link set eth0 master br0;address add 10.2.0.1/24 dev br0;route add default via 10.2.0.9", "10.2.0.9",
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			wantPeers(t, throughEth0(t, twoLinks(t, strings.Split(c.commands, ";")...), Gateway), c.want)
+			host := twoLinks(t)
+			testbed.Check(t, host.Set("ipv4/ip_forward", "1"))
+			for command := range strings.SplitSeq(c.commands, ";") {
+				if strings.HasPrefix(command, "rule") && strings.Contains(command, "::") {
+					command = "-6 " + command
+				}
+				host.Exec(t, "ip "+command)
+			}
+			wantPeers(t, throughEth0(t, host, Gateway), c.want)
 		})
 	}
 }

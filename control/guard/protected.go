@@ -64,7 +64,7 @@ func (look *Look) Find(interfaces []int, redis []netip.AddrPort) ([]Protected, e
 	}
 	filtered := h.filtered(interfaces)
 	found := slices.DeleteFunc(slices.Clone(h.sessions()), func(c Protected) bool { return !h.mayArrive(c, filtered) })
-	found = append(found, filtered.gateways()...)
+	found = append(found, h.gateways(filtered)...)
 	servers := h.apiServers()
 	for _, server := range redis {
 		servers = append(servers, Protected{Kind: Redis, Peer: onTheWire(server)})

@@ -72,29 +72,33 @@ func (f filtered) leadsTo(peer netip.Addr, options netlink.RouteGetOptions) bool
 // unrouted are addresses that only a default route should cover, by family.
 // They are looked up and never sent to. A host may have a route of its own for
 // any one of them, so there are several.
-var unrouted = [][]string{
-	{"198.51.100.254", "203.0.113.254", "240.0.0.254", "100.127.255.254", "25.255.255.254"},
-	{"2001:db8:ffff::fffe", "3fff:fff::fffe", "4000::fffe"},
+var unrouted = map[int][]netip.Addr{
+	netlink.FAMILY_V4: addresses("198.51.100.254", "203.0.113.254", "240.0.0.254", "100.127.255.254", "25.255.255.254"),
+	netlink.FAMILY_V6: addresses("2001:db8:ffff::fffe", "3fff:fff::fffe", "4000::fffe"),
 }
 
-// gateways returns the next hops of each filtered interface's default routes.
-func (f filtered) gateways() []Protected {
-	var found []Protected
-	for _, index := range f {
-		for _, family := range unrouted {
-			for _, hop := range f.hops(defaultRoute(family, index)) {
-				if gateway, ok := gatewayOf(hop); ok {
-					found = append(found, gateway)
-				}
+func addresses(texts ...string) (all []netip.Addr) {
+	for _, text := range texts {
+		all = append(all, netip.MustParseAddr(text))
+	}
+	return all
+}
+
+// gateways returns the next hops of default routes that lie behind a filtered interface.
+func (h *host) gateways(f filtered) (found []Protected) {
+	for _, route := range append(h.defaultRoutes(netlink.FAMILY_V4, f), h.defaultRoutes(netlink.FAMILY_V6, f)...) {
+		for _, hop := range f.hops(route) {
+			if gateway, ok := gatewayOf(hop); ok {
+				found = append(found, gateway)
 			}
 		}
 	}
 	return found
 }
 
-func defaultRoute(unrouted []string, index int) netlink.Route {
-	for _, address := range unrouted {
-		route, ok := lookUp(netip.MustParseAddr(address), netlink.RouteGetOptions{OifIndex: index})
+func defaultRoute(destinations []netip.Addr, options netlink.RouteGetOptions) netlink.Route {
+	for _, address := range destinations {
+		route, ok := lookUp(address, options)
 		if !ok {
 			continue
 		}
