@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/xdplimit/xdplimit/control/sockets"
 )
 
 const sshVariable = "SSH_CONNECTION"
@@ -18,7 +20,7 @@ func (h *host) findSessions() (found []Protected) {
 		if !h.isOwn(session.Local.Addr()) || h.isOwn(session.Peer.Addr()) {
 			continue
 		}
-		session.Peer, session.Local = beforeNAT(session.Peer, session.Local)
+		session.Peer, session.Local = sockets.BeforeNAT(session.Peer, session.Local)
 		if !slices.ContainsFunc(found, func(l Protected) bool { return l.Peer == session.Peer && l.Local == session.Local }) {
 			found = append(found, session)
 		}

@@ -7,6 +7,7 @@ import (
 	"runtime"
 
 	"github.com/vishvananda/netlink"
+	"github.com/vishvananda/netlink/nl"
 	"github.com/vishvananda/netns"
 	"golang.org/x/sys/unix"
 )
@@ -16,37 +17,60 @@ import (
 type Namespace struct {
 	Inode uint64
 	path  string
+	id    int // by which our links name it
 }
 
 var errNoEntry = errors.New("it may be in a container, and looking there takes CAP_SYS_ADMIN")
 
-// neighbours returns the namespaces that the process's own is linked to, as it is to its containers'.
-func neighbours() (linked []Namespace) {
+// Neighbours returns the namespaces that the process's own is linked to, as it is to its containers'.
+func Neighbours() (linked []Namespace) {
 	_, _ = netlink.LinkList() // which makes the kernel give the namespace of each veth's peer an ID
+	if !hasNeighbours() {
+		return nil
+	}
 	seen := map[uint64]bool{}
-	for _, pattern := range []string{"/run/netns/*", "/proc/[0-9]*/ns/net"} {
-		paths, _ := filepath.Glob(pattern) // fails only for a bad pattern
-		for _, path := range paths {
-			var stat unix.Stat_t
-			if unix.Stat(path, &stat) == nil && !seen[stat.Ino] {
-				seen[stat.Ino] = true
-				if n := (Namespace{stat.Ino, path}); n.isLinked() {
-					linked = append(linked, n)
-				}
+	for _, path := range namespacePaths() {
+		var stat unix.Stat_t
+		if unix.Stat(path, &stat) == nil && !seen[stat.Ino] {
+			seen[stat.Ino] = true
+			n := Namespace{Inode: stat.Ino, path: path}
+			if n.id = n.findID(); n.id >= 0 {
+				linked = append(linked, n)
 			}
 		}
 	}
 	return linked
 }
 
-func (n Namespace) isLinked() bool {
+// hasNeighbours spares a host with no containers the look at every process.
+func hasNeighbours() bool {
+	request := nl.NewNetlinkRequest(unix.RTM_GETNSID, unix.NLM_F_DUMP)
+	request.AddData(nl.NewRtGenMsg())
+	ids, err := request.Execute(unix.NETLINK_ROUTE, unix.RTM_NEWNSID)
+	return err != nil || len(ids) > 0
+}
+
+func namespacePaths() []string {
+	paths, _ := filepath.Glob("/run/netns/*")     // fails only for a bad pattern
+	processes, _ := filepath.Glob("/proc/[0-9]*") // a longer pattern would list a folder of each
+	for _, process := range processes {
+		paths = append(paths, process+"/ns/net")
+	}
+	return paths
+}
+
+// findID is negative if the namespace is not linked.
+func (n Namespace) findID() int {
 	handle, err := n.open()
 	if err != nil {
-		return false
+		return -1
 	}
 	defer handle.Close()
 	id, err := netlink.GetNetNsIdByFd(int(handle))
-	return err == nil && id >= 0
+	if err != nil {
+		return -1
+	}
+	return id
 }
 
 func (n Namespace) open() (netns.NsHandle, error) {

@@ -41,7 +41,7 @@ func (o *Owners) Of(address netip.Addr) (Namespace, error) {
 func (o *Owners) list() {
 	began := time.Now()
 	o.byAddress, o.denied = map[netip.Addr]Namespace{}, nil
-	for _, n := range neighbours() {
+	for _, n := range Neighbours() {
 		var addresses []netlink.Addr
 		err := n.Do(func() (err error) { addresses, err = netlink.AddrList(nil, netlink.FAMILY_ALL); return err })
 		if errors.Is(err, errNoEntry) { // or else it may have gone

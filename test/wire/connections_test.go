@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/xdplimit/xdplimit/internal/demo/lab"
 	"github.com/xdplimit/xdplimit/internal/frame"
 	"github.com/xdplimit/xdplimit/internal/testing/testbed"
 )
@@ -155,20 +156,63 @@ func TestOlderConnectionsAreCountedButNotCut(t *testing.T) {
 	s.wantFull(r)
 }
 
+// serveFindably serves port 80 and reports the peers that it loses. A process makes its namespace one that can be found.
+func (s *site) serveFindably() (ended chan string) {
+	process := s.inner.Command("sleep", "600")
+	testbed.Check(s.t, process.Start())
+	s.t.Cleanup(func() { _ = process.Process.Kill(); _ = process.Wait() })
+	ended = make(chan string, 2)
+	serve(listenTCP(s.t, s.inner, 80, nil), func(conn net.Conn) { serveUntilTold(conn); ended <- conn.RemoteAddr().String() })
+	return ended
+}
+
 func TestABanResetsOnlyTheConnectionsThatItStops(t *testing.T) {
-	t.Parallel()
-	s := newSite(t, onHost)
-	ended := make(chan string, 2)
-	serve(listenTCP(t, s.host, 80, nil), func(conn net.Conn) { serveUntilTold(conn); ended <- conn.RemoteAddr().String() })
-	v4, v6 := s.routes()[0], s.routes()[1]
-	s.attachPolicy("allow: [" + v6.peer.String() + "]")
-	banned, allowed := s.connect(v4), s.connect(v6)
-	s.run(fmt.Sprintf("ban %s %s --force", v4.peer, v6.peer))
-	testbed.Eventually(t, "the server to lose a connection", func() bool { return len(ended) > 0 })
-	if got := <-ended; got != banned.LocalAddr().String() {
-		t.Errorf("the server lost %s", got)
-	}
-	fetch(t, allowed, 10)
+	behindBridge := place{"container-on-bridge", func(s *site) {
+		s.addContainer("")
+		s.host.Exec(s.t, "ip address flush dev inside", "ip link add docker0 up type bridge mcast_snooping 0", "ip link set inside master docker0")
+		addAddresses(s.t, s.host.Namespace, "docker0", "172.17.0.1/24", "fd17::1/64")
+	}}
+	eachSite(t, append([]place{behindBridge}, usualPlaces...), func(t *testing.T, s *site) {
+		ended := s.serveFindably()
+		v4, v6 := s.routes()[0], s.routes()[1]
+		s.attachPolicy("allow: [" + v6.peer.String() + "]")
+		wantLost := func(conn net.Conn) {
+			testbed.Eventually(t, "the server to lose a connection", func() bool { return len(ended) > 0 })
+			if got := <-ended; got != conn.LocalAddr().String() {
+				t.Errorf("the server lost %s", got)
+			}
+		}
+		banned, allowed := s.connect(v4), s.connect(v6)
+		s.run(fmt.Sprintf("ban %s %s --force", v4.peer, v6.peer))
+		wantLost(banned)
+		fetch(t, allowed, 10)
+
+		s.run(fmt.Sprintf("allow --remove %s --force", v6.peer))
+		s.run(fmt.Sprintf("ban %s --force", v6.peer))
+		wantLost(allowed)
+	})
+}
+
+func TestABanSparesAContainerThatIsReachedAnotherWay(t *testing.T) {
+	ownLink := place{"own-link", func(s *site) {
+		s.inner = hostBehind(s.t, s.host, "172.17.0.", "fd17::")
+		testbed.Check(s.t, lab.Veth(s.inner.Namespace, "eth1", s.peer.Namespace, "eth1"))
+	}}
+	otherBridge := place{"other-bridge", func(s *site) {
+		s.inner = hostBehind(s.t, s.host, "172.17.0.", "fd17::")
+		testbed.Check(s.t, lab.Veth(s.host.Namespace, "eth1", s.peer.Namespace, "eth1"))
+		testbed.Check(s.t, lab.Veth(s.host.Namespace, "tap1", s.inner.Namespace, "eth1"))
+		s.host.Exec(s.t, "ip link add br1 up type bridge", "ip link set eth1 master br1", "ip link set tap1 master br1")
+	}}
+	eachSite(t, []place{ownLink, otherBridge}, func(t *testing.T, s *site) {
+		addAddresses(t, s.inner.Namespace, "eth1", "203.0.113.1/24")
+		addAddresses(t, s.peer.Namespace, "eth1", "203.0.113.2/24")
+		s.serveFindably()
+		s.attachPolicy("rules: []")
+		conn := s.connect(route{netip.MustParseAddr("203.0.113.1"), netip.MustParseAddr("203.0.113.2")})
+		s.run("ban 203.0.113.2")
+		fetch(t, conn, 10)
+	})
 }
 
 // idleBots returns how many visitors get their page from an nginx that has room for five connections a bot.

@@ -1,4 +1,4 @@
-package guard
+package sockets
 
 import (
 	"net/netip"
@@ -7,10 +7,10 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// beforeNAT returns the ends of a TCP connection as its incoming packets have
+// BeforeNAT returns the ends of a TCP connection as its incoming packets have
 // them on the wire. It asks conntrack for the one entry, by the reply's
 // direction. Without an entry nothing was translated.
-func beforeNAT(peer, local netip.AddrPort) (wirePeer, wireLocal netip.AddrPort) {
+func BeforeNAT(peer, local netip.AddrPort) (wirePeer, wireLocal netip.AddrPort) {
 	conn, err := conntrack.Dial(nil)
 	if err != nil {
 		return peer, local
