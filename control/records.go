@@ -22,6 +22,8 @@ type keeping struct {
 	Copy      string `json:"copy,omitempty"`    // as in history.Setting
 	Damage    string `json:"damage,omitempty"`  // found when the limiter started
 
+	VouchesWait bool `json:"vouches_wait,omitempty"` // some may be saved, and no agent has restored them
+
 	Unread  bool `json:"unread,omitempty"`  // the folder could not be read yet, so nothing may be written
 	Started bool `json:"started,omitempty"` // the log tells this limiter's bans from the earlier one's
 

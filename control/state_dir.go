@@ -26,6 +26,7 @@ func (l *Limiter) adopt(stateDir string, running bool) error {
 	saved.Waiting = slices.DeleteFunc(saved.Waiting, func(b history.Ban) bool { return !b.HoldsAt(time.Now()) })
 	byRules, rulesErr := store.SavedRuleBans()
 	k.Waiting, k.Unread, saved.Damage = len(saved.Waiting)+len(byRules), err != nil, errors.Join(saved.Damage, rulesErr)
+	k.VouchesWait = store.HasVouches()
 	if last := saved.Confirmed; last != nil {
 		if k.Copy = last.Copy; last.ByHand && !l.hasPolicyOf(last) {
 			k.Copy = last.Policy.WrittenHash()
@@ -75,6 +76,7 @@ func (l Plumbing) KeepHistoryIn(stateDir string) error {
 // Saved is what needs a person's attention in the history.
 type Saved struct {
 	Waiting int    // bans of an earlier boot that no agent has restored
+	Vouches bool   // there may be such vouches too
 	Copy    string // the file with the policy that was set by hand then, unless it has been applied or removed
 	Damage  string
 	Failure string // why changes are not recorded
@@ -83,7 +85,7 @@ type Saved struct {
 // Saved reads no record.
 func (l Plumbing) Saved() Saved {
 	k := l.keeping()
-	saved := Saved{Waiting: k.Waiting, Damage: k.Damage, Failure: k.Failure}
+	saved := Saved{Waiting: k.Waiting, Vouches: k.VouchesWait, Damage: k.Damage, Failure: k.Failure}
 	if k.Copy != "" {
 		saved.Copy = l.storeOf(k).CopyPath()
 	}

@@ -32,12 +32,33 @@ func (l *Limiter) Vouch(sources []netip.Prefix, tag string, length time.Duration
 func (l *Limiter) EndVouches(prefixes []netip.Prefix, tag string) (ended int, err error) {
 	err = l.locked(func() (err error) {
 		ended, err = l.maps.EndVouches(prefixes, tag)
+		if ended > 0 || err == nil && l.keeping().VouchesWait { // the history may have some that the limiter lacks
+			l.recordVouches(history.Unvouched, prefixes, tag, Forever)
+		}
 		return err
 	})
-	if ended > 0 {
-		l.recordVouches(history.Unvouched, prefixes, tag, Forever)
-	}
 	return ended, err
+}
+
+// RestoreVouches brings back the vouches of an earlier boot, and returns how many. It does so once for a limiter.
+func (l Plumbing) RestoreVouches() (restored int, err error) {
+	err = l.locked(func() error {
+		k := l.keeping()
+		if !k.VouchesWait {
+			return nil
+		}
+		saved, err := l.storeOf(k).SavedVouches()
+		if err != nil {
+			return err
+		}
+		vouches := remaining(saved, time.Now())
+		if err := l.maps.AddVouches(vouches); err != nil {
+			return err
+		}
+		restored, k.VouchesWait = len(vouches), false
+		return l.putNote(historyNote, k)
+	})
+	return restored, err
 }
 
 // GatherVouches makes this handle record its vouches only when it is closed, since a write to the disk
@@ -46,7 +67,7 @@ func (l Plumbing) GatherVouches() { l.gathered = new([]history.Record) }
 
 func (l *Limiter) recordVouches(kind history.Kind, sources []netip.Prefix, tag string, length time.Duration) {
 	r := l.stamp(history.Record{Kind: kind, Count: len(sources)})
-	vouch := history.Ban{Tag: tag, UntilReboot: true}
+	vouch := history.Ban{Tag: tag}
 	if length != Forever {
 		vouch.Until = r.Time.Add(length)
 	}

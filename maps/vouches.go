@@ -12,7 +12,12 @@ func (m *Maps) withVouches(use func(*banMap) error) error {
 
 // Vouch ranks all of the sources as known for a time, or none. No vouch is shortened.
 func (m *Maps) Vouch(sources []netip.Prefix, tag string, length time.Duration) error {
-	return m.withVouches(func(b *banMap) error { return b.add(NewBans(sources, tag, length)) })
+	return m.AddVouches(NewBans(sources, tag, length))
+}
+
+// AddVouches is Vouch with a tag and a length for each source. It sorts the slice.
+func (m *Maps) AddVouches(vouches []NewBan) error {
+	return m.withVouches(func(b *banMap) error { return b.add(vouches) })
 }
 
 // EndVouches ends those within the prefixes, of one tag or else of all, and returns how many there were.

@@ -1,5 +1,5 @@
 // Package history keeps every change of policy and every ban in the state folder. The one log
-// serves three readers: the history command, "why --at", and the agent that restores bans at boot.
+// serves three readers: the history command, "why --at", and the agent that restores bans and vouches at boot.
 package history
 
 import (

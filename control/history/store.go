@@ -79,9 +79,6 @@ func (s Store) Add(r Record) error {
 // AddRuleBans records bans that a rule made. Only the agent calls it, and needs no lock.
 func (s Store) AddRuleBans(r Record) error { return s.rules.addOrBegin(r) }
 
-// AddVouches records vouches, or their end. It needs no lock.
-func (s Store) AddVouches(r Record) error { return s.vouches.addOrBegin(r) }
-
 // addOrBegin is for a log whose files carry nothing over.
 func (l log) addOrBegin(r Record) error {
 	full, err := l.add(r)

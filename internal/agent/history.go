@@ -14,6 +14,7 @@ type historian struct {
 	failing bool
 	damage  string
 	restore backoff.Backoff
+	revouch backoff.Backoff
 
 	ruleBans    uint64    // the limiter's count of them at the last walk
 	walked      time.Time // those made before this are recorded
@@ -40,6 +41,22 @@ func (a *agent) keepHistory(status *control.Status) {
 	}
 	if h.damage = saved.Damage; saved.Waiting > 0 && h.restore.Due(time.Now()) {
 		a.restoreBans()
+	}
+	if saved.Vouches && h.revouch.Due(time.Now()) {
+		a.restoreVouches()
+	}
+}
+
+func (a *agent) restoreVouches() {
+	defer debug.FreeOSMemory()
+	restored, err := a.limiter.Plumbing().RestoreVouches()
+	if err != nil {
+		a.Log.Error("cannot restore the saved vouches", "error", err)
+		return
+	}
+	a.historian.revouch = backoff.Backoff{}
+	if restored > 0 {
+		a.Log.Info("restored the saved vouches", "vouches", restored)
 	}
 }
 
