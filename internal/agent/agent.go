@@ -57,6 +57,7 @@ type agent struct {
 	listener   net.Listener     // nil if the address could not be taken at the start
 	limiter    *control.Limiter // nil while nothing is attached
 	awaited    map[string]*awaited
+	inherited  bool // an earlier pod may have left interfaces that are not this one's
 	repliesDue time.Time
 	journal    journal
 	floods     *floods
@@ -91,6 +92,7 @@ func Run(ctx context.Context, config Config) error {
 	}
 	a.membership.Config, a.membership.started = config, time.Now()
 	a.sampler = sampler{open: config.openLimiter, log: config.Log, batches: make(chan batch, 2)}
+	a.inherited = a.DaemonSet != ""
 	a.fileApplied.Store(true)
 	a.keeper = newKeeper(config)
 	defer a.keeper.Wait()
@@ -151,6 +153,9 @@ func (a *agent) reload(ctx context.Context) {
 func (a *agent) look(ctx context.Context) {
 	status, err := a.status()
 	if err == nil && a.mend(status) {
+		status, err = a.status()
+	}
+	if err == nil && a.detachInherited(status) {
 		status, err = a.status()
 	}
 	if err == nil {

@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"slices"
 	"time"
 
 	"github.com/xdplimit/xdplimit/control"
@@ -44,4 +45,35 @@ func (a *agent) resume() {
 	if err := a.limiter.Plumbing().Resume(); err != nil {
 		a.Log.Error("cannot keep the limiter from lapsing into observe mode", "error", err)
 	}
+}
+
+// detachInherited takes the limiter off the interfaces that the pod is not configured for, and reports whether there were any.
+// It waits until one of the pod's own is filtered, since the limiter's state would go with its last interface.
+func (a *agent) detachInherited(status *control.Status) (acted bool) {
+	if !a.inherited {
+		return false
+	}
+	others, ownFiltered := a.otherInterfaces(status.Interfaces)
+	if a.inherited = !ownFiltered; a.inherited || len(others) == 0 {
+		return false
+	}
+	if _, err := control.Detach(a.BPFFS, others); err != nil {
+		a.Log.Error("cannot detach the interfaces that are not configured", "interfaces", others, "error", err)
+	} else {
+		a.Log.Info("detached the interfaces that are not configured", "interfaces", others)
+	}
+	return true
+}
+
+// otherInterfaces names those that are not configured, by their name, an alternative one or a former one.
+func (a *agent) otherInterfaces(all []control.Interface) (others []string, ownFiltered bool) {
+	_, indexes := present(a.Interfaces)
+	for _, i := range all {
+		if slices.Contains(a.Interfaces, i.Name) || slices.Contains(a.Interfaces, i.FormerName) || !i.Gone && slices.Contains(indexes, i.Index) {
+			ownFiltered = ownFiltered || !i.Gone
+		} else {
+			others = append(others, i.Name)
+		}
+	}
+	return others, ownFiltered
 }

@@ -27,6 +27,16 @@ func addInterfaces(t testing.TB, host, peer *testbed.Host, count int) (names []s
 	return names
 }
 
+func filtered(t *testing.T, host *testbed.Host) (names []string) {
+	t.Helper()
+	var status struct{ Interfaces []control.Interface }
+	host.JSON(t, &status, "status")
+	for _, i := range status.Interfaces {
+		names = append(names, i.Name)
+	}
+	return names
+}
+
 func TestOneRefusedInterfaceHoldsUpNoOther(t *testing.T) {
 	t.Parallel()
 	host, client := testbed.Pair(t)
@@ -35,13 +45,7 @@ func TestOneRefusedInterfaceHoldsUpNoOther(t *testing.T) {
 	host.Run(t, "attach", "eth0", "--rate", "1000/s")
 	startAgent(t, host, append(names, "port2a")...).awaitLog(`msg="cannot attach" interface=port2a`)
 
-	var status struct{ Interfaces []control.Interface }
-	host.JSON(t, &status, "status")
-	var got []string
-	for _, i := range status.Interfaces {
-		got = append(got, i.Name)
-	}
-	if want := append([]string{"eth0"}, names...); !slices.Equal(got, want) {
+	if got, want := filtered(t, host), append([]string{"eth0"}, names...); !slices.Equal(got, want) {
 		t.Errorf("it filters %v, want %v", got, want)
 	}
 }

@@ -35,3 +35,27 @@ func TestAPodsLimiterLapsesUntilTheNextAgent(t *testing.T) {
 		t.Error("the next agent did not put the policy back in force")
 	}
 }
+
+func TestAPodDetachesTheInterfacesThatAreNotItsOwn(t *testing.T) {
+	t.Parallel()
+	host, client := testbed.Pair(t)
+	addInterfaces(t, host, client, 3)
+	host.Exec(t, "ip link property add dev eth0 altname uplink")
+	host.Run(t, "attach", "port0", "port1", "--rate", "1000/s")
+	host.Run(t, "ban", client.IPv4.String())
+	for _, step := range []struct{ args, want string }{
+		{"port2", "port0 port1 port2"},
+		{"--daemonset it", "port0 port1 port2"},
+		{"absent --daemonset it", "port0 port1 port2"},
+		{"port1 absent --daemonset it", "port1"},
+		{"uplink --daemonset it", "eth0"},
+	} {
+		startAgent(t, host, strings.Fields(step.args)...).stop(syscall.SIGKILL)
+		if got := strings.Join(filtered(t, host), " "); got != step.want {
+			t.Fatalf("after agent %s, it filters %s, want %s", step.args, got, step.want)
+		}
+	}
+	if delivered(t, host, client) != 0 || strings.Contains(host.Run(t, "history"), "restored") {
+		t.Error("the limiter did not keep its state")
+	}
+}
