@@ -26,6 +26,19 @@ func (l *Limiter) carryOut(c *change, indexes []int) error {
 	return err
 }
 
+// recommit compiles anew a setting that has been in force, with no guard and no record. The caller holds the lock.
+func (l *Limiter) recommit(live *maps.Live, s maps.Setting) error {
+	indexes, err := l.indexes()
+	if err != nil {
+		return err
+	}
+	c := &change{live: live, after: s}
+	if c.plan, err = l.maps.Plan(s); err != nil {
+		return err
+	}
+	return l.carryOut(c, indexes)
+}
+
 func (l *Limiter) commit(c *change) error {
 	if c.plan == nil {
 		return nil

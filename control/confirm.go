@@ -2,8 +2,10 @@ package control
 
 import (
 	"errors"
+	"time"
 
 	"github.com/xdplimit/xdplimit/control/history"
+	"github.com/xdplimit/xdplimit/maps"
 )
 
 // Errors about changes that wait for Confirm.
@@ -41,4 +43,11 @@ func (l *Limiter) Confirm() (confirmed bool, err error) {
 		return errors.Join(c.warnings...)
 	})
 	return confirmed, err
+}
+
+// awaitsConfirm reports whether the agent must not commit by itself: a change waits for Confirm, or
+// was rolled back lately, and a commit would erase the record that a late Confirm reports.
+func (l *Limiter) awaitsConfirm(live *maps.Live) bool {
+	const rollbackIsNews = 10 * time.Minute
+	return live.Pending > 0 || live.RolledBack() && time.Since(l.maps.Date(live.Manifest.Deadline)) < rollbackIsNews
 }

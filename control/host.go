@@ -4,7 +4,6 @@ import (
 	"errors"
 	"net/netip"
 	"slices"
-	"time"
 
 	"github.com/vishvananda/netlink"
 	"go4.org/netipx"
@@ -28,13 +27,10 @@ func findHost(look *guard.Look, p *policy.Policy, earlier maps.Host, filtered []
 }
 
 // FollowHost commits the live policy again if the host's admin ports, subnets, tunnels or
-// outgoing ports have changed, and reports whether they had. It leaves a change
-// that waits for Confirm alone, and for a while one that was rolled back, because a
-// commit would erase the record that a late Confirm reports.
+// outgoing ports have changed, and reports whether they had.
 func (l Plumbing) FollowHost() (changed bool, err error) {
-	const rollbackIsNews = 10 * time.Minute
 	live, err := l.live()
-	if err != nil || live.Pending > 0 || live.RolledBack() && time.Since(l.maps.Date(live.Manifest.Deadline)) < rollbackIsNews {
+	if err != nil || l.awaitsConfirm(live) {
 		return false, err
 	}
 	filtered, err := l.indexes()

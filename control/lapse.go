@@ -33,15 +33,7 @@ func (l Plumbing) Resume() error {
 		if err != nil || live.Manifest.Fallback == nil || !live.Manifest.Fallback.Lapsed {
 			return err
 		}
-		indexes, err := l.indexes()
-		if err != nil {
-			return err
-		}
-		c := &change{live: live, after: live.Manifest.Current.Setting}
-		if c.plan, err = l.maps.Plan(c.after); err != nil {
-			return err
-		}
-		if err = l.carryOut(c, indexes); err == nil {
+		if err = l.recommit(live, live.Manifest.Current.Setting); err == nil {
 			l.recordLapse("on", "off")
 		}
 		return err

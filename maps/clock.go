@@ -3,12 +3,15 @@ package maps
 import (
 	"encoding/binary"
 	"math"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/asm"
 	"golang.org/x/sys/unix"
+
+	"github.com/xdplimit/xdplimit/bpf"
 )
 
 // Clock is the program's view of time.
@@ -87,4 +90,19 @@ func (SystemClock) Simulated() bool { return false }
 // Date returns the date at one of the program's times.
 func (m *Maps) Date(at uint64) time.Time {
 	return time.Unix(0, int64(at+m.clock.UnixOffset()))
+}
+
+// WindowsLag reports whether a fixed window is in force, and the date was set forward since it was compiled.
+func (m *Maps) WindowsLag(live *Live) (lag bool) {
+	_ = withValue(m.DirectGenerationPairs, func(pairs *[2]bpf.Generations) error { // the next commit tells of a failure
+		compiled := &pairs[live.Manifest.Serial%2].Current
+		if live.RolledBack() {
+			compiled = &pairs[live.Manifest.Serial%2].Fallback
+		}
+		lag = slices.ContainsFunc(compiled.Limits[:len(live.Limits)], func(l bpf.Limit) bool {
+			return l.Algorithm == bpf.FixedWindow && time.Duration(m.clock.UnixOffset()-l.UnixOffset) > time.Second
+		})
+		return nil
+	})
+	return lag
 }

@@ -1,6 +1,9 @@
 package agent
 
-import "time"
+import (
+	"cmp"
+	"time"
+)
 
 // hostPeriod is how often the agent looks for new admin ports and subnets. Each look reads every process.
 const hostPeriod = 5 * time.Second
@@ -21,9 +24,13 @@ func (a *agent) followHost(now time.Time) {
 	if changed {
 		a.Log.Info("followed a change of the host's admin ports, subnets or outgoing ports")
 	}
-	if err != nil && !isDetached(err) {
+	aligned, clockErr := a.limiter.Plumbing().FollowClock()
+	if aligned {
+		a.Log.Info("aligned the fixed windows, since the date was set forward")
+	}
+	if err = cmp.Or(err, clockErr); err != nil && !isDetached(err) {
 		if a.hostCheck.failure = err.Error(); a.hostCheck.failure != last.failure {
-			a.Log.Error("cannot follow a change of the host's admin ports, subnets or outgoing ports", "error", reword(err))
+			a.Log.Error("cannot follow a change of the host's admin ports, subnets, outgoing ports or date", "error", reword(err))
 		}
 	}
 }
