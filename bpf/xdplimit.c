@@ -40,7 +40,7 @@ INLINE bool rule_refuses(struct xdp_md *ctx, struct generation *gen, const struc
 }
 
 INLINE enum next_step decide_by_rule(struct xdp_md *ctx, struct cpu *cpu, struct generation *gen,
-				     struct packet *p, struct verdict *v)
+				     struct packet *p, struct verdict *v, struct memory **m)
 {
 	const __u32 unusual =
 		RULE_DROPS | RULE_SHED | RULE_NEEDS_EXACT_TIME | RULE_MEETS_CONNECTION_LIMIT;
@@ -62,7 +62,7 @@ INLINE enum next_step decide_by_rule(struct xdp_md *ctx, struct cpu *cpu, struct
 			return NOTHING;
 	}
 	if (rule->flags & RULE_RANKED)
-		rank_packet(ctx, cpu, gen, p);
+		*m = rank_packet(ctx, cpu, gen, p);
 	if (holds_hold(gen, p) && UNLIKELY(holds()->has_requests) && p->flags & IS_TCP)
 		weigh_visits(gen, p);
 	return ask_likeliest(cpu, gen, rule, p, v) ? NOTHING : ASK_LIMITS;
@@ -86,7 +86,7 @@ INLINE bool find_belonging(struct xdp_md *ctx, struct cpu *cpu, const struct gen
 
 /* The order of decisions. */
 INLINE enum next_step decide(struct xdp_md *ctx, struct cpu *cpu, struct generation *gen,
-			     struct packet *p, struct verdict *v, __u32 flags)
+			     struct packet *p, struct verdict *v, struct memory **m, __u32 flags)
 {
 	enum next_step next;
 
@@ -95,7 +95,7 @@ INLINE enum next_step decide(struct xdp_md *ctx, struct cpu *cpu, struct generat
 		return next;
 	if (UNLIKELY(find_belonging(ctx, cpu, gen, p)))
 		return settle(v, REASON_REPLY);
-	return decide_by_rule(ctx, cpu, gen, p, v);
+	return decide_by_rule(ctx, cpu, gen, p, v, m);
 }
 
 /* The rare work that follows a verdict, such as the queue, cookies, fragments and samples. */
@@ -154,6 +154,7 @@ int xdplimit(struct xdp_md *ctx)
 	struct verdict v = {};
 	struct packet p;
 	struct trial *trial;
+	struct memory *m = NULL;
 	__u32 flags = 0;
 
 	if (UNLIKELY(!cpu))
@@ -167,8 +168,8 @@ int xdplimit(struct xdp_md *ctx)
 		flags |= IS_SAMPLED;
 	gen = generation_for(cpu, p.now);
 
-	if (UNLIKELY(decide(ctx, cpu, gen, &p, &v, flags ^ gen->zero) == ASK_LIMITS))
-		admit(gen, rule_at(gen, v.rule), &p, &v);
+	if (UNLIKELY(decide(ctx, cpu, gen, &p, &v, &m, flags ^ gen->zero) == ASK_LIMITS))
+		admit(gen, rule_at(gen, v.rule), &p, &v, m);
 	if (LIKELY(v.fate == FATE_DROP && !(p.flags & needs_finishing))) {
 		count(cpu, &p, &v, FATE_DROP);
 		return XDP_DROP;

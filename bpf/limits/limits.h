@@ -139,7 +139,8 @@ INLINE bool ask_holds(const struct generation *gen, struct rule *rule, struct pa
 }
 
 /* The long way. Its steps follow each other rather than nest, which spares the stack. */
-INLINE void admit(struct generation *gen, struct rule *rule, struct packet *p, struct verdict *v)
+INLINE void admit(struct generation *gen, struct rule *rule, struct packet *p, struct verdict *v,
+		  struct memory *m)
 {
 	if (holds_hold(gen, p) && !ask_holds(gen, rule, p, v, ONLY_ASK))
 		return;
@@ -159,7 +160,7 @@ INLINE void admit(struct generation *gen, struct rule *rule, struct packet *p, s
 	forget_likeliest(rule, p);
 	/* An observed packet that has used an enforced bucket counts like any other. */
 	if (rule->flags & (v->fate == FATE_PASS ? RULE_RANKED : RULE_ENFORCES_RANKS))
-		note_admission(gen, p);
+		note_admission(gen, p, m);
 }
 
 /* Returns whether that settled it: by a refusal, or by a charge to the only limit. */

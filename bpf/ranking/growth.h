@@ -245,15 +245,18 @@ INLINE void add_to_tally(struct tally *t, __u64 packets, __u64 calm, __u64 refus
 	t->refused += refused;
 }
 
-/* A count that loses a race with another CPU is lost, which a sample can bear. */
-GLOBAL int count_kinds(const struct generation *gen, const struct packet *p, __u32 calm,
-		       __u32 refused)
+/*
+ * Returns the milliseconds since the last update if this packet is to make the next, and else -1.
+ * A count that loses a race with another CPU is lost, which a sample can bear.
+ */
+GLOBAL long add_to_tallies(const struct generation *gen, const struct packet *p, __u32 calm,
+			   __u32 refused)
 {
 	__u64 packets, last, since, now_ms;
 	struct service *s;
 
 	if (!gen || !p)
-		return 0;
+		return -1;
 	s = service_at(service_of(p));
 	packets = stride_for(s, p);
 	calm *= packets;
@@ -272,6 +275,17 @@ GLOBAL int count_kinds(const struct generation *gen, const struct packet *p, __u
 	since = MIN(last ?: services()->first_at, now_ms);
 	if ((s->total.lately >= s->due || now_ms - since >= LATELY_MS / 2) &&
 	    __sync_val_compare_and_swap(&s->updated_at, last, MAX(now_ms, last)) == last)
-		update_growth(gen, s, now_ms - since, service_of(p) >> (16 - SERVICE_BITS));
-	return 0;
+		return now_ms - since;
+	return -1;
+}
+
+/* The two steps follow each other rather than nest, which spares the stack. */
+INLINE void count_kinds(const struct generation *gen, const struct packet *p, bool calm,
+			bool refused)
+{
+	long elapsed_ms = add_to_tallies(gen, p, calm, refused);
+
+	if (elapsed_ms >= 0)
+		update_growth(gen, service_at(service_of(p)), elapsed_ms,
+			      service_of(p) >> (16 - SERVICE_BITS));
 }

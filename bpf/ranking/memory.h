@@ -139,9 +139,9 @@ INLINE struct memory *memory_of(const struct generation *gen, const struct packe
 #define KNOWN_WORTH (2 * SEEN_WORTH)
 
 /* Known sources are the most valuable, then those that are proven or have come twice in calm. */
-GLOBAL int worth_of(const struct memory *m, __u32 now_ms)
+INLINE __u32 worth_of(const struct memory *m, __u32 now_ms)
 {
-	if (!m || (!m->recent && !m->flags) || is_forgotten(m, idle_ms(m, now_ms)))
+	if ((!m->recent && !m->flags) || is_forgotten(m, idle_ms(m, now_ms)))
 		return 0;
 	if (m->flags & KNOWN)
 		return KNOWN_WORTH + SEEN_WORTH - idle_ms(m, now_ms);
@@ -154,7 +154,7 @@ GLOBAL int cheapest_way(const struct memory_set *set, __u32 now_ms, __u32 most)
 	__u64 least = -1ULL;
 
 	for (int i = 0; set && i < SET_WAYS && least >> 3; i++) {
-		__u64 ranked = (__u64)(__u32)worth_of(&set->entries[i], now_ms) << 3 | i;
+		__u64 ranked = (__u64)worth_of(&set->entries[i], now_ms) << 3 | i;
 
 		least = MIN(least, ranked);
 	}

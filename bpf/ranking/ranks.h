@@ -65,14 +65,16 @@ INLINE bool is_within_admin_budget(const struct packet *p)
 	return budget_has_room(&budgets()->admin, ADMIN_PER_SECOND, depth, p->now);
 }
 
-INLINE void rank_packet(struct xdp_md *ctx, const struct cpu *cpu, const struct generation *gen,
-			struct packet *p)
+INLINE struct memory *rank_packet(struct xdp_md *ctx, const struct cpu *cpu,
+				  const struct generation *gen, struct packet *p)
 {
 	__u64 hash = memory_hash(gen, p), service = service_of(p);
 	const struct service *s = service_at(service);
 
+	struct memory *m;
+
 	p->now_ms = milliseconds(cpu, p->now);
-	find_sender(gen, p, hash, service);
+	m = find_sender(gen, p, hash, service);
 	p->score = score_of(gen, s, p, hash);
 	if (p->port == DNS_PORT && UNLIKELY(may_be_query(ctx, p)))
 		p->score = score_query(ctx, gen, p, is_regular(p));
@@ -88,10 +90,11 @@ INLINE void rank_packet(struct xdp_md *ctx, const struct cpu *cpu, const struct 
 	p->rank = rank_of(p);
 	if (UNLIKELY(p->flags & IS_ADMIN) && is_within_admin_budget(p))
 		p->priority = PRIORITY_ADMIN;
+	return m;
 }
 
 /* For a packet that has used a shared bucket. */
-INLINE void note_admission(const struct generation *gen, struct packet *p)
+INLINE void note_admission(const struct generation *gen, struct packet *p, struct memory *m)
 {
 	if (p->flags & (IS_DRY | IS_OWED))
 		return;
@@ -100,5 +103,5 @@ INLINE void note_admission(const struct generation *gen, struct packet *p)
 	if (p->flags & MET_OVERLOAD)
 		return;
 	p->flags |= FOUND_CALM;
-	learn_sender(gen, p);
+	learn_sender(gen, p, m);
 }

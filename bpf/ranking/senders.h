@@ -131,17 +131,20 @@ GLOBAL int meet_stranger(const struct generation *gen, struct packet *p, struct 
 	return meet_again(gen, p, &met);
 }
 
-INLINE void find_sender(const struct generation *gen, struct packet *p, __u64 hash, __u64 service)
+/* Returns the memory that the source already had, if any. */
+INLINE struct memory *find_sender(const struct generation *gen, struct packet *p, __u64 hash,
+				  __u64 service)
 {
 	struct memory_place at;
 	struct memory *m;
 
 	if (UNLIKELY(!find_place(gen, hash, &at)))
-		return;
+		return NULL;
 	if (LIKELY(m = recall(&at, hash, service, p->now_ms)))
 		follow_sender(gen, m, p);
 	else
 		meet_stranger(gen, p, at.tags, at.set, hash);
+	return m;
 }
 
 /*
@@ -149,7 +152,7 @@ INLINE void find_sender(const struct generation *gen, struct packet *p, __u64 ha
  * that has. So forged sources push out no real ones, and a full table never shuts out later
  * clients.
  */
-GLOBAL int learn_sender(const struct generation *gen, const struct packet *p)
+GLOBAL int learn_stranger(const struct generation *gen, const struct packet *p)
 {
 	struct memory_place at;
 	struct memory *m;
@@ -160,7 +163,15 @@ GLOBAL int learn_sender(const struct generation *gen, const struct packet *p)
 	if ((m = recall(&at, hash, service_of(p), p->now_ms)) ||
 	    (m = make_memory(&at, hash, p, p->history < AGAIN ? SEEN_WORTH : -1U)))
 		learn_usual_rate(m, p);
+	return 0;
+}
+
+INLINE void learn_sender(const struct generation *gen, const struct packet *p, struct memory *m)
+{
+	if (LIKELY(m))
+		learn_usual_rate(m, p);
+	else
+		learn_stranger(gen, p);
 	if (p->pause_ms >= KNOWN_AFTER_MS || p->flags & IS_COUNTED)
 		note_neighbourhood(gen, p);
-	return 0;
 }
