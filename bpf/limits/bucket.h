@@ -14,21 +14,9 @@
 
 enum answer {
 	ANSWER_ROOM,
-	ANSWER_UNCHARGED, /* there is room, which the packet has not taken */
 	ANSWER_REFUSED,
 	ANSWER_CROWDED, /* refused, perhaps for the debts of other sources */
 	ANSWER_UNSURE,	/* ask again: another source may have come first */
-};
-
-INLINE bool has_room(enum answer answer)
-{
-	return answer <= ANSWER_UNCHARGED;
-}
-
-enum charging {
-	ONLY_ASK,
-	CHARGE,
-	CHARGE_IF_REFUNDABLE,
 };
 
 INLINE const struct address *mask_for(const struct limit *limit, const struct packet *p)

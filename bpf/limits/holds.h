@@ -62,7 +62,7 @@ INLINE void count_hold_refusal(struct cpu *cpu, const struct limit *limit, const
 }
 
 /* Returns the place of the hold that has no room, or MAX_HOLDS. */
-GLOBAL int refusing_hold(const struct generation *gen, struct packet *p, enum charging charging)
+GLOBAL int refusing_hold(const struct generation *gen, struct packet *p, __u32 charge)
 {
 	struct cpu *cpu = this_cpu();
 
@@ -76,11 +76,11 @@ GLOBAL int refusing_hold(const struct generation *gen, struct packet *p, enum ch
 			p->flags |= MET_OVERLOAD;
 		if (!is_of_held_kind(&holds()->each[i], p))
 			continue;
-		if (!has_room(meter_bucket(gen, &holds()->each[i].limit, p, charging))) {
+		if (meter_bucket(gen, &holds()->each[i].limit, p, charge) != ANSWER_ROOM) {
 			count_hold_refusal(cpu, &holds()->each[i].limit, p);
 			return i;
 		}
-		cpu->holds[i].admitted += charging == CHARGE;
+		cpu->holds[i].admitted += charge;
 	}
 	return MAX_HOLDS;
 }

@@ -3,7 +3,8 @@
  *
  * Under a flood one limit refuses nearly everything. So each rule remembers which
  * did so lately, and asks that one first and in line. Only a packet that it has room
- * for goes on to the loop that charges them all.
+ * for goes on to the rest. It then nearly always passes, so they are charged at once, and
+ * refunded if a later one refuses.
  */
 #pragma once
 
@@ -50,84 +51,116 @@ INLINE void forget_likeliest(struct rule *rule, const struct packet *p)
 }
 
 /* Asks the rule's nth limit, and records its refusal in v. */
-INLINE enum answer ask(const struct generation *gen, struct rule *rule, __u64 n, struct packet *p,
-		       struct verdict *v, enum charging charging)
+INLINE bool ask(const struct generation *gen, struct rule *rule, __u64 n, struct packet *p,
+		struct verdict *v, bool charge)
 {
-	const struct limit *limit = limit_at(gen, rule->limits[n]);
+	const struct limit *limit;
 	enum answer answer;
 
-	if (UNLIKELY(limit->labels) && !pick_domain(p, limit->labels))
-		return ANSWER_UNCHARGED;
-	answer = meter(gen, limit, p, charging);
-	if (LIKELY(has_room(answer)))
-		return answer;
+	OPAQUE(n);
+	if (n >= MAX_RULE_LIMITS)
+		return true;
+	limit = limit_at(gen, rule->limits[n]);
+	if (UNLIKELY(limit->flags & BY_DESTINATION) && limit->labels &&
+	    !pick_domain(p, limit->labels))
+		return true;
+	answer = meter(gen, limit, p, charge);
+	if (LIKELY(answer == ANSWER_ROOM))
+		return true;
 	record_refusal(limit, n < rule->enforced_count, p, v);
 	if (n < rule->enforced_count && !(limit->flags & IS_INTRICATE))
 		note_likeliest(rule, limit->index, p);
 	if (limit->flags & FEEDS_BANS && answer == ANSWER_REFUSED && can_be_banned(rule, p) &&
 	    !(p->flags & IS_DRY))
 		strike(rule, limit, p);
-	return answer;
+	return false;
 }
 
-/* Each set has a bit for some of the rule's limits. */
-GLOBAL int settle_charges(struct generation *gen, struct packet *p, struct verdict *v,
-			  __u64 to_charge, __u64 to_refund)
+/* A packet that observe mode would have dropped uses the limits that are enforced, and no others.
+ */
+INLINE __u64 limits_to_use(const struct rule *rule, const struct verdict *v)
 {
-	struct rule *rule;
+	if (LIKELY(v->fate == FATE_PASS))
+		return rule->limit_count;
+	return v->fate == FATE_DROP ? 0 : rule->enforced_count;
+}
+
+/* Charges one limit after another, for as long as that can be taken back. Returns how many. */
+GLOBAL int charge_ahead(struct generation *gen, struct packet *p, const struct verdict *v)
+{
+	const struct rule *rule;
+	__u64 n = 0, count;
 
 	if (!gen || !p || !v || p->flags & IS_DRY)
 		return 0;
 	rule = rule_at(gen, v->rule);
+	count = limits_to_use(rule, v);
 #pragma nounroll
-	for (__u64 n = 0; n < MAX_RULE_LIMITS && (to_charge | to_refund) >> n; n++) {
-		if (to_refund >> n & 1)
-			refund(limit_at(gen, rule->limits[n]), p);
-		else if (to_charge >> n & 1 && !has_room(ask(gen, rule, n, p, v, CHARGE)) &&
-			 v->fate == FATE_DROP)
+	for (; n < MAX_RULE_LIMITS && n < count; n++)
+		if (UNLIKELY(use_bucket(gen, limit_at(gen, rule->limits[n]), p, true, true) !=
+			     ANSWER_ROOM))
 			break;
-	}
-	return 0;
+	return n;
 }
 
-/*
- * Nearly every packet that comes here passes. So a limit is charged at once if that can be taken
- * back, and otherwise once the rest have room. A packet that observe mode would have dropped uses
- * the limits that are enforced, and no others.
- */
-INLINE __u64 ask_all(struct generation *gen, struct rule *rule, struct packet *p, struct verdict *v)
+/* The limits from the first on are asked without charge, except for the last, which can be charged
+ * at once. */
+INLINE void ask_all(const struct generation *gen, struct rule *rule, struct packet *p,
+		    struct verdict *v, __u64 first)
 {
-	__u64 count = v->fate == FATE_PASS ? rule->limit_count : rule->enforced_count;
-	__u64 uncharged = gen->zero;
+	__u64 count = limits_to_use(rule, v), uncharged = count ? count - 1 : 0;
 
 #pragma nounroll
 	for (__u64 n = 0; n < MAX_RULE_LIMITS && n < count; n++) {
-		enum charging charging = n == count - 1 ? CHARGE : CHARGE_IF_REFUNDABLE;
-		enum answer answer =
-			ask(gen, rule, n, p, v, p->flags & IS_DRY ? ONLY_ASK : charging);
-
-		if (UNLIKELY(!has_room(answer))) {
-			__u64 used = v->fate == FATE_DROP ? 0 : (1 << rule->enforced_count) - 1;
-
-			return (uncharged & used) | (~uncharged & ~used & ((1 << n) - 1)) << 32;
+		if (n >= first &&
+		    !ask(gen, rule, n, p, v, n == count - 1 && !(p->flags & IS_DRY))) {
+			uncharged = limits_to_use(rule, v);
+			break;
 		}
-		uncharged ^= (__u64)answer << n;
 	}
-	return uncharged;
+	if (p->flags & IS_DRY)
+		return;
+#pragma nounroll
+	for (__u64 n = 0; n < MAX_RULE_LIMITS && n < uncharged; n++)
+		if (n >= first && !ask(gen, rule, n, p, v, true) && v->fate == FATE_DROP)
+			break;
 }
 
-GLOBAL __u64 ask_rule(struct generation *gen, struct packet *p, struct verdict *v)
+GLOBAL int refund_unused(struct generation *gen, const struct packet *p, const struct verdict *v,
+			 __u64 charged)
 {
+	const struct rule *rule;
+
 	if (!gen || !p || !v)
 		return 0;
-	return ask_all(gen, rule_at(gen, v->rule), p, v);
+	rule = rule_at(gen, v->rule);
+#pragma nounroll
+	for (__u64 n = 0; n < MAX_RULE_LIMITS && n < charged; n++)
+		if (n >= limits_to_use(rule, v))
+			refund(limit_at(gen, rule->limits[n]), p);
+	return 0;
+}
+
+GLOBAL int ask_rule(struct generation *gen, struct packet *p, struct verdict *v, __u64 charged)
+{
+	struct rule *rule;
+
+	if (!gen || !p || !v)
+		return 0;
+	rule = rule_at(gen, v->rule);
+	ask_all(gen, rule, p, v, charged);
+	if (!(rule->flags & RULE_QUEUES))
+		p->flags &= ~MUST_QUEUE;
+	if (charged && v->fate != FATE_PASS)
+		refund_unused(gen, p, v, charged);
+	return 0;
 }
 
 /* Returns false if the packet is dropped. */
 INLINE bool ask_holds(const struct generation *gen, struct rule *rule, struct packet *p,
-		      struct verdict *v, enum charging charging)
+		      struct verdict *v, bool charge)
 {
-	int place = refusing_hold(gen, p, charging);
+	int place = refusing_hold(gen, p, charge);
 
 	if (place == MAX_HOLDS || !refuse(v, REASON_CAPACITY, gen->features & HOST_ENFORCED))
 		return true;
@@ -142,20 +175,16 @@ INLINE bool ask_holds(const struct generation *gen, struct rule *rule, struct pa
 INLINE void admit(struct generation *gen, struct rule *rule, struct packet *p, struct verdict *v,
 		  struct memory *m)
 {
-	if (holds_hold(gen, p) && !ask_holds(gen, rule, p, v, ONLY_ASK))
-		return;
-	if (rule->limit_count) {
-		__u64 unsettled = ask_rule(gen, p, v);
+	__u32 charged;
 
-		if (UNLIKELY(unsettled))
-			settle_charges(gen, p, v, (__u32)unsettled, unsettled >> 32);
-		if (!(rule->flags & RULE_QUEUES))
-			p->flags &= ~MUST_QUEUE;
-	}
+	if (holds_hold(gen, p) && !ask_holds(gen, rule, p, v, false))
+		return;
+	if (rule->limit_count && UNLIKELY((charged = charge_ahead(gen, p, v)) < rule->limit_count))
+		ask_rule(gen, p, v, charged);
 	if (v->fate == FATE_DROP || p->flags & IS_DRY)
 		return;
 	if (holds_hold(gen, p) && (v->fate == FATE_PASS || gen->features & HOST_ENFORCED) &&
-	    !ask_holds(gen, rule, p, v, CHARGE))
+	    !ask_holds(gen, rule, p, v, true))
 		return;
 	forget_likeliest(rule, p);
 	/* An observed packet that has used an enforced bucket counts like any other. */
@@ -180,11 +209,11 @@ INLINE bool ask_likeliest(struct cpu *cpu, struct generation *gen, const struct 
 	if (UNLIKELY(limit->flags & FEEDS_BANS))
 		return false;
 	if (limit->flags & IS_ALONE)
-		answer = meter_bucket(gen, limit, p, p->flags & IS_DRY ? ONLY_ASK : CHARGE);
+		answer = meter_bucket(gen, limit, p, !(p->flags & IS_DRY));
 	else
 		answer = surely_refuses(limit, p) ? ANSWER_REFUSED : ANSWER_UNSURE;
 	if (UNLIKELY(answer != ANSWER_REFUSED))
-		return has_room(answer);
+		return answer == ANSWER_ROOM;
 	record_refusal(limit, true, p, v);
 	if (UNLIKELY(limit->index == HOLD_INDEX))
 		count_hold_refusal(cpu, limit, p);

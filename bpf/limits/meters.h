@@ -88,61 +88,65 @@ INLINE void apply_share(const struct limit *limit, const struct packet *p, struc
 		t->cost = cost_in_fleet(limit, p, t->cost);
 }
 
-GLOBAL int meter_bucket(const struct generation *gen, const struct limit *limit, struct packet *p,
-			enum charging charging)
+/* With only_plain it does nothing that refund cannot take back, and is unsure of the rest. */
+INLINE enum answer use_bucket(const struct generation *gen, const struct limit *limit,
+			      struct packet *p, bool charge, bool only_plain)
 {
+	__u8 algorithm = only_plain ? TOKEN_BUCKET : limit->algorithm;
 	struct bucket b;
 	struct terms t;
 
-	if (!gen || !limit || !p)
-		return ANSWER_ROOM;
-	b.clock = UNLIKELY(limit->algorithm == FIXED_WINDOW) ? window_clock(limit, p->now)
-							     : running_clock(limit, p->now);
+	if (only_plain && UNLIKELY(limit->flags & IS_INTRICATE))
+		return ANSWER_UNSURE;
+	b.clock = UNLIKELY(algorithm == FIXED_WINDOW) ? window_clock(limit, p->now)
+						      : running_clock(limit, p->now);
 	if (UNLIKELY(!find_bucket(limit, p, &b)))
 		return ANSWER_ROOM;
+	if (only_plain && UNLIKELY(!b.is_own && b.debt)) /* it would push another source out */
+		return ANSWER_UNSURE;
 	t.cost = cost_of(limit, p);
 	t.allowance = own_allowance(limit, p);
-	if (UNLIKELY(limit->flags & IS_FLEET))
+	if (!only_plain && UNLIKELY(limit->flags & IS_FLEET))
 		apply_share(limit, p, &t);
-	if (!b.is_own) {
-		if (UNLIKELY(b.debt) && charging != CHARGE) /* it would push another source out */
-			charging = ONLY_ASK;
-		t.allowance = inherit(gen, limit, p, b.hash, b.debt, &t.cost, t.allowance,
-				      charging != ONLY_ASK);
-	}
-	if (UNLIKELY(limit->algorithm == LEAKY_BUCKET))
+	if (!b.is_own)
+		t.allowance = inherit(gen, limit, p, b.hash, b.debt, &t.cost, t.allowance, charge);
+	if (UNLIKELY(algorithm == LEAKY_BUCKET))
 		plan_wait(limit, &b, p, &t);
 
 	if (limit->flags & IS_RANKED) {
 		if (!shared_has_room(limit, p, &b, &t))
 			return ANSWER_REFUSED;
 	} else if (!fits(b.debt, t.cost, t.allowance)) {
-		return own_refusal(limit, &b, p);
+		return only_plain ? ANSWER_UNSURE : own_refusal(limit, &b, p);
 	}
-	if (UNLIKELY(charging == ONLY_ASK))
-		return ANSWER_UNCHARGED;
+	if (!charge)
+		return ANSWER_ROOM;
 	if (limit->batch)
 		return charge_in_batches(gen, limit, &b, t.cost, t.allowance);
 	return charge_bucket(limit, &b, t.cost, t.allowance);
 }
 
+GLOBAL int meter_bucket(const struct generation *gen, const struct limit *limit, struct packet *p,
+			__u32 charge)
+{
+	return gen && limit && p ? use_bucket(gen, limit, p, charge, false) : ANSWER_ROOM;
+}
+
 /* A new algorithm gets a header and a line here. docs/architecture.md lists the rest. */
 INLINE enum answer meter_once(const struct generation *gen, const struct limit *limit,
-			      struct packet *p, enum charging charging)
+			      struct packet *p, bool charge)
 {
-	if (LIKELY(!(limit->flags & IS_INTRICATE)))
-		return meter_bucket(gen, limit, p, charging);
-	if (limit->algorithm == SLIDING_WINDOW)
-		return meter_sliding_window(gen, limit, p, charging == CHARGE);
-	return meter_bucket(gen, limit, p, charging == CHARGE ? CHARGE : ONLY_ASK);
+	if (UNLIKELY(limit->algorithm == SLIDING_WINDOW))
+		return meter_sliding_window(gen, limit, p, charge);
+	return meter_bucket(gen, limit, p, charge);
 }
 
 INLINE enum answer meter(const struct generation *gen, const struct limit *limit, struct packet *p,
-			 enum charging charging)
+			 bool charge)
 {
 #pragma unroll
 	for (int i = 0; i < MAX_ATTEMPTS; i++) {
-		enum answer answer = meter_once(gen, limit, p, charging);
+		enum answer answer = meter_once(gen, limit, p, charge);
 
 		if (LIKELY(answer != ANSWER_UNSURE))
 			return answer;

@@ -166,7 +166,7 @@ GLOBAL int meter_sliding_window(const struct generation *gen, const struct limit
 	if (!fits(next.total - next.floor, cost, allowance))
 		return window_refusal(limit, heads, w.slice);
 	if (!charge)
-		return ANSWER_UNCHARGED;
+		return ANSWER_ROOM;
 
 	if (behind) {
 		if (__sync_val_compare_and_swap(head, seen, w.slice << TAG_BITS | tag) == seen)

@@ -69,12 +69,14 @@ INLINE struct memory *rank_packet(struct xdp_md *ctx, const struct cpu *cpu,
 				  const struct generation *gen, struct packet *p)
 {
 	__u64 hash = memory_hash(gen, p), service = service_of(p);
-	const struct service *s = service_at(service);
-
+	const struct service *s;
 	struct memory *m;
 
 	p->now_ms = milliseconds(cpu, p->now);
 	m = find_sender(gen, p, hash, service);
+	s = service_at(service);
+	if (UNLIKELY(is_due_to_be_counted(s, p, hash)))
+		p->flags |= IS_COUNTED;
 	p->score = score_of(gen, s, p, hash);
 	if (p->port == DNS_PORT && UNLIKELY(may_be_query(ctx, p)))
 		p->score = score_query(ctx, gen, p, is_regular(p));
@@ -85,8 +87,6 @@ INLINE struct memory *rank_packet(struct xdp_md *ctx, const struct cpu *cpu,
 	p->flags |= HAS_RANK;
 	if (p->score >= PLAINLY_GROWN && s->is_unusual)
 		p->flags |= HAS_GROWN;
-	if (UNLIKELY(is_due_to_be_counted(s, p, hash)))
-		p->flags |= IS_COUNTED;
 	p->rank = rank_of(p);
 	if (UNLIKELY(p->flags & IS_ADMIN) && is_within_admin_budget(p))
 		p->priority = PRIORITY_ADMIN;
