@@ -291,7 +291,7 @@ type Generation struct {
 	IfUnlistedSource      RuleSet
 	IfUnlistedDestination RuleSet
 	BitNumbers            [64]uint8
-	FirstWords            [322]uint64
+	SmallWords            [4][322]uint64
 	Subnets               [32]Prefix
 	Names                 HashedTable
 	IfUnnamed             RuleSet

@@ -229,8 +229,9 @@ struct generation {
 	struct list_index destinations;
 	struct rule_set if_unlisted_source;
 	struct rule_set if_unlisted_destination;
-	__u8 bit_numbers[64];			/* see rules.h */
-	__u64 first_words[SMALL_FIELD_ENTRIES]; /* of the rule sets below, nearer to hand */
+	__u8 bit_numbers[64]; /* see rules.h */
+	__u64 small_words[RULE_SET_WORDS]
+			 [SMALL_FIELD_ENTRIES]; /* of the rule sets below, nearer to hand */
 	struct prefix subnets[MAX_SUBNETS];	/* those on the host's links */
 
 	/* See queries.h. */

@@ -209,7 +209,7 @@ INLINE bool ask_likeliest(struct cpu *cpu, struct generation *gen, const struct 
 	if (UNLIKELY(limit->flags & FEEDS_BANS))
 		return false;
 	if (limit->flags & IS_ALONE)
-		answer = meter_bucket(gen, limit, p, !(p->flags & IS_DRY));
+		answer = meter_once(gen, limit, p, !(p->flags & IS_DRY));
 	else
 		answer = surely_refuses(limit, p) ? ANSWER_REFUSED : ANSWER_UNSURE;
 	if (UNLIKELY(answer != ANSWER_REFUSED))

@@ -112,10 +112,13 @@ INLINE enum answer window_refusal(const struct limit *limit, const struct line *
 INLINE void read_entry(const struct limit *limit, const struct window *w, struct entry *e,
 		       __u64 behind, struct entry *next)
 {
+	__u64 in_use;
+
 	next->floor = SHARED(e->floor); /* first, so that it is not beyond the total */
 	next->total = SHARED(e->total);
-	next->in_use = behind < limit->slices ? SHARED(e->in_use) >> behind : 0;
-	if (behind)
+	in_use = SHARED(e->in_use);
+	next->in_use = behind < limit->slices ? in_use >> behind : 0;
+	if (behind && (!next->in_use || next->in_use << behind != in_use))
 		next->floor = floor_of(limit, w, next->in_use, next->total);
 }
 

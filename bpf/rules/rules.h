@@ -98,19 +98,34 @@ GLOBAL int match_any_rule(struct xdp_md *ctx, struct generation *gen, const stru
 	return gen->rule_count;
 }
 
-/* The first word of the rules that the common conditions leave. */
-INLINE __u64 likely_rules(const struct generation *gen, const struct packet *p)
+/* A word of the rules that the common conditions leave. */
+INLINE __u64 likely_rules(const struct generation *gen, const struct packet *p, int w)
 {
 	const struct listing *listing = listing_at(&gen->sources, p->listing);
-	__u64 word = gen->if_unlisted_source.words[0] | (listing ? listing->rules.words[0] : 0);
+	__u64 word = gen->if_unlisted_source.words[w] | (listing ? listing->rules.words[w] : 0);
 
-#define NARROW(entry) word &= gen->first_words[entry]
+#define NARROW(entry) word &= gen->small_words[w][entry]
 	EACH_SMALL_FIELD(NARROW, p);
 #undef NARROW
-#define NARROW(entry) word &= gen->rule_sets[class_of(gen, entry)].words[0]
+#define NARROW(entry) word &= gen->rule_sets[class_of(gen, entry)].words[w]
 	EACH_PORT_FIELD(NARROW, p);
 #undef NARROW
 	return word;
+}
+
+/* For a packet that has no likely rule among the first 64. */
+GLOBAL int later_likely_rule(const struct generation *gen, const struct packet *p)
+{
+	if (!gen || !p)
+		return 0;
+#pragma unroll
+	for (int w = 1; w < RULE_SET_WORDS; w++) {
+		__u64 word = likely_rules(gen, p, w);
+
+		if (word)
+			return 64 * w + first_of(gen, word);
+	}
+	return gen->rule_count;
 }
 
 /* For a packet whose first likely rule needs more than the common conditions. */
@@ -120,11 +135,10 @@ INLINE struct rule *match_closely(struct xdp_md *ctx, struct generation *gen, st
 	if (gen->features & USES_DNS) {
 		if (UNLIKELY(may_be_query(ctx, p)))
 			read_query(ctx, gen, p);
-		if (!(rule->flags & RULE_IS_PICKY))
-			rule = rule_at(gen,
-				       first_of(gen, likely & rules_by_query(gen, p)->words[0]));
+		likely &= rules_by_query(gen, p)->words[0];
+		rule = rule_at(gen, first_of(gen, likely));
 	}
-	if (rule->flags & RULE_IS_PICKY)
+	if (!likely || rule->flags & RULE_IS_PICKY)
 		rule = rule_at(gen, (__u32)match_any_rule(ctx, gen, p));
 	if (UNLIKELY(p->flags & IS_ESTABLISHED) && rule->flags & RULE_PROVES)
 		prove_by_tcp(gen, p);
@@ -133,19 +147,16 @@ INLINE struct rule *match_closely(struct xdp_md *ctx, struct generation *gen, st
 	return rule;
 }
 
-/*
- * Usually the first of the likely rules is the match. A picky rule needs the full search.
- * With no likely rule among the first 64, first_of gives rule 0, so a longer policy has
- * that rule marked picky.
- */
+/* Usually the first of the likely rules is the match. A picky rule needs the full search. */
 INLINE struct rule *match_rule(struct xdp_md *ctx, struct generation *gen, struct packet *p)
 {
 	struct rule *rule = &gen->rules[0];
 	__u64 likely = 1;
 
 	if (gen->features & USES_CONDITIONS) {
-		likely = likely_rules(gen, p);
-		rule = &gen->rules[first_of(gen, likely)];
+		likely = likely_rules(gen, p, 0);
+		rule = LIKELY(likely) ? &gen->rules[first_of(gen, likely)]
+				      : rule_at(gen, (__u32)later_likely_rule(gen, p));
 	}
 	OPAQUE(rule);
 	if (UNLIKELY(rule->flags & (RULE_IS_PICKY | RULE_READS_DNS)))

@@ -79,7 +79,7 @@ func (c *compiler) rule(r *policy.Rule, index, first int, row uint16) bpf.Rule {
 	ownPriorities := rulePriorities(&c.Setting, r)
 	for i, l := range r.Limits {
 		c.limit(first+i, ownPriorities)
-		alone := len(r.Limits)+len(c.Policy.Capacity) == 1 && !c.Policy.AutoCapacity && !IsRanked(l)
+		alone := len(r.Limits)+len(c.Policy.Capacity) == 1 && !c.Policy.AutoCapacity && !IsRanked(l) && l.Per != policy.PerDomain
 		c.out.Limits[first+i].Flags |= bpf.Flag[uint8](bpf.FeedsBans, feedsBans(r, l)) | bpf.Flag[uint8](bpf.IsAlone, alone)
 	}
 	for n, step := range c.order(r, first) {
@@ -90,13 +90,13 @@ func (c *compiler) rule(r *policy.Rule, index, first int, row uint16) bpf.Rule {
 		set(bpf.RuleRanked, IsRanked(l))
 		set(bpf.RuleEnforcesRanks, IsRanked(l) && step.enforced)
 		set(bpf.RuleNeedsExactTime, algorithms[l.Algorithm].grain(l) < finestGrain)
-		if n == 0 && step.enforced && c.out.Limits[step.index].Flags&bpf.IsIntricate == 0 {
+		if flags := c.out.Limits[step.index].Flags; n == 0 && step.enforced && flags&(bpf.IsIntricate|bpf.IsAlone) != bpf.IsIntricate {
 			out.Likeliest = uint16(step.index)
 		}
 	}
 	set(bpf.RuleRanked, c.Policy.AutoCapacity)
 	set(bpf.RuleEnforcesRanks, c.Policy.AutoCapacity && c.Policy.Mode == policy.Enforce)
-	set(bpf.RuleIsPicky, isPicky(r) || index == 0 && hasManyRules(c.Policy))
+	set(bpf.RuleIsPicky, isPicky(r))
 	set(bpf.RuleDrops, r.Drop)
 	set(bpf.RuleShed, r.Priority.ShedBy(c.Shed))
 	set(bpf.RuleQueues, ruleQueues(c.Policy, r))

@@ -106,8 +106,10 @@ func (c *compiler) conditions() {
 			out.Classes[entry] = uint16(r.class)
 		}
 	}
-	for entry := range out.FirstWords {
-		out.FirstWords[entry] = out.RuleSets[out.Classes[entry]].Words[0]
+	for w := range out.SmallWords {
+		for entry := range out.SmallWords[w] {
+			out.SmallWords[w][entry] = out.RuleSets[out.Classes[entry]].Words[w]
+		}
 	}
 	for i, conditions := range conditionsOf(rules) {
 		include(&out.IfUnlistedSource, i, len(conditions.From) == 0)
@@ -122,9 +124,6 @@ func (c *compiler) conditions() {
 }
 
 func takesEverything(r *policy.Rule) bool { return r.MatchesEverything() && r.Until.IsZero() }
-
-// hasManyRules counts the rule for unmatched traffic too.
-func hasManyRules(p *policy.Policy) bool { return len(p.Rules)+1 > 64 }
 
 // isPicky reports whether the common conditions are not enough to say that a packet matches the rule.
 func isPicky(r *policy.Rule) bool {
