@@ -13,6 +13,7 @@
 #include "../rules/bans.h"
 #include "holds.h"
 
+#define MOST_AHEAD 4 /* limits, since the verifier goes through the charging of each */
 #define FIRST_HOLD (MAX_LIMITS + 1) /* as a rule's likeliest */
 
 INLINE void record_refusal(const struct limit *limit, bool enforced, struct packet *p,
@@ -96,23 +97,25 @@ GLOBAL int charge_ahead(struct generation *gen, struct packet *p, const struct v
 	rule = rule_at(gen, v->rule);
 	count = limits_to_use(rule, v);
 #pragma nounroll
-	for (; n < MAX_RULE_LIMITS && n < count; n++)
+	for (; n < MOST_AHEAD && n < count; n++)
 		if (UNLIKELY(use_bucket(gen, limit_at(gen, rule->limits[n]), p, true, true) !=
 			     ANSWER_ROOM))
 			break;
 	return n;
 }
 
-/* The limits from the first on are asked without charge, except for the last, which can be charged
- * at once. */
+/*
+ * Takes a bit for each limit that is charged already. The others are first asked without charge,
+ * except for the last, which can be charged at once.
+ */
 INLINE void ask_all(const struct generation *gen, struct rule *rule, struct packet *p,
-		    struct verdict *v, __u64 first)
+		    struct verdict *v, __u64 charged)
 {
 	__u64 count = limits_to_use(rule, v), uncharged = count ? count - 1 : 0;
 
 #pragma nounroll
 	for (__u64 n = 0; n < MAX_RULE_LIMITS && n < count; n++) {
-		if (n >= first &&
+		if (!(charged >> n & 1) &&
 		    !ask(gen, rule, n, p, v, n == count - 1 && !(p->flags & IS_DRY))) {
 			uncharged = limits_to_use(rule, v);
 			break;
@@ -122,7 +125,7 @@ INLINE void ask_all(const struct generation *gen, struct rule *rule, struct pack
 		return;
 #pragma nounroll
 	for (__u64 n = 0; n < MAX_RULE_LIMITS && n < uncharged; n++)
-		if (n >= first && !ask(gen, rule, n, p, v, true) && v->fate == FATE_DROP)
+		if (!(charged >> n & 1) && !ask(gen, rule, n, p, v, true) && v->fate == FATE_DROP)
 			break;
 }
 
@@ -135,7 +138,7 @@ GLOBAL int refund_unused(struct generation *gen, const struct packet *p, const s
 		return 0;
 	rule = rule_at(gen, v->rule);
 #pragma nounroll
-	for (__u64 n = 0; n < MAX_RULE_LIMITS && n < charged; n++)
+	for (__u64 n = 0; n < MOST_AHEAD && n < charged; n++)
 		if (n >= limits_to_use(rule, v))
 			refund(limit_at(gen, rule->limits[n]), p);
 	return 0;
@@ -148,7 +151,7 @@ GLOBAL int ask_rule(struct generation *gen, struct packet *p, struct verdict *v,
 	if (!gen || !p || !v)
 		return 0;
 	rule = rule_at(gen, v->rule);
-	ask_all(gen, rule, p, v, charged);
+	ask_all(gen, rule, p, v, (1ULL << charged) - 1);
 	if (!(rule->flags & RULE_QUEUES))
 		p->flags &= ~MUST_QUEUE;
 	if (charged && v->fate != FATE_PASS)

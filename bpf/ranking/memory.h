@@ -110,9 +110,8 @@ INLINE __u16 memory_tag(__u64 hash, __u64 service)
 	return hash >> MEMORY_TAG_SHIFT ^ service;
 }
 
-INLINE struct memory *recall(const struct memory_place *at, __u64 hash, __u64 service, __u32 now_ms)
+INLINE struct memory *recall_way(const struct memory_place *at, __u64 way, __u64 hash, __u32 now_ms)
 {
-	__u64 way = way_of(at->tags, memory_tag(hash, service));
 	struct memory *m;
 
 	OPAQUE(way);
@@ -123,6 +122,11 @@ INLINE struct memory *recall(const struct memory_place *at, __u64 hash, __u64 se
 	if (UNLIKELY(m->check != (hash & MEMORY_CHECK_MASK)) || is_forgotten(m, idle_ms(m, now_ms)))
 		return NULL;
 	return m;
+}
+
+INLINE struct memory *recall(const struct memory_place *at, __u64 hash, __u64 service, __u32 now_ms)
+{
+	return recall_way(at, way_of(at->tags, memory_tag(hash, service)), hash, now_ms);
 }
 
 INLINE struct memory *memory_of(const struct generation *gen, const struct packet *p)

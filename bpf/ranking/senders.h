@@ -140,7 +140,9 @@ INLINE struct memory *find_sender(const struct generation *gen, struct packet *p
 
 	if (UNLIKELY(!find_place(gen, hash, &at)))
 		return NULL;
-	if (LIKELY(m = recall(&at, hash, service, p->now_ms)))
+	/* With the way unknown to it, the verifier checks what follows once, not once for each. */
+	if (LIKELY(m = recall_way(&at, way_of(at.tags, memory_tag(hash, service)) ^ gen->zero, hash,
+				  p->now_ms)))
 		follow_sender(gen, m, p);
 	else
 		meet_stranger(gen, p, at.tags, at.set, hash);
