@@ -255,7 +255,8 @@ type Limit struct {
 	Masks       [4]Address
 	Prefixes    [4]uint8
 	Labels      uint8
-	_           [3]byte
+	Zero        uint8
+	_           [2]byte
 	Overdraft   uint64
 	Period      uint64
 	UnixOffset  uint64

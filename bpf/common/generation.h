@@ -97,6 +97,7 @@ struct limit {
 	struct address masks[ADDRESS_KINDS];
 	__u8 prefixes[ADDRESS_KINDS]; /* the lengths of the masks */
 	__u8 labels; /* if set, so many of a query's name stand in for the destination */
+	__u8 zero;   /* like the generation's */
 
 	__u64 overdraft; /* for the later fragments of a datagram that was let in */
 	__u64 period;	 /* of a window, in nanoseconds */

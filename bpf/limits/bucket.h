@@ -168,7 +168,7 @@ INLINE bool find_own_bucket(const struct limit *limit, struct bucket *b)
 	__u64 index = index_of_tag(b->line, tag_of(b->hash));
 
 	if (index != LINE_WORDS)
-		read_bucket(limit, b, index);
+		read_bucket(limit, b, index ^ limit->zero);
 	return b->is_own = (__u16)b->seen == tag_of(b->hash);
 }
 
