@@ -60,7 +60,7 @@ test-containers: build ## Run the image under runc, and the chart on an API serv
 
 bench: build ## Run the benchmarks; BENCH narrows them
 	@scripts/install $(HOST_PACKAGES)
-	@scripts/install openvswitch-switch
+	@scripts/install openvswitch-switch wrk
 	-@scripts/install $(DNS_PACKAGES) # one benchmark asks through real resolvers
 	-@scripts/install $(BPF_PACKAGES) # one benchmark compiles C; the rest do without
 	$(GO_TEST) -p 1 -timeout 1h -run '^$$' -bench '$(BENCH)' $(PKG)

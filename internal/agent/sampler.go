@@ -90,7 +90,8 @@ func (s *sampler) follow(ctx context.Context) error {
 	defer watcher.Close()
 	detector := newDetector(limiter, s.log)
 	defer detector.publisher.close()
-	for readAt, expected := time.Now(), 0; err == nil && backoff.Sleep(ctx, readEvery) && !limiter.Detached(); {
+	// A limiter that has gone sends no samples, so the costly question is put only then.
+	for readAt, expected := time.Now(), 0; err == nil && backoff.Sleep(ctx, readEvery) && (expected > 0 || !limiter.Detached()); {
 		b := batch{end: time.Now(), samples: make([]control.Sample, 0, expected)}
 		b.length, readAt = b.end.Sub(readAt), b.end
 		err = watcher.Read(func(sample control.Sample) { b.samples = append(b.samples, sample) })
