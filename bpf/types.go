@@ -469,6 +469,7 @@ type Service struct {
 	StaleAt       uint64
 	WasShort      uint32
 	IsUnusual     uint32
+	HasLostCalm   uint64
 	Growth        [3584]uint8
 	Leader        uint64
 	Apart         [8]uint64

@@ -21,11 +21,13 @@ func (l *Limiter) Vouch(sources []netip.Prefix, tag string, length time.Duration
 			return err
 		}
 	}
-	err := l.locked(func() error { return l.maps.Vouch(sources, tag, length) })
-	if err == nil && len(sources) > 0 {
-		l.recordVouches(history.Vouched, sources, tag, length)
-	}
-	return err
+	return l.locked(func() error {
+		err := l.maps.Vouch(sources, tag, length)
+		if err == nil && len(sources) > 0 {
+			l.recordVouches(history.Vouched, sources, tag, length)
+		}
+		return err
+	})
 }
 
 // EndVouches ends those within the prefixes, of one tag or else of all, and returns how many there were.

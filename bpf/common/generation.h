@@ -146,7 +146,7 @@ struct rule {
 	__u8 priority;
 	__u8 limit_count;
 	__u8 enforced_count; /* these come first, and the rest only observe */
-	/* The enforced limit that refused last; MAX_LIMITS for none, and more for a hold. */
+	/* The enforced limit that refused last, if one has lately: see limits.h. */
 	__u16 likeliest;
 	__u16 likeliest_at;
 	__u16 limits[MAX_RULE_LIMITS];

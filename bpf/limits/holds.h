@@ -47,6 +47,8 @@ INLINE bool is_for_service(const struct hold *hold, const struct packet *p)
 
 INLINE bool is_of_held_kind(const struct hold *hold, const struct packet *p)
 {
+	if (UNLIKELY(hold->from) && p->flags & IS_ESTABLISHED) /* an upload may just have begun */
+		return false;
 	return !(hold->flags & HOLD_SYN) || p->flags & IS_SYN ||
 	       (hold->flags & HOLD_REQUESTS && p->flags & IS_TCP && p->tcp_flags & TCP_PSH);
 }

@@ -3,8 +3,8 @@
  *
  * Under a flood one limit refuses nearly everything. So each rule remembers which
  * did so lately, and asks that one first and in line. Only a packet that it has room
- * for goes on to the rest. It then nearly always passes, so they are charged at once, and
- * refunded if a later one refuses.
+ * for goes on to the loops that ask the rest and charge them. In calm nearly every
+ * packet passes, so each limit is charged at once, and refunded if a later one refuses.
  */
 #pragma once
 
@@ -14,7 +14,13 @@
 #include "holds.h"
 
 #define MOST_AHEAD 4 /* limits, since the verifier goes through the charging of each */
-#define FIRST_HOLD (MAX_LIMITS + 1) /* as a rule's likeliest */
+
+/* What a rule's likeliest may be, other than a limit's index. */
+enum likeliest {
+	NOTHING_REFUSES = MAX_LIMITS,
+	FIRST_HOLD,
+	ANOTHER_REFUSES = FIRST_HOLD + MAX_HOLDS, /* a limit that cannot be asked in line */
+};
 
 INLINE void record_refusal(const struct limit *limit, bool enforced, struct packet *p,
 			   struct verdict *v)
@@ -45,10 +51,10 @@ INLINE void forget_likeliest(struct rule *rule, const struct packet *p)
 {
 	const __u16 remembered_ms = 256;
 
-	if (UNLIKELY(rule->likeliest != MAX_LIMITS) &&
+	if (UNLIKELY(rule->likeliest != NOTHING_REFUSES) &&
 	    (rule->limit_count > 1 || rule->flags & RULE_RANKED) &&
 	    (__u16)((p->now >> 20) - rule->likeliest_at) > remembered_ms)
-		note_likeliest(rule, MAX_LIMITS, p);
+		note_likeliest(rule, NOTHING_REFUSES, p);
 }
 
 /* Asks the rule's nth limit, and records its refusal in v. */
@@ -71,6 +77,8 @@ INLINE bool ask(const struct generation *gen, struct rule *rule, __u64 n, struct
 	record_refusal(limit, n < rule->enforced_count, p, v);
 	if (n < rule->enforced_count && !(limit->flags & IS_INTRICATE))
 		note_likeliest(rule, limit->index, p);
+	else if (rule->likeliest == NOTHING_REFUSES)
+		note_likeliest(rule, ANOTHER_REFUSES, p);
 	if (limit->flags & FEEDS_BANS && answer == ANSWER_REFUSED && can_be_banned(rule, p) &&
 	    !(p->flags & IS_DRY))
 		strike(rule, limit, p);
@@ -86,7 +94,10 @@ INLINE __u64 limits_to_use(const struct rule *rule, const struct verdict *v)
 	return v->fate == FATE_DROP ? 0 : rule->enforced_count;
 }
 
-/* Charges one limit after another, for as long as that can be taken back. Returns how many. */
+/*
+ * Charges one limit after another, for as long as that can be taken back, and returns how many. It
+ * does so only in calm, or every packet of a flood would write to buckets that all CPUs share.
+ */
 GLOBAL int charge_ahead(struct generation *gen, struct packet *p, const struct verdict *v)
 {
 	const struct rule *rule;
@@ -95,7 +106,7 @@ GLOBAL int charge_ahead(struct generation *gen, struct packet *p, const struct v
 	if (!gen || !p || !v || p->flags & IS_DRY)
 		return 0;
 	rule = rule_at(gen, v->rule);
-	count = limits_to_use(rule, v);
+	count = rule->likeliest == NOTHING_REFUSES ? limits_to_use(rule, v) : 0;
 #pragma nounroll
 	for (; n < MOST_AHEAD && n < count; n++)
 		if (UNLIKELY(use_bucket(gen, limit_at(gen, rule->limits[n]), p, true, true) !=
@@ -154,8 +165,6 @@ GLOBAL int ask_rule(struct generation *gen, struct packet *p, struct verdict *v,
 	ask_all(gen, rule, p, v, (1ULL << charged) - 1);
 	if (!(rule->flags & RULE_QUEUES))
 		p->flags &= ~MUST_QUEUE;
-	if (charged && v->fate != FATE_PASS)
-		refund_unused(gen, p, v, charged);
 	return 0;
 }
 
@@ -182,8 +191,12 @@ INLINE void admit(struct generation *gen, struct rule *rule, struct packet *p, s
 
 	if (holds_hold(gen, p) && !ask_holds(gen, rule, p, v, false))
 		return;
-	if (rule->limit_count && UNLIKELY((charged = charge_ahead(gen, p, v)) < rule->limit_count))
+	if (rule->limit_count &&
+	    UNLIKELY((charged = charge_ahead(gen, p, v)) < rule->limit_count)) {
 		ask_rule(gen, p, v, charged);
+		if (charged && v->fate != FATE_PASS)
+			refund_unused(gen, p, v, charged);
+	}
 	if (v->fate == FATE_DROP || p->flags & IS_DRY)
 		return;
 	if (holds_hold(gen, p) && (v->fate == FATE_PASS || gen->features & HOST_ENFORCED) &&

@@ -32,6 +32,7 @@ struct service {
 	__u64 stale_at;	  /* from then on every packet is counted, since the traffic has fallen */
 	__u32 was_short;  /* no packet found calm before the last update */
 	__u32 is_unusual; /* the traffic is more than any burst that calm has shown */
+	__u64 has_lost_calm; /* it was short, and has a calm to compare with */
 	__u8 growth[KINDS];
 	__u64 leader;	/* the greatest growth of a domain */
 	__u64 apart[8]; /* every packet reads the lines above, and counted ones write those below */
@@ -135,6 +136,7 @@ INLINE bool plan_update(struct service *s, __u64 elapsed_ms, struct update *u)
 	s->calm_ms = calm_ms >> u->forget;
 	s->was_short = !s->was_calm;
 	s->was_calm = false;
+	s->has_lost_calm = s->was_short && has_calm;
 	u->calm_ms = MAX(s->calm_ms, LATELY_MS);
 	return has_calm;
 }

@@ -43,7 +43,7 @@ INLINE __u64 score_of(const struct generation *gen, const struct service *s, con
 #undef ADD
 	if (is_regular(p))
 		return MIN(growth / 2, MOST_FOR_REGULARS * history + DOUBLING);
-	if (UNLIKELY(history < BARELY_GROWN) && p->history < AGAIN && s->was_short)
+	if (UNLIKELY(history < BARELY_GROWN) && p->history < AGAIN && s->has_lost_calm)
 		growth = MIN(growth, MOST_FOR_REGULARS * history + 2 * DOUBLING);
 	return growth + (s->was_short ? LASTING_HEAD_START : HEAD_START) + (hash >> 32) % LUCK;
 }

@@ -104,8 +104,11 @@ func (h *holder) govern(ctx context.Context, batches <-chan batch) {
 		case <-due:
 		case <-time.After(capacity.Heartbeat):
 		}
-		if time.Since(countedAt) >= capacity.Lease {
+		if stale := time.Since(countedAt); stale >= capacity.Lease {
 			problem = errNoSamples
+		} else if stale >= capacity.Heartbeat && h.standbyRefuses() { // it stays until samples show why
+			due = nil
+			continue
 		}
 		holds, next, err := h.step()
 		if due = nil; !next.IsZero() {
@@ -116,6 +119,11 @@ func (h *holder) govern(ctx context.Context, batches <-chan batch) {
 }
 
 var errNoSamples = errors.New("it gets no samples of the traffic")
+
+func (h *holder) standbyRefuses() bool {
+	live, _ := h.limiter.Plumbing().Holds() // the next step tells of a failure
+	return slices.ContainsFunc(live, func(hold control.LiveHold) bool { return hold.Standby && hold.Refused > 0 })
+}
 
 func (h *holder) step() ([]capacity.Hold, time.Time, error) {
 	flows, err := h.flows()
@@ -147,6 +155,7 @@ func (h *holder) flows() (map[control.Hold]capacity.Flow, error) {
 		before := h.counted[id]
 		if hold.Standby { // its counts start anew whenever it is set
 			before = control.Outcomes{}
+			h.logStandby(hold)
 		}
 		flows[id] = capacity.Flow{
 			Passed: max(float64(hold.Admitted)-float64(before.Admitted), 0), Refused: max(float64(hold.Refused)-float64(before.Refused), 0),
@@ -173,6 +182,14 @@ func (h *holder) tell(holds []capacity.Hold, err error) {
 		case h.changed <- struct{}{}:
 		default:
 		}
+	}
+}
+
+func (h *holder) logStandby(hold control.LiveHold) {
+	const name = "standby"
+	if hold.Refused > 0 && h.logged[name].IsZero() {
+		h.logged[name] = time.Now()
+		h.log.Warn("the agent was kept from running, so the standby hold took effect", "to", page.Count(hold.Rate)+" packets/s", "refused_packets", hold.Refused)
 	}
 }
 

@@ -58,7 +58,8 @@ func (a *agent) detachInherited(status *control.Status) (acted bool) {
 		return false
 	}
 	if _, err := control.Detach(a.BPFFS, others); err != nil {
-		a.Log.Error("cannot detach the interfaces that are not configured", "interfaces", others, "error", err)
+		a.Log.Error("cannot detach the interfaces that are not configured", "interfaces", others, "error", err,
+			"remedy", `run "xdplimit detach" with their names on this node`)
 	} else {
 		a.Log.Info("detached the interfaces that are not configured", "interfaces", others)
 	}

@@ -143,7 +143,7 @@ func (c *Controller) close(v *valve) {
 // Advance reads the queues that are due. It takes what each hold has counted since the last call, and
 // returns the holds that should be in force, and when to call again. That time is zero if nothing is read.
 func (c *Controller) Advance(now time.Time, flowOf func(Hold) Flow, mode policy.Mode) (holds []Hold, next time.Time) {
-	holds = c.standBy(flowOf)
+	standby := c.standBy(flowOf)
 	for _, v := range slices.Clone(c.valves) {
 		if hold, needed := v.hold(); needed {
 			flow, sum := flowOf(hold), c.flows[v]
@@ -164,7 +164,7 @@ func (c *Controller) Advance(now time.Time, flowOf func(Hold) Flow, mode policy.
 			next = v.due
 		}
 	}
-	return mostNeeded(holds), next
+	return mostNeeded(append(holds, standby...)), next
 }
 
 // standBy returns the hold that takes effect if the agent stops running. A flood can leave programs
@@ -174,8 +174,9 @@ func (c *Controller) standBy(flowOf func(Hold) Flow) []Hold {
 	if d.calm == 0 {
 		return nil
 	}
-	hold := Hold{Rate: c.transfers() + max(2*d.peak, leastForHost), standby: true}
-	if flowOf(hold).Refused > 0 && d.valve != nil && d.hasGrown() {
+	hold := Hold{Rate: c.transfers() + max(2*d.surge, leastForHost), standby: true}
+	// With fewer packets than a ring minds, something else has held the agent up.
+	if flowOf(hold).Refused > 0 && d.valve != nil && d.hasGrown() && d.now >= ringRate {
 		d.valve.sign = "receiving packets left programs no time"
 		d.valve.relieve(c.loadOf(d.valve))
 	}

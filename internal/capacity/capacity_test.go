@@ -131,6 +131,9 @@ var calmDays = map[string]func(r *rand.Rand, w *world, rate float64){
 	"long bursts": func(r *rand.Rand, w *world, rate float64) {
 		w.clients = spells(rate, rate*between(r, 2, 20), between(r, 1, 8), between(r, 0.1, 0.7), between(r, 3, 10))
 	},
+	"a slow spell in a usual burst": func(r *rand.Rand, w *world, rate float64) {
+		w.clients, w.speed = spells(rate/20, rate, 4, 3, 30), spells(w.speed(0), rate*between(r, 0.05, 0.9), 34, 3, 100)
+	},
 	"slow spells": func(r *rand.Rand, w *world, rate float64) {
 		w.speed = spells(w.speed(0), rate*between(r, 0.05, 0.9), between(r, 0.1, 10), 2, 12)
 	},
@@ -233,7 +236,7 @@ func TestAFastServerWithAShortBufferIsLeftAMarginForItsHiccups(t *testing.T) {
 	}
 }
 
-func TestAFloodThatRoseSlowlyIsHeldThoughItsPeakWasLearnt(t *testing.T) {
+func TestAFloodThatRisesSlowlyIsHeld(t *testing.T) {
 	for _, k := range []kind{datagrams, packets} {
 		w := world{
 			kind: k, speed: steady(100_000), clients: steady(500), buffer: 5000, measureFrom: 35, seconds: 45,
@@ -242,5 +245,15 @@ func TestAFloodThatRoseSlowlyIsHeldThoughItsPeakWasLearnt(t *testing.T) {
 		if o := w.run(1); o.taken < 0.95*o.asked {
 			t.Errorf("kind %d: %+v", k, o)
 		}
+	}
+}
+
+func TestTheMarginEndsOnceTheServerCanTakeAllThatComes(t *testing.T) {
+	w := world{
+		speed: spells(100_000, 0, 1, 0.03, 2), clients: spells(500, 70_000, 15, 100, 200), flood: spells(0, 400_000, 5, 10, 100),
+		buffer: 200, measureFrom: 20, seconds: 60,
+	}
+	if o := w.run(1); o.taken < 0.95*o.asked {
+		t.Errorf("%+v", o)
 	}
 }

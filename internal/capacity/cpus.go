@@ -114,7 +114,8 @@ func (c *cpuCounts) since(last *cpuCounts) queue {
 		sign = "the CPUs' backlogs overflowed"
 	}
 	q := hostQueue(passed, sign != "")
-	q.sign, q.starved, q.roomy = sign, starved, roomy && sign == ""
+	q.sign, q.roomy = sign, roomy && sign == ""
+	q.starved = starved && idle(c.times.CPUTotal)-idle(last.times.CPUTotal) < ampleIdle*seconds
 	return q
 }
 

@@ -10,11 +10,11 @@ import (
 const (
 	// Traffic has grown when it is this many times its peak in calm.
 	growth = 1.25
-	// It has also grown at this many times its mean, since a flood that rises slowly raises the peak too.
-	growthOfMean = 8.0
-	// For TCP it takes less. Clients that wait for answers never go far beyond the peak, and
-	// forged SYNs raise it without costing the server anything.
+	// TCP has grown at this many times its mean, too. Its peak says little: clients that wait for
+	// answers never go far beyond it, and forged SYNs raise it without costing the server anything.
 	growthOfTCP = 1.5
+	// A surge has ended once the traffic is within this many times its mean.
+	settledWithin = 2
 	// How long it takes to learn a new mean, and to forget a peak.
 	meanMemory, peakMemory = 10 * time.Minute, time.Hour
 	// A target that gets fewer packets a second than this is left alone.
@@ -26,6 +26,7 @@ type demand struct {
 	target
 	now, lately float64 // over about a quarter of a second, and a second
 	mean, peak  float64 // of the seconds in which its server kept up
+	surge       float64 // the same peak, with the present surge
 	calm        float64 // how many of those there were
 	weight      float64 // of the latest sample
 
@@ -72,7 +73,11 @@ func (d *demand) learn(s, next second) {
 		memory = min(memory, d.calm)
 	}
 	d.mean += (rate - d.mean) / memory
-	d.peak = max(d.peak*(1-1/peakMemory.Seconds()), min(rate, next.packets/next.length), d.mean)
+	d.surge = max(d.surge*(1-1/peakMemory.Seconds()), min(rate, next.packets/next.length), d.mean)
+	// A surge is usual only once it has ended. Otherwise a flood that rises slowly would raise the peak with it.
+	if !d.exceeds(rate, settledWithin*d.mean) {
+		d.peak = d.surge
+	}
 }
 
 // exceeds reports that a second's rate is higher than chance explains.
@@ -80,15 +85,16 @@ func (d *demand) exceeds(rate, usual float64) bool {
 	return rate > usual+3*math.Sqrt(usual*d.weight)
 }
 
-func (d *demand) isBusy() bool { return d.lately >= max(leastRate, 4*d.weight) }
+func (d *demand) isBusy() bool {
+	return d.lately >= max(leastRate, 4*d.weight) && (d.kind != packets || d.lately >= leastForHost)
+}
 
 // hasGrown is true of any traffic until some calm has been seen.
 func (d *demand) hasGrown() bool {
-	timesTheMean := growthOfMean
+	usual := growth * d.peak
 	if d.service().Protocol == policy.TCP {
-		timesTheMean = growthOfTCP
+		usual = min(usual, growthOfTCP*d.mean)
 	}
-	usual := min(growth*d.peak, timesTheMean*d.mean)
 	return d.isBusy() && d.now > usual && d.exceeds(d.lately, usual)
 }
 

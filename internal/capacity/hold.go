@@ -66,6 +66,6 @@ func (h Hold) Name() string {
 // mostNeeded keeps as many holds as the limiter has room for, and first those that refuse.
 func mostNeeded(holds []Hold) []Hold {
 	refusing, idle := slices.DeleteFunc(slices.Clone(holds), Hold.Idle), slices.DeleteFunc(holds, func(h Hold) bool { return !h.Idle() })
-	holds = append(refusing, idle...)
+	holds = slices.Concat(refusing, idle)
 	return holds[:min(len(holds), maps.MaxHolds)]
 }

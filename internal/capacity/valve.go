@@ -21,6 +21,7 @@ const (
 	// An application works on many requests at once, and those count as waiting too.
 	requestWait = 750 * time.Millisecond
 	// If a queue overflows in spite of its hold, the hold admits only this share of what it did, for this long.
+	// That may repeat, down to half.
 	caution, cautiousFor = 0.8, 10 * time.Second
 	// Any host takes this many packets a second, so it is never held to less.
 	leastForHost = 10_000
@@ -36,7 +37,7 @@ type queue struct {
 	pace    float64 // answers a second
 	slow    bool
 	// Only of the host.
-	starved bool // softirqs leave programs next to no time
+	starved bool // softirqs leave programs next to no time, and no other CPU has any
 	roomy   bool // every CPU that receives has much time to spare
 
 	sign string // what its overflow means, for people
@@ -47,9 +48,9 @@ type Flow struct{ Passed, Refused float64 }
 
 // load is the traffic of all the targets of a queue, in packets a second.
 type load struct {
-	now, mean, peak float64
-	grown, hasCalm  bool
-	transfers       float64 // of the whole host
+	now, lately, mean, peak float64
+	grown, hasCalm          bool
+	transfers               float64 // of the whole host
 }
 
 // valve decides how much traffic one queue gets.
@@ -74,6 +75,7 @@ type valve struct {
 	sign      string
 
 	ceiling     float64 // of the rate
+	best        float64 // the most that it has served during this hold
 	ceilingLeft time.Duration
 }
 
@@ -137,23 +139,26 @@ func (v *valve) steer(q queue, served float64, l load, length time.Duration, obs
 	if observing {
 		room = 0
 	}
+	const probing = 1.1
 	if q.waiting == 0 && q.lost == 0 { // an idle server could have done more
-		served = max(served, v.serves)
+		served = max(served*probing, v.serves)
 	}
 	if q.roomy { // it had fallen far
 		v.serves = max(v.serves, growth*min(served, v.rate, l.now))
 	}
 	v.serves = max(v.serves+(served-v.serves)*weightOf(length, settling), 0)
-	v.rate = max(v.withMargin(max(v.serves+room, v.serves/2), q, length), v.floor(l))
+	v.rate = max(v.withMargin(max(v.serves+room, v.serves/2), q, l, length), v.floor(l))
 }
 
 // withMargin is for a server whose buffer holds only a few milliseconds of work. At full load, each
 // hiccup overflows such a buffer before the next reading, and real clients lose packets too.
-func (v *valve) withMargin(rate float64, q queue, length time.Duration) float64 {
+func (v *valve) withMargin(rate float64, q queue, l load, length time.Duration) float64 {
+	v.best = max(v.best*(1-weightOf(length, meanMemory)), v.serves)
 	if v.ceilingLeft -= length; v.kind == datagrams && q.lost > 0 && v.last.lost == 0 {
-		v.ceiling, v.ceilingLeft = caution*v.rate, cautiousFor
+		v.ceiling, v.ceilingLeft = max(caution*v.rate, v.best/2), cautiousFor
 	}
-	if v.serves*shortWait.Seconds() < q.size { // the buffer is long enough, or the server has stalled
+	// The buffer is long enough, or the server has stalled, or it can take all that comes.
+	if v.serves*shortWait.Seconds() < q.size || l.lately < caution*v.best {
 		v.ceilingLeft = 0
 	}
 	if v.ceilingLeft <= 0 {
@@ -167,7 +172,7 @@ func (v *valve) floor(l load) float64 {
 	const ample = 4 // bursts pass, and a flood's next pulse is still capped
 	switch {
 	case v.kind == packets && l.grown:
-		return l.transfers + max(2*l.mean, leastForHost)
+		return l.transfers + max(2*l.peak, leastForHost)
 	case v.kind == packets:
 		return unlimited
 	case l.grown:
@@ -237,7 +242,7 @@ func (v *valve) account(troubled bool, length time.Duration) {
 		v.trouble -= 4 * length
 	}
 	if v.trouble <= 0 {
-		v.trouble, v.rate, v.taken, v.serves, v.covers = 0, 0, 0, 0, false
+		v.trouble, v.rate, v.taken, v.serves, v.best, v.covers = 0, 0, 0, 0, 0, false
 	}
 }
 
@@ -253,7 +258,7 @@ func (v *valve) load() (l load) {
 	}
 	for _, d := range v.demands {
 		if l.hasCalm = l.hasCalm || d.calm > 0; !v.covers || !v.covered.IsValid() || v.covered.Contains(d.to.Addr()) {
-			l.now, l.mean, l.peak = l.now+d.now, l.mean+d.mean, l.peak+d.peak
+			l.now, l.lately, l.mean, l.peak = l.now+d.now, l.lately+d.lately, l.mean+d.mean, l.peak+d.peak
 		}
 	}
 	return l

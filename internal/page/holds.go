@@ -2,10 +2,12 @@ package page
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/xdplimit/xdplimit/control"
 	"github.com/xdplimit/xdplimit/internal/base/printable"
 	"github.com/xdplimit/xdplimit/internal/capacity"
+	"github.com/xdplimit/xdplimit/maps"
 )
 
 // Evidence says why a hold has its rate.
@@ -22,8 +24,11 @@ func describeHold(h *control.Hold) string {
 
 // printAutoCapacity says what "capacity: auto" is doing.
 func (p *statusPage) printAutoCapacity() {
+	standby := slices.IndexFunc(p.Holds, func(h maps.LiveHold) bool { return h.Standby && h.Overloaded })
 	switch r := p.AutoCapacity; {
 	case !p.Policy.AutoCapacity:
+	case standby >= 0:
+		p.field("capacity", "auto, "+p.colour.Red("holding the host")+" to "+Count(p.Holds[standby].Rate)+" packets/s\n    the agent has not run for a moment, so its standby hold has taken effect")
 	case r == nil:
 		p.field("capacity", "auto, "+p.colour.Red("but no agent is running")+`: it does nothing until you start "xdplimit agent"`)
 	case r.Problem != "":

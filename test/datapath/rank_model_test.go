@@ -154,7 +154,7 @@ func (r *ranker) rank(p *ranked, atAdminPort bool) {
 	for _, k := range p.kinds {
 		p.score += s.growthOf(k)
 	}
-	if grown := s.growthOf(p.kinds[0]); s.wasShort && !p.isRegular() && p.history < again && grown < doubling/2 {
+	if grown := s.growthOf(p.kinds[0]); s.wasShort && s.calmMs >= 2000 && !p.isRegular() && p.history < again && grown < doubling/2 {
 		p.score = min(p.score, 4*grown+2*doubling)
 	}
 	if p.isRegular() {

@@ -30,7 +30,7 @@ func BenchmarkAuto(b *testing.B) {
 		name  string
 		start func(*rig) (speed int, served func() int64)
 	}{{"1k", echoAt(1000, 1)}, {"container", contained}, {"workers", echoAt(1000, 4)}, {"10k", echoAt(10_000, 1)}, {"nsd", (*rig).startSlowNSD}} {
-		withAndWithout(b, server.name, func(b *testing.B, r *rig, startLimiter func()) {
+		withAndWithout(b, server.name, newRig, func(b *testing.B, r *rig, startLimiter func()) {
 			speed, served := server.start(r)
 			startLimiter()
 			got := r.protectionUnder(speed, served, 8*time.Second)
@@ -41,7 +41,7 @@ func BenchmarkAuto(b *testing.B) {
 	}
 }
 
-func withAndWithout(b *testing.B, name string, measure func(b *testing.B, r *rig, startLimiter func())) {
+func withAndWithout(b *testing.B, name string, newRig func(testing.TB) *rig, measure func(b *testing.B, r *rig, startLimiter func())) {
 	for _, limiter := range []string{"none", "auto"} {
 		b.Run(name+"/"+limiter, func(b *testing.B) {
 			r := newRig(b)
@@ -60,7 +60,7 @@ func withAndWithout(b *testing.B, name string, measure func(b *testing.B, r *rig
 func BenchmarkWeb(b *testing.B) {
 	for _, bots := range []int{300, 3000} {
 		for name, keepAlive := range map[string]bool{"close": false, "keep-alive": true} {
-			withAndWithout(b, fmt.Sprint(bots, "-", name), func(b *testing.B, r *rig, startLimiter func()) {
+			withAndWithout(b, fmt.Sprint(bots, "-", name), newRig, func(b *testing.B, r *rig, startLimiter func()) {
 				site := r.startSite()
 				startLimiter()
 				got := site.underBots(bots, keepAlive, 10*time.Second)
@@ -70,7 +70,7 @@ func BenchmarkWeb(b *testing.B) {
 			})
 		}
 	}
-	withAndWithout(b, "crowd", func(b *testing.B, r *rig, startLimiter func()) {
+	withAndWithout(b, "crowd", newRig, func(b *testing.B, r *rig, startLimiter func()) {
 		site := r.startSite()
 		startLimiter()
 		site.visit(10, warmUp, site.stranger)

@@ -38,13 +38,13 @@ func drawChart(b *testing.B, panels []panel) {
 }
 
 func (p panel) draw(svg *strings.Builder, x, y int) {
-	const labelWidth, longestBar, rowHeight = 116, 220, 24
+	const labelWidth, longestBar, rowHeight = 90, 220, 24
 	scale := longestBar / max(p.none.sent, p.nftables.sent, p.auto.sent, 1)
 	fmt.Fprintf(svg, `<g transform="translate(%d %d)"><text x="12" y="16" font-weight="bold">%s</text>`+"\n", x, y, p.title)
 	for i, bar := range []struct {
 		name, colour string
 		survival
-	}{{"No limiter", "#aaa", p.none}, {"Best nftables", "#777", p.nftables}, {"xdplimit", "#0b6bcb", p.auto}} {
+	}{{"No limiter", "#aaa", p.none}, {"nftables", "#777", p.nftables}, {"xdplimit", "#0b6bcb", p.auto}} {
 		figure, row := page.Count(bar.sent), 26+i*rowHeight
 		if bar.senderSpent {
 			figure += " or more"

@@ -23,7 +23,7 @@ import (
 func BenchmarkOrdinaryDay(b *testing.B) {
 	for name, start := range map[string]func(*rig) (work func() float64){"nsd": (*rig).busyNSD, "nginx": (*rig).busyNginx} {
 		b.Run(name, func(b *testing.B) {
-			const none, empty, limited, rounds = 0, 1, 2, 9
+			const none, empty, limited, rounds = 0, 1, 2, 11
 			var rigs [3]*rig
 			var work [3]func() float64
 			for i := range rigs {
@@ -36,12 +36,14 @@ func BenchmarkOrdinaryDay(b *testing.B) {
 			for range rounds {
 				var speed [3]float64
 				for _, i := range rand.Perm(len(rigs)) {
+					rigs[limited].letAgentRun(i == limited)
 					load := rigs[i].serverLoad()
 					speed[i] = work[i]()
 					loads = append(loads, load())
 				}
 				speeds, ofNone, ofEmpty = append(speeds, speed[none]), append(ofNone, speed[limited]/speed[none]), append(ofEmpty, speed[limited]/speed[empty])
 			}
+			rigs[limited].letAgentRun(true)
 			if dropped := rigs[limited].status().Dropped.Packets; dropped > 0 {
 				b.Errorf("%d packets were dropped", dropped)
 			}
@@ -51,6 +53,14 @@ func BenchmarkOrdinaryDay(b *testing.B) {
 			b.ReportMetric(100*median(ofNone), "%of-none")
 			b.ReportMetric(100*median(ofEmpty), "%of-empty")
 		})
+	}
+}
+
+// letAgentRun stops the agent while it is another server's turn on the core.
+func (r *rig) letAgentRun(run bool) {
+	testbed.Check(r.t, r.agent.Process.Signal(map[bool]unix.Signal{true: unix.SIGCONT, false: unix.SIGSTOP}[run]))
+	if run {
+		time.Sleep(300 * time.Millisecond) // for it to put its standby hold off
 	}
 }
 

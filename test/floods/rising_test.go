@@ -3,9 +3,10 @@ package floods
 import (
 	"context"
 	"net/netip"
-	"sync"
 	"sync/atomic"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/xdplimit/xdplimit/internal/frame"
 )
@@ -47,17 +48,19 @@ func framesFrom(packet func(*rig) frame.Packet, source func() netip.Addr) attack
 }
 
 // requestsFrom has bots fetch the page with the kernel's own TCP, whether or not their last has come.
+// They are as patient as new clients.
 func requestsFrom(source func() netip.Addr) attacker {
-	const batch = 4
+	const batch, mostSockets = 4, 16_000
 	return func(r *rig) func(context.Context, *rising) {
 		return func(ctx context.Context, f *rising) {
-			var bots sync.WaitGroup
-			defer bots.Wait()
+			var bots errgroup.Group
+			bots.SetLimit(mostSockets)
 			f.pace(ctx, batch, func() {
 				for range batch {
-					bots.Go(func() { r.visit(source(), time.Second) })
+					bots.Go(func() error { r.visit(source(), newPatience); return nil })
 				}
 			}, func(until time.Time) { time.Sleep(time.Until(until)) })
+			_ = bots.Wait() // none fails
 		}
 	}
 }

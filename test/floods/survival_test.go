@@ -19,6 +19,7 @@ const (
 	settling, measured = 2500 * time.Millisecond, 3 * time.Second
 	knownBar, newBar   = 0.99, 0.95
 	botCount           = 5000
+	newPatience        = 3 * time.Second
 	newRate            = 50 // clients a second
 )
 
@@ -31,21 +32,20 @@ type siege struct {
 	flood       attacker
 	first       float64
 	rulesets    []string // for nftables, in testdata
-	handCap     int      // for cap.nft
 }
 
 var sieges = []siege{{
 	name: "nsd-forged", title: "nsd, forged queries a second", start: (*rig).startFastNSD, ask: (*rig).resolve, knownRate: 500,
-	flood: framesFrom((*rig).queryPacket, forgedAddress), first: 100_000, rulesets: []string{"meters", "cap"}, handCap: 130_000,
+	flood: framesFrom((*rig).queryPacket, forgedAddress), first: 100_000, rulesets: []string{"meters", "cap"},
 }, {
 	name: "nsd-bots", title: "nsd, queries a second from 5,000 bots", start: (*rig).startFastNSD, ask: (*rig).resolve, knownRate: 500,
-	flood: framesFrom((*rig).queryPacket, oneOf(addresses(botCount, forgedAddress))), first: 100_000, rulesets: []string{"meters", "cap"}, handCap: 130_000,
+	flood: framesFrom((*rig).queryPacket, oneOf(addresses(botCount, forgedAddress))), first: 100_000, rulesets: []string{"meters", "cap"},
 }, {
 	name: "nginx-forged", title: "nginx, forged SYNs a second", start: (*rig).startGzipSite, ask: (*rig).visit, knownRate: 100,
-	flood: framesFrom((*rig).synPacket, forgedAddress), first: 125_000, rulesets: []string{"meters", "cap", "synproxy"}, handCap: 180_000,
+	flood: framesFrom((*rig).synPacket, forgedAddress), first: 125_000, rulesets: []string{"meters", "cap", "synproxy"},
 }, {
 	name: "nginx-bots", title: "nginx, requests a second from 5,000 bots", start: (*rig).startGzipSite, ask: (*rig).visit, knownRate: 100,
-	flood: requestsFrom(oneOf(addresses(botCount, realAddress))), first: 1000, rulesets: []string{"meters", "cap", "synproxy"}, handCap: 1100,
+	flood: requestsFrom(oneOf(addresses(botCount, realAddress))), first: 1000, rulesets: []string{"meters", "cap", "synproxy"},
 }}
 
 // BenchmarkSurvival raises a flood at a server that has one core, and reports the largest at which
@@ -65,7 +65,7 @@ func BenchmarkSurvival(b *testing.B) {
 		}
 		p := panel{title: s.title, none: run("none", func(*rig, []netip.Addr) {})}
 		for _, ruleset := range s.rulesets {
-			if got := run(ruleset, func(r *rig, known []netip.Addr) { r.loadRuleset(ruleset, known, s.handCap) }); got.sent > p.nftables.sent {
+			if got := run(ruleset, func(r *rig, known []netip.Addr) { r.loadRuleset(ruleset, known, int(0.9*max(p.none.sent, s.first))) }); got.sent > p.nftables.sent {
 				p.nftables = got
 			}
 		}
@@ -75,12 +75,13 @@ func BenchmarkSurvival(b *testing.B) {
 	drawChart(b, chart)
 }
 
-// loadRuleset runs nft on the server's CPU, since the kernel then sweeps the sets there.
-func (r *rig) loadRuleset(name string, known []netip.Addr, handCap int) {
+// loadRuleset gives nftables the known clients, and a cap just below what the server can take.
+// It runs nft on the server's CPU, since the kernel then sweeps the sets there.
+func (r *rig) loadRuleset(name string, known []netip.Addr, limit int) {
 	text, err := os.ReadFile("testdata/" + name + ".nft")
 	testbed.Check(r.t, err)
 	list := strings.Join(strings.Fields(strings.Trim(fmt.Sprint(known), "[]")), ", ")
-	file := r.write("ruleset", strings.NewReplacer("KNOWN", list, "CAP", strconv.Itoa(handCap)).Replace(string(text)))
+	file := r.write("ruleset", strings.NewReplacer("KNOWN", list, "CAP", strconv.Itoa(limit)).Replace(string(text)))
 	if output, err := r.launch("nft", "-f", file).CombinedOutput(); err != nil {
 		r.t.Fatalf("%v: %s", err, output)
 	}
@@ -118,30 +119,44 @@ func (s survival) report(b *testing.B) {
 	}
 }
 
+// underWay is a siege whose clients have come for a while, and whose flood has begun.
+type underWay struct {
+	*rig
+	known, fresh *arrivals
+	flood        rising
+}
+
+func (s siege) begin(r *rig, regulars []netip.Addr, rate float64) *underWay {
+	regular := inTurn(regulars)
+	u := &underWay{
+		rig:   r,
+		known: r.startArrivals(s.knownRate, func() bool { return s.ask(r, regular(), time.Second) }),
+		fresh: r.startArrivals(newRate, func() bool { return s.ask(r, realAddress(), newPatience) }),
+	}
+	time.Sleep(warmUp)
+	ctx, stop := context.WithTimeout(r.t.Context(), 3*time.Minute)
+	send := s.flood(r)
+	var flooding sync.WaitGroup
+	r.t.Cleanup(func() { stop(); flooding.Wait() })
+	u.flood.rate.Store(int64(rate))
+	flooding.Go(func() { send(ctx, &u.flood) })
+	return u
+}
+
 // raise goes on until the clients have suffered twice in a row, or the sender can do no more.
 func (s siege) raise(r *rig, regulars []netip.Addr) (best survival) {
-	regular := inTurn(regulars)
-	known := r.startArrivals(s.knownRate, func() bool { return s.ask(r, regular(), time.Second) })
-	fresh := r.startArrivals(newRate, func() bool { return s.ask(r, realAddress(), 3*time.Second) })
-	time.Sleep(warmUp)
-
-	ctx, stop := context.WithTimeout(r.t.Context(), 3*time.Minute)
-	flood, send := new(rising), s.flood(r)
-	var flooding sync.WaitGroup
-	defer flooding.Wait()
-	defer stop()
-	flood.rate.Store(int64(s.first))
-	flooding.Go(func() { send(ctx, flood) })
+	u := s.begin(r, regulars, s.first)
 	for wanted, missed := s.first, 0; missed < 2; wanted *= stepUp {
-		flood.rate.Store(int64(wanted))
+		u.flood.rate.Store(int64(wanted))
 		time.Sleep(settling)
-		got := r.measureStep(flood, known, fresh)
+		got := u.measure(measured)
 		fmt.Println(got)
 		spent := got.sent < wanted/stepUp
-		if !got.survived() {
-			missed++
-		} else {
-			best, missed = survival{got, best.stumbles + missed, spent}, 0
+		if missed++; got.survived() {
+			best.stumbles, best.senderSpent, missed = best.stumbles+missed-1, spent, 0
+			if got.sent > best.sent {
+				best.step = got
+			}
 		}
 		if spent {
 			break
@@ -150,10 +165,24 @@ func (s siege) raise(r *rig, regulars []netip.Addr) (best survival) {
 	return best
 }
 
-func (r *rig) measureStep(flood *rising, known, fresh *arrivals) step {
-	sent, lost, load := rateOf(flood.sent.Load), rateOf(flood.lost.Load), r.serverLoad()
-	knownShare, freshShare := known.watch(), fresh.watch()
-	time.Sleep(measured)
+// BenchmarkSudden goes from calm straight to a large flood, and counts its first ten seconds.
+func BenchmarkSudden(b *testing.B) {
+	for _, s := range sieges {
+		withAndWithout(b, s.name, newOneCoreRig, func(b *testing.B, r *rig, startLimiter func()) {
+			s.start(r)
+			startLimiter()
+			got := s.begin(r, addresses(20, realAddress), 5*s.first).measure(10 * time.Second)
+			b.ReportMetric(got.sent, "flood/s")
+			b.ReportMetric(100*got.known, "%known")
+			b.ReportMetric(100*got.fresh, "%new")
+		})
+	}
+}
+
+func (u *underWay) measure(length time.Duration) step {
+	sent, lost, load := rateOf(u.flood.sent.Load), rateOf(u.flood.lost.Load), u.serverLoad()
+	knownShare, freshShare := u.known.watch(), u.fresh.watch()
+	time.Sleep(length)
 	s := step{sent: sent(), lost: lost() / sent(), load: load()}
 	var both sync.WaitGroup
 	both.Go(func() { s.known = knownShare() })
