@@ -77,8 +77,6 @@ INLINE bool ask(const struct generation *gen, struct rule *rule, __u64 n, struct
 	record_refusal(limit, n < rule->enforced_count, p, v);
 	if (n < rule->enforced_count && !(limit->flags & IS_INTRICATE))
 		note_likeliest(rule, limit->index, p);
-	else if (rule->likeliest == NOTHING_REFUSES)
-		note_likeliest(rule, ANOTHER_REFUSES, p);
 	if (limit->flags & FEEDS_BANS && answer == ANSWER_REFUSED && can_be_banned(rule, p) &&
 	    !(p->flags & IS_DRY))
 		strike(rule, limit, p);
@@ -163,6 +161,8 @@ GLOBAL int ask_rule(struct generation *gen, struct packet *p, struct verdict *v,
 		return 0;
 	rule = rule_at(gen, v->rule);
 	ask_all(gen, rule, p, v, (1ULL << charged) - 1);
+	if (v->limit && rule->likeliest == NOTHING_REFUSES)
+		note_likeliest(rule, ANOTHER_REFUSES, p);
 	if (!(rule->flags & RULE_QUEUES))
 		p->flags &= ~MUST_QUEUE;
 	return 0;
