@@ -36,16 +36,16 @@ type siege struct {
 
 var sieges = []siege{{
 	name: "nsd-forged", title: "nsd, forged queries a second", start: (*rig).startFastNSD, ask: (*rig).resolve, knownRate: 500,
-	flood: framesFrom((*rig).queryPacket, forgedAddress), first: 100_000, rulesets: []string{"meters", "cap"},
+	flood: framesFrom((*rig).queryPacket, forgedAddress), first: 64_000, rulesets: []string{"meters", "cap"},
 }, {
 	name: "nsd-bots", title: "nsd, queries a second from 5,000 bots", start: (*rig).startFastNSD, ask: (*rig).resolve, knownRate: 500,
-	flood: framesFrom((*rig).queryPacket, oneOf(addresses(botCount, forgedAddress))), first: 100_000, rulesets: []string{"meters", "cap"},
+	flood: framesFrom((*rig).queryPacket, oneOf(addresses(botCount, forgedAddress))), first: 64_000, rulesets: []string{"meters", "cap"},
 }, {
 	name: "nginx-forged", title: "nginx, forged SYNs a second", start: (*rig).startGzipSite, ask: (*rig).visit, knownRate: 100,
-	flood: framesFrom((*rig).synPacket, forgedAddress), first: 125_000, rulesets: []string{"meters", "cap", "synproxy"},
+	flood: framesFrom((*rig).synPacket, forgedAddress), first: 100_000, rulesets: []string{"meters", "cap", "synproxy"},
 }, {
 	name: "nginx-bots", title: "nginx, requests a second from 5,000 bots", start: (*rig).startGzipSite, ask: (*rig).visit, knownRate: 100,
-	flood: requestsFrom(oneOf(addresses(botCount, realAddress))), first: 1000, rulesets: []string{"meters", "cap", "synproxy"},
+	flood: requestsFrom(oneOf(addresses(botCount, realAddress))), first: 512, rulesets: []string{"meters", "cap", "synproxy"},
 }}
 
 // BenchmarkSurvival raises a flood at a server that has one core, and reports the largest at which
@@ -65,7 +65,7 @@ func BenchmarkSurvival(b *testing.B) {
 		}
 		p := panel{title: s.title, none: run("none", func(*rig, []netip.Addr) {})}
 		for _, ruleset := range s.rulesets {
-			if got := run(ruleset, func(r *rig, known []netip.Addr) { r.loadRuleset(ruleset, known, int(0.9*max(p.none.sent, s.first))) }); got.sent > p.nftables.sent {
+			if got := run(ruleset, func(r *rig, known []netip.Addr) { r.loadRuleset(ruleset, known, int(0.75*max(p.none.sent, s.first))) }); got.sent > p.nftables.sent {
 				p.nftables = got
 			}
 		}
@@ -75,7 +75,7 @@ func BenchmarkSurvival(b *testing.B) {
 	drawChart(b, chart)
 }
 
-// loadRuleset gives nftables the known clients, and a cap just below what the server can take.
+// loadRuleset gives nftables the known clients, and a cap at three quarters of what the server can take.
 // It runs nft on the server's CPU, since the kernel then sweeps the sets there.
 func (r *rig) loadRuleset(name string, known []netip.Addr, limit int) {
 	text, err := os.ReadFile("testdata/" + name + ".nft")
@@ -171,7 +171,7 @@ func BenchmarkSudden(b *testing.B) {
 		withAndWithout(b, s.name, newOneCoreRig, func(b *testing.B, r *rig, startLimiter func()) {
 			s.start(r)
 			startLimiter()
-			got := s.begin(r, addresses(20, realAddress), 5*s.first).measure(10 * time.Second)
+			got := s.begin(r, addresses(20, realAddress), 8*s.first).measure(10 * time.Second)
 			b.ReportMetric(got.sent, "flood/s")
 			b.ReportMetric(100*got.known, "%known")
 			b.ReportMetric(100*got.fresh, "%new")
