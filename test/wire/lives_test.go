@@ -229,8 +229,22 @@ func (l *life) overUDP(server *net.UDPConn) error {
 			l.idleUpTo(longest / 2)
 		}
 		client.Close()
+		l.awaitFree(port)
 	}
 	return nil
+}
+
+// awaitFree waits for a closed UDP socket to go. A command that another test is starting holds a copy for a moment.
+func (l *life) awaitFree(port uint16) {
+	testbed.Eventually(l.t, "the port to be free", func() (free bool) {
+		l.site.inner.In(l.t, func() error {
+			v4, err4 := os.ReadFile("/proc/thread-self/net/udp")
+			v6, err6 := os.ReadFile("/proc/thread-self/net/udp6")
+			free = !strings.Contains(string(v4)+string(v6), fmt.Sprintf(":%04X ", port))
+			return errors.Join(err4, err6)
+		})
+		return free
+	})
 }
 
 // live returns how each of the seed's connections ends.
